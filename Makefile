@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+QUESTION := A baker has 24 muffins. She sells 9 and then bakes 6 more. How many muffins does she have now?
+
+.PHONY: install demo test test-all check benchmark
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "backtrail needs Python 3.11+: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --set max_new_tokens=128
+	$(BIN)/backtrail ask "$(QUESTION)" --method recroll --set max_new_tokens=128 --set max_rounds=3
+
+test: install
+	$(BIN)/pytest -m 'not slow'
+
+test-all: install
+	$(BIN)/pytest
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+benchmark: install
+	$(BIN)/python benchmarks/gcot_speed.py

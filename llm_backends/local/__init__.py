@@ -1,0 +1,1 @@
+"""The engine behind `TransformersBackend`; docs/architecture.md has the map."""

@@ -1,0 +1,33 @@
+"""The choice of device, dtype and cache budget."""
+
+import torch
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def pick_device(wanted: str | torch.device | None) -> torch.device:
+    if wanted is None:
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=wanted).device
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise ValueError(f"The device {str(wanted)!r} is not available here.") from error
+
+
+def pick_dtype(wanted: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    if wanted is not None:
+        name = str(wanted).removeprefix("torch.")
+        if name not in _DTYPES:
+            raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {name!r}.")
+        return _DTYPES[name]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    # Most CPUs emulate 16-bit products, several times slower than float32.
+    return torch.bfloat16 if device.type == "mps" else torch.float32
+
+
+def default_cache_bytes(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 2 * 2**30

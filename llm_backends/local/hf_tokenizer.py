@@ -1,0 +1,94 @@
+"""The `Tokenizer` protocol over a transformers tokenizer."""
+
+import re
+import secrets
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers import GenerationConfig, PreTrainedConfig
+
+_WINDOW_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length")
+
+
+class HFTokenizer:
+    """Takes `tokenizer` for itself: encoding changes its flags, under this object's lock."""
+
+    def __init__(
+        self, tokenizer: Any, config: PreTrainedConfig, generation: GenerationConfig
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._lock = threading.Lock()
+        text_config = config.get_text_config()
+        self.vocab_size: int = text_config.vocab_size
+        windows = (getattr(text_config, name, None) for name in _WINDOW_NAMES)
+        self.context_window: int = next((n for n in windows if n and n > 0), sys.maxsize)
+        ends = generation.eos_token_id
+        if ends is None:
+            ends = tokenizer.eos_token_id
+        self.end_ids = frozenset([ends] if isinstance(ends, int) else ends or ())
+
+        added = tokenizer.added_tokens_decoder.values()
+        specials = {*tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
+        longest_first = sorted(specials, key=len, reverse=True)
+        self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        bos = tokenizer.bos_token_id
+        self._bos = [bos] if tokenizer.encode("a")[0] == bos else []
+
+    def encode(self, text: str) -> list[int]:
+        return self._encode(text, verbatim=False)
+
+    def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
+        ids = self._encode(text, verbatim=verbatim)
+        return ids if ids[:1] == self._bos else self._bos + ids
+
+    def encode_chat(self, turns: Sequence[Mapping[str, str]]) -> list[int] | None:
+        if not getattr(self._tokenizer, "chat_template", None):
+            return None
+        # Special tokens' text in the turns hides behind markers, to tell it from the template's.
+        marker = secrets.token_hex(16)
+
+        def hide(text: str) -> str:
+            return self._special.sub(lambda m: f"{marker}{m[0].encode().hex()}_", text)
+
+        def reveal(text: str) -> str:
+            return re.sub(f"{marker}([0-9a-f]+)_", lambda m: bytes.fromhex(m[1]).decode(), text)
+
+        rendered = self._render([{**turn, "content": hide(turn["content"])} for turn in turns])
+        if marker not in rendered:
+            return self._encode(rendered, verbatim=True)
+        ids: list[int] = []
+        for index, part in enumerate(self._special.split(rendered)):
+            ids += self._encode(reveal(part), verbatim=index % 2 == 1)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with self._lock:
+            return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    def _encode(self, text: str, *, verbatim: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            bad = text[error.start]
+            raise ValueError(f"The text is not valid Unicode: it holds {bad!r}.") from None
+        with self._lock:
+            return self._tokenizer.encode(
+                text, add_special_tokens=False, split_special_tokens=not verbatim, verbose=False
+            )
+
+    def _render(self, turns: list[dict[str, str]]) -> str:
+        try:
+            with self._lock:
+                rendered = self._tokenizer.apply_chat_template(
+                    turns, add_generation_prompt=True, tokenize=False
+                )
+        except TemplateError as error:
+            raise ValueError(f"The model's chat template refuses the messages: {error}") from error
+        for turn in turns:
+            # Templates do rewrite the assistant's turns, to remove its thinking.
+            if turn["role"] != "assistant" and turn["content"].strip() not in rendered:
+                raise ValueError(f"The model's chat template drops the {turn['role']} message.")
+        return rendered

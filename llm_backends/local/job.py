@@ -1,0 +1,38 @@
+"""A request on its way through the engine."""
+
+from collections.abc import Callable
+
+from ..protocol import Request, Token
+
+Message = Token | Exception | None
+"""A token, the error that ended the job, or None after its last token."""
+
+
+class Job:
+    """Only the engine's thread changes a job, except that the caller may set `done`."""
+
+    def __init__(
+        self, request: Request, end_ids: frozenset[int], deliver: Callable[[Message], object]
+    ) -> None:
+        self.request = request
+        self.tokens = list(request.context)
+        self.max_length = len(self.tokens) + request.max_new_tokens
+        self.done = False
+        self._end_ids = end_ids
+        self._deliver = deliver
+
+    def append(self, token: Token) -> None:
+        self.tokens.append(token.id)
+        self._send(token)
+        if token.id in self._end_ids or len(self.tokens) == self.max_length:
+            self.end()
+
+    def end(self, error: Exception | None = None) -> None:
+        self._send(error)
+        self.done = True
+
+    def _send(self, message: Message) -> None:
+        try:
+            self._deliver(message)
+        except RuntimeError:  # the caller's event loop has closed
+            self.done = True

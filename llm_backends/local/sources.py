@@ -1,0 +1,145 @@
+"""Where a model comes from: a checkpoint that we load, or an object that we borrow."""
+
+import copy
+import os
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from ..lazy import WEIGHTS_LOCK
+from .engine import Runner
+from .hardware import default_cache_bytes, pick_device, pick_dtype
+from .hf_tokenizer import HFTokenizer
+from .packed_linear import pack_linear_layers
+from .serial_runner import SerialRunner
+from .tree_runner import TreeRunner, can_serve
+
+M = TypeVar("M", bound=torch.nn.Module)
+
+
+class Checkpoint:
+    """Reads the small files at once, so that bad input is refused before any weights load."""
+
+    def __init__(
+        self, name: str, device: str | torch.device | None, dtype: str | torch.dtype | None
+    ) -> None:
+        self.name = name
+        self._device = pick_device(device)
+        self._dtype = pick_dtype(dtype, self._device)
+        config = _read_config(name)
+        _check_causal(name, config)
+        try:
+            generation = GenerationConfig.from_pretrained(name)
+        except OSError:
+            generation = GenerationConfig.from_model_config(config)
+        with _naming_the_cause(f"the tokenizer of {name!r}"):
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            if not tokenizer.encode("a", add_special_tokens=False):
+                raise ValueError("its vocabulary is missing.")
+            self.tokenizer = HFTokenizer(tokenizer, config, generation)
+
+    def load_runner(self, cache_bytes: int | None) -> Runner:
+        with WEIGHTS_LOCK, _naming_the_cause(f"the weights of {self.name!r}"):
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                self.name, dtype=self._dtype, trust_remote_code=False, output_loading_info=True
+            )
+            model, report = loaded
+            if report["missing_keys"]:  # transformers has filled them with random numbers
+                raise ValueError(f"{min(report['missing_keys'])} is missing.")
+            model.to(self._device)
+            if self._device.type == "cpu" and can_serve(model):
+                pack_linear_layers(model, self._dtype)
+        return _runner_for(model, cache_bytes)
+
+
+class BorrowedModel:
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        if not (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
+            raise TypeError(f"model must be a transformers model, not {type(model).__name__}.")
+        self.name = model.config.name_or_path or type(model).__name__
+        _check_causal(self.name, model.config)
+        generation = getattr(model, "generation_config", None)
+        if generation is None:
+            raise ValueError(
+                f"{type(model).__name__} has no language-model head. "
+                "Load it with AutoModelForCausalLM."
+            )
+        self.tokenizer = HFTokenizer(copy.deepcopy(tokenizer), model.config, generation)
+        self._model = model
+
+    def load_runner(self, cache_bytes: int | None) -> Runner:
+        return _runner_for(_share_weights(self._model, {}).eval(), cache_bytes)
+
+
+ModelSource = Checkpoint | BorrowedModel
+
+
+def _runner_for(model: PreTrainedModel, cache_bytes: int | None) -> Runner:
+    if not can_serve(model):
+        return SerialRunner(model)
+    budget = default_cache_bytes(model.device) if cache_bytes is None else cache_bytes
+    return TreeRunner(model, budget)
+
+
+def _share_weights(module: M, config_copies: dict[int, Any]) -> M:
+    """A twin with the same weights and hooks, but its own config and training flags."""
+    twin = object.__new__(type(module))
+    state = vars(module)
+    children = {
+        name: None if child is None else _share_weights(child, config_copies)
+        for name, child in module._modules.items()
+    }
+    vars(twin).update(state, _modules=children)
+    if "config" in state:
+        vars(twin)["config"] = copy.deepcopy(state["config"], config_copies)
+    return twin
+
+
+def _read_config(name: str) -> PreTrainedConfig:
+    if os.path.isdir(name) and not os.path.isfile(os.path.join(name, "config.json")):
+        raise ValueError(f"Cannot find a model in the folder {name!r}: it has no config.json.")
+    try:
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        if isinstance(error, OSError) and not os.path.isdir(name):
+            raise ValueError(
+                f"Cannot find the model {name!r}: it is neither a folder nor a Hugging Face "
+                "model within reach. Check the name, the network and, for a gated model, "
+                "`hf auth login`."
+            ) from error
+        raise _cannot_load(f"the config of {name!r}", error) from error
+
+
+def _check_causal(name: str, config: PreTrainedConfig) -> None:
+    if config.is_encoder_decoder:
+        kind = "an encoder-decoder model"
+    elif type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        kind = "an encoder"
+    else:
+        return
+    raise ValueError(f"{name!r} is {kind}; backtrail needs a causal (decoder-only) language model.")
+
+
+@contextmanager
+def _naming_the_cause(what: str) -> Generator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _cannot_load(what, error) from error
+
+
+def _cannot_load(what: str, error: Exception) -> ValueError:
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return ValueError(f"Cannot load {what}: {cause}")

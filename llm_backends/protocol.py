@@ -1,0 +1,104 @@
+"""All that nodes know of a language model."""
+
+import math
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Protocol, runtime_checkable
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """One token, scored by the plain softmax of its step's logits."""
+
+    id: int
+    prob: float
+    gap: float
+    """The step's top-1 minus top-2 probability, whichever token was chosen."""
+    alternatives: tuple["Token", ...] = ()
+    """The step's tokens at `Request.ranks`, in that order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Continue `context` until an end token or `max_new_tokens`."""
+
+    context: Sequence[int]
+    _: KW_ONLY
+    max_new_tokens: int
+    temperature: float = 0.0
+    """0 is greedy."""
+    seed: int = 0
+    ranks: Sequence[int] = ()
+    """The ranks, counted from 1, to report at every step."""
+
+
+class Tokenizer(Protocol):
+    """A model's text format and limits. Called from many threads at once."""
+
+    vocab_size: int
+    context_window: int
+    end_ids: frozenset[int]
+
+    def encode(self, text: str) -> list[int]:
+        """Adds no BOS, and the text of a special token stays text."""
+        ...
+
+    def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
+        """Starts with one BOS if the model uses it. Only `verbatim` text names special tokens."""
+        ...
+
+    def encode_chat(self, turns: Sequence[Mapping[str, str]]) -> list[int] | None:
+        """Renders `role` and `content` turns up to the reply; None without a chat template."""
+        ...
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Gives U+FFFD for an incomplete character."""
+        ...
+
+
+@runtime_checkable
+class Backend(Protocol):
+    """A language model that reports its probabilities. Called from many threads at once."""
+
+    def load_tokenizer(self) -> Tokenizer:
+        """May block the first time, and is cheap afterwards."""
+        ...
+
+    def stream(self, request: Request) -> Generator[Token, None, None]:
+        """Yields each token, the end token included. Closing it cancels the request."""
+        ...
+
+    def astream(self, request: Request) -> AsyncGenerator[Token, None]:
+        """`stream`, without blocking the event loop."""
+        ...
+
+
+def check_token_ids(ids: Sequence[int], tokenizer: Tokenizer, name: str) -> None:
+    for token in ids:
+        if type(token) is not int or not 0 <= token < tokenizer.vocab_size:
+            raise ValueError(
+                f"{name} holds {token!r}, but token ids are integers "
+                f"from 0 to {tokenizer.vocab_size - 1}."
+            )
+
+
+def check_request(request: Request, tokenizer: Tokenizer) -> None:
+    """Refuses a request up front, so that it cannot fail the batch that it would join."""
+    length, wanted = len(request.context), request.max_new_tokens
+    if not length:
+        raise ValueError("The context is empty.")
+    if type(wanted) is not int or wanted < 1:
+        raise ValueError(f"max_new_tokens must be an integer of at least 1, not {wanted!r}.")
+    if length + wanted > tokenizer.context_window:
+        raise ValueError(
+            f"A context of {length} tokens and {wanted} new ones do not fit "
+            f"the model's context window of {tokenizer.context_window}."
+        )
+    if not 0 <= request.temperature < math.inf:
+        raise ValueError(f"temperature must be 0 or more, not {request.temperature!r}.")
+    if type(request.seed) is not int or not 0 <= request.seed < 2**63:
+        raise ValueError(f"seed must be an integer from 0 to 2**63 - 1, not {request.seed!r}.")
+    for rank in request.ranks:
+        if type(rank) is not int or not 1 <= rank <= tokenizer.vocab_size:
+            raise ValueError(f"Ranks run from 1 to {tokenizer.vocab_size}, not {rank!r}.")
+    check_token_ids(request.context, tokenizer, "The context")

@@ -1,0 +1,110 @@
+"""A backend whose distributions are written out by hand."""
+
+import asyncio
+import random
+import re
+import sys
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+
+from .protocol import Request, Token, Tokenizer, check_request
+
+_END = "<end>"
+_END_ID = sys.maxunicode + 1
+
+
+class _ScriptTokenizer:
+    """A character's id is its code point. The end token and the script's words follow."""
+
+    def __init__(self, tokens: set[str], context_window: int) -> None:
+        words = sorted((t for t in tokens - {_END} if len(t) > 1), key=lambda t: (-len(t), t))
+        self._words = [_END, *words]
+        self._word_ids = {word: _END_ID + index for index, word in enumerate(self._words)}
+        self._longest_first = re.compile("|".join([*map(re.escape, words), "."]), re.DOTALL)
+        self.vocab_size = _END_ID + len(self._words)
+        self.context_window = context_window
+        self.end_ids = frozenset({_END_ID})
+
+    def id_of(self, token: str) -> int:
+        return self._word_ids.get(token) or ord(token)
+
+    def encode(self, text: str) -> list[int]:
+        return [self.id_of(token) for token in self._longest_first.findall(text)]
+
+    def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
+        return self.encode(text)
+
+    def encode_chat(self, turns: Sequence[Mapping[str, str]]) -> None:
+        return None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(chr(i) if i < _END_ID else self._words[i - _END_ID] for i in ids)
+
+
+class ScriptedBackend:
+    """A model for tests, with no chat template.
+
+    `script` maps how the text ends to the next token's distribution, and the longest matching
+    ending wins. A token is any string; a lone string in place of a distribution is certain. Text
+    that no ending matches is followed by `END`, which also fills unlisted ranks at probability 0.
+    """
+
+    END = _END
+
+    def __init__(
+        self, script: Mapping[str, Mapping[str, float] | str], *, context_window: int = 8192
+    ) -> None:
+        self._script = {
+            ending: _ranked(ending, script[ending])
+            for ending in sorted(script, key=len, reverse=True)
+        }
+        tokens = {token for ranked in self._script.values() for token, _ in ranked}
+        self._tokenizer = _ScriptTokenizer(tokens, context_window)
+
+    def load_tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    def stream(self, request: Request) -> Generator[Token, None, None]:
+        check_request(request, self._tokenizer)
+        text = self._tokenizer.decode(request.context)
+        rng = random.Random(request.seed)
+        for _ in range(request.max_new_tokens):
+            ranked = next(
+                (ranked for ending, ranked in self._script.items() if text.endswith(ending)),
+                [(_END, 1.0)],
+            )
+            token = self._choose(ranked, request, rng)
+            yield token
+            if token.id == _END_ID:
+                return
+            text += self._tokenizer.decode([token.id])
+
+    async def astream(self, request: Request) -> AsyncGenerator[Token, None]:
+        for token in self.stream(request):
+            await asyncio.sleep(0)
+            yield token
+
+    def _choose(
+        self, ranked: list[tuple[str, float]], request: Request, rng: random.Random
+    ) -> Token:
+        gap = ranked[0][1] - (ranked[1][1] if len(ranked) > 1 else 0.0)
+
+        def at(rank: int, alternatives: tuple[Token, ...] = ()) -> Token:
+            token, prob = ranked[rank - 1] if rank <= len(ranked) else (_END, 0.0)
+            return Token(self._tokenizer.id_of(token), prob, gap, alternatives)
+
+        rank = 1
+        if request.temperature:
+            weights = [(prob / ranked[0][1]) ** (1 / request.temperature) for _, prob in ranked]
+            [rank] = rng.choices(range(1, len(ranked) + 1), weights)
+        return at(rank, tuple(at(rank) for rank in request.ranks))
+
+
+def _ranked(ending: str, distribution: Mapping[str, float] | str) -> list[tuple[str, float]]:
+    probs = {distribution: 1.0} if isinstance(distribution, str) else distribution
+    if "" in probs:
+        raise ValueError(f"The script has an empty token after {ending!r}.")
+    if not 0 < sum(probs.values()) <= 1 + 1e-6 or min(probs.values()) < 0:
+        raise ValueError(
+            f"The probabilities after {ending!r} must be positive and add up to at most 1."
+        )
+    return sorted(((token, float(p)) for token, p in probs.items()), key=lambda pair: -pair[1])
