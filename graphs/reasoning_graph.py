@@ -1,0 +1,65 @@
+"""The compiled graph that every `create_*` returns."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+
+from ..llm_backends import Backend
+from ..nodes.recroll.settings import MAX_ROUNDS
+from ..nodes.settings import S
+from .interruption import interruptible
+
+# By default only a few sync tasks run at once, and the other paths would miss the batch.
+_MAX_CONCURRENCY = 256
+# `batch`, pipes and tools pass down a limit of 25 steps. Our graphs end on their own budget, so
+# they take a limit that the largest budget cannot reach.
+_RECURSION_LIMIT = 5 * MAX_ROUNDS
+
+
+class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
+    """A LangGraph graph that also exposes its `backend` and build-time `settings`."""
+
+    def __init__(self, *, backend: Backend, settings: S, **graph: Any) -> None:
+        super().__init__(**graph)
+        self.backend = backend
+        self.settings = settings
+
+    @classmethod
+    def of(
+        cls, graph: CompiledStateGraph[Any, Any, Any, Any], backend: Backend, settings: S
+    ) -> Self:
+        adopted = cls.__new__(cls)
+        vars(adopted).update(vars(graph), backend=backend, settings=settings)
+        adopted.config = {**(graph.config or {}), "max_concurrency": _MAX_CONCURRENCY}
+        return adopted
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kw: Any) -> Iterator[Any]:
+        return interruptible(super().stream(input, self._run_config(config, kw), **kw))
+
+    def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kw: Any
+    ) -> AsyncIterator[Any]:
+        return super().astream(input, self._run_config(config, kw), **kw)
+
+    def _run_config(self, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig:
+        context, expected = options.get("context"), type(self.settings)
+        if not (context is None or isinstance(context, dict | expected)):
+            raise TypeError(
+                f"context must be a dict or a {expected.__name__}, not {type(context).__name__}."
+            )
+        return {**(config or {}), "recursion_limit": _RECURSION_LIMIT}
+
+
+def checked_settings(backend: object, settings: object, expected: type[S]) -> S:
+    if not isinstance(backend, Backend):
+        raise TypeError(
+            f"backend must be a Backend, such as TransformersBackend(model), "
+            f"not {type(backend).__name__}."
+        )
+    if settings is None:
+        return expected()
+    if not isinstance(settings, expected):
+        raise TypeError(f"settings must be a {expected.__name__}, not {type(settings).__name__}.")
+    return settings

@@ -1,0 +1,69 @@
+"""LangChain messages in and out."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from .settings import Settings
+from .state import Task, Update, Usage
+
+_ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "user"}
+
+
+def to_turns(messages: Sequence[BaseMessage]) -> list[dict[str, str]]:
+    """Tool calls and results become text, since many chat templates would drop them."""
+    turns: list[dict[str, str]] = []
+    for message in messages:
+        role = _role(message)
+        content = "\n".join(_block_text(block) for block in message.content_blocks)
+        if isinstance(message, ToolMessage):
+            content = f"Result of {message.name or 'the tool call'}: {content}"
+        # Some templates insist that the roles alternate.
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += f"\n\n{content}"
+        else:
+            turns.append({"role": role, "content": content})
+    return turns
+
+
+def awaits_reply(messages: Sequence[BaseMessage]) -> bool:
+    return bool(messages) and _role(messages[-1]) == "user"
+
+
+def conclude(
+    task: Task, settings: Settings, *, reasoning: str, answer: str, generated_tokens: int
+) -> Update:
+    """The output that all methods share, with the one reply if the input was a conversation."""
+    prompt_tokens = len(task["token_ids"])
+    usage = Usage(prompt_tokens=prompt_tokens, generated_tokens=generated_tokens)
+    update: Update = {"answer": answer, "reasoning": reasoning, "usage": usage}
+    if task["from_messages"]:
+        content = answer
+        if settings.reply == "full" and reasoning.strip() not in ("", answer):
+            content = f"{reasoning.strip()}\n\n{settings.answer_template.strip()} {answer}"
+        update["messages"] = [AIMessage(content)]
+    return update
+
+
+def _role(message: BaseMessage) -> str:
+    kind = getattr(message, "role", message.type)
+    kind = kind.removesuffix("MessageChunk").lower()
+    if kind not in _ROLES and kind not in _ROLES.values():
+        raise ValueError(f"A message with the role {kind!r} cannot be given to the model.")
+    return _ROLES.get(kind, kind)
+
+
+def _block_text(block: Mapping[str, Any]) -> str:
+    match block:
+        case {"type": "text" | "text-plain", "text": text}:
+            return text
+        case {"type": "reasoning"}:
+            return block.get("reasoning", "")
+        case {"type": "tool_call", "name": name, "args": args}:
+            return (
+                f"I call the tool {name} with {json.dumps(args, ensure_ascii=False, default=str)}"
+            )
+    kind = block.get("value", block).get("type", block["type"])
+    raise ValueError(f"A message holds content of type {kind!r}, but the model reads only text.")

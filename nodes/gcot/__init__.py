@@ -1,0 +1,1 @@
+"""GCoT-decoding. Equation numbers are those of its paper."""

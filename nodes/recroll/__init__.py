@@ -1,0 +1,1 @@
+"""RecRoll: generate, trace back, check the criteria, and replace the rest with feedback."""

@@ -1,0 +1,56 @@
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from langgraph.channels import DeltaChannel
+from typing_extensions import TypedDict
+
+from ..state import Output, State
+from ..transcript import FinishReason
+
+StopReason = Literal["criteria", "max_rounds"]
+
+
+class TraceSegment(TypedDict):
+    text: str
+    is_summary: bool
+    token_ids: list[int]
+    probs: list[float]
+
+
+class Frame(TypedDict):
+    """A summary in the trace, after `position` segments."""
+
+    position: int
+    text: str
+    round: int
+
+
+class Round(TypedDict):
+    text: str
+    answer: str
+    rollback_to: int
+    summary: str | None
+    finish_reason: FinishReason
+    context_tokens: int
+    generated_tokens: int
+
+
+class RecRollOutput(Output):
+    stop_reason: StopReason
+    stack: list[Frame]
+    rounds: list[Round]
+
+
+def _extend(rounds: list[Round], writes: Sequence[list[Round]]) -> list[Round]:
+    return [*rounds, *(new for write in writes for new in write)]
+
+
+class RecRollState(RecRollOutput, State):
+    """Until the run ends, `answer` and `reasoning` are those of its latest candidate."""
+
+    round: int
+    current: Round
+    rollback_to: int
+    trace: list[TraceSegment]
+    # A plain list would be stored whole at every step, and checkpoints would grow quadratically.
+    history: Annotated[list[Round], DeltaChannel(_extend, snapshot_frequency=1000)]

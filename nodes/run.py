@@ -1,0 +1,92 @@
+"""One body for a node's sync and async forms.
+
+A node is written as a coroutine that awaits only its `Run`. Under `invoke` those calls block
+instead of suspending, so the coroutine finishes without an event loop.
+"""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import aclosing, closing
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+from langchain_core.runnables import Runnable, RunnableLambda
+from langgraph.runtime import get_runtime
+
+from ..llm_backends import Backend, Request, Token, Tokenizer
+from .settings import S, overlay
+from .state import Update, check_format
+
+T = TypeVar("T")
+
+# LangGraph cannot cancel a sync node, and waits for it. Each graph around the node has an event
+# here, and setting any of them ends its decoding.
+abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
+
+
+@dataclass(frozen=True)
+class Run(Generic[S]):
+    """What one execution of a node has to work with."""
+
+    backend: Backend
+    tokenizer: Tokenizer
+    settings: S
+    emit: Callable[[Any], None]
+    is_async: bool
+
+    async def decode(self, request: Request, take: Callable[[Token], bool]) -> None:
+        """Hands `take` each token for as long as it returns True."""
+        if self.is_async:
+            async with aclosing(self.backend.astream(request)) as tokens:
+                async for token in tokens:
+                    if not take(token):
+                        return
+        else:
+            with closing(self.backend.stream(request)) as tokens:
+                for token in tokens:
+                    if any(event.is_set() for event in abandoned.get()):
+                        raise CancelledError
+                    if not take(token):
+                        return
+
+    async def call(self, function: Callable[..., T | Awaitable[T]], *args: object) -> T:
+        """Calls a function that may block or be async."""
+        result = await asyncio.to_thread(function, *args) if self.is_async else function(*args)
+        if not inspect.isawaitable(result):
+            return cast(T, result)
+        return await result if self.is_async else _wait_for(result)
+
+
+def make_node(
+    body: Callable[[Any, Run[S]], Coroutine[Any, Any, Update]], backend: Backend, settings: S
+) -> Runnable[Any, Update]:
+    def start(state: Any, tokenizer: Tokenizer, *, is_async: bool) -> Coroutine[Any, Any, Update]:
+        check_format(state)
+        runtime = get_runtime()
+        run_settings = overlay(settings, runtime.context)
+        return body(state, Run(backend, tokenizer, run_settings, runtime.stream_writer, is_async))
+
+    def invoke(state: Any) -> Update:
+        try:
+            start(state, backend.load_tokenizer(), is_async=False).send(None)
+        except StopIteration as finished:
+            return finished.value
+        raise RuntimeError("A node awaited something other than its Run.")
+
+    async def ainvoke(state: Any) -> Update:
+        return await start(state, await asyncio.to_thread(backend.load_tokenizer), is_async=True)
+
+    return RunnableLambda(invoke, ainvoke, name=getattr(body, "func", body).__name__)
+
+
+def _wait_for(awaitable: Awaitable[T]) -> T:
+    async def wait() -> T:
+        return await awaitable
+
+    # On another thread, because a notebook's own already runs a loop.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, wait()).result()
