@@ -1,0 +1,3 @@
+"""The `backtrail` command."""
+
+__all__: list[str] = []

@@ -1,0 +1,42 @@
+"""How a command ends badly."""
+
+import os
+import signal
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+
+from ..views.terminal import literal
+
+
+@contextmanager
+def short_errors() -> Generator[None]:
+    """One line in place of a traceback: status 2 for bad input, 1 for anything else."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Typer ends quietly when a reader such as `head` has left
+    except Exception as error:
+        is_bad_input = isinstance(error, ValueError)
+        cause = str(error) if is_bad_input else f"{type(error).__name__}: {error}"
+        Console(stderr=True).print(literal(f"Error: {cause}", "red"), soft_wrap=True)
+        raise typer.Exit(2 if is_bad_input else 1) from error
+
+
+@contextmanager
+def exit_on_interrupt(restore_terminal: Callable[[], object]) -> Generator[None]:
+    """Ctrl-C ends the process at once: nothing is worth waiting for, least of all a download."""
+
+    def exit_now(*_: object) -> None:
+        try:
+            restore_terminal()
+        finally:
+            os._exit(128 + signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, exit_now)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,90 @@
+"""A result as terminal text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+# Control characters could move the cursor or retitle the window; the others reorder a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_EXCERPT_CHARACTERS = 160
+
+
+def literal(text: str, style: str = "") -> Text:
+    """Text that is read neither as Rich markup nor as an escape sequence."""
+    visible = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return Text(visible, style=style)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def path_name(ranks: Sequence[int]) -> str:
+    return ".".join(map(str, ranks))
+
+
+def render_result(result: Mapping[str, Any]) -> RenderableType:
+    usage = result["usage"]
+    figures = (
+        f"Confidence {result['confidence']:.0%}; {usage['prompt_tokens']} prompt tokens, "
+        f"{usage['generated_tokens']} generated"
+    )
+    return Group(
+        Text.assemble(("Answer: ", "bold"), literal(result["answer"], "bold green")),
+        Text(figures, style="dim"),
+        Text(),
+        literal(result["reasoning"].strip()),
+        _paths_table(result) if "paths" in result else _rounds_table(result),
+    )
+
+
+def _paths_table(result: Mapping[str, Any]) -> Table:
+    table = _table(["Path", "Score", "Cluster"], {"Answer": 1, "Reasoning": 2})
+    table.caption = "* gave the answer. Path 5.2 is rank 5, then rank 2 after backtracking."
+    for index, path in enumerate(result["paths"]):
+        is_best = index == result["best_path"]
+        table.add_row(
+            path_name(path["ranks"]) + "*" * is_best,
+            f"{path['confidence']:.2f}",
+            "-" if path["cluster"] is None else str(path["cluster"]),
+            _cell(path["answer"]),
+            _cell(path["text"]),
+            style="bold" if is_best else None,
+        )
+    return table
+
+
+def _rounds_table(result: Mapping[str, Any]) -> Table:
+    table = _table(["Round", "Kept"], {"Answer": 2, "Reasoning": 3, "Summary": 3})
+    table.caption = f"Stopped by {result['stop_reason']}."
+    for number, played in enumerate(result["rounds"], start=1):
+        texts = (played["answer"], played["text"], played["summary"] or "")
+        cells = (_excerpt(text) for text in texts)
+        table.add_row(str(number), str(played["rollback_to"]), *cells, end_section=True)
+    return table
+
+
+def _table(figures: Sequence[str], text_ratios: Mapping[str, int]) -> Table:
+    table = Table(box=box.HORIZONTALS, expand=True, pad_edge=False, caption_justify="left")
+    for header in figures:
+        table.add_column(header, no_wrap=True)
+    for header, ratio in text_ratios.items():
+        table.add_column(header, ratio=ratio)
+    return table
+
+
+def _cell(text: str) -> Text:
+    cell = literal(one_line(text))
+    cell.no_wrap, cell.overflow = True, "ellipsis"
+    return cell
+
+
+def _excerpt(text: str) -> Text:
+    excerpt = literal(one_line(text))
+    excerpt.truncate(_EXCERPT_CHARACTERS, overflow="ellipsis")
+    return excerpt
