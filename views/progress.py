@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.spinner import Spinner
 from rich.table import Table
+from rich.text import Text
 
 from .terminal import literal, one_line, path_name
 
@@ -44,5 +45,12 @@ class Progress:
         grid.add_column(no_wrap=True, style="dim")
         width = max(1, options.max_width - _LABEL_WIDTH)
         for label, text in list(self._texts.values())[-max(1, console.height - 3) :]:
-            grid.add_row(label, literal(one_line(text)[-width:]))
+            grid.add_row(label, _tail(text, width))
         yield grid
+
+
+def _tail(text: str, width: int) -> Text:
+    tail = literal(one_line(text)[-width:])
+    while tail.cell_len > width:  # escapes and wide characters take more than one cell
+        tail = tail[1:]
+    return tail

@@ -1,0 +1,138 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import BertConfig, T5Config, T5ForConditionalGeneration
+
+from backtrail.llm_backends import Request, TransformersBackend
+from backtrail.llm_backends.local import hardware
+from support import plain
+from support.models import tiny_model, tiny_tokenizer
+
+
+def run(backend):
+    return list(backend.stream(Request([1, 2], max_new_tokens=5)))
+
+
+@pytest.fixture
+def folder(tiny_folder, tmp_path):
+    return shutil.copytree(tiny_folder, tmp_path / "model")
+
+
+def test_building_a_graph_loads_no_torch():
+    code = (
+        "import sys, backtrail.graphs as g, backtrail.llm_backends as b, backtrail.nodes;"
+        "g.create_gcot(b.TransformersBackend()).get_graph();"
+        "print({'torch', 'transformers'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_borrowed_model_is_left_as_it_was():
+    model, tokenizer = tiny_model(attention_dropout=0.5).train(), tiny_tokenizer()
+
+    def snapshot():
+        modules = [(type(module), module.training) for module in model.modules()]
+        return modules, model.config._attn_implementation, tokenizer.backend_tokenizer.to_str()
+
+    before = snapshot()
+    backend = TransformersBackend.from_model(model, tokenizer)
+    tokens = run(backend)
+    assert snapshot() == before
+    assert backend._engine._runner._model.lm_head.weight is model.lm_head.weight
+    plain.assert_greedy(tokens, model.eval(), [1, 2], 5)
+
+
+@pytest.mark.parametrize("name", ["./no/such/folder", "not a name", ""])
+def test_a_model_that_cannot_be_found(name):
+    with pytest.raises(ValueError, match=f"Cannot find the model '{name}'"):
+        run(TransformersBackend(name))
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"), [(T5Config(), "an encoder-decoder model"), (BertConfig(), "an encoder;")]
+)
+def test_models_that_are_not_causal(tmp_path, config, cause):
+    config.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        run(TransformersBackend(tmp_path))
+
+
+def test_borrowing_what_cannot_generate(model):
+    t5 = T5ForConditionalGeneration(T5Config(d_model=8, d_ff=8, num_layers=1, vocab_size=9))
+    with pytest.raises(ValueError, match="encoder-decoder"):
+        TransformersBackend.from_model(t5, tiny_tokenizer())
+    with pytest.raises(ValueError, match="no language-model head"):
+        TransformersBackend.from_model(model.model, tiny_tokenizer())
+    with pytest.raises(TypeError, match="from_model"):
+        TransformersBackend(model)
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [
+        ("config.json", "no config.json"),
+        ("tokenizer.json", "Cannot load the tokenizer"),
+        ("model.safetensors", "Cannot load the weights"),
+    ],
+)
+def test_a_failed_load_names_the_part_and_is_tried_again(folder, tiny_folder, model, lost, cause):
+    (folder / lost).unlink()
+    backend = TransformersBackend(folder, device="cpu")
+    with pytest.raises(ValueError, match=cause):
+        run(backend)
+    shutil.copy(tiny_folder / lost, folder)
+    plain.assert_greedy(run(backend), model, [1, 2], 5)
+
+
+def test_missing_weights_are_not_made_up(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["lm_head.weight"]
+    save_file({name: w.clone() for name, w in weights.items()}, folder / "model.safetensors")
+    with pytest.raises(ValueError, match=r"lm_head\.weight is missing"):
+        run(TransformersBackend(folder))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"device": "abacus"}, "device 'abacus'"),
+        ({"device": "cuda:99"}, "device 'cuda:99'"),
+        ({"dtype": "int8"}, "dtype must be"),
+        ({"cache_bytes": -1}, "cache_bytes"),
+    ],
+)
+def test_bad_options(tiny_folder, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        run(TransformersBackend(tiny_folder, **options))
+
+
+@pytest.mark.parametrize(
+    ("cuda", "bf16", "mps", "device", "dtype"),
+    [
+        (True, True, True, "cuda", torch.bfloat16),
+        (True, False, False, "cuda", torch.float16),
+        (False, False, True, "mps", torch.bfloat16),
+        (False, False, False, "cpu", torch.float32),
+    ],
+)
+def test_the_choice_of_device_and_dtype(monkeypatch, cuda, bf16, mps, device, dtype):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: bf16)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    picked = hardware.pick_device(None)
+    assert (picked.type, hardware.pick_dtype(None, picked)) == (device, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", torch.float16])
+def test_sixteen_bits(tiny_folder, model, dtype):
+    token = run(TransformersBackend(tiny_folder, dtype=dtype))[0]
+    assert token.prob == pytest.approx(plain.step(model, [1, 2])[1], abs=0.02)
+
+
+def test_loading_works_without_torchs_private_packing(tiny_folder, model, monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    plain.assert_greedy(run(TransformersBackend(tiny_folder, device="cpu")), model, [1, 2], 5)

@@ -1,0 +1,75 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtrail.nodes import cluster_answers
+from backtrail.nodes.gcot.clustering import cosine
+from backtrail.nodes.gcot.maths import fibonacci_ranks, path_confidence
+from backtrail.nodes.valleys import first_valley
+from support.scripts import Vectors
+
+
+def test_fibonacci_ranks():
+    assert fibonacci_ranks(1) == [1]
+    assert fibonacci_ranks(10) == [1, 2, 3, 5, 8, 13, 21, 34, 55, 89]
+
+
+@pytest.mark.parametrize(
+    ("probs", "valley"),
+    [
+        ([], None),
+        ([0.9, 0.1, 0.9], None),  # before the third token
+        ([0.9, 0.5, 0.1, 0.9], 3),
+        ([0.9, 0.5, 0.1], 3),  # the last token needs no rise after it
+        ([0.9, 0.5, 0.15, 0.1, 0.9], 4),
+        ([0.9, 0.5, 0.2, 0.9], None),  # not below delta
+        ([0.9, 0.5, 0.1, 0.1, 0.9], None),  # not strict
+        ([0.9, 0.9, 0.19, 0.9, 0.01, 0.9], 3),  # the first, not the deepest
+    ],
+)
+def test_first_valley(probs, valley):
+    assert first_valley(probs, delta=0.2) == valley
+
+
+def test_path_confidence():
+    assert path_confidence(3, 15, [0.9, 0.3]) == pytest.approx(0.3)  # ln 4 / ln 16 = 1/2
+    assert path_confidence(1, 1, [0.4]) == 0.4
+    assert path_confidence(0, 0, [0.4]) == path_confidence(3, 3, []) == 0
+
+
+def test_cosine():
+    assert cosine([3, 4], [4, 3]) == pytest.approx(24 / 25)
+    assert cosine([0, 0], [4, 3]) == 0
+
+
+def test_an_answer_joins_the_first_cluster_whose_first_answer_is_close():
+    degrees = {"a": 0, "b": 30, "c": 50, "d": 35}  # cos 36.9 degrees is 0.8
+    angles = {text: math.radians(angle) for text, angle in degrees.items()}
+    embeddings = Vectors({t: [2 * math.cos(a), 2 * math.sin(a)] for t, a in angles.items()})
+    assert cluster_answers(["a", "b", " ", "c", "d"], [1, 2, 9, 4, 8], embeddings=embeddings) == [
+        {"answer": "a", "confidence": 11, "paths": [0, 1, 4]},
+        {"answer": "c", "confidence": 4, "paths": [3]},
+    ]
+
+
+@given(st.lists(st.sampled_from(["", " ", "a", "b", "ab", "答え"])), st.floats(0, 1))
+def test_each_answer_that_is_not_blank_is_in_one_cluster(answers, tau):
+    clusters = cluster_answers(answers, [0.5] * len(answers), embeddings=Vectors(), tau=tau)
+    members = sorted(index for cluster in clusters for index in cluster["paths"])
+    assert members == [index for index, answer in enumerate(answers) if answer.strip()]
+
+
+@pytest.mark.parametrize(
+    ("confidences", "tau", "cause"),
+    [([], 0.8, "1 answers but 0"), ([math.nan], 0.8, "finite"), ([1], 80, "tau")],
+)
+def test_bad_arguments(confidences, tau, cause):
+    with pytest.raises(ValueError, match=cause):
+        cluster_answers(["a"], confidences, tau=tau)
+
+
+def test_the_default_embeddings():
+    clusters = cluster_answers(["It is Paris.", "A blue whale", "It's Paris"], [1, 1, 1])
+    assert [cluster["paths"] for cluster in clusters] == [[0, 2], [1]]

@@ -1,0 +1,70 @@
+"""Text from tokens, and RecRoll's segments of it."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import LlamaTokenizer
+
+from backtrail.llm_backends import Token, TransformersBackend
+from backtrail.nodes.recroll.segments import split_segments
+from backtrail.nodes.transcript import Transcript
+from support.models import tiny_model
+
+
+@pytest.fixture(scope="module")
+def tokenizer(smol_backend):
+    return smol_backend.load_tokenizer()
+
+
+def transcribe(tokenizer, ids, context=(1,), **options):
+    transcript = Transcript(tokenizer, context, **{"max_tokens": 999, **options})
+    for token in ids:
+        if not transcript.finish_reason:
+            transcript.add(Token(token, 1.0, 1.0))
+    return transcript
+
+
+@given(st.text("ab .\né語🦉"), st.integers(1, 40), st.sampled_from(["paragraph", "line"]))
+def test_no_piece_or_segment_splits_a_character(tokenizer, text, limit, unit):
+    ids = tokenizer.encode(text)
+    transcript = transcribe(tokenizer, ids, max_tokens=limit)
+    assert "".join(transcript.pieces) == tokenizer.decode(ids[:limit]).rstrip("\ufffd")
+    segments = split_segments(transcript, unit)
+    assert text.startswith("".join(segment["text"] for segment in segments))
+    for segment in segments:
+        assert tokenizer.decode(segment["token_ids"]) == segment["text"] != ""
+
+
+@pytest.mark.parametrize(
+    ("text", "stop", "kept"),
+    [
+        ("one two three", [" two"], "one"),
+        ("one two three", ["wo th"], "one"),
+        ("one two three", ["three", "two three"], "one"),
+        ("one two three", ["two four"], "one two three"),
+        ("語🦉x", ["🦉"], "語"),
+    ],
+)
+def test_no_token_that_touches_a_stop_string_stays(tokenizer, text, stop, kept):
+    transcript = transcribe(tokenizer, tokenizer.encode(text), stop=stop)
+    assert transcript.text == tokenizer.decode(transcript.token_ids) == kept
+
+
+@pytest.mark.parametrize(
+    ("unit", "expected"),
+    [
+        ("paragraph", ["\n\nOne.\nTwo.\n\n", "Three. Four 3.5\n\n"]),
+        ("line", ["\n\nOne.\n", "Two.\n\n", "Three. Four 3.5\n\n"]),
+    ],
+)
+def test_segments(tokenizer, unit, expected):
+    transcript = transcribe(tokenizer, tokenizer.encode("".join(expected)))
+    assert [segment["text"] for segment in split_segments(transcript, unit)] == expected
+
+
+def test_sentencepiece_keeps_its_spaces_and_its_bytes():
+    words = ["<unk>", "<s>", "</s>", "▁", "a", "▁a", "<0xC3>", "<0xA9>"]
+    stock = LlamaTokenizer(vocab={word: i for i, word in enumerate(words)}, merges=[("▁", "a")])
+    tokenizer = TransformersBackend.from_model(tiny_model(), stock).load_tokenizer()
+    transcript = transcribe(tokenizer, [5, 3, 6, 7, 6, 7, 5], context=[4])
+    assert transcript.pieces == [" a", " ", "", "é", "", "é", " a"]
