@@ -19,7 +19,13 @@ def ask(
     question: Annotated[
         str | None, typer.Argument(help="Read from standard input if it is left out or is '-'.")
     ] = None,
-    method: Annotated[str, typer.Option(help="gcot or recroll.")] = "gcot",
+    method: Annotated[
+        str,
+        typer.Option(
+            help="gcot, recroll, recroll_gcot, or a baseline: greedy, temperature, top_k, "
+            "beam, self_consistency, cot_decoding, native_cot."
+        ),
+    ] = "gcot",
     model: Annotated[str, typer.Option(help="A Hugging Face id or a folder.")] = DEFAULT_MODEL,
     assignments: Annotated[
         list[str] | None,

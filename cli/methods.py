@@ -2,27 +2,34 @@
 
 import difflib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
-from ..graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
+from ..graphs import GCoTSettings, RecRollSettings, create_baseline, create_gcot, create_recroll
+from ..graphs.baselines import BASELINES
 from ..graphs.reasoning_graph import ReasoningGraph
+from ..graphs.recroll import create_recroll_gcot
 from ..llm_backends import Backend
-from ..nodes.settings import S, Settings
+from ..nodes.settings import S
 
-_METHODS: dict[str, tuple[Callable[[Backend, Any], ReasoningGraph[Any]], type[Settings]]] = {
-    "gcot": (create_gcot, GCoTSettings),
-    "recroll": (create_recroll, RecRollSettings),
-}
+_METHODS = ("gcot", "recroll", "recroll_gcot", *BASELINES)
 
 
 def create_graph(method: str, backend: Backend, assignments: Sequence[str]) -> ReasoningGraph[Any]:
-    if method not in _METHODS:
-        raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(_METHODS)}.")
-    create, settings_class = _METHODS[method]
-    return create(backend, _parse_settings(settings_class, assignments))
+    match method:
+        case "gcot":
+            return create_gcot(backend, _parse_settings(GCoTSettings, assignments))
+        case "recroll":
+            return create_recroll(backend, _parse_settings(RecRollSettings, assignments))
+        case "recroll_gcot":
+            return create_recroll_gcot(backend, _parse_settings(RecRollSettings, assignments))
+        case "native_cot":
+            return create_baseline(backend, method, _parse_settings(RecRollSettings, assignments))
+        case _ if method in BASELINES:
+            return create_baseline(backend, method, _parse_settings(GCoTSettings, assignments))
+    raise ValueError(f"Unknown method {method!r}. The methods are {', '.join(_METHODS)}.")
 
 
 def _parse_settings(settings_class: type[S], assignments: Sequence[str]) -> S:
@@ -45,8 +52,8 @@ def _parse_settings(settings_class: type[S], assignments: Sequence[str]) -> S:
 
 
 def _parse_value(value: str) -> object:
-    """Lists and quoted strings are JSON. Pydantic reads numbers and booleans from text."""
-    if value.startswith(('"', "[")) or value == "null":
+    """Lists, objects and quoted strings are JSON. Pydantic reads numbers and booleans from text."""
+    if value.startswith(('"', "[", "{")) or value == "null":
         try:
             return json.loads(value)
         except ValueError:

@@ -50,16 +50,3 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
                 f"context must be a dict or a {expected.__name__}, not {type(context).__name__}."
             )
         return {**(config or {}), "recursion_limit": _RECURSION_LIMIT}
-
-
-def checked_settings(backend: object, settings: object, expected: type[S]) -> S:
-    if not isinstance(backend, Backend):
-        raise TypeError(
-            f"backend must be a Backend, such as TransformersBackend(model), "
-            f"not {type(backend).__name__}."
-        )
-    if settings is None:
-        return expected()
-    if not isinstance(settings, expected):
-        raise TypeError(f"settings must be a {expected.__name__}, not {type(settings).__name__}.")
-    return settings

@@ -27,6 +27,10 @@ class Request:
     max_new_tokens: int
     temperature: float = 0.0
     """0 is greedy."""
+    top_k: int | None = None
+    """Sample among the likeliest this many tokens."""
+    top_p: float = 1.0
+    """Then among the fewest whose tempered probabilities reach this sum."""
     seed: int = 0
     ranks: Sequence[int] = ()
     """The ranks, counted from 1, to report at every step."""
@@ -39,15 +43,17 @@ class Tokenizer(Protocol):
     context_window: int
     end_ids: frozenset[int]
 
-    def encode(self, text: str) -> list[int]:
-        """Adds no BOS, and the text of a special token stays text."""
+    def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
+        """Adds no BOS. The text of a special token stays text, unless `verbatim`."""
         ...
 
     def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
-        """Starts with one BOS if the model uses it. Only `verbatim` text names special tokens."""
+        """`encode`, starting with one BOS if the model uses it."""
         ...
 
-    def encode_chat(self, turns: Sequence[Mapping[str, str]]) -> list[int] | None:
+    def encode_chat(
+        self, turns: Sequence[Mapping[str, str]], **template_args: object
+    ) -> list[int] | None:
         """Renders `role` and `content` turns up to the reply; None without a chat template."""
         ...
 
@@ -96,6 +102,10 @@ def check_request(request: Request, tokenizer: Tokenizer) -> None:
         )
     if not 0 <= request.temperature < math.inf:
         raise ValueError(f"temperature must be 0 or more, not {request.temperature!r}.")
+    if request.top_k is not None and (type(request.top_k) is not int or request.top_k < 1):
+        raise ValueError(f"top_k must be an integer of at least 1, not {request.top_k!r}.")
+    if not 0 < request.top_p <= 1:
+        raise ValueError(f"top_p must be above 0 and at most 1, not {request.top_p!r}.")
     if type(request.seed) is not int or not 0 <= request.seed < 2**63:
         raise ValueError(f"seed must be an integer from 0 to 2**63 - 1, not {request.seed!r}.")
     for rank in request.ranks:

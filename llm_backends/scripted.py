@@ -4,7 +4,9 @@ import asyncio
 import random
 import re
 import sys
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from itertools import accumulate
 
 from .protocol import Request, Token, Tokenizer, check_request
 
@@ -27,13 +29,13 @@ class _ScriptTokenizer:
     def id_of(self, token: str) -> int:
         return self._word_ids.get(token) or ord(token)
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
         return [self.id_of(token) for token in self._longest_first.findall(text)]
 
     def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
         return self.encode(text)
 
-    def encode_chat(self, turns: Sequence[Mapping[str, str]]) -> None:
+    def encode_chat(self, turns: Sequence[Mapping[str, str]], **template_args: object) -> None:
         return None
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -95,7 +97,9 @@ class ScriptedBackend:
         rank = 1
         if request.temperature:
             weights = [(prob / ranked[0][1]) ** (1 / request.temperature) for _, prob in ranked]
-            [rank] = rng.choices(range(1, len(ranked) + 1), weights)
+            sums = list(accumulate(weights[: request.top_k]))
+            sums = sums[: bisect_left(sums, request.top_p * sums[-1]) + 1]
+            [rank] = rng.choices(range(1, len(sums) + 1), cum_weights=sums)
         return at(rank, tuple(at(rank) for rank in request.ranks))
 
 

@@ -2,5 +2,6 @@
 
 from .gcot.clustering import cluster_answers
 from .recroll.attempt import Attempt, Segment
+from .verdict import Verdict
 
-__all__ = ["Attempt", "Segment", "cluster_answers"]
+__all__ = ["Attempt", "Segment", "Verdict", "cluster_answers"]

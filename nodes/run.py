@@ -7,14 +7,15 @@ instead of suspending, so the coroutine finishes without an event loop.
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import aclosing, closing
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import get_runtime
 
 from ..llm_backends import Backend, Request, Token, Tokenizer
@@ -53,6 +54,21 @@ class Run(Generic[S]):
                     if not take(token):
                         return
 
+    async def gather(self, bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        """Runs them at once, so that their requests share forward passes."""
+        if self.is_async:
+            return await asyncio.gather(*bodies)
+        with ThreadPoolExecutor(len(bodies)) as pool:
+            futures = [pool.submit(copy_context().run, _run_blocking, body) for body in bodies]
+            return [future.result() for future in futures]
+
+    async def invoke(self, runnable: Runnable[Any, T], given: object, **options: Any) -> T:
+        """Calls a chat model or a graph, and keeps its messages out of the user's stream."""
+        config: RunnableConfig = {"tags": [TAG_NOSTREAM]}
+        if self.is_async:
+            return await runnable.ainvoke(given, config, **options)
+        return runnable.invoke(given, config, **options)
+
     async def call(self, function: Callable[..., T | Awaitable[T]], *args: object) -> T:
         """Calls a function that may block or be async."""
         result = await asyncio.to_thread(function, *args) if self.is_async else function(*args)
@@ -71,16 +87,20 @@ def make_node(
         return body(state, Run(backend, tokenizer, run_settings, runtime.stream_writer, is_async))
 
     def invoke(state: Any) -> Update:
-        try:
-            start(state, backend.load_tokenizer(), is_async=False).send(None)
-        except StopIteration as finished:
-            return finished.value
-        raise RuntimeError("A node awaited something other than its Run.")
+        return _run_blocking(start(state, backend.load_tokenizer(), is_async=False))
 
     async def ainvoke(state: Any) -> Update:
         return await start(state, await asyncio.to_thread(backend.load_tokenizer), is_async=True)
 
     return RunnableLambda(invoke, ainvoke, name=getattr(body, "func", body).__name__)
+
+
+def _run_blocking(body: Coroutine[Any, Any, T]) -> T:
+    try:
+        body.send(None)
+    except StopIteration as finished:
+        return finished.value
+    raise RuntimeError("A node awaited something other than its Run.")
 
 
 def _wait_for(awaitable: Awaitable[T]) -> T:

@@ -1,10 +1,28 @@
 """The settings that every method has."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 MAX_TOKENS = 1_000_000
+
+
+class Example(BaseModel):
+    """A worked example for a few-shot prompt."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    question: str = Field(min_length=1)
+    answer: str = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_pair(cls, value: object) -> object:
+        if isinstance(value, list | tuple) and len(value) == 2:
+            return {"question": value[0], "answer": value[1]}
+        return value
 
 
 class Settings(BaseModel):
@@ -21,6 +39,27 @@ class Settings(BaseModel):
         min_length=1,
         description="Appended to the reasoning to draw out its answer.",
     )
+    extraction: Literal["careful", "template", "rule"] = Field(
+        default="careful",
+        description="template: one line after the answer template, as published. careful: also "
+        "reads marked answers and mends blank, cut-off or restated ones. rule: the reasoning's "
+        "last number or yes/no.",
+    )
+    answer_pattern: str | None = Field(
+        default=None,
+        description="A regular expression. Its last match in the reasoning, or that match's first "
+        "group, is the answer; without a match, `extraction` applies.",
+    )
+    system_prompt: str | None = Field(default=None, description="Goes before the conversation.")
+    examples: tuple[Example, ...] = Field(
+        default=(), description="Questions with worked answers, shown before the user's."
+    )
+    template_args: dict[str, JsonValue] = Field(
+        default={}, description='Chat template variables, such as {"enable_thinking": false}.'
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**63, description="The same seed and input give the same run."
+    )
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
         default=(), description="Strings that end the model's text and are left out of it."
     )
@@ -28,6 +67,15 @@ class Settings(BaseModel):
         default="full",
         description="The reply to messages: the reasoning and the answer, or the answer alone.",
     )
+
+    @field_validator("answer_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression: {error}") from None
+        return pattern
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -42,5 +90,10 @@ def overlay(settings: S, context: object) -> S:
     """Changes the fields that a run's context names. A parent graph's own context names none."""
     if not isinstance(context, type(settings)):
         return settings
-    named = {name: getattr(context, name) for name in context.model_fields_set}
-    return settings.model_validate({**dict(settings), **named})
+    return changed(settings, {name: getattr(context, name) for name in context.model_fields_set})
+
+
+def changed(settings: S, values: Mapping[str, object]) -> S:
+    """Validates, which `model_copy` does not."""
+    kept = {name: getattr(settings, name) for name in settings.model_fields_set}
+    return settings.model_validate({**kept, **values})

@@ -28,6 +28,8 @@ class Task(TypedDict):
 
     question: str
     from_messages: bool
+    thinking: bool
+    """Whether the prompt ends inside an open thinking block."""
     stop: list[str]
     token_ids: list[int]
 

@@ -1,11 +1,14 @@
 """From a graph's input to the prompt's tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..llm_backends import Tokenizer
 from ..llm_backends.protocol import check_token_ids
+from . import thinking
 from .conversation import awaits_reply, to_turns
+from .run import Run
+from .settings import Settings
 from .state import Task
 
 NEW_QUESTION = "\nQ:"
@@ -15,30 +18,82 @@ MAX_CHARACTERS = 2_000_000
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
 
 
-def read_task(state: Mapping[str, Any], tokenizer: Tokenizer) -> Task:
+async def read_task(
+    state: Mapping[str, Any], run: Run[Any], room: Callable[[Task], int], lower: str
+) -> Task:
+    """Refuses a prompt that leaves less than `room` tokens, advising what to `lower`."""
+    task, template_thinks = await run.call(_encode_input, state, run.tokenizer, run.settings)
+    _check_room(task, run.tokenizer, room(task), lower)
+    if not task["thinking"] and (opening := await thinking.opening(run, task, template_thinks)):
+        task["token_ids"] += opening
+        task["thinking"] = True
+        _check_room(task, run.tokenizer, room(task), lower)
+    return task
+
+
+def encode_turns(
+    turns: Sequence[Mapping[str, str]], tokenizer: Tokenizer, template_args: Mapping[str, object]
+) -> tuple[list[int], list[str]]:
+    """The prompt's tokens, and the stop strings that its format needs."""
+    ids = tokenizer.encode_chat(turns, **template_args)
+    if ids is not None:
+        return ids, []
+    return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
+
+
+def _encode_input(
+    state: Mapping[str, Any], tokenizer: Tokenizer, settings: Settings
+) -> tuple[Task, bool]:
+    """Also tells whether the chat template leaves it to the model to open a thinking block."""
     kind = _input_kind(state)
-    value = state[kind]
-    stop: list[str] = []
-    if kind == "prompt_ids":
-        if not isinstance(value, list | tuple):
-            raise ValueError(f"prompt_ids must be a list of integers, not {type(value).__name__}.")
-        check_token_ids(value, tokenizer, "prompt_ids")
-        question, ids = tokenizer.decode(value), list(value)
-    elif kind == "prompt":
-        question = _checked_text(value, "prompt")
-        _check_size(len(question), tokenizer)
-        ids = tokenizer.encode_prompt(question, verbatim=True)
+    if kind in ("prompt", "prompt_ids"):
+        if settings.system_prompt or settings.examples:
+            raise ValueError(f"system_prompt and examples need question or messages, not {kind}.")
+        question, ids = _encode_verbatim(kind, state[kind], tokenizer)
+        stop, is_open, template_thinks = [], thinking.is_open(question), False
     else:
-        turns = to_turns(value) if kind == "messages" else [{"role": "user", "content": value}]
+        given = state[kind]
+        turns = to_turns(given) if kind == "messages" else [{"role": "user", "content": given}]
         question = _checked_text(turns[-1]["content"], "question")
+        turns = _with_instructions(turns, settings)
         _check_size(sum(len(turn["content"]) for turn in turns), tokenizer)
-        ids = tokenizer.encode_chat(turns)
-        if ids is None:
-            ids, stop = tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
-    return Task(question=question, from_messages=kind == "messages", stop=stop, token_ids=ids)
+        ids, stop = encode_turns(turns, tokenizer, settings.template_args)
+        is_open = thinking.last_tag(tokenizer, ids) == thinking.OPEN
+        template_thinks = thinking.is_left_to_the_model(tokenizer, settings.template_args)
+    task = Task(
+        question=question,
+        from_messages=kind == "messages",
+        thinking=is_open,
+        stop=stop,
+        token_ids=ids,
+    )
+    return task, template_thinks
 
 
-def check_room(task: Task, tokenizer: Tokenizer, needed: int, settings_to_lower: str) -> None:
+def _encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[str, list[int]]:
+    if kind == "prompt":
+        text = _checked_text(value, "prompt")
+        _check_size(len(text), tokenizer)
+        return text, tokenizer.encode_prompt(text, verbatim=True)
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"prompt_ids must be a list of integers, not {type(value).__name__}.")
+    check_token_ids(value, tokenizer, "prompt_ids")
+    return tokenizer.decode(value), list(value)
+
+
+def _with_instructions(turns: list[dict[str, str]], settings: Settings) -> list[dict[str, str]]:
+    """One system turn, the examples, and then the conversation."""
+    system = [settings.system_prompt] if settings.system_prompt else []
+    if turns[0]["role"] == "system":
+        system, turns = [*system, turns[0]["content"]], turns[1:]
+    opening = [{"role": "system", "content": "\n\n".join(system)}] if system else []
+    for example in settings.examples:
+        opening.append({"role": "user", "content": example.question})
+        opening.append({"role": "assistant", "content": example.answer})
+    return opening + turns
+
+
+def _check_room(task: Task, tokenizer: Tokenizer, needed: int, settings_to_lower: str) -> None:
     length, window = len(task["token_ids"]), tokenizer.context_window
     if length >= window:
         raise ValueError(

@@ -1,7 +1,7 @@
 """The tokens of one piece of generated text, their characters, and where the piece ends."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from ..llm_backends import Token, Tokenizer
@@ -17,6 +17,7 @@ class Transcript:
 
     `tokens` holds neither the end token nor any part of a stop string. `pieces` has the text that
     each token adds; a character split over several belongs to the last of them.
+    `ends_before` sees each new token in place, and may end the transcript without it.
     """
 
     def __init__(
@@ -26,7 +27,7 @@ class Transcript:
         *,
         max_tokens: int,
         stop: Sequence[str] = (),
-        one_line: bool = False,
+        ends_before: Callable[["Transcript"], FinishReason | None] = lambda _: None,
     ) -> None:
         self.context = context
         self.max_tokens = max_tokens
@@ -40,7 +41,7 @@ class Transcript:
         self._boundary_offsets = [0]
         self._tokenizer = tokenizer
         self._stop = stop
-        self._one_line = one_line
+        self._ends_before = ends_before
         # A token's text depends on the one before, so each is decoded behind its predecessors.
         self._window = _last_character(tokenizer, context)
         self._window_offset = len(tokenizer.decode(self._window))
@@ -74,8 +75,8 @@ class Transcript:
         found = [self.text.find(stop, max(0, start - len(stop))) for stop in self._stop]
         if offsets := [offset for offset in found if offset >= 0]:
             self._finish("stop", self._tokens_before(min(offsets)))
-        elif self._one_line and "\n" in self.text.lstrip():
-            self._finish("stop", len(self.tokens) - 1)
+        elif reason := self._ends_before(self):
+            self._finish(reason, len(self.tokens) - 1)
         elif len(self.tokens) == self.max_tokens:
             # A cut-off "\nQ" would still lead the model into a new question.
             offset = self._partial_stop_offset()

@@ -1,6 +1,8 @@
 """Where a model's confidence dips. Positions count from 1, as in the GCoT paper."""
 
+import math
 from collections.abc import Sequence
+from statistics import fmean
 
 
 def is_valley(probs: Sequence[float], t: int, delta: float) -> bool:
@@ -12,6 +14,11 @@ def is_valley(probs: Sequence[float], t: int, delta: float) -> bool:
     )
 
 
-def first_valley(probs: Sequence[float], delta: float) -> int | None:
-    """Eq. 3."""
-    return next((t for t in range(1, len(probs) + 1) if is_valley(probs, t, delta)), None)
+def valleys(probs: Sequence[float], delta: float) -> list[int]:
+    """The set S of Eq. 2, in order. Its first member is the b of Eq. 3."""
+    return [t for t in range(1, len(probs) + 1) if is_valley(probs, t, delta)]
+
+
+def geometric_mean(probs: Sequence[float]) -> float:
+    """How likely a text is, whatever its length."""
+    return math.exp(fmean(map(math.log, probs))) if probs and min(probs) > 0 else 0.0

@@ -1,5 +1,6 @@
-"""Having the model write: reasoning, and the answer that follows it."""
+"""Having the model write."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,16 +11,27 @@ from .transcript import Transcript
 
 
 def new_transcript(
-    run: Run[Any], task: Task, after: Sequence[int], max_tokens: int, *, one_line: bool = False
+    run: Run[Any],
+    task: Task,
+    after: Sequence[int],
+    max_tokens: int,
+    *,
+    stop: Sequence[str] = (),
+    **options: Any,
 ) -> Transcript:
     """An empty transcript that follows the prompt and `after`."""
     return Transcript(
         run.tokenizer,
         [*task["token_ids"], *after],
         max_tokens=max_tokens,
-        stop=[*task["stop"], *run.settings.stop],
-        one_line=one_line,
+        stop=[*task["stop"], *run.settings.stop, *stop],
+        **options,
     )
+
+
+def derive_seed(*parts: object) -> int:
+    """Depends on nothing else, so a resumed run draws what an uninterrupted one would."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
 
 
 async def write(
@@ -27,10 +39,8 @@ async def write(
     transcript: Transcript,
     label: Mapping[str, object],
     *,
-    temperature: float = 0.0,
-    seed: int = 0,
-    ranks: Sequence[int] = (),
     pause: Callable[[], bool] = lambda: False,
+    **request_options: Any,
 ) -> None:
     """Extends `transcript` until it ends or `pause()`, and streams all its text under `label`."""
     streamed = 0
@@ -52,26 +62,9 @@ async def write(
         request = Request(
             [*transcript.context, *transcript.token_ids],
             max_new_tokens=transcript.max_tokens - len(transcript.tokens),
-            temperature=temperature,
-            seed=seed,
-            ranks=ranks,
+            **request_options,
         )
         await run.decode(request, take)
-
-
-async def write_answer(
-    run: Run[Any], task: Task, reasoning_ids: Sequence[int], label: Mapping[str, object]
-) -> Transcript:
-    """Appends the answer template to the reasoning, in the same turn, and reads one line."""
-    after = [*reasoning_ids, *run.tokenizer.encode(run.settings.answer_template)]
-    answer = new_transcript(run, task, after, run.settings.max_answer_tokens, one_line=True)
-    await write(run, answer, {**label, "part": "answer"})
-    return answer
-
-
-def answer_room(run: Run[Any]) -> int:
-    """The most tokens that `write_answer` adds to the context."""
-    return len(run.tokenizer.encode(run.settings.answer_template)) + run.settings.max_answer_tokens
 
 
 async def peek(run: Run[Any], context: Sequence[int], ranks: Sequence[int]) -> tuple[Token, ...]:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from transformers import LlamaTokenizer
 
 from backtrail.llm_backends import Token, TransformersBackend
-from backtrail.nodes.recroll.segments import split_segments
+from backtrail.nodes.recroll.segments import split_segments, starts_by_unit
 from backtrail.nodes.transcript import Transcript
 from support.models import tiny_model
 
@@ -24,12 +24,16 @@ def transcribe(tokenizer, ids, context=(1,), **options):
     return transcript
 
 
-@given(st.text("ab .\né語🦉"), st.integers(1, 40), st.sampled_from(["paragraph", "line"]))
+@given(
+    st.text("ab .\né語🦉"),
+    st.integers(1, 40),
+    st.sampled_from(["paragraph", "line", "sentence", "token"]),
+)
 def test_no_piece_or_segment_splits_a_character(tokenizer, text, limit, unit):
     ids = tokenizer.encode(text)
     transcript = transcribe(tokenizer, ids, max_tokens=limit)
     assert "".join(transcript.pieces) == tokenizer.decode(ids[:limit]).rstrip("\ufffd")
-    segments = split_segments(transcript, unit)
+    segments = split_segments(transcript, starts_by_unit(transcript, unit))
     assert text.startswith("".join(segment["text"] for segment in segments))
     for segment in segments:
         assert tokenizer.decode(segment["token_ids"]) == segment["text"] != ""
@@ -54,12 +58,16 @@ def test_no_token_that_touches_a_stop_string_stays(tokenizer, text, stop, kept):
     ("unit", "expected"),
     [
         ("paragraph", ["\n\nOne.\nTwo.\n\n", "Three. Four 3.5\n\n"]),
+        ("sentence", ["1. Use e.g. this one.", " Is it 3.5?", " Yes\n", "好。", "No."]),
+        ("token", ["Hello", " world", "."]),
         ("line", ["\n\nOne.\n", "Two.\n\n", "Three. Four 3.5\n\n"]),
     ],
 )
 def test_segments(tokenizer, unit, expected):
     transcript = transcribe(tokenizer, tokenizer.encode("".join(expected)))
-    assert [segment["text"] for segment in split_segments(transcript, unit)] == expected
+    assert [
+        segment["text"] for segment in split_segments(transcript, starts_by_unit(transcript, unit))
+    ] == expected
 
 
 def test_sentencepiece_keeps_its_spaces_and_its_bytes():

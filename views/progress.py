@@ -31,6 +31,8 @@ class Progress:
             self._texts.pop(key[:-1], None)  # forks take their parent's place
         else:
             key, label = f"{event['round']} {event['part']}", f"round {event['round']}"
+            # The paths of a round's search are done with once the round has its text.
+            self._texts = {k: shown for k, shown in self._texts.items() if isinstance(k, str)}
         if event["part"] != "reasoning":
             label += f" {event['part']}"
         old_label, text = self._texts.get(key, ("", ""))

@@ -34,6 +34,8 @@ def render_result(result: Mapping[str, Any]) -> RenderableType:
         f"Confidence {result['confidence']:.0%}; {usage['prompt_tokens']} prompt tokens, "
         f"{usage['generated_tokens']} generated"
     )
+    if saved := result.get("saved", {}).get("branches"):
+        figures += f"; stopped early, skipping {saved} branches"
     return Group(
         Text.assemble(("Answer: ", "bold"), literal(result["answer"], "bold green")),
         Text(figures, style="dim"),
@@ -44,13 +46,15 @@ def render_result(result: Mapping[str, Any]) -> RenderableType:
 
 
 def _paths_table(result: Mapping[str, Any]) -> Table:
-    table = _table(["Path", "Score", "Cluster"], {"Answer": 1, "Reasoning": 2})
-    table.caption = "* gave the answer. Path 5.2 is rank 5, then rank 2 after backtracking."
+    table = _table(["Path", "Weight", "Cluster"], {"Answer": 1, "Reasoning": 2})
+    table.caption = (
+        "* gave the answer; + hit the token limit; 5.2 is rank 5, backtracked to rank 2."
+    )
     for index, path in enumerate(result["paths"]):
         is_best = index == result["best_path"]
         table.add_row(
-            path_name(path["ranks"]) + "*" * is_best,
-            f"{path['confidence']:.2f}",
+            path_name(path["ranks"]) + "*" * is_best + "+" * (path["finish_reason"] == "length"),
+            f"{path['weight']:.2f}",
             "-" if path["cluster"] is None else str(path["cluster"]),
             _cell(path["answer"]),
             _cell(path["text"]),

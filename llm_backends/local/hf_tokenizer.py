@@ -37,14 +37,13 @@ class HFTokenizer:
         bos = tokenizer.bos_token_id
         self._bos = [bos] if tokenizer.encode("a")[0] == bos else []
 
-    def encode(self, text: str) -> list[int]:
-        return self._encode(text, verbatim=False)
-
     def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
-        ids = self._encode(text, verbatim=verbatim)
+        ids = self.encode(text, verbatim=verbatim)
         return ids if ids[:1] == self._bos else self._bos + ids
 
-    def encode_chat(self, turns: Sequence[Mapping[str, str]]) -> list[int] | None:
+    def encode_chat(
+        self, turns: Sequence[Mapping[str, str]], **template_args: object
+    ) -> list[int] | None:
         if not getattr(self._tokenizer, "chat_template", None):
             return None
         # Special tokens' text in the turns hides behind markers, to tell it from the template's.
@@ -56,19 +55,20 @@ class HFTokenizer:
         def reveal(text: str) -> str:
             return re.sub(f"{marker}([0-9a-f]+)_", lambda m: bytes.fromhex(m[1]).decode(), text)
 
-        rendered = self._render([{**turn, "content": hide(turn["content"])} for turn in turns])
+        hidden = [{**turn, "content": hide(turn["content"])} for turn in turns]
+        rendered = self._render(hidden, template_args)
         if marker not in rendered:
-            return self._encode(rendered, verbatim=True)
+            return self.encode(rendered, verbatim=True)
         ids: list[int] = []
         for index, part in enumerate(self._special.split(rendered)):
-            ids += self._encode(reveal(part), verbatim=index % 2 == 1)
+            ids += self.encode(reveal(part), verbatim=index % 2 == 1)
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         with self._lock:
             return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
-    def _encode(self, text: str, *, verbatim: bool) -> list[int]:
+    def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -79,11 +79,11 @@ class HFTokenizer:
                 text, add_special_tokens=False, split_special_tokens=not verbatim, verbose=False
             )
 
-    def _render(self, turns: list[dict[str, str]]) -> str:
+    def _render(self, turns: list[dict[str, str]], template_args: Mapping[str, object]) -> str:
         try:
             with self._lock:
                 rendered = self._tokenizer.apply_chat_template(
-                    turns, add_generation_prompt=True, tokenize=False
+                    turns, **{**template_args, "add_generation_prompt": True, "tokenize": False}
                 )
         except TemplateError as error:
             raise ValueError(f"The model's chat template refuses the messages: {error}") from error

@@ -48,4 +48,10 @@ class Selector:
         if job not in self._generators:
             self._generators[job] = torch.Generator(logits.device).manual_seed(job.request.seed)
         waits = torch.empty_like(logits).exponential_(generator=self._generators[job])
-        return (logits - job.request.temperature * waits.log()).argmax()
+        noisy = logits - job.request.temperature * waits.log()
+        if job.request.top_k is None and job.request.top_p == 1:
+            return noisy.argmax()
+        top = logits.topk(min(job.request.top_k or len(logits), len(logits)))
+        tempered = ((top.values - top.values[0]) / job.request.temperature).softmax(-1)
+        is_outside = tempered.cumsum(-1) - tempered >= job.request.top_p
+        return top.indices[noisy[top.indices].masked_fill(is_outside, -torch.inf).argmax()]

@@ -44,14 +44,14 @@ class Checkpoint:
             generation = GenerationConfig.from_pretrained(name)
         except OSError:
             generation = GenerationConfig.from_model_config(config)
-        with _naming_the_cause(f"the tokenizer of {name!r}"):
+        with naming_the_cause(f"the tokenizer of {name!r}"):
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             if not tokenizer.encode("a", add_special_tokens=False):
                 raise ValueError("its vocabulary is missing.")
             self.tokenizer = HFTokenizer(tokenizer, config, generation)
 
     def load_runner(self, cache_bytes: int | None) -> Runner:
-        with WEIGHTS_LOCK, _naming_the_cause(f"the weights of {self.name!r}"):
+        with WEIGHTS_LOCK, naming_the_cause(f"the weights of {self.name!r}"):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.name, dtype=self._dtype, trust_remote_code=False, output_loading_info=True
             )
@@ -133,7 +133,7 @@ def _check_causal(name: str, config: PreTrainedConfig) -> None:
 
 
 @contextmanager
-def _naming_the_cause(what: str) -> Generator[None]:
+def naming_the_cause(what: str) -> Generator[None]:
     try:
         yield
     except Exception as error:

@@ -1,99 +1,88 @@
-"""The nodes that make paths: prepare, branch, backtrack and extract_answer."""
+"""The first node: reads the input and chooses how each path starts."""
 
-from collections.abc import Sequence
+from functools import partial
 
 from langgraph.types import Overwrite
 
 from ...llm_backends import Token
-from ..run import Run
+from ..answers.extraction import answer_room
+from ..asking import check_room
+from ..checks import checked_integer, checked_list
 from ..state import FORMAT_VERSION, Task, Update
-from ..task import check_room, read_task
-from ..transcript import Transcript
-from ..valleys import first_valley
-from ..writing import answer_room, new_transcript, peek, write, write_answer
-from .maths import fibonacci_ranks, kept_before_valley
-from .settings import GCoTSettings
-from .state import AnsweredDraft, Draft, DraftJob, GCoTState, Stem, StemJob
-
-GCoTRun = Run[GCoTSettings]
-
-_THINKING_TAG = "<think>"
+from ..task import read_task
+from ..writing import new_transcript, peek, write
+from .beam import beam_search
+from .maths import fibonacci_ranks
+from .settings import MAX_BRANCHES
+from .state import GCoTState, Stem
+from .stems import make_stem
+from .strategies import GCoTRun, Strategies
 
 
-async def prepare(state: GCoTState, run: GCoTRun) -> Update:
-    """Prefills the prompt and picks the first tokens."""
-    ranks = _checked_ranks(run, "k", run.settings.k)
-    _checked_ranks(run, "k_backtrack", run.settings.k_backtrack)
-    task = await run.call(read_task, state, run.tokenizer)
-
-    async def first_tokens() -> tuple[Token, ...]:
-        needed = run.settings.max_new_tokens + answer_room(run)
-        check_room(task, run.tokenizer, needed, "max_new_tokens")
-        return await peek(run, task["token_ids"], ranks)
-
-    firsts = await first_tokens()
-    # Branch inside a thinking block: past its tag, and past the line break that follows it.
-    for expected in (_THINKING_TAG, ""):
-        if run.tokenizer.decode([firsts[0].id]).strip() != expected:
-            break
-        task["token_ids"].append(firsts[0].id)
-        firsts = await first_tokens()
+async def prepare(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
+    settings = run.settings
+    ranks = await _ranks(run, strategies)
+    _check_settings(run, len(ranks))
+    task = await read_task(state, run, partial(room_needed, run), "max_new_tokens")
+    search_tokens = 0
+    if how_paths_start(run, strategies) == "sampled":
+        stems = [make_stem([number], None, []) for number in ranks]
+    elif how_paths_start(run, strategies) == "beam":
+        tokens, generated = await beam_search(run, task)
+        stems, search_tokens = [make_stem([1], None, tokens)], generated - len(tokens)
+    else:
+        stems = await _ranked_stems(run, task, ranks)
+    size = settings.wave_size or len(stems)
     return {
         "task": task,
-        "stems": [_stem([rank], None, [first]) for rank, first in zip(ranks, firsts, strict=True)],
+        "wave": stems[:size],
+        "queued": stems[size:],
         "answered": Overwrite([]),
+        "deferred": Overwrite([]),
+        "search_tokens": search_tokens,
         "format_version": FORMAT_VERSION,
     }
 
 
-async def branch(job: StemJob, run: GCoTRun) -> Update:
-    """Decodes greedily, but only until a valley is certain, so that its forks start early."""
-    stem, delta = job["stem"], run.settings.delta
-    path = _replay(run, job["task"], stem)
-    fork_ranks = fibonacci_ranks(run.settings.k_backtrack)
-    checked = 0
-
-    def has_valley() -> bool:
-        nonlocal checked
-        start, checked = max(0, checked - 3), path.settled
-        probs = [token.prob for token in path.tokens[start:checked]]
-        # The last token is no valley yet: the next may be lower still.
-        return first_valley(probs, delta) not in (None, len(probs))
-
-    await write(run, path, _label(stem), ranks=fork_ranks, pause=has_valley)
-    valley = first_valley(path.probs[: path.settled], delta)
-    if valley is None:
-        return {"forks": [], "drafts": [_draft(stem, path)]}
-    kept = kept_before_valley(valley)
-    others = [[*path.tokens[:kept], token] for token in path.tokens[kept].alternatives[1:]]
-    # The rank-1 fork is this very path, so it goes on from where it paused.
-    forks = zip(fork_ranks, [path.received, *others], strict=True)
-    return {"forks": [_stem([*stem["ranks"], rank], valley, tokens) for rank, tokens in forks]}
+def how_paths_start(run: GCoTRun, strategies: Strategies) -> str:
+    return "given" if strategies.branching or run.settings.ranks else run.settings.branching
 
 
-async def backtrack(job: StemJob, run: GCoTRun) -> Update:
-    """Eq. 5: completes one fork greedily."""
-    path = _replay(run, job["task"], job["stem"])
-    await write(run, path, _label(job["stem"]))
-    return {"drafts": [_draft(job["stem"], path)]}
+def room_needed(run: GCoTRun, task: Task) -> int:
+    after_path = check_room if run.settings.self_check else answer_room
+    return run.settings.max_new_tokens + after_path(run, task)
 
 
-async def extract_answer(job: DraftJob, run: GCoTRun) -> Update:
-    draft = job["draft"]
-    answer = await write_answer(run, job["task"], draft["token_ids"], _label(draft))
-    answered = AnsweredDraft(
-        answer=answer.text.strip(),
-        **draft,
-        answer_finish_reason=answer.finish_reason or "length",
-        answer_tokens=answer.pieces,
-        answer_token_ids=answer.token_ids,
-        answer_probs=answer.probs,
-        answer_gaps=answer.gaps,
-    )
-    return {"answered": [answered]}
+async def _ranks(run: GCoTRun, strategies: Strategies) -> list[int]:
+    """For sampled paths these only number them."""
+    k, size = run.settings.k, run.tokenizer.vocab_size
+    match how_paths_start(run, strategies):
+        case "fibonacci":
+            return _fibonacci_within_vocabulary(run, "k", k)
+        case "given":
+            given = run.settings.ranks
+            if strategies.branching:
+                given = checked_list(await run.call(strategies.branching, k), "branching")
+            if not 1 <= len(given) <= MAX_BRANCHES:
+                raise ValueError(f"There must be 1 to {MAX_BRANCHES} ranks, not {len(given)}.")
+            return sorted({checked_integer(rank, 1, size, "A rank") for rank in given})
+        case "beam":
+            return [1]
+    return list(range(1, k + 1))
 
 
-def _checked_ranks(run: GCoTRun, name: str, count: int) -> list[int]:
+def _check_settings(run: GCoTRun, branches: int) -> None:
+    settings = run.settings
+    _fibonacci_within_vocabulary(run, "k_backtrack", settings.k_backtrack)
+    if settings.max_paths and settings.max_paths < branches:
+        raise ValueError(f"max_paths={settings.max_paths} is less than the {branches} branches.")
+    if settings.branch_step > settings.max_new_tokens:
+        raise ValueError(
+            f"branch_step={settings.branch_step} is past max_new_tokens={settings.max_new_tokens}."
+        )
+
+
+def _fibonacci_within_vocabulary(run: GCoTRun, name: str, count: int) -> list[int]:
     ranks, size = fibonacci_ranks(count), run.tokenizer.vocab_size
     if ranks[-1] > size:
         raise ValueError(
@@ -103,32 +92,13 @@ def _checked_ranks(run: GCoTRun, name: str, count: int) -> list[int]:
     return ranks
 
 
-def _label(stem: Stem) -> dict[str, object]:
-    return {"path": stem["ranks"], "part": "reasoning"}
-
-
-def _replay(run: GCoTRun, task: Task, stem: Stem) -> Transcript:
-    path = new_transcript(run, task, [], run.settings.max_new_tokens)
-    for token in map(Token, stem["token_ids"], stem["probs"], stem["gaps"]):
-        if not path.finish_reason:
-            path.add(token)
-    return path
-
-
-def _stem(ranks: list[int], valley: int | None, tokens: Sequence[Token]) -> Stem:
-    return Stem(
-        ranks=ranks,
-        valley=valley,
-        token_ids=[token.id for token in tokens],
-        probs=[token.prob for token in tokens],
-        gaps=[token.gap for token in tokens],
-    )
-
-
-def _draft(stem: Stem, path: Transcript) -> Draft:
-    return Draft(
-        text=path.text,
-        finish_reason=path.finish_reason or "length",
-        **_stem(stem["ranks"], stem["valley"], path.tokens),
-        tokens=path.pieces,
-    )
+async def _ranked_stems(run: GCoTRun, task: Task, ranks: list[int]) -> list[Stem]:
+    """If the greedy text ends before `branch_step`, the branching is where it ends."""
+    trunk: list[Token] = []
+    if run.settings.branch_step > 1:
+        greedy = new_transcript(run, task, [], run.settings.branch_step - 1)
+        await write(run, greedy, {"path": ranks[:1], "part": "trunk"})
+        trunk = greedy.tokens
+    firsts = await peek(run, task["token_ids"] + [token.id for token in trunk], ranks)
+    pairs = zip(ranks, firsts, strict=True)
+    return [make_stem([rank], None, [*trunk, first]) for rank, first in pairs]

@@ -1,4 +1,4 @@
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -9,18 +9,58 @@ _PUBLISHED = {
     "k_backtrack": 2,
     "delta": 0.2,
     "tau": 0.8,
+    "branching": "fibonacci",
+    "backtracking": "valley",
     "answer_template": " So the answer is:",
+    "extraction": "template",
+    "scoring": "length_gap",
+    "prior": "none",
+    "aggregation": "greedy",
+    "match_facts": False,
+    "representative": "first",
 }
+
+MAX_BRANCHES = 64
+
+Prior = Literal["none", "likely", "early", "likely_early"]
 
 
 class GCoTSettings(Settings):
     """Settings of GCoT, and the schema of a run's `context`."""
 
     k: int = Field(
-        default=10,
-        ge=1,
-        le=64,
-        description="How many first tokens to branch on, at ranks 1, 2, 3, 5, 8 and so on.",
+        default=10, ge=1, le=MAX_BRANCHES, description="How many branches, samples or beams."
+    )
+    branching: Literal["fibonacci", "consecutive", "sampled", "beam"] = Field(
+        default="fibonacci",
+        description="Tokens of rank 1, 2, 3, 5, 8 and so on, or of rank 1 to k, each continued "
+        "greedily; k sampled paths; or the one path that a search with k beams finds.",
+    )
+    ranks: tuple[Annotated[int, Field(ge=1)], ...] = Field(
+        default=(),
+        max_length=MAX_BRANCHES,
+        description="The ranks to branch on, in place of k and branching.",
+    )
+    branch_step: int = Field(
+        default=1, ge=1, description="The token to branch on. Those before it are greedy."
+    )
+    temperature: float = Field(default=0.7, ge=0, le=100, description="For sampled paths.")
+    top_k: int | None = Field(
+        default=None, ge=1, description="Sampled paths draw from this many likeliest tokens."
+    )
+    top_p: float = Field(
+        default=1.0, gt=0, le=1, description="Sampled paths draw from this much probability."
+    )
+    backtracking: Literal["valley", "none", "random", "late"] = Field(
+        default="valley",
+        description="Where a path forks: at a dip below delta, nowhere, at a seeded random token, "
+        "or at the least likely token of its last third.",
+    )
+    backtrack_points: int = Field(
+        default=1, ge=1, le=5, description="At how many places a path may fork."
+    )
+    max_paths: int | None = Field(
+        default=None, ge=1, description="Forks are made, earlier ones first, up to this many paths."
     )
     k_backtrack: int = Field(
         default=2,
@@ -32,7 +72,48 @@ class GCoTSettings(Settings):
         default=0.2,
         ge=0,
         le=1,
-        description="The probability below which a dip is a valley. 0 turns backtracking off.",
+        description="The probability below which a dip is a valley.",
+    )
+    scoring: Literal["length_gap", "span_align", "span_align_mean", "gap", "count"] = Field(
+        default="length_gap",
+        description="A path's confidence: its answer's mean top-2 gap scaled by its length; "
+        "SpanAlign on the last or on all matches; the gap alone; or 1.",
+    )
+    prior: Prior = Field(
+        default="likely",
+        description="Weights a path's vote by its geometric mean probability, by one over the "
+        "square root of its branch's place, or by both.",
+    )
+    self_check: bool = Field(
+        default=False,
+        description="Weights a path's vote by the model's probability that its answer is right.",
+    )
+    aggregation: Literal[
+        "greedy", "max_path", "vote", "judge", "kmeans", "agglomerative", "spectral"
+    ] = Field(
+        default="greedy",
+        description="Greedy clustering; the heaviest single path; a vote among equal texts; a "
+        "model's choice among the greedy clusters; or a scikit-learn clustering.",
+    )
+    match_facts: bool = Field(
+        default=True,
+        description="Greedy clusters never mix different numbers, units, options or negations, "
+        "and always join answers that differ only in form.",
+    )
+    representative: Literal["first", "centroid", "most_confident"] = Field(
+        default="first", description="The path whose answer stands for its cluster."
+    )
+    wave_size: int | None = Field(
+        default=None,
+        ge=1,
+        description="Decodes this many branches at a time, and stops once the leader is safe.",
+    )
+    wave_margin: float = Field(
+        default=0.4,
+        ge=0,
+        le=10,
+        description="The leader is safe when its lead exceeds this share of the weight that the "
+        "remaining branches can be expected to bring.",
     )
     tau: float = Field(
         default=0.8,

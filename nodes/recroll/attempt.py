@@ -1,8 +1,8 @@
 """What a user's traceback, criteria and feedback functions see."""
 
-from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from ..verdict import Verdict
 from .state import RecRollState
 
 
@@ -28,11 +28,8 @@ class Attempt:
     earlier_answers: tuple[str, ...]
     rollback_to: int | None
     """How many segments will be kept. None while the traceback is deciding it."""
-
-
-Traceback = Callable[[Attempt], int | Awaitable[int]]
-Criteria = Callable[[Attempt], bool | Awaitable[bool]]
-Feedback = Callable[[Attempt], str | Sequence[int] | Awaitable[str | Sequence[int]]]
+    verdict: Verdict | None
+    """The verifier's result; None without one, and for the verifier itself."""
 
 
 def view_attempt(state: RecRollState, rollback_to: int | None) -> Attempt:
@@ -45,6 +42,7 @@ def view_attempt(state: RecRollState, rollback_to: int | None) -> Attempt:
         )
         for segment in state["trace"]
     )
+    verdict = state["current"]["verdict"]
     return Attempt(
         question=state["task"]["question"],
         round=state["round"],
@@ -52,4 +50,5 @@ def view_attempt(state: RecRollState, rollback_to: int | None) -> Attempt:
         answer=state["current"]["answer"],
         earlier_answers=tuple(earlier["answer"] for earlier in state["history"]),
         rollback_to=rollback_to,
+        verdict=Verdict(**verdict) if verdict else None,
     )

@@ -1,13 +1,22 @@
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, JsonValue, field_validator
 
 from ..settings import MAX_TOKENS, Settings
 
 SUMMARY_PLACEHOLDER = "{summary}"
 MAX_ROUNDS = 1_000_000
 
-_PUBLISHED = {"max_rounds": 8, "temperature": 0.6}
+Criterion = Literal["never", "verified", "stable", "confident", "vote", "budget"]
+FeedbackName = Literal["summary", "informed_summary", "verifier", "carry_over", "second_token"]
+
+_PUBLISHED = {
+    "max_rounds": 8,
+    "temperature": 0.6,
+    "traceback": "start",
+    "criteria": ("never",),
+    "feedback": "summary",
+}
 
 
 class RecRollSettings(Settings):
@@ -32,8 +41,53 @@ class RecRollSettings(Settings):
         description="What replaces the removed text. It holds {summary}, and should lead back "
         "into the work: a bare summary reads to a small model as a finished reply.",
     )
-    segment_by: Literal["paragraph", "line"] = Field(
+    segment_by: Literal["paragraph", "line", "sentence", "token"] = Field(
         default="paragraph", description="The unit that a traceback keeps or removes."
+    )
+    traceback: Literal[
+        "start", "last", "valley", "least_confident", "model", "verifier", "sdlg"
+    ] = Field(
+        default="start",
+        description="Roll back to the start; by rollback_segments; to the round's first valley or "
+        "least likely segment; to the step that the model or the verifier finds wrong; or to the "
+        "token that matters most to an NLI model.",
+    )
+    rollback_segments: int = Field(
+        default=1, ge=1, description="How many segments the traceback 'last' removes."
+    )
+    delta: float = Field(
+        default=0.2, ge=0, le=1, description="The probability below which a dip is a valley."
+    )
+    criteria: tuple[Criterion, ...] | None = Field(
+        default=None,
+        description="Stop when the verifier is satisfied, the answer is stable, the model is "
+        "confident, the generate graph's vote is clear, or the token budget is spent. Unset: "
+        "verified if there is a verifier, else never.",
+    )
+    require_all: bool = Field(
+        default=False, description="Stop only when all criteria hold. The budget always stops."
+    )
+    stable_rounds: int = Field(
+        default=2, ge=2, description="How many rounds running must give the same answer."
+    )
+    min_confidence: float = Field(
+        default=0.8, ge=0, le=1, description="The threshold of the criteria confident and vote."
+    )
+    token_budget: int = Field(
+        default=4096, ge=1, description="The generated tokens at which the criterion budget holds."
+    )
+    feedback: FeedbackName | None = Field(
+        default=None,
+        description="The model's summary; that with the verifier's message worked in; the message "
+        "alone; the end of the removed text; or the second most likely token. Unset: second_token "
+        "for SDLG, else informed_summary.",
+    )
+    final_answer: Literal["last", "consensus"] = Field(
+        default="last",
+        description="Which candidate is returned. A verifier first narrows them to its best.",
+    )
+    generate_context: dict[str, JsonValue] = Field(
+        default={}, description='Settings of the generate graph, such as {"k": 5}.'
     )
     temperature: float = Field(
         default=0.6,
@@ -41,9 +95,11 @@ class RecRollSettings(Settings):
         le=100,
         description="For reasoning and summaries; 0 is greedy. Answers are always greedy.",
     )
-    seed: int = Field(
-        default=0, ge=0, lt=2**63, description="The same seed and input give the same run."
-    )
+
+    @field_validator("criteria", mode="before")
+    @classmethod
+    def _accept_names_with_commas(cls, value: object) -> object:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
     @field_validator("summary_template")
     @classmethod

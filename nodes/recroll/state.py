@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from ..state import Output, State
 from ..transcript import FinishReason
 
-StopReason = Literal["criteria", "max_rounds"]
+StopReason = Literal["max_rounds", "verified", "stable", "confident", "vote", "budget", "criteria"]
 
 
 class TraceSegment(TypedDict):
@@ -25,9 +25,20 @@ class Frame(TypedDict):
     round: int
 
 
+class RoundVerdict(TypedDict):
+    score: float
+    message: str
+    segment: int | None
+
+
 class Round(TypedDict):
     text: str
+    kept_text: str
+    """The trace that the round generated from."""
     answer: str
+    verdict: RoundVerdict | None
+    vote_confidence: float | None
+    self_check: float | None
     rollback_to: int
     summary: str | None
     finish_reason: FinishReason
@@ -46,8 +57,6 @@ def _extend(rounds: list[Round], writes: Sequence[list[Round]]) -> list[Round]:
 
 
 class RecRollState(RecRollOutput, State):
-    """Until the run ends, `answer` and `reasoning` are those of its latest candidate."""
-
     round: int
     current: Round
     rollback_to: int

@@ -1,63 +1,129 @@
-"""Asking the model for a summary, and making a segment of any feedback."""
+"""Summaries: asking for one, fitting it to its room, and making a segment of it."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Sequence
 
-from ...llm_backends.protocol import check_token_ids
-from ..writing import new_transcript
-from .sampling import RecRollRun, sample
-from .segments import trace_ids
+from langchain_core.language_models import BaseChatModel
+
+from .. import thinking
+from ..state import Task
+from ..writing import derive_seed, new_transcript, write
+from .segments import trace_ids, trace_text
 from .settings import SUMMARY_PLACEHOLDER
 from .state import RecRollState, TraceSegment
+from .strategies import RecRollRun
 
 # After a partial rollback, the request quotes the start of the part that is to be summarised.
-_QUOTE_OPENING = '\n\nI look back over the part that begins "'
-_QUOTE_CLOSING = '...".'
+_POINTER = '\n\nI look back over the part that begins "{}...".'
 _QUOTE_TOKENS = 12
+_CHECKED = "\n\nA check of this says: {}"
+_FOR_A_CHAT_MODEL = (
+    "Question:\n{question}\n\nWork that is kept:\n{kept}\n\nWork that is being removed:\n{removed}"
+    "{checked}\n\nIn the first person and in at most {words} words, summarise what the removed "
+    "work tried and found. Reply with the summary alone."
+)
+_SENTENCE_END = re.compile(r".*(?:[.!?](?=\s)|[\u3002\uff01\uff1f]|\S(?=\s*\n))", re.DOTALL)
 
 
-async def write_summary(state: RecRollState, run: RecRollRun) -> tuple[str, int]:
+async def write_summary(state: RecRollState, run: RecRollRun, message: str) -> tuple[str, int]:
     """The model's summary of the segments to be removed, and the tokens that it generated."""
-    trace, kept = state["trace"], state["rollback_to"]
-    quote = trace_ids(trace[kept:])[:_QUOTE_TOKENS] if kept else []
-    while quote and run.tokenizer.decode(quote).endswith("\N{REPLACEMENT CHARACTER}"):
-        quote.pop()
-    after = trace_ids(trace) + _request(run, quote)
-    summary = new_transcript(run, state["task"], after, run.settings.max_summary_tokens)
-    await sample(run, summary, state["round"], "summary")
-    # Encoded again inside the template, the text can take more tokens than were generated.
-    text, room = summary.text.strip(), summary_room(run)
-    while len(summary_segment(run, text)["token_ids"]) > room:
-        text = text[:-1].rstrip()
-    return text, len(summary.tokens)
+    task, trace, keep = state["task"], state["trace"], state["rollback_to"]
+    written, settings = trace_ids(trace), run.settings
+    quote = opening_words(run, trace[keep:]) if keep else ""
+    request = _request(run, run.tokenizer.encode(quote), run.tokenizer.encode(message))
+    summary = new_transcript(
+        run,
+        task,
+        written + thinking.closing(run, task, written) + request,
+        settings.max_summary_tokens,
+        stop=[thinking.OPEN, thinking.CLOSE] if task["thinking"] else [],
+    )
+    label = {"round": state["round"], "part": "summary"}
+    seed = derive_seed(settings.seed, state["round"], "feedback")
+    await write(run, summary, label, temperature=settings.temperature, seed=seed)
+    text = _whole_sentences(summary.text) if summary.finish_reason == "length" else summary.text
+    return text.strip(), len(summary.tokens)
 
 
-def summary_segment(run: RecRollRun, feedback: str | Sequence[int]) -> TraceSegment:
-    """Text goes into the template, unless it is blank. Token ids go in bare."""
-    if isinstance(feedback, str):
-        template = run.settings.summary_template if feedback.strip() else ""
-        text = template.replace(SUMMARY_PLACEHOLDER, feedback)
-        ids = run.tokenizer.encode(text)
-    elif isinstance(feedback, list | tuple):
-        check_token_ids(feedback, run.tokenizer, "The feedback")
-        text, ids = run.tokenizer.decode(feedback), list(feedback)
+async def ask_for_summary(
+    state: RecRollState, run: RecRollRun, chat_model: BaseChatModel, message: str
+) -> str:
+    trace, keep = state["trace"], state["rollback_to"]
+    prompt = _FOR_A_CHAT_MODEL.format(
+        question=state["task"]["question"],
+        kept=trace_text(trace[:keep]).strip() or "(none)",
+        removed=trace_text(trace[keep:]).strip() or "(none)",
+        checked=_CHECKED.format(message) if message else "",
+        words=max(1, run.settings.max_summary_tokens // 2),
+    )
+    return (await run.invoke(chat_model, prompt)).text.rpartition(thinking.CLOSE)[2].strip()
+
+
+def fit(run: RecRollRun, task: Task, text: str, *, keep_end: bool = False) -> str:
+    """As much of `text` as its room holds, in whole sentences where there are any."""
+
+    def part(length: int) -> str:
+        return text[len(text) - length :] if keep_end else text[:length]
+
+    def is_too_long(text: str) -> bool:
+        return len(summary_segment(run, task, text)["token_ids"]) > room
+
+    room = summary_room(run)
+    if not is_too_long(text):
+        return text
+    length = bisect_left(range(len(text)), True, key=lambda length: is_too_long(part(length)))
+    text = part(length - 1)
+    if keep_end:
+        text = re.sub(r"^.*?(?:[.!?]\s|\n)(?=\s*\S)", "", text, count=1).strip()
     else:
-        raise ValueError(f"feedback must return text or token ids, not {feedback!r}.")
-    return TraceSegment(text=text, is_summary=True, token_ids=ids, probs=[])
+        text = _whole_sentences(text).strip()
+    while is_too_long(text):  # a shorter text can take more tokens
+        text = part(len(text) - 1).strip()
+    return text
+
+
+def summary_segment(run: RecRollRun, task: Task, summary: str) -> TraceSegment:
+    """The summary in its template. A blank one leaves the segment empty."""
+    if task["thinking"]:
+        summary = re.sub(f"{thinking.OPEN}|{thinking.CLOSE}", "", summary)
+    template = run.settings.summary_template if summary.strip() else ""
+    text = template.replace(SUMMARY_PLACEHOLDER, summary)
+    return TraceSegment(text=text, is_summary=True, token_ids=run.tokenizer.encode(text), probs=[])
+
+
+def opening_words(run: RecRollRun, segments: Sequence[TraceSegment]) -> str:
+    text = run.tokenizer.decode(trace_ids(segments)[:_QUOTE_TOKENS])
+    text = re.sub(f"{thinking.OPEN}|{thinking.CLOSE}|\ufffd", "", text)
+    return " ".join(text.split())
 
 
 def summary_room(run: RecRollRun) -> int:
-    """The most tokens in a segment made from the model's summary."""
+    """The most tokens in a segment that a built-in strategy makes."""
     around = run.settings.summary_template.split(SUMMARY_PLACEHOLDER)
     return sum(len(run.tokenizer.encode(part)) for part in around) + run.settings.max_summary_tokens
 
 
-def request_room(run: RecRollRun, *, partial: bool) -> int:
-    """The most tokens that `write_summary` adds to the context."""
-    quote = [0] * _QUOTE_TOKENS if partial else []
-    return len(_request(run, quote)) + run.settings.max_summary_tokens
+def request_room(run: RecRollRun, *, partial: bool, informed: bool) -> int:
+    """The most tokens that the request and the summary add to the context."""
+    limit = run.settings.max_summary_tokens
+    return len(_request(run, [0] * _QUOTE_TOKENS * partial, [0] * limit * informed)) + limit
 
 
-def _request(run: RecRollRun, quote: list[int]) -> list[int]:
-    encode = run.tokenizer.encode
-    pointer = [*encode(_QUOTE_OPENING), *quote, *encode(_QUOTE_CLOSING)] if quote else []
-    return pointer + encode(run.settings.summary_prompt)
+def _request(run: RecRollRun, quote: Sequence[int], message: Sequence[int]) -> list[int]:
+    """Its parts are encoded one by one, so that its longest length is known beforehand."""
+    encode, ids = run.tokenizer.encode, list[int]()
+    for frame, filling, limit in (
+        (_CHECKED, message, run.settings.max_summary_tokens),
+        (_POINTER, quote, _QUOTE_TOKENS),
+    ):
+        if filling:
+            before, after = frame.split("{}")
+            ids += [*encode(before), *filling[:limit], *encode(after)]
+    return ids + encode(run.settings.summary_prompt)
+
+
+def _whole_sentences(text: str) -> str:
+    """Drops a last sentence that was cut off, unless it is the only one."""
+    match = _SENTENCE_END.match(text.lstrip() + " " * (not re.search(r"\d\.$", text)))
+    return match[0] if match else text

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from backtrail.llm_backends import Request, TransformersBackend
 from support import plain
@@ -139,6 +140,18 @@ def test_samples_follow_the_tempered_distribution_and_report_the_plain_one(backe
     assert [t.prob for t in tokens] == pytest.approx(probs[ids(tokens)].tolist(), abs=1e-5)
 
 
+@pytest.mark.parametrize("limits", [{"top_k": 3}, {"top_p": 0.3}, {"top_k": 9, "top_p": 0.5}])
+def test_top_k_and_top_p_leave_what_transformers_leaves(backend, model, limits):
+    scores = plain.next_probs(model, [9, 9]).log()[None] / 1.5
+    scores = TopKLogitsWarper(limits.get("top_k", 260))(None, scores)
+    scores = TopPLogitsWarper(limits.get("top_p", 1.0))(None, scores)
+    requests = [
+        Request([9, 9], max_new_tokens=1, temperature=1.5, seed=s, **limits) for s in range(400)
+    ]
+    drawn = {token.id for [token] in run_together(backend, requests)}
+    assert drawn == set(scores[0].isfinite().nonzero().flatten().tolist())
+
+
 def test_the_generation_config_plays_no_part(model):
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
     backend = TransformersBackend.from_model(model, tiny_tokenizer())
@@ -201,6 +214,8 @@ def test_logits_that_are_not_numbers_are_an_error(backend, model):
         ([1], {"ranks": (0,)}, "1 to 260"),
         ([1], {"ranks": (261,)}, "1 to 260"),
         ([1], {"temperature": float("nan")}, "temperature"),
+        ([1], {"top_k": 0}, "top_k"),
+        ([1], {"top_p": 0}, "top_p"),
         ([1], {"seed": 2**70}, "seed"),
     ],
 )

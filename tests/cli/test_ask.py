@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from backtrail import llm_backends
 from backtrail.cli.main import app
+from backtrail.graphs.baselines import BASELINES
 from backtrail.views.progress import Progress
 from support.scripts import ASKED, RETRY, SUM_UP, VALLEY, Recording
 
@@ -27,7 +28,7 @@ def use_script(monkeypatch):
 
 def test_the_answer_and_the_table_of_paths(use_script):
     use_script(VALLEY)
-    result = ask("Who?", "--set", "k=1")
+    result = ask("Who?", "--set", "k=1", "--set", "prior=none")
     rows = [line.split() for line in result.stdout.splitlines()]
     assert rows[0] == ["Answer:", "yes"]
     assert ["1.1*", "0.50", "0", "yes", "Von", "Miller", "plays", "hockey"] in rows
@@ -43,9 +44,19 @@ def test_the_table_of_rounds(use_script):
     assert ["1", "0", "4", "a", "b", "c", "tried", "abc"] in rows
 
 
-@pytest.mark.parametrize(("method", "record"), [("gcot", "paths"), ("recroll", "rounds")])
+@pytest.mark.parametrize(
+    ("method", "record"),
+    [
+        ("gcot", "paths"),
+        ("recroll", "rounds"),
+        ("recroll_gcot", "rounds"),
+        *((name, "paths") for name in BASELINES),
+    ],
+)
 def test_json_is_all_of_standard_output(tiny_folder, method, record):
     limits = ["--set", "max_new_tokens=5", "--set", "max_answer_tokens=2"]
+    if method.startswith(("recroll", "native")):
+        limits += ["--set", "max_rounds=2", "--set", "max_summary_tokens=4"]
     result = ask("--method", method, "--model", tiny_folder, "--json", *limits, input="Why?")
     printed = json.loads(result.stdout)
     assert {"answer", "confidence", "reasoning", "usage", record} <= set(printed)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import ScriptedBackend
 from support import plain
-from support.scripts import ASKED, END, VALLEY, Recording, Vectors, both_ways, invoke
+from support.scripts import ASKED, END, VALLEY, Recording, Vectors, both_ways, invoke, says
 
 
 def run(script, call=invoke, **settings):
@@ -81,8 +81,7 @@ def test_a_base_model_stops_before_its_next_question(limit):
     ],
 )
 def test_where_an_answer_ends(tokens, kept):
-    script = {ASKED + "".join(tokens[:i]): token for i, token in enumerate(tokens)}
-    [path] = run({"A:": " x", **script}, max_answer_tokens=4)["paths"]
+    [path] = run({"A:": " x", **says(ASKED, *tokens)}, max_answer_tokens=4)["paths"]
     assert (path["answer_tokens"], path["answer"]) == (kept, "".join(kept).strip())
 
 

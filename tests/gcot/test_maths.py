@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from backtrail.nodes import cluster_answers
 from backtrail.nodes.gcot.clustering import cosine
-from backtrail.nodes.gcot.maths import fibonacci_ranks, path_confidence
-from backtrail.nodes.valleys import first_valley
+from backtrail.nodes.gcot.maths import fibonacci_ranks, path_confidence, span_align
+from backtrail.nodes.valleys import geometric_mean, valleys
 from support.scripts import Vectors
 
 
@@ -30,13 +30,30 @@ def test_fibonacci_ranks():
     ],
 )
 def test_first_valley(probs, valley):
-    assert first_valley(probs, delta=0.2) == valley
+    assert next(iter(valleys(probs, delta=0.2)), None) == valley
 
 
 def test_path_confidence():
     assert path_confidence(3, 15, [0.9, 0.3]) == pytest.approx(0.3)  # ln 4 / ln 16 = 1/2
     assert path_confidence(1, 1, [0.4]) == 0.4
     assert path_confidence(0, 0, [0.4]) == path_confidence(3, 3, []) == 0
+
+
+def test_span_align():
+    path = [(" Red", 0.1), (" fox", 0.2), (",", 0.9), (" red", 0.3), (" old", 0.9), (" fox", 0.4)]
+    answer = [(" a", 0.9), (" RED", 0.5), (" fox", 0.6), (".", 0.9)]
+    assert span_align(path, answer, mean=False) == pytest.approx((0.7 + 1.1) / 2)
+    assert span_align(path, answer, mean=True) == pytest.approx(((0.7 + 0.3) / 2 + 1.1) / 2)
+    assert span_align(path, [(" cat", 0.9), (",", 0.9)], mean=True) == 0
+
+
+def test_span_align_takes_the_later_of_two_equally_long_subsequences():
+    assert span_align([("a", 0.1), ("b", 0.2)], [("b", 0.4), ("a", 0.8)], mean=False) == 0.2 + 0.4
+
+
+def test_geometric_mean():
+    assert geometric_mean([0.9, 0.1]) == pytest.approx(0.3)
+    assert geometric_mean([]) == geometric_mean([0.5, 0.0]) == 0
 
 
 def test_cosine():
@@ -48,15 +65,21 @@ def test_an_answer_joins_the_first_cluster_whose_first_answer_is_close():
     degrees = {"a": 0, "b": 30, "c": 50, "d": 35}  # cos 36.9 degrees is 0.8
     angles = {text: math.radians(angle) for text, angle in degrees.items()}
     embeddings = Vectors({t: [2 * math.cos(a), 2 * math.sin(a)] for t, a in angles.items()})
-    assert cluster_answers(["a", "b", " ", "c", "d"], [1, 2, 9, 4, 8], embeddings=embeddings) == [
+    answers, confidences = ["a", "b", " ", "c", "d"], [1, 2, 9, 4, 8]
+    assert cluster_answers(answers, confidences, embeddings=embeddings, match_facts=False) == [
         {"answer": "a", "confidence": 11, "paths": [0, 1, 4]},
         {"answer": "c", "confidence": 4, "paths": [3]},
     ]
 
 
-@given(st.lists(st.sampled_from(["", " ", "a", "b", "ab", "答え"])), st.floats(0, 1))
-def test_each_answer_that_is_not_blank_is_in_one_cluster(answers, tau):
-    clusters = cluster_answers(answers, [0.5] * len(answers), embeddings=Vectors(), tau=tau)
+@given(
+    st.lists(st.sampled_from(["", " ", "a", "no", "18", "$18", "答え"]) | st.text()),
+    st.floats(0, 1),
+    st.booleans(),
+)
+def test_each_answer_that_is_not_blank_is_in_one_cluster(answers, tau, match_facts):
+    options = {"embeddings": Vectors(), "tau": tau, "match_facts": match_facts}
+    clusters = cluster_answers(answers, [0.5] * len(answers), **options)
     members = sorted(index for cluster in clusters for index in cluster["paths"])
     assert members == [index for index, answer in enumerate(answers) if answer.strip()]
 

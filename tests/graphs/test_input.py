@@ -89,3 +89,12 @@ def test_a_users_stop_string(create):
     graph = create(ScriptedBackend({"A:": " one", " one": " two", " two": " three"}))
     result = graph.invoke({"question": "Count."}, context={"stop": "thr"})
     assert result.get("paths", result.get("rounds"))[0]["text"] == " one two"
+
+
+def test_a_system_prompt_and_examples(create):
+    graph = create()
+    context = {"system_prompt": "Be {brief}.", "examples": [("1+1?", "2")]}
+    graph.invoke({"messages": [("system", "Be kind."), ("user", "Why?")]}, context=context)
+    assert graph.backend.contexts[0] == "Be {brief}.\n\nBe kind.\nQ: 1+1?\nA: 2\nQ: Why?\nA:"
+    with pytest.raises(ValueError, match="need question or messages, not prompt"):
+        graph.invoke({"prompt": "Why?"}, context=context)

@@ -21,11 +21,13 @@ def edges(graph):
 
 def test_the_drawings(gcot, recroll):
     assert edges(gcot()) >= {
-        ("prepare", "branch"),
+        ("prepare", "__start__"),
+        ("__start__", "branch"),
         ("branch", "backtrack"),
         ("branch", "extract_answer"),
         ("backtrack", "extract_answer"),
-        ("extract_answer", "cluster"),
+        ("extract_answer", "review"),
+        ("review", "cluster"),
     }
     assert edges(recroll()) >= {
         ("generate", "traceback"),

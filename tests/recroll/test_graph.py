@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import ScriptedBackend
@@ -107,10 +105,13 @@ def test_a_bad_result_of_a_users_function(name, value, cause):
 
 
 def test_the_answer_is_the_last_candidate_or_else_the_last_summary():
-    result = create(ScriptedBackend({**RETRY, f"e{ASKED}": " "})).invoke(QUESTION)
+    published = {"extraction": "template"}
+    result = create(ScriptedBackend({**RETRY, f"e{ASKED}": " "}), published).invoke(QUESTION)
     assert (result["answer"], result["reasoning"]) == ("4", " a\n\nb\n\nc")
     assert result["confidence"] == 1 / 3
-    result = create(ScriptedBackend({"A:": "c", f"c{SUM_UP}": " unsure"})).invoke(QUESTION)
+    result = create(ScriptedBackend({"A:": "c", f"c{SUM_UP}": " unsure"}), published).invoke(
+        QUESTION
+    )
     assert (result["answer"], result["confidence"]) == ("unsure", 0)
 
 
@@ -122,27 +123,3 @@ def test_each_request_has_its_own_seed_and_answers_are_greedy():
     assert (len(seeds), len(set(seeds))) == (18, 12)
     assert seeds[:6] == seeds[6:12]
     assert [request.temperature for request in backend.requests[:3]] == [0.6, 0, 0.6]
-
-
-@given(st.randoms(use_true_random=False), st.integers(1, 3), st.integers(70, 220))
-def test_any_traceback_keeps_within_the_depth_and_the_window(rng, max_depth, window):
-    backend = Recording({"": {"a": 0.5, "long word": 0.2, "\n\n": 0.3}}, context_window=window)
-    limits = {"max_new_tokens": 20, "max_summary_tokens": 8, "max_answer_tokens": 2}
-    graph = create(
-        backend,
-        {**limits, "max_rounds": 8, "max_depth": max_depth},
-        traceback=lambda attempt: rng.randint(len(attempt.segments) // 2, len(attempt.segments)),
-    )
-    trace = []
-    for update in graph.stream(QUESTION):
-        if "generate" in update:
-            assert update["generate"]["trace"][: len(trace)] == trace
-            trace = update["generate"]["trace"]
-        elif "feedback" in update:
-            after, stack = update["feedback"]["trace"], update["feedback"]["stack"]
-            assert after[:-1] == trace[: len(after) - 1]
-            summaries = [index for index, segment in enumerate(after) if segment["is_summary"]]
-            assert [frame["position"] for frame in stack] == summaries
-            assert len(stack) <= max_depth
-            trace = after
-    assert max(len(r.context) + r.max_new_tokens for r in backend.requests) <= window

@@ -78,3 +78,8 @@ def ainvoke(graph, *args, **options):
 
 
 both_ways = pytest.mark.parametrize("call", [invoke, ainvoke])
+
+
+def says(ending, *tokens):
+    """A script in which `tokens` follow `ending`, each with certainty."""
+    return {ending + "".join(tokens[:index]): token for index, token in enumerate(tokens)}

@@ -1,0 +1,163 @@
+"""From reasoning to its answer."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from .. import thinking
+from ..run import Run
+from ..state import Task
+from ..transcript import FinishReason, Transcript
+from ..writing import new_transcript, write
+from . import spans
+
+Extractor = Callable[[str], str | Awaitable[str | None] | None]
+
+# How far past `max_answer_tokens` a careful answer may run to finish its word or number.
+_GRACE_TOKENS = 16
+_UNFINISHED_NUMBER = re.compile(r"\d[\d,./]*$")
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """`text` is searched for the answer. `token_ids` is all that follows the prompt."""
+
+    text: str
+    token_ids: Sequence[int]
+    is_cut_off: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """It stands at `span` of what was `written` after the template, or else of the reasoning."""
+
+    text: str
+    span: spans.Span | None = None
+    written: Transcript | None = None
+    generated_tokens: int = 0
+
+
+async def extract(
+    run: Run[Any],
+    task: Task,
+    reasoning: Reasoning,
+    label: Mapping[str, object],
+    extractor: Extractor | None,
+) -> Answer:
+    settings, text = run.settings, reasoning.text
+    if extractor and (answer := await _by_user(run, extractor, text)):
+        return answer
+    span = spans.matched(text, settings.answer_pattern) if settings.answer_pattern else None
+    if span or settings.extraction == "rule":
+        return _at(text, span or spans.by_rule(text))
+    label = {**label, "part": "answer"}
+    if settings.extraction == "template":
+        return await _after_template(run, task, reasoning.token_ids, label)
+    if span := spans.marked(text):
+        return _at(text, span)
+    answer = await _carefully_after_template(run, task, reasoning, label)
+    if answer.text:
+        return answer
+    span = spans.concluded(text, task["question"], is_cut_off=reasoning.is_cut_off)
+    return replace(_at(text, span), generated_tokens=answer.generated_tokens)
+
+
+def answer_room(run: Run[Any], task: Task) -> int:
+    """The tokens that `extract` needs after the reasoning."""
+    template = run.tokenizer.encode(run.settings.answer_template)
+    return thinking.closing_room(run, task) + len(template) + run.settings.max_answer_tokens
+
+
+def _at(text: str, span: spans.Span | None) -> Answer:
+    return Answer(text[slice(*span)] if span else "", span)
+
+
+async def _by_user(run: Run[Any], extractor: Extractor, text: str) -> Answer | None:
+    found = await run.call(extractor, text)
+    if found is None:
+        return None
+    if not isinstance(found, str):
+        raise ValueError(f"extractor must return text or None, not {found!r}.")
+    return Answer(found.strip(), _span_of(found.strip(), text))
+
+
+def _span_of(answer: str, text: str) -> spans.Span:
+    """Its last occurrence, or the whole text if it has none."""
+    start = text.rfind(answer)
+    return (start, start + len(answer)) if start >= 0 else (0, len(text))
+
+
+async def _after_template(
+    run: Run[Any], task: Task, reasoning_ids: Sequence[int], label: Mapping[str, object]
+) -> Answer:
+    """As published: one line, in the same turn."""
+    after = [*reasoning_ids, *run.tokenizer.encode(run.settings.answer_template)]
+    line = new_transcript(
+        run,
+        task,
+        after,
+        run.settings.max_answer_tokens,
+        ends_before=lambda line: "stop" if "\n" in line.text.lstrip() else None,
+    )
+    await write(run, line, label)
+    return Answer(line.text.strip(), written=line, generated_tokens=len(line.tokens))
+
+
+async def _carefully_after_template(
+    run: Run[Any], task: Task, reasoning: Reasoning, label: Mapping[str, object]
+) -> Answer:
+    ids, limit = list(reasoning.token_ids), run.settings.max_answer_tokens
+    # The model would take half a number for the result.
+    while reasoning.is_cut_off and ids and run.tokenizer.decode(ids[-1:]).strip().isdecimal():
+        ids.pop()
+    ids += thinking.closing(run, task, ids) + run.tokenizer.encode(run.settings.answer_template)
+    room = run.tokenizer.context_window - len(task["token_ids"]) - len(ids)
+    written = new_transcript(
+        run,
+        task,
+        ids,
+        min(limit + _GRACE_TOKENS, room),
+        ends_before=partial(_runs_past, limit),
+    )
+    await write(run, written, label, pause=lambda: _answer_lines(written.text)[1])
+    text, _ = _answer_lines(written.text)
+    if len(written.tokens) == written.max_tokens:
+        text = _UNFINISHED_NUMBER.sub("", text)
+    if span := spans.marked(text):
+        text = text[slice(*span)]
+    text = spans.without_restatement(text.strip(), task["question"])
+    span = _span_of(text, written.text)
+    return Answer(text, span, written, generated_tokens=len(written.tokens))
+
+
+def _runs_past(limit: int, answer: Transcript) -> FinishReason | None:
+    """Past the limit, an answer ends where a new word starts."""
+    starts_word = re.match(r"\s+[^\W\d]|\n", answer.pieces[-1])
+    return "length" if len(answer.tokens) > limit and starts_word else None
+
+
+def _answer_lines(text: str) -> tuple[str, bool]:
+    """The first line with substance, or the grid that it opens, and whether that has ended."""
+    *lines, unfinished = text.split("\n")
+    kept: list[str] = []
+    for line in lines:
+        if kept and _cell_count(line) != _cell_count(kept[0]):
+            return "\n".join(kept), True
+        if kept or spans.has_substance(line):
+            kept.append(line.strip())
+            if not _cell_count(line):
+                return kept[0], True
+    if _cell_count(unfinished) if kept else spans.has_substance(unfinished):
+        kept.append(unfinished.strip())
+    return "\n".join(kept), False
+
+
+def _cell_count(line: str) -> int:
+    """A grid's row is two or more numbers or single characters, and nothing else."""
+    cells = re.findall(r"-?\w+", line)
+    is_row = re.fullmatch(r"[\w\s,|&\[\]\\-]+", line) and all(
+        len(cell) == 1 or cell.lstrip("-").isdecimal() for cell in cells
+    )
+    return len(cells) if is_row and len(cells) > 1 else 0

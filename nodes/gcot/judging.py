@@ -1,0 +1,38 @@
+"""A language model's choice among the clusters' answers."""
+
+import re
+from collections.abc import Sequence
+
+from langchain_core.language_models import BaseChatModel
+
+from .. import thinking
+from ..asking import LETTERS, label_probs
+from ..state import Task
+from ..task import encode_turns
+from .strategies import GCoTRun
+
+_REPLY_START = "The best option is"
+
+
+async def judge(
+    run: GCoTRun, task: Task, answers: Sequence[str], chat_model: BaseChatModel | None
+) -> int:
+    """The index of the chosen answer; 0 if the judge names none."""
+    letters = LETTERS[: len(answers)]
+    options = "\n".join(f"{letter}. {text}" for letter, text in zip(letters, answers, strict=False))
+    prompt = (
+        f"{task['question']}\n\nThese answers were proposed:\n{options}\n\n"
+        "Which option is the best answer? Reply with its letter alone."
+    )
+    if chat_model:
+        reply = (await run.invoke(chat_model, prompt)).text.rpartition(thinking.CLOSE)[2]
+        # Neither the pronoun nor an article that starts a sentence.
+        named = re.search(rf"\b(?![AI] (?!is\b)[a-z])[{letters}]\b", reply)
+        return letters.index(named[0]) if named else 0
+    template_args = {**run.settings.template_args, "enable_thinking": False}
+    ids, stop = encode_turns([{"role": "user", "content": prompt}], run.tokenizer, template_args)
+    is_open = thinking.last_tag(run.tokenizer, ids) == thinking.OPEN
+    ids += thinking.closing(run, {**task, "thinking": is_open}, [])
+    ids += run.tokenizer.encode(f" {_REPLY_START}" if stop else _REPLY_START)
+    probs = await label_probs(run, ids, letters)
+    return probs.index(max(probs))

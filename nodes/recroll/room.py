@@ -1,0 +1,44 @@
+"""How much of the context window a round can take at its longest."""
+
+from dataclasses import replace
+from typing import Any
+
+from .. import thinking
+from ..answers.extraction import answer_room
+from ..asking import check_room
+from ..run import Run
+from ..settings import Settings, changed
+from ..state import Task
+from .settings import RecRollSettings
+from .strategies import RecRollRun, Strategies, criteria_names, feedback_name
+from .summary import request_room, summary_room
+
+
+def inner_settings(run: RecRollRun, inner: Settings) -> Settings:
+    """The generate graph's, whose paths may be no longer than a round."""
+    inner = changed(inner, run.settings.generate_context)
+    return changed(
+        inner, {"max_new_tokens": min(inner.max_new_tokens, run.settings.max_new_tokens)}
+    )
+
+
+def round_room(run: RecRollRun, strategies: Strategies, task: Task, *, partial: bool) -> int:
+    """A round's answer, its check and its summary each follow the trace, not one another."""
+    is_informed = bool(strategies.verifier) and feedback_name(run.settings) == "informed_summary"
+    request = request_room(run, partial=partial, informed=is_informed)
+    after = [answer_room(run, task), thinking.closing_room(run, task) + request]
+    if "confident" in criteria_names(run.settings, strategies):
+        after.append(check_room(run, task))
+    if strategies.generate:
+        inner: Run[Any] = replace(run, settings=inner_settings(run, strategies.generate.settings))
+        after.append(check_room(inner, task))
+        if isinstance(inner.settings, RecRollSettings):
+            own = summary_room(inner) + request_room(inner, partial=False, informed=True)
+            after.append(own + check_room(inner, task))
+    return run.settings.max_new_tokens + max(after)
+
+
+def trace_room(run: RecRollRun, strategies: Strategies, task: Task, *, partial: bool) -> int:
+    """The longest trace that a round can start from."""
+    free = run.tokenizer.context_window - len(task["token_ids"])
+    return free - round_room(run, strategies, task, partial=partial)

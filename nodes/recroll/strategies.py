@@ -1,0 +1,48 @@
+"""The user's functions and models. A function may be async."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from ..answers.extraction import Extractor
+from ..run import Run
+from .attempt import Attempt
+from .settings import RecRollSettings
+
+RecRollRun = Run[RecRollSettings]
+
+Segmenter = Callable[[str], Sequence[str] | Awaitable[Sequence[str]]]
+Verifier = Callable[[Attempt], Any]
+Traceback = Callable[[Attempt], int | Awaitable[int]]
+Criteria = Callable[[Attempt], bool | Awaitable[bool]]
+Feedback = Callable[[Attempt], str | Sequence[int] | Awaitable[str | Sequence[int]]]
+WordImportance = Callable[[str], list[tuple[int, int]]]
+"""The character spans of a text's words, the most important first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategies:
+    rank_words: WordImportance
+    generate: Any = None
+    """One of our graphs, which this layer cannot name."""
+    segmenter: Segmenter | None = None
+    extractor: Extractor | None = None
+    verifier: Verifier | None = None
+    traceback: Traceback | None = None
+    criteria: Sequence[Criteria] = ()
+    feedback: Feedback | None = None
+    summariser: BaseChatModel | None = None
+
+
+def criteria_names(settings: RecRollSettings, strategies: Strategies) -> Sequence[str]:
+    if settings.criteria is None:
+        return ["verified"] if strategies.verifier and not strategies.criteria else []
+    return [name for name in settings.criteria if name != "never"]
+
+
+def feedback_name(settings: RecRollSettings) -> str:
+    return settings.feedback or (
+        "second_token" if settings.traceback == "sdlg" else "informed_summary"
+    )
