@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 QUESTION := A baker has 24 muffins. She sells 9 and then bakes 6 more. How many muffins does she have now?
 
-.PHONY: install demo test test-all check benchmark
+.PHONY: install demo studio test test-all check benchmark
 
 install: $(INSTALLED)
 
@@ -16,6 +16,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --set max_new_tokens=128
 	$(BIN)/backtrail ask "$(QUESTION)" --method recroll --set max_new_tokens=128 --set max_rounds=3
+
+studio: install
+	$(BIN)/langgraph dev --no-reload
 
 test: install
 	$(BIN)/pytest -m 'not slow'

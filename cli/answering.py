@@ -35,14 +35,13 @@ def _run_with_progress(graph: ReasoningGraph[Any], question: str, model: str) ->
             if console.is_terminal:
                 live.start(refresh=True)
             _hide_weight_loading_bars()
-            for namespace, mode, chunk in graph.stream(
+            for mode, chunk in graph.stream(
                 {"question": question},
                 stream_mode=["custom", "values"],
                 output_keys=graph.output_channels,
-                subgraphs=True,
             ):
                 if mode == "values":
-                    result = result if namespace else chunk
+                    result = chunk
                 elif (label := progress.add(chunk)) and not console.is_terminal:
                     console.print(literal(f"Decoding {label}"))
         finally:

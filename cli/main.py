@@ -26,7 +26,20 @@ def ask(
             "beam, self_consistency, cot_decoding, native_cot."
         ),
     ] = "gcot",
-    model: Annotated[str, typer.Option(help="A Hugging Face id or a folder.")] = DEFAULT_MODEL,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="A Hugging Face id or a folder. With --server, it names the tokenizer.",
+            show_default=DEFAULT_MODEL,
+        ),
+    ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="A vLLM, SGLang or llama.cpp server. Its key is read from BACKTRAIL_API_KEY.",
+        ),
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Change a setting; may be repeated."),
@@ -40,13 +53,15 @@ def ask(
     ] = None,
 ) -> None:
     """Answer one question."""
-    from ..llm_backends import TransformersBackend
+    from ..llm_backends.choice import choose_backend
     from .answering import answer
     from .errors import short_errors
     from .methods import create_graph
     from .question import read_question
 
     with short_errors():
-        backend = TransformersBackend(model, device=device, dtype=dtype)
+        backend = choose_backend(model, server, device, dtype)
         graph = create_graph(method, backend, assignments or [])
-        answer(graph, read_question(question), model=model, as_json=as_json)
+        answer(
+            graph, read_question(question), model=server or model or DEFAULT_MODEL, as_json=as_json
+        )

@@ -6,10 +6,10 @@ from langgraph.types import Checkpointer
 
 from ..llm_backends import Backend
 from ..nodes.answers.extraction import Extractor
+from ..nodes.arguments import checked_settings
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.settings import MAX_TOKENS, Settings, changed
-from .arguments import checked_settings
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph
 

@@ -1,6 +1,6 @@
 """The compiled graph that every `create_*` returns."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, Generic, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -13,9 +13,12 @@ from .interruption import interruptible
 
 # By default only a few sync tasks run at once, and the other paths would miss the batch.
 _MAX_CONCURRENCY = 256
+_BATCH_CONCURRENCY = 64
 # `batch`, pipes and tools pass down a limit of 25 steps. Our graphs end on their own budget, so
 # they take a limit that the largest budget cannot reach.
 _RECURSION_LIMIT = 5 * MAX_ROUNDS
+
+_Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 
 class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
@@ -43,6 +46,14 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
     ) -> AsyncIterator[Any]:
         return super().astream(input, self._run_config(config, kw), **kw)
 
+    def batch(self, inputs: list[Any], config: _Configs = None, **kw: Any) -> list[Any]:
+        return super().batch(inputs, _with_threads(config), **kw)
+
+    def batch_as_completed(
+        self, inputs: Sequence[Any], config: _Configs = None, **kw: Any
+    ) -> Iterator[Any]:
+        return super().batch_as_completed(inputs, _with_threads(config), **kw)
+
     def _run_config(self, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig:
         context, expected = options.get("context"), type(self.settings)
         if not (context is None or isinstance(context, dict | expected)):
@@ -50,3 +61,10 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
                 f"context must be a dict or a {expected.__name__}, not {type(context).__name__}."
             )
         return {**(config or {}), "recursion_limit": _RECURSION_LIMIT}
+
+
+def _with_threads(config: _Configs) -> Any:
+    """`batch` sizes its pool from the config that it is given, not from the graph's."""
+    if isinstance(config, Sequence):
+        return [_with_threads(one) for one in config]
+    return {"max_concurrency": _BATCH_CONCURRENCY, **(config or {})}

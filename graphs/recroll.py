@@ -2,35 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Checkpointer
 
 from ..llm_backends import Backend
-from ..llm_backends.nli import DEFAULT_NLI_MODEL, shared_word_ranker
+from ..llm_backends.nli import DEFAULT_NLI_MODEL
+from ..nodes import ReasoningInput, RecRollNodes, RecRollOutput, RecRollState
 from ..nodes.answers.extraction import Extractor
-from ..nodes.recroll import ends, generation, rollback, stopping, tracing
+from ..nodes.arguments import checked_settings
 from ..nodes.recroll import strategies as user
 from ..nodes.recroll.settings import RecRollSettings
-from ..nodes.recroll.state import RecRollOutput, RecRollState
-from ..nodes.run import make_node
 from ..nodes.settings import changed
-from ..nodes.state import Input
-from .arguments import check_kind, checked_settings, split_strategies
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph
-
-_NODES = (
-    ends.prepare,
-    generation.generate,
-    tracing.traceback,
-    stopping.criteria,
-    rollback.feedback,
-    ends.finish,
-)
 
 
 def create_recroll(
@@ -53,43 +40,34 @@ def create_recroll(
     `Attempt`, sync or async; docs/recroll.md has the signatures. With none of the options this is
     the paper's Algorithm 2.
     """
-    summariser = feedback if isinstance(feedback, BaseChatModel) else None
-    listed = criteria if isinstance(criteria, list | tuple) else [criteria] if criteria else []
-    tests: list[Any] = [test for test in listed if not isinstance(test, str)]
-    for test in tests:
-        check_kind("criteria", test, "__call__", "a function")
-    settings, functions = split_strategies(
-        checked_settings(backend, settings, RecRollSettings),
+    nodes = RecRollNodes(
+        backend,
+        settings,
+        generate=generate,
         segmenter=segmenter,
         extractor=extractor,
         verifier=verifier,
         traceback=traceback,
-        criteria=[name for name in listed if isinstance(name, str)] or None,
-        feedback=None if summariser else feedback,
+        criteria=criteria,
+        feedback=feedback,
+        nli_model=nli_model,
     )
-    if generate is not None and getattr(generate, "backend", None) is not backend:
-        raise TypeError("generate must be one of backtrail's graphs, built on the same backend.")
-    strategies = user.Strategies(
-        **{**functions, "criteria": tests},
-        generate=generate,
-        summariser=summariser,
-        rank_words=shared_word_ranker(os.fspath(nli_model)),
-    )
-
     graph = StateGraph(
-        RecRollState, RecRollSettings, input_schema=Input, output_schema=RecRollOutput
+        RecRollState, RecRollSettings, input_schema=ReasoningInput, output_schema=RecRollOutput
     )
-    for body in _NODES:
-        node = make_node(partial(body, strategies=strategies), backend, settings)
-        graph.add_node(body.__name__, node)
+    for name in ("prepare", "generate", "traceback", "criteria", "feedback", "finish"):
+        graph.add_node(name, getattr(nodes, name))
     graph.add_edge(START, "prepare")
     graph.add_edge("prepare", "generate")
     graph.add_edge("generate", "traceback")
     graph.add_edge("traceback", "criteria")
-    graph.add_conditional_edges("criteria", _after_criteria)
-    graph.add_conditional_edges("feedback", _after_feedback)
+    graph.add_conditional_edges("criteria", nodes.after_criteria)
+    graph.add_conditional_edges("feedback", nodes.after_feedback)
     graph.add_edge("finish", END)
-    return ReasoningGraph.of(graph.compile(checkpointer, name="recroll"), backend, settings)
+    compiled = graph.compile(checkpointer, name="recroll")
+    if generate is not None:
+        compiled.nodes["generate"].subgraphs = [generate]  # for drawings and nested state
+    return ReasoningGraph.of(compiled, backend, nodes.settings)
 
 
 def create_recroll_gcot(
@@ -100,11 +78,3 @@ def create_recroll_gcot(
     if settings.criteria is None:
         settings = changed(settings, {"criteria": "vote"})
     return create_recroll(backend, settings, generate=create_gcot(backend))
-
-
-def _after_criteria(state: RecRollState) -> Literal["feedback", "finish"]:
-    return "finish" if state["stop_reason"] else "feedback"
-
-
-def _after_feedback(state: RecRollState) -> Literal["generate", "finish"]:
-    return "finish" if state["stop_reason"] else "generate"

@@ -2,6 +2,15 @@
 
 from .protocol import Backend, Request, Token, Tokenizer
 from .scripted import ScriptedBackend
+from .server_backend import ServerBackend
 from .transformers_backend import TransformersBackend
 
-__all__ = ["Backend", "Request", "ScriptedBackend", "Token", "Tokenizer", "TransformersBackend"]
+__all__ = [
+    "Backend",
+    "Request",
+    "ScriptedBackend",
+    "ServerBackend",
+    "Token",
+    "Tokenizer",
+    "TransformersBackend",
+]

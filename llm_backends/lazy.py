@@ -1,7 +1,8 @@
-"""Loading on first use."""
+"""Loading on first use, and saying why that failed."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -23,3 +24,16 @@ class Lazy(Generic[T]):
             if self._value is None:
                 self._value = self._load()
             return self._value
+
+
+@contextmanager
+def naming_the_cause(what: str) -> Generator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise cannot_load(what, error) from error
+
+
+def cannot_load(what: str, error: Exception) -> ValueError:
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return ValueError(f"Cannot load {what}: {cause}")

@@ -5,7 +5,7 @@ import threading
 from functools import cache
 from typing import Any
 
-from .lazy import WEIGHTS_LOCK, Lazy
+from .lazy import WEIGHTS_LOCK, Lazy, naming_the_cause
 
 DEFAULT_NLI_MODEL = "facebook/bart-large-mnli"
 
@@ -69,7 +69,6 @@ class WordRanker:
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
         from .local.hardware import pick_device
-        from .local.sources import naming_the_cause
 
         with WEIGHTS_LOCK, naming_the_cause(f"the NLI model {self._name!r}"):
             model: Any = AutoModelForSequenceClassification.from_pretrained(

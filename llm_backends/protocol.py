@@ -1,5 +1,6 @@
 """All that nodes know of a language model."""
 
+import hashlib
 import math
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -42,6 +43,8 @@ class Tokenizer(Protocol):
     vocab_size: int
     context_window: int
     end_ids: frozenset[int]
+    fingerprint: str
+    """Differs between vocabularies. A checkpoint resumes only where it is the same."""
 
     def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
         """Adds no BOS. The text of a special token stays text, unless `verbatim`."""
@@ -77,6 +80,11 @@ class Backend(Protocol):
     def astream(self, request: Request) -> AsyncGenerator[Token, None]:
         """`stream`, without blocking the event loop."""
         ...
+
+
+def fingerprint_of(ids: Mapping[str, int]) -> str:
+    """Checkpoints store the result, so it must never change."""
+    return hashlib.sha256(ascii(sorted(ids.items())).encode()).hexdigest()[:16]
 
 
 def check_token_ids(ids: Sequence[int], tokenizer: Tokenizer, name: str) -> None:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from itertools import accumulate
 
-from .protocol import Request, Token, Tokenizer, check_request
+from .protocol import Request, Token, Tokenizer, check_request, fingerprint_of
 
 _END = "<end>"
 _END_ID = sys.maxunicode + 1
@@ -25,6 +25,7 @@ class _ScriptTokenizer:
         self.vocab_size = _END_ID + len(self._words)
         self.context_window = context_window
         self.end_ids = frozenset({_END_ID})
+        self.fingerprint = fingerprint_of(self._word_ids)
 
     def id_of(self, token: str) -> int:
         return self._word_ids.get(token) or ord(token)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
-import queue
-from collections.abc import AsyncGenerator, Callable, Generator
-from functools import partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self
 
 from .lazy import Lazy
 from .local.engine import Engine
-from .local.job import Job, Message
-from .protocol import Request, Token, Tokenizer, check_request
+from .local.job import Job
+from .protocol import Request, Tokenizer
+from .relay import Deliver, Relay
 
 if TYPE_CHECKING:
     import torch
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
-class TransformersBackend:
+class TransformersBackend(Relay):
     """A local causal model whose concurrent requests share forward passes and prefixes.
 
     `model` is a Hugging Face id or a folder, loaded on first use. `device` defaults to CUDA, MPS
@@ -69,6 +68,19 @@ class TransformersBackend:
         backend._set_up(source.name, lambda: source, cache_bytes)
         return backend
 
+    @classmethod
+    def from_langchain(cls, chat_or_pipeline: object, *, cache_bytes: int | None = None) -> Self:
+        """Borrows the model of a `ChatHuggingFace` or a `HuggingFacePipeline`."""
+        llm = getattr(chat_or_pipeline, "llm", chat_or_pipeline)
+        pipeline = getattr(llm, "pipeline", None)
+        model, tokenizer = getattr(pipeline, "model", None), getattr(pipeline, "tokenizer", None)
+        if model is None or tokenizer is None:
+            raise TypeError(
+                f"{type(llm).__name__} has no local model and tokenizer to borrow. Give a "
+                "HuggingFacePipeline or a ChatHuggingFace over one, or use ServerBackend."
+            )
+        return cls.from_model(model, tokenizer, cache_bytes=cache_bytes)
+
     def _set_up(
         self, name: str, open_source: Callable[[], ModelSource], cache_bytes: int | None
     ) -> None:
@@ -88,28 +100,5 @@ class TransformersBackend:
         """Frees the cached keys and values before the next step. Running requests go on."""
         self._engine.clear_cache()
 
-    def stream(self, request: Request) -> Generator[Token, None, None]:
-        messages = queue.SimpleQueue[Message]()
-        job = self._new_job(request, messages.put)
-        with self._engine.running(job):
-            while token := _unwrap(messages.get()):
-                yield token
-
-    async def astream(self, request: Request) -> AsyncGenerator[Token, None]:
-        messages = asyncio.Queue[Message]()
-        deliver = partial(asyncio.get_running_loop().call_soon_threadsafe, messages.put_nowait)
-        job = await asyncio.to_thread(self._new_job, request, deliver)
-        with self._engine.running(job):
-            while token := _unwrap(await messages.get()):
-                yield token
-
-    def _new_job(self, request: Request, deliver: Callable[[Message], object]) -> Job:
-        tokenizer = self.load_tokenizer()
-        check_request(request, tokenizer)
-        return Job(request, tokenizer.end_ids, deliver)
-
-
-def _unwrap(message: Message) -> Token | None:
-    if isinstance(message, Exception):
-        raise message
-    return message
+    def _running(self, request: Request, deliver: Deliver) -> AbstractContextManager[None]:
+        return self._engine.running(Job(request, self.load_tokenizer().end_ids, deliver))

@@ -1,13 +1,14 @@
 """LangChain messages in and out."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from .settings import Settings
-from .state import Task, Update, Usage
+from .state import Output, Task, Update, Usage
 
 _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "user"}
 
@@ -33,18 +34,37 @@ def awaits_reply(messages: Sequence[BaseMessage]) -> bool:
 
 
 def conclude(
-    task: Task, settings: Settings, *, reasoning: str, answer: str, generated_tokens: int
+    task: Task,
+    settings: Settings,
+    *,
+    answer: str,
+    confidence: float,
+    reasoning: str,
+    generated_tokens: int,
 ) -> Update:
     """The output that all methods share, with the one reply if the input was a conversation."""
-    prompt_tokens = len(task["token_ids"])
-    usage = Usage(prompt_tokens=prompt_tokens, generated_tokens=generated_tokens)
-    update: Update = {"answer": answer, "reasoning": reasoning, "usage": usage}
-    if task["from_messages"]:
-        content = answer
-        if settings.reply == "full" and reasoning.strip() not in ("", answer):
-            content = f"{reasoning.strip()}\n\n{settings.answer_template.strip()} {answer}"
-        update["messages"] = [AIMessage(content)]
-    return update
+    usage = Usage(prompt_tokens=len(task["token_ids"]), generated_tokens=generated_tokens)
+    output = Output(answer=answer, confidence=confidence, reasoning=reasoning, usage=usage)
+    return (
+        {**output, "messages": [_reply(output, settings)]} if task["from_messages"] else {**output}
+    )
+
+
+def _reply(output: Output, settings: Settings) -> AIMessage:
+    content, reasoning, usage = output["answer"], output["reasoning"].strip(), output["usage"]
+    if settings.reply == "full" and reasoning not in ("", content):
+        content = f"{reasoning}\n\n{settings.answer_template.strip()} {content}"
+    return AIMessage(
+        content,
+        # The messages stream tells by the id that a parent passing the reply on is no new message.
+        id=str(uuid.uuid4()),
+        response_metadata={"answer": output["answer"], "confidence": output["confidence"]},
+        usage_metadata={
+            "input_tokens": usage["prompt_tokens"],
+            "output_tokens": usage["generated_tokens"],
+            "total_tokens": usage["prompt_tokens"] + usage["generated_tokens"],
+        },
+    )
 
 
 def _role(message: BaseMessage) -> str:

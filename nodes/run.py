@@ -7,26 +7,27 @@ instead of suspending, so the coroutine finishes without an event loop.
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import get_runtime
 
 from ..llm_backends import Backend, Request, Token, Tokenizer
-from .settings import S, overlay
-from .state import Update, check_format
+from .events import Event
+from .settings import S
 
 T = TypeVar("T")
 
 # LangGraph cannot cancel a sync node, and waits for it. Each graph around the node has an event
 # here, and setting any of them ends its decoding.
 abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
+_outer_writer: ContextVar[Callable[[Event], None] | None] = ContextVar("writer", default=None)
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Run(Generic[S]):
     backend: Backend
     tokenizer: Tokenizer
     settings: S
-    emit: Callable[[Any], None]
+    context: dict[str, Any]
+    """The settings that this run changes."""
+    emit: Callable[[Event], None]
     is_async: bool
 
     async def decode(self, request: Request, take: Callable[[Token], bool]) -> None:
@@ -59,15 +62,16 @@ class Run(Generic[S]):
         if self.is_async:
             return await asyncio.gather(*bodies)
         with ThreadPoolExecutor(len(bodies)) as pool:
-            futures = [pool.submit(copy_context().run, _run_blocking, body) for body in bodies]
+            futures = [pool.submit(copy_context().run, run_blocking, body) for body in bodies]
             return [future.result() for future in futures]
 
     async def invoke(self, runnable: Runnable[Any, T], given: object, **options: Any) -> T:
         """Calls a chat model or a graph, and keeps its messages out of the user's stream."""
         config: RunnableConfig = {"tags": [TAG_NOSTREAM]}
-        if self.is_async:
-            return await runnable.ainvoke(given, config, **options)
-        return runnable.invoke(given, config, **options)
+        with passing_events_up():
+            if self.is_async:
+                return await runnable.ainvoke(given, config, **options)
+            return runnable.invoke(given, config, **options)
 
     async def call(self, function: Callable[..., T | Awaitable[T]], *args: object) -> T:
         """Calls a function that may block or be async."""
@@ -77,25 +81,21 @@ class Run(Generic[S]):
         return await result if self.is_async else _wait_for(result)
 
 
-def make_node(
-    body: Callable[[Any, Run[S]], Coroutine[Any, Any, Update]], backend: Backend, settings: S
-) -> Runnable[Any, Update]:
-    def start(state: Any, tokenizer: Tokenizer, *, is_async: bool) -> Coroutine[Any, Any, Update]:
-        check_format(state)
-        runtime = get_runtime()
-        run_settings = overlay(settings, runtime.context)
-        return body(state, Run(backend, tokenizer, run_settings, runtime.stream_writer, is_async))
-
-    def invoke(state: Any) -> Update:
-        return _run_blocking(start(state, backend.load_tokenizer(), is_async=False))
-
-    async def ainvoke(state: Any) -> Update:
-        return await start(state, await asyncio.to_thread(backend.load_tokenizer), is_async=True)
-
-    return RunnableLambda(invoke, ainvoke, name=getattr(body, "func", body).__name__)
+def event_writer() -> Callable[[Event], None]:
+    return _outer_writer.get() or get_runtime().stream_writer
 
 
-def _run_blocking(body: Coroutine[Any, Any, T]) -> T:
+@contextmanager
+def passing_events_up() -> Generator[None]:
+    """A graph called in the block writes to this node's stream, even without `subgraphs=True`."""
+    token = _outer_writer.set(event_writer())
+    try:
+        yield
+    finally:
+        _outer_writer.reset(token)
+
+
+def run_blocking(body: Coroutine[Any, Any, T]) -> T:
     try:
         body.send(None)
     except StopIteration as finished:

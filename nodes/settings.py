@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
@@ -86,11 +86,11 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def overlay(settings: S, context: object) -> S:
-    """Changes the fields that a run's context names. A parent graph's own context names none."""
+def named_by(context: object, settings: Settings) -> dict[str, Any]:
+    """The fields that a run's context sets. A parent graph's own context sets none."""
     if not isinstance(context, type(settings)):
-        return settings
-    return changed(settings, {name: getattr(context, name) for name in context.model_fields_set})
+        return {}
+    return context.model_dump(mode="json", exclude_unset=True)
 
 
 def changed(settings: S, values: Mapping[str, object]) -> S:

@@ -1,6 +1,5 @@
 """The state that every method has. Apart from `messages`, it holds builtins only."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, NotRequired
 
 from langchain_core.messages import AnyMessage
@@ -13,7 +12,7 @@ FORMAT_VERSION = 1
 Update = dict[str, Any]
 
 
-class Input(TypedDict, total=False):
+class ReasoningInput(TypedDict, total=False):
     """Give one of these."""
 
     # Ephemeral, so that a thread's next run does not find this one's input.
@@ -31,6 +30,10 @@ class Task(TypedDict):
     thinking: bool
     """Whether the prompt ends inside an open thinking block."""
     stop: list[str]
+    context: dict[str, Any]
+    """The settings that the run's context changed."""
+    tokenizer: str
+    """The fingerprint of the tokenizer that all token ids in the state belong to."""
     token_ids: list[int]
 
 
@@ -47,15 +50,8 @@ class Output(TypedDict):
     messages: NotRequired[Annotated[list[AnyMessage], add_messages]]
 
 
-class State(Input):
+class Prepared(TypedDict):
+    """What every node after the first is given."""
+
     task: Task
     format_version: int
-
-
-def check_format(state: Mapping[str, Any]) -> None:
-    version = state.get("format_version", FORMAT_VERSION)
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This checkpoint has format {version}, and this backtrail reads up to "
-            f"{FORMAT_VERSION}. Upgrade backtrail to go on with it."
-        )

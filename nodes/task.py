@@ -22,7 +22,7 @@ async def read_task(
     state: Mapping[str, Any], run: Run[Any], room: Callable[[Task], int], lower: str
 ) -> Task:
     """Refuses a prompt that leaves less than `room` tokens, advising what to `lower`."""
-    task, template_thinks = await run.call(_encode_input, state, run.tokenizer, run.settings)
+    task, template_thinks = await run.call(_encode_input, state, run)
     _check_room(task, run.tokenizer, room(task), lower)
     if not task["thinking"] and (opening := await thinking.opening(run, task, template_thinks)):
         task["token_ids"] += opening
@@ -41,11 +41,9 @@ def encode_turns(
     return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
 
 
-def _encode_input(
-    state: Mapping[str, Any], tokenizer: Tokenizer, settings: Settings
-) -> tuple[Task, bool]:
+def _encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[Task, bool]:
     """Also tells whether the chat template leaves it to the model to open a thinking block."""
-    kind = _input_kind(state)
+    kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
     if kind in ("prompt", "prompt_ids"):
         if settings.system_prompt or settings.examples:
             raise ValueError(f"system_prompt and examples need question or messages, not {kind}.")
@@ -65,6 +63,8 @@ def _encode_input(
         from_messages=kind == "messages",
         thinking=is_open,
         stop=stop,
+        context=run.context,
+        tokenizer=tokenizer.fingerprint,
         token_ids=ids,
     )
     return task, template_thinks

@@ -1,10 +1,11 @@
 """Having the model write."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..llm_backends import Request, Token
+from .events import Label, TokenEvent
 from .run import Run
 from .state import Task
 from .transcript import Transcript
@@ -37,7 +38,7 @@ def derive_seed(*parts: object) -> int:
 async def write(
     run: Run[Any],
     transcript: Transcript,
-    label: Mapping[str, object],
+    label: Label,
     *,
     pause: Callable[[], bool] = lambda: False,
     **request_options: Any,
@@ -49,7 +50,7 @@ async def write(
         nonlocal streamed
         settled = transcript.settled
         if text := "".join(transcript.pieces[streamed:settled]):
-            run.emit({"type": "token", **label, "text": text})
+            run.emit(TokenEvent(type="token", **label, text=text))
         streamed = settled
 
     def take(token: Token) -> bool:

@@ -1,10 +1,17 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 import torch
 from hypothesis import settings
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from support.models import SMOL, tiny_model, tiny_tokenizer
+from support.scripts import RETRY, RETRY_SETTINGS, VALLEY, Recording, Vectors
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -38,3 +45,34 @@ def tiny_folder(tmp_path_factory):
     tiny_model().save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def gcot():
+    def create(backend=None, **options):
+        settings = GCoTSettings.paper(k=2)
+        return create_gcot(backend or Recording(VALLEY), settings, embeddings=Vectors(), **options)
+
+    return create
+
+
+@pytest.fixture
+def recroll():
+    def create(backend=None, **options):
+        settings = RecRollSettings.paper(**RETRY_SETTINGS)
+        return create_recroll(backend or Recording(RETRY), settings, **options)
+
+    return create
+
+
+@pytest.fixture(params=["gcot", "recroll"])
+def create(request):
+    """Builds each method in turn, on its own script unless given a backend."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def saver():
+    """SQLite, refusing to read back any class but LangChain's own."""
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+        yield SqliteSaver(connection, serde=JsonPlusSerializer(allowed_msgpack_modules=None))

@@ -1,19 +1,13 @@
 """A request on its way through the engine."""
 
-from collections.abc import Callable
-
 from ..protocol import Request, Token
-
-Message = Token | Exception | None
-"""A token, the error that ended the job, or None after its last token."""
+from ..relay import Deliver, Message
 
 
 class Job:
     """Only the engine's thread changes a job, except that the caller may set `done`."""
 
-    def __init__(
-        self, request: Request, end_ids: frozenset[int], deliver: Callable[[Message], object]
-    ) -> None:
+    def __init__(self, request: Request, end_ids: frozenset[int], deliver: Deliver) -> None:
         self.request = request
         self.tokens = list(request.context)
         self.max_length = len(self.tokens) + request.max_new_tokens

@@ -2,8 +2,6 @@
 
 import copy
 import os
-from collections.abc import Generator
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -11,17 +9,15 @@ from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
-    AutoTokenizer,
-    GenerationConfig,
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 
-from ..lazy import WEIGHTS_LOCK
+from ..hf_tokenizer import HFTokenizer, read_tokenizer
+from ..lazy import WEIGHTS_LOCK, cannot_load, naming_the_cause
 from .engine import Runner
 from .hardware import default_cache_bytes, pick_device, pick_dtype
-from .hf_tokenizer import HFTokenizer
 from .packed_linear import pack_linear_layers
 from .serial_runner import SerialRunner
 from .tree_runner import TreeRunner, can_serve
@@ -40,15 +36,7 @@ class Checkpoint:
         self._dtype = pick_dtype(dtype, self._device)
         config = _read_config(name)
         _check_causal(name, config)
-        try:
-            generation = GenerationConfig.from_pretrained(name)
-        except OSError:
-            generation = GenerationConfig.from_model_config(config)
-        with naming_the_cause(f"the tokenizer of {name!r}"):
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            if not tokenizer.encode("a", add_special_tokens=False):
-                raise ValueError("its vocabulary is missing.")
-            self.tokenizer = HFTokenizer(tokenizer, config, generation)
+        self.tokenizer = read_tokenizer(name, config)
 
     def load_runner(self, cache_bytes: int | None) -> Runner:
         with WEIGHTS_LOCK, naming_the_cause(f"the weights of {self.name!r}"):
@@ -76,7 +64,7 @@ class BorrowedModel:
                 f"{type(model).__name__} has no language-model head. "
                 "Load it with AutoModelForCausalLM."
             )
-        self.tokenizer = HFTokenizer(copy.deepcopy(tokenizer), model.config, generation)
+        self.tokenizer = HFTokenizer.borrowing(tokenizer, model.config, generation)
         self._model = model
 
     def load_runner(self, cache_bytes: int | None) -> Runner:
@@ -119,7 +107,7 @@ def _read_config(name: str) -> PreTrainedConfig:
                 "model within reach. Check the name, the network and, for a gated model, "
                 "`hf auth login`."
             ) from error
-        raise _cannot_load(f"the config of {name!r}", error) from error
+        raise cannot_load(f"the config of {name!r}", error) from error
 
 
 def _check_causal(name: str, config: PreTrainedConfig) -> None:
@@ -130,16 +118,3 @@ def _check_causal(name: str, config: PreTrainedConfig) -> None:
     else:
         return
     raise ValueError(f"{name!r} is {kind}; backtrail needs a causal (decoder-only) language model.")
-
-
-@contextmanager
-def naming_the_cause(what: str) -> Generator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _cannot_load(what, error) from error
-
-
-def _cannot_load(what: str, error: Exception) -> ValueError:
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return ValueError(f"Cannot load {what}: {cause}")

@@ -1,12 +1,13 @@
 """From reasoning to its answer."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from .. import thinking
+from ..events import Label
 from ..run import Run
 from ..state import Task
 from ..transcript import FinishReason, Transcript
@@ -43,7 +44,7 @@ async def extract(
     run: Run[Any],
     task: Task,
     reasoning: Reasoning,
-    label: Mapping[str, object],
+    label: Label,
     extractor: Extractor | None,
 ) -> Answer:
     settings, text = run.settings, reasoning.text
@@ -90,7 +91,7 @@ def _span_of(answer: str, text: str) -> spans.Span:
 
 
 async def _after_template(
-    run: Run[Any], task: Task, reasoning_ids: Sequence[int], label: Mapping[str, object]
+    run: Run[Any], task: Task, reasoning_ids: Sequence[int], label: Label
 ) -> Answer:
     """As published: one line, in the same turn."""
     after = [*reasoning_ids, *run.tokenizer.encode(run.settings.answer_template)]
@@ -106,7 +107,7 @@ async def _after_template(
 
 
 async def _carefully_after_template(
-    run: Run[Any], task: Task, reasoning: Reasoning, label: Mapping[str, object]
+    run: Run[Any], task: Task, reasoning: Reasoning, label: Label
 ) -> Answer:
     ids, limit = list(reasoning.token_ids), run.settings.max_answer_tokens
     # The model would take half a number for the result.

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 
 from ..checks import checked_integer, checked_list
+from ..events import ValleyEvent
 from ..state import Update
 from ..transcript import Transcript
 from ..valleys import is_valley, valleys
@@ -31,10 +32,16 @@ async def branch(job: StemJob, run: GCoTRun, *, strategies: Strategies) -> Updat
     await write(run, path, label(stem), pause=pause, ranks=ranks, **sampling)
 
     points = await _fork_points(run, strategies, stem, path.probs[: path.settled], earliest)
+    for point in points:
+        token, prob = path.pieces[point - 1], path.probs[point - 1]
+        run.emit(
+            ValleyEvent(type="valley", path=stem["ranks"], position=point, token=token, prob=prob)
+        )
     forks = await _forks(run, stem, path, points, ranks, is_greedy=is_greedy)
     if can_pause and points:
         # The rank-1 fork is this very path, so it goes on from where it paused.
-        return {"forks": [make_stem([*stem["ranks"], 1], points[0], path.received), *forks]}
+        itself = make_stem(run, [*stem["ranks"], 1], points[0], path.received)
+        return {"forks": [itself, *forks]}
     if settings.max_paths:
         return {"forks": [], "deferred": forks, "drafts": [make_draft(stem, path)]}
     return {"forks": forks, "drafts": [make_draft(stem, path)]}
@@ -116,5 +123,5 @@ async def _forks(
         for rank, token in zip(ranks, tokens, strict=True):
             if not (is_greedy and rank == 1):
                 name = [*stem["ranks"], *[int(is_greedy)] * earlier, rank]
-                forks.append(make_stem(name, point, [*kept, token]))
+                forks.append(make_stem(run, name, point, [*kept, token]))
     return forks

@@ -26,10 +26,10 @@ async def prepare(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
     task = await read_task(state, run, partial(room_needed, run), "max_new_tokens")
     search_tokens = 0
     if how_paths_start(run, strategies) == "sampled":
-        stems = [make_stem([number], None, []) for number in ranks]
+        stems = [make_stem(run, [number], None, []) for number in ranks]
     elif how_paths_start(run, strategies) == "beam":
         tokens, generated = await beam_search(run, task)
-        stems, search_tokens = [make_stem([1], None, tokens)], generated - len(tokens)
+        stems, search_tokens = [make_stem(run, [1], None, tokens)], generated - len(tokens)
     else:
         stems = await _ranked_stems(run, task, ranks)
     size = settings.wave_size or len(stems)
@@ -101,4 +101,4 @@ async def _ranked_stems(run: GCoTRun, task: Task, ranks: list[int]) -> list[Stem
         trunk = greedy.tokens
     firsts = await peek(run, task["token_ids"] + [token.id for token in trunk], ranks)
     pairs = zip(ranks, firsts, strict=True)
-    return [make_stem([rank], None, [*trunk, first]) for rank, first in pairs]
+    return [make_stem(run, [rank], None, [*trunk, first]) for rank, first in pairs]

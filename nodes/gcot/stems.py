@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...llm_backends import Token
+from ..events import Label
 from ..state import Task
 from ..transcript import Transcript
 from ..writing import new_transcript
@@ -10,11 +11,13 @@ from .state import Draft, Stem
 from .strategies import GCoTRun
 
 
-def make_stem(ranks: list[int], valley: int | None, tokens: Sequence[Token]) -> Stem:
+def make_stem(run: GCoTRun, ranks: list[int], valley: int | None, tokens: Sequence[Token]) -> Stem:
+    ids = [token.id for token in tokens]
     return Stem(
         ranks=ranks,
+        text=run.tokenizer.decode(ids),
         valley=valley,
-        token_ids=[token.id for token in tokens],
+        token_ids=ids,
         probs=[token.prob for token in tokens],
         gaps=[token.gap for token in tokens],
     )
@@ -22,10 +25,14 @@ def make_stem(ranks: list[int], valley: int | None, tokens: Sequence[Token]) -> 
 
 def make_draft(stem: Stem, path: Transcript) -> Draft:
     return Draft(
+        ranks=stem["ranks"],
         text=path.text,
         finish_reason=path.finish_reason or "length",
-        **make_stem(stem["ranks"], stem["valley"], path.tokens),
+        valley=stem["valley"],
         tokens=path.pieces,
+        token_ids=path.token_ids,
+        probs=path.probs,
+        gaps=path.gaps,
     )
 
 
@@ -37,5 +44,5 @@ def replay(run: GCoTRun, task: Task, stem: Stem) -> Transcript:
     return path
 
 
-def label(stem: Stem) -> dict[str, object]:
+def label(stem: Stem) -> Label:
     return {"path": stem["ranks"], "part": "reasoning"}

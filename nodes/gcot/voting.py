@@ -6,6 +6,7 @@ from langgraph.types import Overwrite
 
 from ..checks import checked_integer, checked_list
 from ..conversation import conclude
+from ..events import ClusterEvent
 from ..state import Task, Update
 from .branching import how_paths_start
 from .clustering import Answers, Groups
@@ -50,17 +51,19 @@ async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
         total = sum(cluster["confidence"] for cluster in clusters)
         best, answer = leaders[winner], clusters[winner]["answer"]
         confidence = clusters[winner]["confidence"] / total if total else 0.0
+        for index, found in enumerate(clusters):
+            run.emit(ClusterEvent(type="cluster", **found, is_winner=index == winner))
     generated, skipped = sum(path["generated_tokens"] for path in paths), len(state["queued"])
     shared = conclude(
         state["task"],
         run.settings,
-        reasoning=paths[best]["text"],
         answer=answer,
+        confidence=confidence,
+        reasoning=paths[best]["text"],
         generated_tokens=generated + state["search_tokens"],
     )
     return {
         **shared,
-        "confidence": confidence,
         "best_path": best,
         "clusters": clusters,
         "paths": paths,

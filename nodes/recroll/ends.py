@@ -8,6 +8,7 @@ from ..answers.equivalence import same_answer
 from ..conversation import conclude
 from ..state import FORMAT_VERSION, Task, Update
 from ..task import read_task
+from .rollback import apply_edits
 from .room import round_room
 from .state import RecRollState, Round
 from .strategies import RecRollRun, Strategies, criteria_names, feedback_name
@@ -23,6 +24,7 @@ async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategie
     return {
         "task": await read_task(state, run, room, "max_new_tokens or max_summary_tokens"),
         "round": 0,
+        "summary": None,
         "trace": [],
         "stack": [],
         "history": Overwrite([]),
@@ -34,18 +36,19 @@ async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategie
 
 async def finish(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
     """Returns the best candidate answer, or else the last summary."""
-    rounds = state["history"]
+    edits = apply_edits(state, run, strategies)
+    rounds = [*state["history"][:-1], *edits.get("history", state["history"][-1:])]
     chosen = await run.call(_choose, rounds, run.settings.final_answer)
     last_summary = next((r["summary"] for r in reversed(rounds) if r["summary"]), "")
     shared = conclude(
         state["task"],
         run.settings,
-        reasoning=chosen["kept_text"] + chosen["text"],
         answer=chosen["answer"] or last_summary,
+        confidence=_agreeing(chosen["answer"], rounds) / len(rounds),
+        reasoning=chosen["kept_text"] + chosen["text"],
         generated_tokens=sum(played["generated_tokens"] for played in rounds),
     )
-    confidence = _agreeing(chosen["answer"], rounds) / len(rounds)
-    return {**shared, "confidence": confidence, "rounds": rounds}
+    return {**shared, **edits, "rounds": rounds}
 
 
 def _check_strategies(run: RecRollRun, strategies: Strategies) -> None:

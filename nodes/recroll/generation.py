@@ -1,15 +1,17 @@
 """The generate node: continues the trace, splits it into segments and extracts the answer."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from ...llm_backends import Token
 from ..answers.extraction import Reasoning, extract
 from ..checks import checked_list
+from ..events import Label
 from ..settings import changed
 from ..state import Update
 from ..transcript import Transcript
 from ..writing import derive_seed, new_transcript, write
+from .rollback import apply_edits
 from .room import inner_settings
 from .segments import split_segments, starts_by_unit, starts_of_parts, trace_ids, trace_text
 from .state import RecRollState, Round, TraceSegment
@@ -24,10 +26,12 @@ class _Generated:
 
 
 async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
+    edits = apply_edits(state, run, strategies)
+    state = cast(RecRollState, {**state, **edits})
     task, number, settings = state["task"], state["round"] + 1, run.settings
     text = new_transcript(run, task, trace_ids(state["trace"]), settings.max_new_tokens)
     seed = derive_seed(settings.seed, number, "generate")
-    label = {"round": number, "part": "reasoning"}
+    label: Label = {"round": number, "part": "reasoning"}
     if strategies.generate:
         generated = await _search(state, run, strategies.generate, text, seed)
         await write(run, text, label)  # it has ended, so this only streams it
@@ -48,6 +52,7 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         found = await extract(run, task, reasoning, label, strategies.extractor)
         answer, tokens = found.text, tokens + found.generated_tokens
     current = Round(
+        round=number,
         text=trace_text(segments),
         kept_text=trace_text(state["trace"]),
         answer=answer,
@@ -60,7 +65,7 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         context_tokens=len(text.context),
         generated_tokens=tokens,
     )
-    return {"round": number, "current": current, "trace": trace}
+    return {"round": number, "current": current, "summary": None, **edits, "trace": trace}
 
 
 async def _search(

@@ -3,46 +3,79 @@
 from collections.abc import Sequence
 
 from ...llm_backends.protocol import check_token_ids
+from ..events import RollbackEvent
 from ..state import Update
 from ..writing import peek
 from .attempt import view_attempt
 from .room import trace_room
-from .segments import trace_ids
+from .segments import trace_ids, trace_text
 from .stack import push_frame
 from .state import Frame, RecRollState, Round, TraceSegment
 from .strategies import RecRollRun, Strategies, feedback_name
 from .summary import ask_for_summary, fit, summary_segment, write_summary
-from .tracing import checked_rollback
+from .tracing import checked_rollback, most_to_keep
 
 
 async def feedback(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
-    task, number = state["task"], state["round"]
-    keep = checked_rollback(state["rollback_to"], state)
-    if strategies.feedback:
+    # Checked again, since a person or a user's node may have set it.
+    keep = min(checked_rollback(state["rollback_to"], state), most_to_keep(state, run, strategies))
+    state = state.copy()
+    state["rollback_to"] = keep
+    if state["summary"] is not None:
+        result, spent = state["summary"], 0
+    elif strategies.feedback:
         result, spent = await run.call(strategies.feedback, view_attempt(state, keep)), 0
     else:
         result, spent = await _built_in(state, run, strategies)
+    current = state["current"].copy()
+    current["generated_tokens"] += spent
+    update = _roll_back(state, run, strategies, current, result)
+    summary, number = update["stack"][-1]["text"], state["round"]
+    run.emit(
+        RollbackEvent(
+            type="rollback",
+            round=number,
+            rollback_to=keep,
+            removed=trace_text(state["trace"][keep:]),
+            summary=summary,
+            depth=len(update["stack"]),
+        )
+    )
+    stop_reason = "max_rounds" if number >= run.settings.max_rounds else None
+    return {"rollback_to": keep, "summary": summary, "stop_reason": stop_reason, **update}
+
+
+def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Update:
+    """Does the last rollback again if its summary has been reworded since."""
+    if not state["history"] or (last := state["history"][-1])["summary"] is None:
+        return {}
+    if state["rollback_to"] != last["rollback_to"]:
+        raise ValueError(
+            f"The trace is already rolled back to {last['rollback_to']}. To change rollback_to, "
+            "go on from the checkpoint before the feedback node."
+        )
+    if state["summary"] in (None, last["summary"]):
+        return {}
+    return _roll_back(state, run, strategies, last, state["summary"])
+
+
+def _roll_back(
+    state: RecRollState, run: RecRollRun, strategies: Strategies, played: Round, result: object
+) -> Update:
+    task, number, keep = state["task"], state["round"], state["rollback_to"]
     segment = summary_segment(run, task, result) if isinstance(result, str) else _bare(run, result)
     summary = result if isinstance(result, str) else segment["text"]
     trace = [*state["trace"][:keep], segment]
-
-    is_last = number >= run.settings.max_rounds
-    if not is_last and len(trace_ids(trace)) > trace_room(run, strategies, task, partial=keep > 0):
+    room = trace_room(run, strategies, task, partial=keep > 0)
+    if number < run.settings.max_rounds and len(trace_ids(trace)) > room:
         raise ValueError(
             f"The feedback has {len(segment['token_ids'])} tokens, too many for another round in "
             f"the model's context window of {run.tokenizer.context_window}. Shorten it, or raise "
             "max_summary_tokens so that room is kept for it."
         )
-    finished: Round = {
-        **state["current"],
-        "rollback_to": keep,
-        "summary": summary,
-        "generated_tokens": state["current"]["generated_tokens"] + spent,
-    }
     return {
         "stack": push_frame(state["stack"], Frame(position=keep, text=summary, round=number)),
-        "history": [finished],
-        "stop_reason": "max_rounds" if is_last else None,
+        "history": [{**played, "rollback_to": keep, "summary": summary}],
         "trace": trace,
     }
 

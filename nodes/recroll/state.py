@@ -1,10 +1,11 @@
 from collections.abc import Sequence
+from itertools import chain
 from typing import Annotated, Literal
 
 from langgraph.channels import DeltaChannel
 from typing_extensions import TypedDict
 
-from ..state import Output, State
+from ..state import Output, Prepared, ReasoningInput
 from ..transcript import FinishReason
 
 StopReason = Literal["max_rounds", "verified", "stable", "confident", "vote", "budget", "criteria"]
@@ -32,6 +33,7 @@ class RoundVerdict(TypedDict):
 
 
 class Round(TypedDict):
+    round: int
     text: str
     kept_text: str
     """The trace that the round generated from."""
@@ -53,13 +55,19 @@ class RecRollOutput(Output):
 
 
 def _extend(rounds: list[Round], writes: Sequence[list[Round]]) -> list[Round]:
-    return [*rounds, *(new for write in writes for new in write)]
+    """A round that is written again, with an edited summary, replaces its first version."""
+    for new in chain.from_iterable(writes):
+        rounds = [*rounds[: new["round"] - 1], new]
+    return rounds
 
 
-class RecRollState(RecRollOutput, State):
+class RecRollState(RecRollOutput, ReasoningInput, Prepared):
     round: int
     current: Round
     rollback_to: int
+    """How many segments to keep. It may be edited before the feedback node."""
+    summary: str | None
+    """Set before the feedback node, it replaces the strategy's. After it, it may be reworded."""
     trace: list[TraceSegment]
     # A plain list would be stored whole at every step, and checkpoints would grow quadratically.
     history: Annotated[list[Round], DeltaChannel(_extend, snapshot_frequency=1000)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from langchain_core.language_models import BaseChatModel
 
 from .. import thinking
+from ..events import Label
 from ..state import Task
 from ..writing import derive_seed, new_transcript, write
 from .segments import trace_ids, trace_text
@@ -39,7 +40,7 @@ async def write_summary(state: RecRollState, run: RecRollRun, message: str) -> t
         settings.max_summary_tokens,
         stop=[thinking.OPEN, thinking.CLOSE] if task["thinking"] else [],
     )
-    label = {"round": state["round"], "part": "summary"}
+    label: Label = {"round": state["round"], "part": "summary"}
     seed = derive_seed(settings.seed, state["round"], "feedback")
     await write(run, summary, label, temperature=settings.temperature, seed=seed)
     text = _whole_sentences(summary.text) if summary.finish_reason == "length" else summary.text

@@ -30,7 +30,7 @@ async def traceback(state: RecRollState, run: RecRollRun, *, strategies: Strateg
         state = state.copy()
         state["current"] = {**state["current"], "verdict": RoundVerdict(**verdict._asdict())}
         update["current"] = state["current"]
-    most = _most_to_keep(state, run, strategies)
+    most = most_to_keep(state, run, strategies)
     if strategies.traceback:
         keep = checked_rollback(
             await run.call(strategies.traceback, view_attempt(state, None)), state
@@ -44,7 +44,7 @@ def checked_rollback(keep: object, state: RecRollState) -> int:
     return checked_integer(keep, 0, len(state["trace"]), "A traceback's number of segments to keep")
 
 
-def _most_to_keep(state: RecRollState, run: RecRollRun, strategies: Strategies) -> int:
+def most_to_keep(state: RecRollState, run: RecRollRun, strategies: Strategies) -> int:
     """Within the stack's depth, the window, and a thinking block, where the summary must go."""
     trace, task = state["trace"], state["task"]
     most = limit_depth(len(trace), state["stack"], run.settings.max_depth)

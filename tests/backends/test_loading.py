@@ -4,13 +4,14 @@ import sys
 
 import pytest
 import torch
+from langchain_huggingface import ChatHuggingFace, HuggingFaceEndpoint, HuggingFacePipeline
 from safetensors.torch import load_file, save_file
 from transformers import BertConfig, T5Config, T5ForConditionalGeneration
 
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local import hardware
 from support import plain
-from support.models import tiny_model, tiny_tokenizer
+from support.models import count_passes, tiny_model, tiny_tokenizer
 
 
 def run(backend):
@@ -136,3 +137,19 @@ def test_sixteen_bits(tiny_folder, model, dtype):
 def test_loading_works_without_torchs_private_packing(tiny_folder, model, monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     plain.assert_greedy(run(TransformersBackend(tiny_folder, device="cpu")), model, [1, 2], 5)
+
+
+@pytest.mark.parametrize("as_chat", [False, True])
+def test_borrowing_from_langchain(tiny_folder, as_chat):
+    llm = HuggingFacePipeline.from_model_id(str(tiny_folder), "text-generation")
+    passes = count_passes(llm.pipeline.model)
+    backend = TransformersBackend.from_langchain(ChatHuggingFace(llm=llm) if as_chat else llm)
+    tokens = list(backend.stream(Request([1, 2], max_new_tokens=3)))
+    assert len(passes) == 3
+    plain.assert_greedy(tokens, llm.pipeline.model, [1, 2], 3)
+
+
+def test_a_langchain_model_that_is_not_local():
+    remote = ChatHuggingFace.model_construct(llm=HuggingFaceEndpoint.model_construct())
+    with pytest.raises(TypeError, match="HuggingFaceEndpoint has no local model"):
+        TransformersBackend.from_langchain(remote)

@@ -59,6 +59,11 @@ def test_broken_unicode_is_named(backend):
         backend.load_tokenizer().encode_chat(user("caf\udce9"))
 
 
+def test_the_fingerprint_that_checkpoints_store(backend, smol_backend):
+    assert backend.load_tokenizer().fingerprint == "2690e805f7016090"
+    assert smol_backend.load_tokenizer().fingerprint != "2690e805f7016090"
+
+
 def test_sixteen_threads(backend):
     tokenizer = backend.load_tokenizer()
 

@@ -5,9 +5,9 @@ from rich.console import Console
 from transformers import T5Config
 from typer.testing import CliRunner
 
-from backtrail import llm_backends
 from backtrail.cli.main import app
 from backtrail.graphs.baselines import BASELINES
+from backtrail.llm_backends import choice
 from backtrail.views.progress import Progress
 from support.scripts import ASKED, RETRY, SUM_UP, VALLEY, Recording
 
@@ -20,7 +20,7 @@ def ask(*args, **options):
 def use_script(monkeypatch):
     def use(script):
         backend = Recording(script)
-        monkeypatch.setattr(llm_backends, "TransformersBackend", lambda *_, **__: backend)
+        monkeypatch.setattr(choice, "TransformersBackend", lambda *_, **__: backend)
         return backend
 
     return use

@@ -52,6 +52,13 @@ def test_a_long_loop_outlives_the_recursion_limit_of_pipes_and_batches(recroll):
     assert len(asyncio.run(graph.abatch([QUESTION]))[0]["rounds"]) == 8
 
 
+def test_a_batch_runs_its_questions_at_once(recroll):
+    everyone = threading.Barrier(24, timeout=60)
+    graph = recroll(criteria=lambda attempt: everyone.wait() >= 0)
+    assert len(graph.batch([QUESTION] * 24)) == 24
+    assert len(list(graph.batch_as_completed([QUESTION] * 24, [{"tags": ["a"]}] * 24))) == 24
+
+
 def test_both_methods_side_by_side_in_a_parent_with_its_own_context(gcot, recroll):
     @dataclass
     class Context:
@@ -60,23 +67,9 @@ def test_both_methods_side_by_side_in_a_parent_with_its_own_context(gcot, recrol
     parent = StateGraph(MessagesState, Context)
     for name, graph in {"gcot": gcot(), "recroll": recroll()}.items():
         parent.add_node(name, graph).add_edge(START, name)
+    assert {name for name, _ in parent.compile().get_subgraphs()} == {"gcot", "recroll"}
     result = parent.compile().invoke({"messages": ["Who?"]}, context=Context(k=1))
     assert [message.content.split()[-1] for message in result["messages"]] == ["Who?", "no", "5"]
-
-
-def test_token_events_add_up_to_the_paths(gcot):
-    texts = {}
-    for _, event in gcot().stream(QUESTION, stream_mode="custom", subgraphs=True):
-        key = (*event["path"], event["part"])
-        texts[key] = texts.get(key, "") + event["text"]
-    assert texts[1, 1, "reasoning"] == " Von Miller plays hockey"
-    assert texts[1, 2, "reasoning"] == " Von Trier directs"
-    assert texts[2, "answer"] == " no"
-
-
-def test_only_the_reply_reaches_the_messages_stream(create):
-    streamed = list(create().stream({"messages": ["Who?"]}, stream_mode="messages"))
-    assert [message.type for message, _ in streamed] == ["ai"]
 
 
 @pytest.fixture
@@ -88,7 +81,7 @@ def passes(model):
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_stream_starts_early_and_closing_it_stops_the_decoding(create, passes, backend, is_async):
-    graph, options = create(backend), {"context": LONG, "stream_mode": "custom", "subgraphs": True}
+    graph, options = create(backend), {"context": LONG, "stream_mode": "custom"}
 
     async def read_one():
         stream = graph.astream(QUESTION, **options)

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from langchain_core.language_models import FakeListChatModel
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.graphs import recroll as wiring
 from backtrail.nodes import Verdict
+from backtrail.nodes.recroll import nodes as wiring
 from support.scripts import (
     ASKED,
     RETRY,

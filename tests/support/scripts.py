@@ -80,6 +80,10 @@ def ainvoke(graph, *args, **options):
 both_ways = pytest.mark.parametrize("call", [invoke, ainvoke])
 
 
+def thread(name="one"):
+    return {"configurable": {"thread_id": name}}
+
+
 def says(ending, *tokens):
     """A script in which `tokens` follow `ending`, each with certainty."""
     return {ending + "".join(tokens[:index]): token for index, token in enumerate(tokens)}

@@ -1,9 +1,9 @@
-"""Checks on the arguments of the `create_*` functions."""
+"""Checks on the arguments that graphs and nodes are built from."""
 
 from typing import Any
 
 from ..llm_backends import Backend
-from ..nodes.settings import S, changed
+from .settings import S, changed
 
 
 def checked_settings(backend: object, settings: object, expected: type[S]) -> S:

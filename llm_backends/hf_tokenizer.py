@@ -1,14 +1,25 @@
 """The `Tokenizer` protocol over a transformers tokenizer."""
 
+import copy
 import re
 import secrets
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 from jinja2 import TemplateError
-from transformers import GenerationConfig, PreTrainedConfig
+from transformers import (
+    AutoConfig,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedTokenizerBase,
+)
+
+from .lazy import naming_the_cause
+from .protocol import fingerprint_of
 
 _WINDOW_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length")
 
@@ -17,18 +28,19 @@ class HFTokenizer:
     """Takes `tokenizer` for itself: encoding changes its flags, under this object's lock."""
 
     def __init__(
-        self, tokenizer: Any, config: PreTrainedConfig, generation: GenerationConfig
+        self, tokenizer: Any, config: PreTrainedConfig | None, generation: GenerationConfig | None
     ) -> None:
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
-        text_config = config.get_text_config()
-        self.vocab_size: int = text_config.vocab_size
+        text_config = config and config.get_text_config()
+        self.vocab_size: int = text_config.vocab_size if text_config else len(tokenizer)
         windows = (getattr(text_config, name, None) for name in _WINDOW_NAMES)
         self.context_window: int = next((n for n in windows if n and n > 0), sys.maxsize)
-        ends = generation.eos_token_id
+        ends = generation.eos_token_id if generation else None
         if ends is None:
             ends = tokenizer.eos_token_id
         self.end_ids = frozenset([ends] if isinstance(ends, int) else ends or ())
+        self.fingerprint = fingerprint_of(tokenizer.get_vocab())
 
         added = tokenizer.added_tokens_decoder.values()
         specials = {*tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
@@ -36,6 +48,19 @@ class HFTokenizer:
         self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         bos = tokenizer.bos_token_id
         self._bos = [bos] if tokenizer.encode("a")[0] == bos else []
+
+    @classmethod
+    def borrowing(
+        cls,
+        tokenizer: object,
+        config: PreTrainedConfig | None = None,
+        generation: GenerationConfig | None = None,
+    ) -> Self:
+        if not isinstance(tokenizer, PreTrainedTokenizerBase):
+            raise TypeError(
+                f"tokenizer must be a transformers tokenizer, not {type(tokenizer).__name__}."
+            )
+        return cls(copy.deepcopy(tokenizer), config, generation)
 
     def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:
         ids = self.encode(text, verbatim=verbatim)
@@ -92,3 +117,18 @@ class HFTokenizer:
             if turn["role"] != "assistant" and turn["content"].strip() not in rendered:
                 raise ValueError(f"The model's chat template drops the {turn['role']} message.")
         return rendered
+
+
+def read_tokenizer(name: str, config: PreTrainedConfig | None = None) -> HFTokenizer:
+    """From a Hugging Face id or a folder, with the model's limits and end tokens if it has them."""
+    with naming_the_cause(f"the tokenizer of {name!r}"):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if not tokenizer.encode("a", add_special_tokens=False):
+            raise ValueError("its vocabulary is missing.")
+        with suppress(OSError, ValueError):
+            config = config or AutoConfig.from_pretrained(name, trust_remote_code=False)
+        try:
+            generation = GenerationConfig.from_pretrained(name)
+        except OSError:
+            generation = config and GenerationConfig.from_model_config(config)
+        return HFTokenizer(tokenizer, config, generation)

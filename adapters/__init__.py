@@ -1,0 +1,8 @@
+"""A graph as a node, a tool, a chat model or agent middleware."""
+
+from .chat import ChatReasoner
+from .middleware import ReasoningMiddleware
+from .node import as_node
+from .tool import as_tool
+
+__all__ = ["ChatReasoner", "ReasoningMiddleware", "as_node", "as_tool"]

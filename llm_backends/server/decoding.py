@@ -1,0 +1,132 @@
+"""One request on a server, picked up where it left off whenever a reply ends early."""
+
+import math
+import random
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..protocol import Request, Token, Tokenizer
+from .connection import Connection, PassingFault
+from .dialects import Dialect, Step
+
+# A sampled token that the server left out is drawn again from among this many.
+_REDRAW_AMONG = 1000
+
+
+@dataclass(frozen=True)
+class Server:
+    connection: Connection
+    dialect: Dialect
+    model: str
+    tokenizer: Tokenizer
+    tempers_probabilities: bool = False
+
+    async def decode(self, request: Request, deliver: Callable[[Token], object]) -> None:
+        if self.tempers_probabilities and request.temperature not in (0, 1):
+            raise ValueError(
+                "The server reports probabilities after the temperature, and backtrail needs the "
+                f"model's own. {self.dialect.for_plain_probabilities}, or use temperature 0 or 1."
+            )
+        made: list[int] = []
+
+        def is_done() -> bool:
+            return len(made) == request.max_new_tokens or bool(
+                self.tokenizer.end_ids & {*made[-1:]}
+            )
+
+        async def go_on() -> None:
+            before = len(made)
+            rest = replace(
+                request,
+                context=[*request.context, *made],
+                max_new_tokens=request.max_new_tokens - before,
+                seed=request.seed + before,
+            )
+            try:
+                async with aclosing(self._steps(rest)) as steps:
+                    async for step in steps:
+                        deliver(_token(step, request))
+                        made.append(step.chosen[0])
+                        if is_done():
+                            return
+            except PassingFault:
+                if len(made) == before:  # after progress, the count of retries starts again
+                    raise
+            if len(made) == before:
+                raise PassingFault("ended its reply without a token")
+
+        while not is_done():
+            await self.connection.retrying(go_on)
+
+    async def _steps(self, request: Request, **options: Any) -> AsyncGenerator[Step]:
+        count, seen = max([2, *request.ranks]), 0
+        body = {"model": self.model, "stream": True, **self.dialect.body(request, count), **options}
+        try:
+            async with aclosing(self.connection.events(self.dialect.path, body)) as events:
+                async for event in events:
+                    if (steps := self._read(event, seen, count)) is None:
+                        break
+                    seen += len(steps)
+                    for step in steps:
+                        yield step
+                else:
+                    return
+        except ValueError as error:
+            if "greater than max allowed" in str(error):
+                raise self._too_few(count, "fewer") from None
+            raise
+        except PassingFault as fault:
+            if not self.dialect.chokes_on_a_token(str(fault)):
+                raise
+        if not (seen or options):
+            yield await self._left_out_step(request)
+
+    async def _left_out_step(self, request: Request) -> Step:
+        """Reads its distribution from a step that is forced to a whole character."""
+        among = min(_REDRAW_AMONG if request.temperature else 1, self.tokenizer.vocab_size)
+        peek = Request(request.context, max_new_tokens=1, ranks=[*request.ranks, among])
+        forcing = self.dialect.forcing(self.tokenizer.encode("a")[-1])
+        steps = [step async for step in self._steps(peek, **forcing)]
+        if not steps:
+            raise PassingFault("ended its reply without a token")
+        likeliest = steps[0].likeliest
+        partial = [
+            s for s in likeliest[: request.top_k] if "\ufffd" in self.tokenizer.decode(s[:1])
+        ]
+        if not (request.temperature and partial):
+            return Step(likeliest[0], likeliest)
+        weights = [math.exp((s[1] - partial[0][1]) / request.temperature) for s in partial]
+        return Step(random.Random(request.seed).choices(partial, weights)[0], likeliest)
+
+    def _read(self, event: Any, seen: int, count: int) -> list[Step] | None:
+        try:
+            if (found := self.dialect.steps(event, seen)) is None:
+                return None
+            steps = [Step(chosen, sorted(top, key=lambda s: -s[1])) for chosen, top in found]
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise ValueError(
+                f"The server at {self.connection.url} returns no probabilities with token ids. Use "
+                "vLLM, SGLang or llama.cpp's server directly, with speculative decoding off."
+            ) from None
+        for step in steps:
+            if len(step.likeliest) < count:
+                raise self._too_few(count, str(len(step.likeliest)))
+            if not step.likeliest[0][1] <= 1e-3:
+                advice = self.dialect.for_plain_probabilities
+                raise ValueError(f"The server's scores are not log probabilities. {advice}.")
+        return steps
+
+    def _too_few(self, count: int, returned: str) -> ValueError:
+        return ValueError(
+            f"This run needs the {count} likeliest tokens of a step, and the server returns "
+            f"{returned}. {self.dialect.for_more_alternatives.format(count=count)}, or lower k."
+        )
+
+
+def _token(step: Step, request: Request) -> Token:
+    ranked = [(token, min(1.0, math.exp(logprob))) for token, logprob in step.likeliest]
+    gap = ranked[0][1] - ranked[1][1]
+    alternatives = tuple(Token(*ranked[rank - 1], gap) for rank in request.ranks)
+    return Token(step.chosen[0], min(1.0, math.exp(step.chosen[1])), gap, alternatives)

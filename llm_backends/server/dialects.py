@@ -1,0 +1,141 @@
+"""How each kind of server is asked for tokens, and how it reports them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ..protocol import Request
+
+Scored = tuple[int, float]
+"""A token id and its log probability."""
+
+
+class Step(NamedTuple):
+    chosen: Scored
+    likeliest: list[Scored]
+
+
+class Dialect(ABC):
+    """Sends every sampling option, since a server fills in those left out from its own defaults."""
+
+    path: str
+    text_key: str
+    """Where a reply from /detokenize has its text."""
+    for_more_alternatives = "Use a server that returns more"
+    for_plain_probabilities = "Turn off any processing of its probabilities"
+
+    @abstractmethod
+    def body(self, request: Request, alternatives: int) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def steps(self, event: Any, seen: int) -> Iterable[Step] | None:
+        """Those after the first `seen` of the reply; None if the server has left one out."""
+
+    def forcing(self, token: int) -> dict[str, Any]:
+        """Options that make the server choose `token`, if it ever leaves steps out."""
+        return {}
+
+    def chokes_on_a_token(self, error: str) -> bool:
+        """Whether `error` too only means that a step is left out."""
+        return False
+
+
+class Vllm(Dialect):
+    path = "/v1/completions"
+    text_key = "prompt"
+    for_more_alternatives = "Start it with --max-logprobs {count}"
+    for_plain_probabilities = "Start it with --logprobs-mode raw_logprobs"
+
+    def body(self, request: Request, alternatives: int) -> dict[str, Any]:
+        return {
+            **_sampling(request, no_top_k=-1),
+            "prompt": list(request.context),
+            "max_tokens": request.max_new_tokens,
+            "seed": request.seed,
+            "repetition_penalty": 1.0,
+            "logprobs": alternatives,
+            "return_tokens_as_token_ids": True,
+        }
+
+    def steps(self, event: Any, seen: int) -> Iterable[Step]:
+        def scored(name: str, logprob: float) -> Scored:
+            return int(name.split("token_id:")[1]), logprob
+
+        for choice in event["choices"]:
+            if choice["logprobs"] or choice["text"]:
+                columns = (choice["logprobs"][key] for key in _VLLM_COLUMNS)
+                for name, logprob, top in zip(*columns, strict=True):
+                    yield Step(scored(name, logprob), [scored(*pair) for pair in top.items()])
+
+
+class Sglang(Dialect):
+    path = "/generate"
+    text_key = "text"
+    for_plain_probabilities = "Start it with SGLANG_RETURN_ORIGINAL_LOGPROB=1"
+
+    def body(self, request: Request, alternatives: int) -> dict[str, Any]:
+        return {
+            "input_ids": list(request.context),
+            "return_logprob": True,
+            "top_logprobs_num": alternatives,
+            "sampling_params": {
+                **_sampling(request, no_top_k=-1),
+                "max_new_tokens": request.max_new_tokens,
+                "sampling_seed": request.seed % _SEEDS,
+                "repetition_penalty": 1.0,
+            },
+        }
+
+    def steps(self, event: Any, seen: int) -> Iterable[Step]:
+        meta = event["meta_info"]
+        # An event repeats all earlier steps, unless the server streams incrementally.
+        if new := meta["completion_tokens"] - seen:
+            chosen, tops = meta["output_token_logprobs"][-new:], meta["output_top_logprobs"][-new:]
+            for token, top in zip(chosen, tops, strict=True):
+                yield Step((token[1], token[0]), [(other[1], other[0]) for other in top])
+
+
+class LlamaCpp(Dialect):
+    path = "/completion"
+    text_key = "content"
+
+    def body(self, request: Request, alternatives: int) -> dict[str, Any]:
+        return {
+            **_sampling(request, no_top_k=0),
+            "prompt": list(request.context),
+            "n_predict": request.max_new_tokens,
+            "seed": request.seed % _SEEDS,
+            "samplers": ["temperature", "top_k", "top_p"],
+            "n_probs": alternatives,
+        }
+
+    def steps(self, event: Any, seen: int) -> Iterable[Step] | None:
+        steps = [] if event["stop"] else event["completion_probabilities"]
+        # It says nothing of a token that ends inside a character.
+        if event["tokens_predicted"] != seen + len(steps):
+            return None
+        return [
+            Step((s["id"], s["logprob"]), [(t["id"], t["logprob"]) for t in s["top_logprobs"]])
+            for s in steps
+        ]
+
+    def forcing(self, token: int) -> dict[str, Any]:
+        return {"logit_bias": [[token, 1e6]]}
+
+    def chokes_on_a_token(self, error: str) -> bool:
+        return "Failed to parse input" in error  # its text starts inside a character
+
+
+_VLLM_COLUMNS = ("tokens", "token_logprobs", "top_logprobs")
+_SEEDS = 2**31
+
+BY_OWNER: dict[str, Dialect] = {"vllm": Vllm(), "sglang": Sglang(), "llamacpp": LlamaCpp()}
+
+
+def _sampling(request: Request, *, no_top_k: int) -> dict[str, Any]:
+    return {
+        "temperature": request.temperature,
+        "top_k": request.top_k or no_top_k,
+        "top_p": request.top_p,
+        "min_p": 0.0,
+    }

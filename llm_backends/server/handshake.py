@@ -1,0 +1,83 @@
+"""Finds out what a server is, and whether its tokens and probabilities mean what ours do."""
+
+import asyncio
+import os
+from dataclasses import replace
+from typing import Any
+
+from ..hf_tokenizer import HFTokenizer, read_tokenizer
+from ..protocol import Request, Token, Tokenizer
+from .connection import Connection
+from .decoding import Server
+from .dialects import BY_OWNER
+
+_TOKENS_COMPARED = 256
+
+
+async def connect(connection: Connection, model: str | None, tokenizer: object) -> Server:
+    card = _model_card(await connection.fetch("/v1/models"), connection.url, model, tokenizer)
+    meta = card.get("meta") or {}
+    ours = await asyncio.to_thread(_load_tokenizer, tokenizer, card)
+    ours.context_window = card.get("max_model_len") or meta.get("n_ctx") or ours.context_window
+    # A gateway may name another owner, and vLLM's is the most widely spoken dialect.
+    dialect = BY_OWNER.get(card.get("owned_by", ""), BY_OWNER["vllm"])
+    server = Server(connection, dialect, card["id"], ours)
+    if not await _has_our_vocabulary(server, meta.get("n_vocab") or ours.vocab_size):
+        raise ValueError(
+            f"The server's model {card['id']!r} has another vocabulary than the tokenizer. "
+            "Name the tokenizer of the model that the server runs."
+        )
+    return replace(server, tempers_probabilities=await _tempers_probabilities(server))
+
+
+def _model_card(listing: Any, url: str, model: str | None, tokenizer: object) -> dict[str, Any]:
+    try:
+        cards = {card["id"]: card for card in listing["data"]}
+    except (LookupError, TypeError):
+        raise ValueError(
+            f"{url}/v1/models does not list models. Is it an inference server?"
+        ) from None
+    name = model or (next(iter(cards)) if len(cards) == 1 else tokenizer)
+    if not isinstance(name, str) or name not in cards:
+        raise ValueError(f"The model must be one that the server has: {list(cards)}.")
+    return cards[name]
+
+
+def _load_tokenizer(given: object, card: dict[str, Any]) -> HFTokenizer:
+    if isinstance(given, str | os.PathLike):
+        return read_tokenizer(os.path.expanduser(given))
+    if given is not None:
+        return HFTokenizer.borrowing(given)
+    try:
+        return read_tokenizer(card.get("root") or card["id"])
+    except ValueError:
+        raise ValueError(
+            f"Cannot find a tokenizer for the server's model {card['id']!r}. Give its Hugging Face "
+            "id or folder: tokenizer= in Python, --model in the command."
+        ) from None
+
+
+async def _has_our_vocabulary(server: Server, their_size: int) -> bool:
+    ids = _plain_words(server.tokenizer)
+    if max(ids, default=0) >= their_size:
+        return False
+    reply = await server.connection.fetch("/detokenize", {"model": server.model, "tokens": ids})
+    theirs = str(reply.get(server.dialect.text_key))
+    return "".join(theirs.split()) == "".join(server.tokenizer.decode(ids).split())
+
+
+def _plain_words(tokenizer: Tokenizer) -> list[int]:
+    """From all over the vocabulary. Servers differ in how they print any other token."""
+    spread = range(0, tokenizer.vocab_size, max(1, tokenizer.vocab_size // _TOKENS_COMPARED))
+    return [token for token in spread if tokenizer.decode([token]).strip().isalnum()]
+
+
+async def _tempers_probabilities(server: Server) -> bool:
+    """A temperature of 2 would hand much of the top token's probability to the others."""
+    found: list[Token] = []
+    context = server.tokenizer.encode_prompt("One, two, three,", verbatim=False)
+    for temperature in (1.0, 2.0):
+        request = Request(context, max_new_tokens=1, temperature=temperature, ranks=[1])
+        await server.decode(request, found.append)
+    plain, warm = (token.alternatives[0].prob for token in found)
+    return warm < 0.7 * plain

@@ -1,0 +1,115 @@
+"""The server backend's public face. Nothing is loaded or contacted until it is first used."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+
+from .lazy import Lazy
+from .protocol import Request, Tokenizer
+from .relay import Deliver, Relay
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from .server.decoding import Server
+
+# Each holds a socket, and a process may have as few as 256 files open.
+_MAX_IN_FLIGHT = 200
+
+
+class ServerBackend(Relay):
+    """A model on vLLM, SGLang or llama.cpp's server.
+
+    `tokenizer` is the model's own: a Hugging Face id, a folder or a loaded one. It defaults to the
+    name that the server gives. `model` chooses among several on one server. `timeout` is the
+    longest wait for the next token, in seconds, and a passing fault gets `retries` more tries.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        tokenizer: str | os.PathLike[str] | PreTrainedTokenizerBase | None = None,
+        model: str | None = None,
+        api_key: str | SecretStr | None = None,
+        timeout: float = 300.0,
+        retries: int = 4,
+    ) -> None:
+        self._url = url = _checked_url(base_url)
+        key = _checked_key(api_key)
+        del api_key  # a traceback may be printed with its variables
+        if not 0 < timeout < math.inf:
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        if type(retries) is not int or retries < 0:
+            raise ValueError(f"retries must be an integer of at least 0, not {retries!r}.")
+
+        def open_server() -> Server:
+            from .server.connection import Connection
+            from .server.handshake import connect
+
+            connecting = connect(Connection(url, key, timeout, retries), model, tokenizer)
+            return asyncio.run_coroutine_threadsafe(connecting, _shared_loop()).result()
+
+        self._server = Lazy(open_server)
+        self._in_flight = asyncio.Semaphore(_MAX_IN_FLIGHT)
+
+    def __repr__(self) -> str:
+        return f"ServerBackend({self._url!r})"
+
+    def load_tokenizer(self) -> Tokenizer:
+        return self._server().tokenizer
+
+    @contextmanager
+    def _running(self, request: Request, deliver: Deliver) -> Generator[None]:
+        async def decode() -> None:
+            outcome = None
+            try:
+                async with self._in_flight:
+                    await self._server().decode(request, deliver)
+            except Exception as error:
+                outcome = error
+            with suppress(RuntimeError):  # the caller's event loop has closed
+                deliver(outcome)
+
+        decoding = asyncio.run_coroutine_threadsafe(decode(), _shared_loop())
+        try:
+            yield
+        finally:
+            decoding.cancel()
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="backtrail-http", daemon=True).start()
+    return loop
+
+
+_shared_loop = Lazy(_start_loop)
+
+
+def _checked_url(base_url: str) -> str:
+    """No error repeats it, as it may hold a secret."""
+    parts = urlsplit(base_url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("The server's URL must look like http://localhost:8000.")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(
+            "The server's URL must hold no password or query. Give an API key instead."
+        )
+    return parts.geturl().rstrip("/").removesuffix("/v1")
+
+
+def _checked_key(api_key: str | SecretStr | None) -> SecretStr:
+    key = (api_key.get_secret_value() if isinstance(api_key, SecretStr) else api_key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("The API key must be one line of ASCII.")
+    return SecretStr(key)

@@ -1,0 +1,77 @@
+"""RecRoll's nodes and routers, ready for a `StateGraph`."""
+
+import os
+from functools import partial
+from typing import Any, Literal
+
+from langchain_core.language_models import BaseChatModel
+
+from ...llm_backends import Backend
+from ...llm_backends.nli import DEFAULT_NLI_MODEL, shared_word_ranker
+from ..arguments import check_kind, checked_settings, split_strategies
+from ..node import make_node
+from .ends import finish, prepare
+from .generation import generate
+from .rollback import feedback
+from .settings import RecRollSettings
+from .state import RecRollState
+from .stopping import criteria
+from .strategies import Strategies
+from .tracing import traceback
+
+
+class RecRollNodes:
+    """Takes the arguments of `create_recroll`, but for `checkpointer`.
+
+    The nodes work on a `RecRollState`. The methods are the routers, which name these nodes.
+    """
+
+    def __init__(
+        self, backend: Backend, settings: RecRollSettings | None = None, **options: Any
+    ) -> None:
+        settings = checked_settings(backend, settings, RecRollSettings)
+        self.settings, strategies = _read_options(backend, settings, **options)
+        node = partial(make_node, backend, self.settings, strategies)
+        self.prepare = node(prepare, starts_run=True)
+        self.generate = node(generate)
+        self.traceback = node(traceback)
+        self.criteria = node(criteria)
+        self.feedback = node(feedback)
+        self.finish = node(finish)
+
+    def after_criteria(self, state: RecRollState) -> Literal["feedback", "finish"]:
+        return "finish" if state["stop_reason"] else "feedback"
+
+    def after_feedback(self, state: RecRollState) -> Literal["generate", "finish"]:
+        return "finish" if state["stop_reason"] else "generate"
+
+
+def _read_options(
+    backend: Backend,
+    settings: RecRollSettings,
+    *,
+    generate: object = None,
+    criteria: object = None,
+    feedback: object = None,
+    nli_model: str | os.PathLike[str] = DEFAULT_NLI_MODEL,
+    **others: object,
+) -> tuple[RecRollSettings, Strategies]:
+    if generate is not None and getattr(generate, "backend", None) is not backend:
+        raise TypeError("generate must be one of backtrail's graphs, built on the same backend.")
+    summariser = feedback if isinstance(feedback, BaseChatModel) else None
+    listed = criteria if isinstance(criteria, list | tuple) else [criteria] if criteria else []
+    tests: list[Any] = [test for test in listed if not isinstance(test, str)]
+    for test in tests:
+        check_kind("criteria", test, "__call__", "a function")
+    settings, functions = split_strategies(
+        settings,
+        criteria=[name for name in listed if isinstance(name, str)] or None,
+        feedback=None if summariser else feedback,
+        **others,
+    )
+    return settings, Strategies(
+        **{**functions, "criteria": tests},
+        generate=generate,
+        summariser=summariser,
+        rank_words=shared_word_ranker(os.fspath(nli_model)),
+    )

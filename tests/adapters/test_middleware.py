@@ -1,0 +1,80 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage
+from pydantic import BaseModel
+
+from backtrail.adapters import ReasoningMiddleware, as_tool
+from support.scripts import both_ways, thread
+
+ASKED = {"messages": [{"role": "user", "content": "Who?"}]}
+
+
+class ToolCaller(FakeMessagesListChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def look_up(name: str) -> str:
+    """Finds a person."""
+    return "a director"
+
+
+def calling(tool, **args):
+    call = AIMessage("", tool_calls=[{"name": tool, "args": args, "id": "1"}])
+    usage = {"input_tokens": 1000, "output_tokens": 1000, "total_tokens": 2000}
+    return ToolCaller(responses=[call, AIMessage("draft", usage_metadata=usage)])
+
+
+def agent_with(graph, **options):
+    middleware = [ReasoningMiddleware(graph)]
+    return create_agent(calling("look_up", name="Von"), [look_up], middleware=middleware, **options)
+
+
+@both_ways
+def test_the_graph_answers_from_the_tools_results(create, call):
+    graph = create()
+    messages = call(agent_with(graph, system_prompt="Be brief."), ASKED)["messages"]
+    assert [message.type for message in messages] == ["human", "ai", "tool", "ai"]
+    assert messages[-1].text.endswith(create().invoke(ASKED)["answer"])
+    assert 1000 < messages[-1].usage_metadata["output_tokens"] < 2000
+    assert graph.backend.contexts[0].startswith("Be brief.\nQ: Who?\n")
+    assert graph.backend.contexts[0].endswith("Result of look_up: a director\nA:")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_draft_stays_out_of_the_stream(gcot, is_async):
+    agent, options = agent_with(gcot()), {"stream_mode": "messages", "subgraphs": True}
+
+    async def collect():
+        return [chunk async for chunk in agent.astream(ASKED, **options)]
+
+    chunks = asyncio.run(collect()) if is_async else agent.stream(ASKED, **options)
+    texts = [message.text for _, (message, _) in chunks]
+    assert texts == ["", "a director", "Von Trier directs\n\nSo the answer is: no"]
+
+
+def test_two_turns_on_a_thread(gcot, saver):
+    agent = agent_with(gcot(), checkpointer=saver)
+    assert len(agent.invoke(ASKED, thread())["messages"]) == 4
+    messages = agent_with(gcot(), checkpointer=saver).invoke(ASKED, thread())["messages"]
+    assert (len(messages), messages[-1].response_metadata["answer"]) == (8, "no")
+
+
+def test_structured_output_is_left_alone(gcot):
+    class Person(BaseModel):
+        name: str
+
+    graph = gcot()
+    options = {"middleware": [ReasoningMiddleware(graph)], "response_format": ToolStrategy(Person)}
+    result = create_agent(calling("Person", name="Von"), **options).invoke(ASKED)
+    assert (result["structured_response"], graph.backend.requests) == (Person(name="Von"), [])
+
+
+@both_ways
+def test_an_agent_calls_the_tool(recroll, call):
+    agent = create_agent(calling("think_hard", question="Who?"), [as_tool(recroll())])
+    assert call(agent, ASKED)["messages"][2].content.startswith("Answer: 5")

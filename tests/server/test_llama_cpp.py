@@ -1,0 +1,92 @@
+"""The real `llama-server`, against the local backend on the same weights."""
+
+import json
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from backtrail.cli.main import app
+from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
+from backtrail.llm_backends import Request, ServerBackend
+from support.gguf_file import write_gguf
+from support.models import SMOL, tiny_tokenizer
+from support.processes import LocalServer
+from support.scripts import thread
+
+PROGRAM = shutil.which("llama-server")
+KEY = "sk-loopback-only"
+QUESTION = {"question": "What is the capital of France?"}
+SHORT = {"max_new_tokens": 16, "max_answer_tokens": 6}
+ROUNDS = RecRollSettings.paper(**SHORT, max_rounds=3, max_summary_tokens=12, temperature=0)
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not PROGRAM, reason="llama-server is not on PATH; see docs/backends.md"),
+]
+
+
+@pytest.fixture(scope="module")
+def server(smol, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gguf") / "smol.gguf"
+    write_gguf(*smol, path)
+    options = ["--api-key", KEY, "-np", "4", "-c", "4096", "-ctk", "f32", "-ctv", "f32"]
+    with LocalServer([PROGRAM, "-m", path, *options, "-fa", "off"], "/health") as server:
+        yield server
+
+
+@pytest.fixture
+def remote(server):
+    return ServerBackend(server.url, tokenizer=SMOL, api_key=KEY, retries=1)
+
+
+def test_gcot_agrees_on_the_leading_paths(remote, smol_backend):
+    settings = GCoTSettings.paper(**SHORT)
+    theirs, ours = (create_gcot(b, settings).invoke(QUESTION) for b in (remote, smol_backend))
+    assert theirs["paths"][-1]["ranks"][0] == 89
+    for their, our in zip(theirs["paths"][:5], ours["paths"], strict=False):
+        assert (their["token_ids"], their["answer"]) == (our["token_ids"], our["answer"])
+        assert their["confidence"] == pytest.approx(our["confidence"], abs=0.02)
+    assert theirs["answer"] == ours["answer"]
+
+
+def test_characters_that_span_tokens(remote, smol_backend):
+    context = remote.load_tokenizer().encode("猫😀猫😀猫😀猫😀")
+    request = Request(context, max_new_tokens=9, ranks=[2])
+    theirs, ours = (list(backend.stream(request)) for backend in (remote, smol_backend))
+    assert [token.id for token in theirs] == [token.id for token in ours]
+    assert [token.gap for token in theirs] == pytest.approx([t.gap for t in ours], abs=0.02)
+    sampled = list(remote.stream(Request(context, max_new_tokens=9, temperature=0.3)))
+    assert "猫" in remote.load_tokenizer().decode([token.id for token in sampled])
+
+
+def test_a_run_outlives_its_server(server, remote, smol_backend, saver):
+    graph = create_recroll(remote, ROUNDS, checkpointer=saver)
+
+    def kill_in_round_two():
+        for event in graph.stream(QUESTION, thread(), stream_mode="custom"):
+            if event.get("round") == 2:
+                server.kill()
+
+    with pytest.raises(ConnectionError, match=f"{server.url} cannot be reached") as failure:
+        kill_in_round_two()
+    server.start()
+    assert len(graph.get_state(thread()).values["history"]) == 1
+    assert graph.invoke(None, thread()) == create_recroll(smol_backend, ROUNDS).invoke(QUESTION)
+    assert KEY not in "".join([str(failure.value), *saver.conn.iterdump()])
+
+
+def test_the_wrong_key_or_tokenizer(server, tmp_path):
+    with pytest.raises(PermissionError, match="another API key"):
+        ServerBackend(server.url, tokenizer=SMOL, api_key="other").load_tokenizer()
+    with pytest.raises(ValueError, match="another vocabulary"):
+        ServerBackend(server.url, tokenizer=tiny_tokenizer(), api_key=KEY).load_tokenizer()
+
+
+def test_the_command(server):
+    flags = ["--server", f"{server.url}/v1", "--model", SMOL, "--method", "recroll", "--json"]
+    flags += ["--set", "max_rounds=1", "--set", "max_new_tokens=16"]
+    done = CliRunner().invoke(
+        app, ["ask", QUESTION["question"], *flags], env={"BACKTRAIL_API_KEY": KEY}
+    )
+    assert "Paris" in json.loads(done.stdout)["answer"]

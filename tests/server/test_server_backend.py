@@ -1,0 +1,175 @@
+import logging
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
+from backtrail.llm_backends import Request, ServerBackend
+from support import plain
+from support.models import count_passes, tiny_tokenizer, wait_until
+from support.processes import free_port
+from support.scripts import Vectors, both_ways
+from support.stand_in_server import StandIn
+
+KEY = "sk-stand-in"
+QUESTION = {"question": "Who?"}
+SHORT = {"max_new_tokens": 6, "max_answer_tokens": 3}
+
+both_dialects = pytest.mark.parametrize("server", ["vllm", "sglang"], indirect=True)
+
+
+@pytest.fixture
+def server(request, backend):
+    with StandIn(backend, getattr(request, "param", "vllm")) as server:
+        yield server
+
+
+def connect(server, **options):
+    remote = ServerBackend(server.url, **{"tokenizer": tiny_tokenizer(), "api_key": KEY, **options})
+    remote.load_tokenizer()
+    server.bodies.clear()
+    return remote
+
+
+def run(remote, count=6, **options):
+    return list(remote.stream(Request([1, 2], max_new_tokens=count, **options)))
+
+
+@both_dialects
+@both_ways
+def test_both_methods_give_what_the_local_backend_gives(server, backend, call):
+    def texts(backend):
+        gcot = create_gcot(backend, GCoTSettings.paper(**SHORT), embeddings=Vectors())
+        settings = RecRollSettings(**SHORT, max_rounds=2, max_summary_tokens=4, temperature=0)
+        paths = call(gcot, QUESTION)["paths"]
+        rounds = call(create_recroll(backend, settings), QUESTION)["rounds"]
+        return [(p["token_ids"], p["answer"], round(p["confidence"], 3)) for p in paths], rounds
+
+    assert texts(connect(server)) == texts(backend)
+
+
+@pytest.mark.parametrize("server", ["sglang"], indirect=True)
+def test_incremental_streaming(server, model):
+    server.is_incremental = True
+    plain.assert_greedy(run(connect(server)), model, [1, 2], 6)
+
+
+@both_dialects
+def test_sampling_follows_the_seed(server):
+    remote = connect(server)
+    drawn = [[t.id for t in run(remote, temperature=1.0, seed=seed)] for seed in (1, 1, 2)]
+    assert drawn[0] == drawn[1] != drawn[2]
+
+
+def test_many_requests_are_in_flight(server):
+    remote = connect(server)
+    server.on_request = threading.Barrier(40, timeout=60).wait
+    with ThreadPoolExecutor(40) as pool:
+        assert list(pool.map(lambda _: len(run(remote, 1)), range(40))) == [1] * 40
+
+
+def test_closing_a_stream_ends_it_on_the_server(server, model):
+    passes = count_passes(model, delay=0.01)
+    stream = connect(server).stream(Request([1, 2], max_new_tokens=1000))
+    next(stream)
+    stream.close()
+    wait_until(lambda: not server.open_streams)
+    assert len(passes) < 100
+
+
+@both_dialects
+def test_passing_faults_lose_and_repeat_no_token(server, model):
+    remote = connect(server, timeout=0.5, retries=1)
+    server.faults = [503, "drop", "hang", "drop"]
+    plain.assert_greedy(run(remote), model, [1, 2], 6)
+    assert [len(b.get("prompt") or b["input_ids"]) for b in server.bodies] == [2, 2, 4, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "cause", "tries"),
+    [
+        (429, ConnectionError, "answered 429.*after 1 retries", 2),
+        ("hang", TimeoutError, "within 0.3 s", 2),
+        (401, PermissionError, "another API key", 1),
+        (400, ValueError, r"answered 400.*No: Bearer \*\*\*", 1),
+    ],
+)
+def test_lasting_faults_never_show_the_key(server, caplog, fault, kind, cause, tries):
+    caplog.set_level(logging.DEBUG)
+    remote = connect(server, retries=1, timeout=0.3 if fault == "hang" else 60)
+    server.faults = [fault] * 2
+    with pytest.raises(kind, match=cause) as failure:
+        run(remote)
+    assert len(server.bodies) == tries
+    shown = [*traceback.format_exception(failure.value), caplog.text, repr(remote), vars(remote)]
+    assert KEY not in str(shown)
+
+
+@both_dialects
+@pytest.mark.parametrize(
+    ("flaw", "advice"),
+    [
+        ({"most_returned": 20}, "89 likeliest.*returns 20.*lower k"),
+        ({"gives_logprobs": False}, "no probabilities"),
+        ({"names": ["a", "b"]}, r"server has: \['a', 'b'\]"),
+    ],
+)
+def test_a_server_that_cannot_serve_says_what_to_change(server, flaw, advice):
+    vars(server).update(flaw)
+    with pytest.raises(ValueError, match=advice):
+        run(connect(server), ranks=[89])
+
+
+def test_vllms_cap_on_alternatives(server):
+    server.max_logprobs = 20
+    with pytest.raises(ValueError, match="--max-logprobs 89"):
+        run(connect(server), ranks=[89])
+
+
+@pytest.mark.parametrize("server", ["sglang"], indirect=True)
+def test_tempered_probabilities_are_not_taken_for_plain_ones(server):
+    server.tempers = True
+    remote = connect(server)
+    assert len(run(remote)) == 6
+    with pytest.raises(ValueError, match="SGLANG_RETURN_ORIGINAL_LOGPROB=1"):
+        run(remote, temperature=0.6)
+
+
+@both_dialects
+def test_another_vocabulary(server, smol):
+    with pytest.raises(ValueError, match="another vocabulary"):
+        connect(server, tokenizer=smol[1])
+
+
+def test_the_server_names_the_tokenizer_and_the_window(server, tiny_folder):
+    server.names = ["other", str(tiny_folder)]
+    remote = connect(server, tokenizer=None, model=str(tiny_folder))
+    with pytest.raises(ValueError, match="window of 1500"):
+        run(remote, 1499)
+    server.names = ["/models/tiny.gguf"]
+    with pytest.raises(ValueError, match="tokenizer= in Python"):
+        connect(server, tokenizer=None)
+
+
+def test_nothing_is_contacted_until_first_use():
+    remote = ServerBackend(f"http://127.0.0.1:{free_port()}/v1/", retries=0)
+    with pytest.raises(ConnectionError, match=r":\d+ cannot be reached"):
+        remote.load_tokenizer()
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "cause"),
+    [
+        ("localhost:8000", {}, "must look like"),
+        (f"http://me:{KEY}@localhost", {}, "no password"),
+        ("http://localhost", {"api_key": f"{KEY}\nx"}, "one line"),
+        ("http://localhost", {"timeout": 0}, "timeout"),
+        ("http://localhost", {"retries": -1}, "retries"),
+    ],
+)
+def test_bad_arguments(url, options, cause):
+    with pytest.raises(ValueError, match=cause) as failure:
+        ServerBackend(url, **options)
+    assert KEY not in str(failure.value)

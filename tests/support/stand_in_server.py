@@ -1,0 +1,132 @@
+"""A stand-in for vLLM or SGLang on loopback, with a local backend behind it."""
+
+import json
+import math
+import threading
+import time
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from backtrail.llm_backends import Request
+
+
+class StandIn(ThreadingHTTPServer):
+    """Each of `faults` spoils one completion: an HTTP status, "hang", or "drop" after 2 tokens."""
+
+    request_queue_size = 256
+
+    def __init__(self, backend, owner):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.backend, self.owner = backend, owner
+        self.names = ["tiny"]
+        self.faults, self.bodies = [], []
+        self.max_logprobs = self.most_returned = 1000
+        self.gives_logprobs, self.tempers, self.is_incremental = True, False, False
+        self.open_streams = 0
+        self.on_request = lambda: None
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        shared = {"owned_by": self.server.owner, "max_model_len": 1500}
+        self._send(200, {"data": [{"id": name, **shared} for name in self.server.names]})
+
+    def do_POST(self):
+        server, is_vllm = self.server, self.server.owner == "vllm"
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/detokenize":
+            text = server.backend.load_tokenizer().decode(body["tokens"])
+            return self._send(200, {"prompt" if is_vllm else "text": text})
+        assert self.path == ("/v1/completions" if is_vllm else "/generate")
+        server.bodies.append(body)
+        server.on_request()
+        fault = server.faults.pop(0) if server.faults else None
+        if fault == "hang":
+            return time.sleep(1)
+        if isinstance(fault, int):
+            return self._send(fault, {"error": {"message": f"No: {self.headers['Authorization']}"}})
+        if is_vllm and body["logprobs"] > server.max_logprobs:
+            said = f"{body['logprobs']}, which is greater than max allowed: {server.max_logprobs}"
+            return self._send(400, {"error": {"message": said}})
+        return self._stream(self._vllm(body) if is_vllm else self._sglang(body), fault)
+
+    def _steps(self, context, count, options, limit, seed):
+        """Each step's chosen token and then its likeliest, as (logprob, id)."""
+        temperature, ranks = (
+            options["temperature"],
+            range(1, min(count, self.server.most_returned) + 1),
+        )
+        request = Request(
+            context, max_new_tokens=limit, temperature=temperature, seed=seed, ranks=ranks
+        )
+        shift = temperature - 1 if self.server.tempers and temperature > 1 else 0
+        for token in self.server.backend.stream(request):
+            yield [(math.log(t.prob) - shift, t.id) for t in (token, *token.alternatives)]
+
+    def _vllm(self, body):
+        assert body["return_tokens_as_token_ids"]
+        for step in self._steps(
+            body["prompt"], body["logprobs"], body, body["max_tokens"], body["seed"]
+        ):
+            logprobs = {
+                "tokens": [f"token_id:{step[0][1]}"],
+                "token_logprobs": [step[0][0]],
+                "top_logprobs": [{f"token_id:{token}": logprob for logprob, token in step}],
+            }
+            yield {
+                "choices": [{"text": "\u2028", "logprobs": self.server.gives_logprobs and logprobs}]
+            }
+
+    def _sglang(self, body):
+        options, steps = body["sampling_params"], []
+        limits = options["max_new_tokens"], options["sampling_seed"]
+        for step in self._steps(body["input_ids"], body["top_logprobs_num"], options, *limits):
+            steps.append([[*pair, None] for pair in step])
+            sent = steps[-1:] if self.server.is_incremental else steps
+            logprobs = {
+                "output_token_logprobs": [step[0] for step in sent],
+                "output_top_logprobs": [step[1:] for step in sent],
+            }
+            meta = logprobs if self.server.gives_logprobs else {}
+            yield {"text": "", "meta_info": {"completion_tokens": len(steps), **meta}}
+
+    def _stream(self, events, fault):
+        self.server.open_streams += 1
+        with suppress(OSError):
+            self._write_events(events, fault)
+        self.server.open_streams -= 1
+
+    def _write_events(self, events, fault):
+        self._start(200, "Transfer-Encoding", "chunked")
+        with closing(events):
+            for count, event in enumerate(events):
+                if fault == "drop" and count == 2:
+                    return
+                self._chunk(f"data: {json.dumps(event, ensure_ascii=False)}\n\n".encode())
+        self._chunk(b"data: [DONE]\n\n")
+        self._chunk(b"")
+
+    def _chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def _send(self, status, value):
+        data = json.dumps(value).encode()
+        self._start(status, "Content-Length", len(data))
+        self.wfile.write(data)
+
+    def _start(self, status, *header):
+        self.send_response(status)
+        self.send_header(*header)
+        self.send_header("Connection", "close")
+        self.end_headers()
