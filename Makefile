@@ -32,4 +32,4 @@ check: install
 	$(BIN)/pyright
 
 benchmark: install
-	$(BIN)/python benchmarks/gcot_speed.py
+	$(BIN)/python benchmarks/speed.py

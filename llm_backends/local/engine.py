@@ -20,7 +20,7 @@ class Runner(Protocol):
     """Owns the model and its tensors."""
 
     def step(self, jobs: Sequence[Job]) -> list[tuple[Job, Token | Exception]]:
-        """One forward pass, for the oldest jobs that fit. Those still prefilling get no token."""
+        """One forward pass, for the oldest jobs that fit. Each gets none or more tokens."""
         ...
 
     def release(self, job: Job) -> None: ...
@@ -77,6 +77,8 @@ class Engine:
             try:
                 self._runner = self._runner or self._load_runner()
                 for job, outcome in self._runner.step(jobs):
+                    if job.done:  # it has ended within a run of guessed tokens
+                        continue
                     if isinstance(outcome, Token):
                         job.append(outcome)
                     else:

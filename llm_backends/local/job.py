@@ -2,6 +2,7 @@
 
 from ..protocol import Request, Token
 from ..relay import Deliver, Message
+from .guessing import Guesser
 
 
 class Job:
@@ -12,6 +13,7 @@ class Job:
         self.tokens = list(request.context)
         self.max_length = len(self.tokens) + request.max_new_tokens
         self.done = False
+        self.guesser = Guesser()
         self._end_ids = end_ids
         self._deliver = deliver
 

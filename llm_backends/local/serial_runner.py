@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from ..protocol import Token
 from .job import Job
-from .selection import Selector
+from .selection import Outcome, select
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
@@ -19,8 +18,8 @@ class SerialRunner:
 
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
-        self._selector = Selector()
-        self._options: dict[str, Any] = {"use_cache": True}
+        # The PEFT methods that get here rewrite their whole input, as prompt tuning does.
+        self._options: dict[str, Any] = {"use_cache": not hasattr(model, "peft_type")}
         if "logits_to_keep" in inspect.signature(model.forward).parameters:
             self._options["logits_to_keep"] = 1
         rope = getattr(model.config, "rope_parameters", None) or {}
@@ -37,7 +36,7 @@ class SerialRunner:
             self.clear()
 
     @torch.inference_mode()
-    def step(self, jobs: Sequence[Job]) -> list[tuple[Job, Token | Exception]]:
+    def step(self, jobs: Sequence[Job]) -> list[Outcome]:
         job = self._job = jobs[0]
         if len(job.tokens) - 1 == self._short_rope_length:
             self._cache = {}  # from this length on, every earlier position is turned differently
@@ -48,5 +47,5 @@ class SerialRunner:
             **self._options,
         )
         name = next((name for name in _CACHE_NAMES if name in output), None)
-        self._cache = {name: output[name]} if name else {}
-        return self._selector.select([job], output.logits[:, -1])
+        self._cache = {name: output[name]} if name and self._options["use_cache"] else {}
+        return select([(job, 0)], output.logits[:, -1])

@@ -18,9 +18,8 @@ from ..hf_tokenizer import HFTokenizer, read_tokenizer
 from ..lazy import WEIGHTS_LOCK, cannot_load, naming_the_cause
 from .engine import Runner
 from .hardware import default_cache_bytes, pick_device, pick_dtype
-from .packed_linear import pack_linear_layers
 from .serial_runner import SerialRunner
-from .tree_runner import TreeRunner, can_serve
+from .tree_runner import TreeRunner, can_serve, prepare_model
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -47,9 +46,7 @@ class Checkpoint:
             if report["missing_keys"]:  # transformers has filled them with random numbers
                 raise ValueError(f"{min(report['missing_keys'])} is missing.")
             model.to(self._device)
-            if self._device.type == "cpu" and can_serve(model):
-                pack_linear_layers(model, self._dtype)
-        return _runner_for(model, cache_bytes)
+            return _runner_for(model, cache_bytes, owns_weights=True)
 
 
 class BorrowedModel:
@@ -65,20 +62,32 @@ class BorrowedModel:
                 "Load it with AutoModelForCausalLM."
             )
         self.tokenizer = HFTokenizer.borrowing(tokenizer, model.config, generation)
-        self._model = model
+        self._model = _without_peft_wrapper(model)
 
     def load_runner(self, cache_bytes: int | None) -> Runner:
-        return _runner_for(_share_weights(self._model, {}).eval(), cache_bytes)
+        return _runner_for(_share_weights(self._model, {}).eval(), cache_bytes, owns_weights=False)
 
 
 ModelSource = Checkpoint | BorrowedModel
 
 
-def _runner_for(model: PreTrainedModel, cache_bytes: int | None) -> Runner:
+def _runner_for(model: PreTrainedModel, cache_bytes: int | None, *, owns_weights: bool) -> Runner:
     if not can_serve(model):
         return SerialRunner(model)
+    prepare_model(model, owns_weights=owns_weights)
     budget = default_cache_bytes(model.device) if cache_bytes is None else cache_bytes
-    return TreeRunner(model, budget)
+    # A borrowed model's rows cost more on a CPU, and its hooks should see no guessed tokens.
+    return TreeRunner(model, budget, guesses=owns_weights)
+
+
+def _without_peft_wrapper(model: Any) -> PreTrainedModel:
+    """If the adapters work within the layers, the model inside does all that the wrapper does."""
+    if not hasattr(model, "peft_type"):
+        return model
+    config = model.active_peft_config
+    if config.peft_type in ("LORA", "IA3") and not getattr(config, "alora_invocation_tokens", None):
+        return model.get_base_model()
+    return model
 
 
 def _share_weights(module: M, config_copies: dict[int, Any]) -> M:

@@ -36,29 +36,31 @@ class TreePass:
         self._groups = group_chunks(plan.chunks, _CPU_CALL_COST if on_cpu else _GPU_CALL_COST)
         self._calls: dict[int | None, list[_Call]] = {}
 
-    def store(self, layer: int, key: Tensor, value: Tensor) -> None:
-        pairs = torch.cat([key, value]).permute(2, 0, 1, 3)
-        self._pools[layer][self._new_slots] = pairs.to(self._dtype)
+    def store(self, layer: int, pairs: Tensor) -> None:
+        """`pairs` is [rows, 2, key heads, head size]."""
+        self._pools[layer].index_copy_(0, self._new_slots, pairs.to(self._dtype))
 
     def attend(
         self, layer: int, query: Tensor, scale: float, window: int | None, softcap: float | None
     ) -> Tensor:
+        """`query` and the result are [rows, heads, head size]."""
         pool = self._pools[layer]
-        _, heads, rows, head_size = query.shape
+        _, heads, head_size = query.shape
         key_heads = pool.shape[2]
         if window not in self._calls:
             self._calls[window] = self._plan_calls(window, heads // key_heads)
-        output = query.new_empty(1, rows, heads, head_size)
+        output = query.new_empty(query.shape)
         for call in self._calls[window]:
-            keys, values = pool.index_select(0, call.slots).permute(1, 2, 0, 3).split(1)
+            keys, values = pool.index_select(0, call.slots).permute(1, 2, 0, 3).chunk(2)
             # Query heads that share a key head become extra rows, so keys are never repeated.
-            queries = query.index_select(2, call.rows).reshape(1, key_heads, -1, head_size)
+            queries = query.transpose(0, 1).index_select(1, call.rows)
+            queries = queries.view(1, key_heads, -1, head_size)
             if softcap:
                 scores = softcap * torch.tanh(queries @ keys.mT * (scale / softcap)) + call.bias
                 mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
             else:
                 mixed = scaled_dot_product_attention(queries, keys, values, call.bias, scale=scale)
-            output[0, call.rows] = mixed.reshape(heads, -1, head_size).transpose(0, 1)
+            output.index_copy_(0, call.rows, mixed.reshape(heads, -1, head_size).transpose(0, 1))
         return output
 
     def _plan_calls(self, window: int | None, repeats: int) -> list[_Call]:
@@ -85,8 +87,9 @@ def _tree_attention(
     **_: object,
 ) -> tuple[Tensor, None]:
     # Storing first lets a row attend to a prefix that another job computes in the same pass.
-    tree_pass.store(module.layer_idx, key, value)
-    return tree_pass.attend(module.layer_idx, query, scaling, sliding_window, softcap), None
+    tree_pass.store(module.layer_idx, torch.cat([key, value]).permute(2, 0, 1, 3))
+    by_row = query[0].transpose(0, 1)
+    return tree_pass.attend(module.layer_idx, by_row, scaling, sliding_window, softcap)[None], None
 
 
 # No mask function goes with it: rows are packed without padding, and `TreePass` does the masking.

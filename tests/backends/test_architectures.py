@@ -1,6 +1,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import peft
 import pytest
 
 from backtrail.llm_backends import Request, TransformersBackend
@@ -50,6 +51,7 @@ SLOW = {
     "bloom": NO_GROUPED_HEADS,
     "lfm2": {"layer_types": ["conv", "full_attention"]},
     "mamba": {},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
     "phi3": {"rope_parameters": LONGROPE, "original_max_position_embeddings": 20},
 }
 
@@ -90,6 +92,24 @@ def test_other_families_take_the_slow_path(family):
     backend = TransformersBackend.from_model(model, tiny_tokenizer())
     assert_decodes_plainly(backend, model)
     assert isinstance(backend._engine._runner, SerialRunner)
+
+
+@pytest.mark.parametrize(
+    ("config", "runner"),
+    [
+        (peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False), TreeRunner),
+        (peft.LoraConfig(init_lora_weights=False, use_dora=True), TreeRunner),
+        (peft.IA3Config(task_type="CAUSAL_LM", init_ia3_weights=False), TreeRunner),
+        (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3), SerialRunner),
+        (peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3), SerialRunner),
+    ],
+)
+def test_peft_models(config, runner):
+    model = peft.get_peft_model(tiny_model(), config).eval()
+    backend = TransformersBackend.from_model(model, tiny_tokenizer())
+    assert_decodes_plainly(backend, model)
+    assert isinstance(backend._engine._runner, runner)
+    assert plain.step(model, [4, 2]) != plain.step(tiny_model(), [4, 2])
 
 
 def test_a_wrapped_forward_is_still_called(model):

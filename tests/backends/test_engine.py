@@ -186,10 +186,10 @@ def test_a_cancelled_coroutine_frees_its_memory(backend, model):
 
 def test_a_pass_that_fails_halfway_leaves_the_backend_usable(backend, model):
     def fail(*_):
-        raise RuntimeError("out of memory")
+        raise RuntimeError("a kernel failed")
 
     hook = model.model.layers[1].register_forward_pre_hook(fail)
-    with pytest.raises(RuntimeError, match="out of memory"):
+    with pytest.raises(RuntimeError, match="a kernel failed"):
         run(backend, random_ids(10))
     hook.remove()
     wait_until_nothing_is_held(backend)

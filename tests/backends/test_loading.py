@@ -134,11 +134,6 @@ def test_sixteen_bits(tiny_folder, model, dtype):
     assert token.prob == pytest.approx(plain.step(model, [1, 2])[1], abs=0.02)
 
 
-def test_loading_works_without_torchs_private_packing(tiny_folder, model, monkeypatch):
-    monkeypatch.setattr(torch.ops, "mkldnn", object())
-    plain.assert_greedy(run(TransformersBackend(tiny_folder, device="cpu")), model, [1, 2], 5)
-
-
 @pytest.mark.parametrize("as_chat", [False, True])
 def test_borrowing_from_langchain(tiny_folder, as_chat):
     llm = HuggingFacePipeline.from_model_id(str(tiny_folder), "text-generation")

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,9 +12,10 @@ requests = st.builds(
 )
 
 
+@pytest.mark.parametrize("cheap_rows", [0, 8, 40])
 @given(st.lists(requests, max_size=10), st.integers(14, 40), st.integers(0, 60), st.randoms())
-def test_each_row_sees_exactly_its_own_prefix(arrivals, capacity, call_cost, rng):
-    scheduler, jobs = Scheduler(capacity), []
+def test_each_row_sees_exactly_its_own_prefix(cheap_rows, arrivals, capacity, call_cost, rng):
+    scheduler, jobs = Scheduler(capacity, cheap_rows), []
     cached = {}  # slot -> (position, token), as the model would have written them
     while arrivals or jobs:
         while arrivals and (not jobs or rng.random() < 0.5):
@@ -28,7 +30,9 @@ def test_each_row_sees_exactly_its_own_prefix(arrivals, capacity, call_cost, rng
         assert sorted(seen) == list(range(len(plan.tokens)))
         assert scheduler.tree.size <= capacity
         for job, row in plan.logit_rows.items():
-            assert seen[row] == list(enumerate(job.tokens))
+            guess = plan.guesses.get(job, [])
+            for ahead in range(len(guess) + 1):
+                assert seen[row + ahead] == list(enumerate(job.tokens + guess[:ahead]))
             job.append(Token(rng.randrange(3), 1.0, 1.0))
         for job in [job for job in jobs if job.done or rng.random() < 0.1]:
             jobs.remove(job)

@@ -56,8 +56,8 @@ def test_characters_that_span_tokens(remote, smol_backend):
     theirs, ours = (list(backend.stream(request)) for backend in (remote, smol_backend))
     assert [token.id for token in theirs] == [token.id for token in ours]
     assert [token.gap for token in theirs] == pytest.approx([t.gap for t in ours], abs=0.02)
-    sampled = list(remote.stream(Request(context, max_new_tokens=9, temperature=0.3)))
-    assert "猫" in remote.load_tokenizer().decode([token.id for token in sampled])
+    nearly_greedy = remote.stream(Request(context, max_new_tokens=9, temperature=0.001))
+    assert [token.id for token in nearly_greedy] == [token.id for token in ours]
 
 
 def test_a_run_outlives_its_server(server, remote, smol_backend, saver):

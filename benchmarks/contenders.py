@@ -1,0 +1,103 @@
+"""Stock transformers and backtrail doing the same jobs. Each job returns its generated tokens."""
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from meter import Cost, Meter
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
+from backtrail.llm_backends import TransformersBackend
+
+K = 10
+GCOT = GCoTSettings.paper(k=K, max_answer_tokens=16)
+RECROLL = RecRollSettings.paper(max_new_tokens=64, max_answer_tokens=16, max_summary_tokens=32)
+WARM_UP = "What is heavier, a litre of water or a litre of oil?"
+
+
+class Stock:
+    def __init__(self, name: str, device: str) -> None:
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device)
+        self.one(WARM_UP, 16)
+
+    def one(self, question: str, count: int) -> int:
+        return self._exactly([self._prompt(question)], count)
+
+    def ten(self, question: str, count: int) -> int:
+        return K + sum(self._exactly([start], count - 1) for start in self._starts(question))
+
+    def batched(self, question: str, count: int) -> int:
+        return K + self._exactly(self._starts(question), count - 1)
+
+    def recroll(self, question: str) -> int:
+        """Algorithm 2 as one would write it with `generate`."""
+        torch.manual_seed(0)
+        sampled = {"do_sample": True, "temperature": RECROLL.temperature, "top_k": 0}
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
+        prompt, notes, total = self._prompt(question), [], 0
+        for _ in range(RECROLL.max_rounds):
+            [text] = self._generate([prompt + notes], RECROLL.max_new_tokens, **sampled)
+            trace = prompt + notes + [t for t in text if t != self.tokenizer.eos_token_id]
+            asked = trace + encode(RECROLL.answer_template)
+            [answer] = self._generate([asked], RECROLL.max_answer_tokens, do_sample=False)
+            asked = trace + encode(RECROLL.summary_prompt)
+            [summary] = self._generate([asked], RECROLL.max_summary_tokens, **sampled)
+            words = self.tokenizer.decode(summary, skip_special_tokens=True).strip()
+            notes = encode(RECROLL.summary_template.format(summary=words))
+            total += len(text) + len(answer) + len(summary)
+        return total
+
+    def _prompt(self, question: str) -> list[int]:
+        turns = [{"role": "user", "content": question}]
+        return self.tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+
+    @torch.inference_mode()
+    def _starts(self, question: str) -> list[list[int]]:
+        prompt = self._prompt(question)
+        output = self.model(torch.tensor([prompt], device=self.model.device), logits_to_keep=1)
+        return [[*prompt, first] for first in output.logits[0, -1].topk(K).indices.tolist()]
+
+    def _exactly(self, contexts: list[list[int]], count: int) -> int:
+        return sum(map(len, self._generate(contexts, count, min_new_tokens=count, do_sample=False)))
+
+    def _generate(self, contexts: list[list[int]], count: int, **options: Any) -> list[list[int]]:
+        ids = torch.tensor(contexts, device=self.model.device)
+        mask = torch.ones_like(ids)
+        output = self.model.generate(ids, attention_mask=mask, max_new_tokens=count, **options)
+        return output[:, ids.shape[1] :].tolist()
+
+
+class Backtrail:
+    """Every job starts from an empty cache."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self.backend = TransformersBackend(name, device=device, dtype="float32")
+        self._gcot = create_gcot(self.backend, GCOT)
+        self._recroll = create_recroll(self.backend, RECROLL)
+        self.gcot(WARM_UP, 16)
+        runner: Any = self.backend._engine._runner
+        self.model = runner._model
+
+    def gcot(self, question: str, count: int) -> int:
+        self.backend.clear_cache()
+        result = self._gcot.invoke({"question": question}, context={"max_new_tokens": count})
+        return result["usage"]["generated_tokens"]
+
+    def recroll(self, questions: list[str], rounds: int = RECROLL.max_rounds) -> int:
+        self.backend.clear_cache()
+        inputs = [{"question": question} for question in questions]
+        results = self._recroll.batch(inputs, context={"max_rounds": rounds})
+        return sum(result["usage"]["generated_tokens"] for result in results)
+
+
+@cache
+def _load(kind: type[Stock | Backtrail], name: str, device: str) -> tuple[Any, Meter]:
+    contender = kind(name, device)
+    return contender, Meter(contender.model)
+
+
+def measure(kind: type[Stock | Backtrail], name: str, device: str, job: str, *args: Any) -> Cost:
+    contender, meter = _load(kind, name, device)
+    return meter.measure(partial(getattr(contender, job), *args))

@@ -1,0 +1,122 @@
+"""Times both methods beside stock `generate` calls on the same model, in float32.
+
+Run it on an otherwise idle machine, and compare ratios within one run only.
+"""
+
+import argparse
+import multiprocessing
+import platform
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import torch
+from contenders import Backtrail, Stock, measure
+from meter import Cost, peak_flops
+
+Run = Callable[..., Cost]
+
+# Each asks for enough text that most paths reach the token limit, as the stock calls are made to.
+SHORT = [
+    "A library has 5 shelves with 32 books on each and lends out 47. Explain at length, step by "
+    "step, how many are left and how to check that.",
+    "Why is the sky blue by day and red at sunset? Explain it in detail, with examples.",
+    "Write a long guide to planning a week of meals for a family of four on a small budget.",
+]
+LONG = [
+    " ".join(
+        f"On day {day} the {place} sold {day * step % 23} {first} and {day * 5 % 17} {second}."
+        for day in range(1, 29)
+    )
+    + " Describe how the sales changed."
+    for place, step, first, second in [
+        ("shop", 7, "hats", "coats"),
+        ("farm", 3, "eggs", "pears"),
+        ("store", 11, "books", "maps"),
+    ]
+]
+
+
+def sums(count: int) -> list[str]:
+    return [
+        f"{n + 3} children each save {n % 7 + 2} dollars a week for {n % 5 + 3} weeks and then "
+        f"spend {n + 9} in all. How much is left?"
+        for n in range(count)
+    ]
+
+
+def time_gcot(stock: Run, ours: Run, count: int) -> None:
+    """The two sides take turns, so that a slow spell of the machine hits both."""
+    for name, questions in {"short": SHORT, "500-token": LONG}.items():
+        print(f"\nGCoT, {name} prompts, {count} new tokens")
+        ratios = []
+        for question in questions:
+            one = stock("one greedy generate", "one", question, count)
+            gcot = ours("GCoT", "gcot", question, count)
+            ratios.append(gcot.seconds / one.seconds)
+            if question is questions[0] and count == 64:
+                ten = stock("ten sequential generates", "ten", question, count)
+                stock("one batched generate of ten", "batched", question, count)
+                print(f"  => ten sequential / GCoT: {ten.seconds / gcot.seconds:.2f}")
+        each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+        print(f"  => GCoT / one generate: median {statistics.median(ratios):.2f} of {each}")
+
+
+def time_recroll(stock: Run, ours: Run) -> None:
+    print("\nRecRoll, 8 rounds")
+    loop = stock("a generate loop", "recroll", *sums(1))
+    for count in (1, 16):
+        cost = ours(f"RecRoll on {count}", "recroll", sums(count))
+        ratio = (cost.generated / cost.seconds) / (loop.generated / loop.seconds)
+        print(f"  => tokens a second, RecRoll on {count} / the loop: {ratio:.2f}")
+
+
+def time_scaling(stock: Run, ours: Run) -> None:
+    print("\nTen times the work")
+    for what, sizes in {"questions": [(8, 1), (80, 1)], "rounds": [(1, 8), (1, 80)]}.items():
+        small, large = (
+            ours(f"{questions} questions, {rounds} rounds", "recroll", sums(questions), rounds)
+            for questions, rounds in sizes
+        )
+        times, tokens = large.seconds / small.seconds, large.generated / small.generated
+        print(f"  => ten times the {what}: {times:.2f} the time, for {tokens:.2f} the tokens")
+
+
+PARTS: dict[str, Callable[[Run, Run], None]] = {
+    "gcot64": partial(time_gcot, count=64),
+    "gcot256": partial(time_gcot, count=256),
+    "recroll": time_recroll,
+    "scaling": time_scaling,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args()
+    peak = peak_flops(args.device)
+    print(f"{args.model}, {args.device}, {platform.machine()}, {torch.get_num_threads()} threads")
+    print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s")
+    print(f"{'':30} seconds  passes  rows in  generated  peak MiB  of peak")
+
+    def run(process: ProcessPoolExecutor, kind: type, label: str, *job: object) -> Cost:
+        cost = process.submit(measure, kind, args.model, args.device, *job).result()
+        print(
+            f"  {label:28} {cost.seconds:7.1f} {cost.passes:7} {cost.rows:8} {cost.generated:10} "
+            f"{cost.peak_bytes / 2**20:9.0f} {cost.flops / cost.seconds / peak:8.0%}",
+            flush=True,
+        )
+        return cost
+
+    # A process for each side, so that its peak memory is its own.
+    start = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    with start() as stock, start() as ours:
+        for part in args.parts:
+            PARTS[part](partial(run, stock, Stock), partial(run, ours, Backtrail))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Shortcuts that must change no result, and must step aside where they do not apply."""
+
+import pytest
+import torch
+from torch import nn
+from transformers.models.llama.modeling_llama import LlamaMLP
+
+from backtrail.llm_backends import Request, TransformersBackend
+from backtrail.llm_backends.local import cpu_linear, fused_layer
+from backtrail.llm_backends.local.guessing import Guesser
+from support import plain
+from support.models import count_passes, tiny_model, tiny_tokenizer
+
+needs_half_storage = pytest.mark.skipif(
+    not cpu_linear._works(cpu_linear.HalfStoredLinear, torch.float32), reason="needs x86 and FBGEMM"
+)
+
+
+def load(model, folder):
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return TransformersBackend(folder, device="cpu", dtype="float32")
+
+
+def run(backend, context, count, **options):
+    return list(backend.stream(Request(context, max_new_tokens=count, **options)))
+
+
+def kinds_of_layer(backend):
+    return {type(module).__name__ for module in backend._engine._runner._model.modules()}
+
+
+@needs_half_storage
+@pytest.mark.parametrize("size", [1e-6, 1.0, 1e6])
+def test_weights_from_bfloat16_are_stored_exactly_and_others_not_rounded(size):
+    linear = nn.Linear(64, 64, bias=False)
+    magnitudes = size * torch.logspace(0, -7, 64)
+    full = (torch.rand(64, 64, generator=torch.Generator().manual_seed(0)) + 1) * magnitudes
+    for weight, is_half in [(full.bfloat16().float(), True), (full, False)]:
+        linear.weight.data = weight
+        fast = cpu_linear.fastest_linear(linear)
+        assert isinstance(fast, cpu_linear.HalfStoredLinear) == is_half
+        assert torch.equal(fast(torch.eye(64)), weight.T)
+
+
+@pytest.mark.parametrize("family", sorted(fused_layer.FAMILIES))
+def test_fused_layers_with_uneven_norms_and_biases(family, tmp_path):
+    model = tiny_model(family, **({"no_rope_layers": [1, 0]} if family == "smollm3" else {}))
+    for weight in model.parameters():
+        weight.data = (weight + 0.2 * torch.randn_like(weight)).bfloat16().float()
+    backend = load(model, tmp_path)
+    plain.assert_greedy(run(backend, [1, 2, 3], 12), model, [1, 2, 3], 12)
+    assert not any("DecoderLayer" in kind for kind in kinds_of_layer(backend))
+
+
+def test_a_layer_that_computes_something_else_is_not_fused(model, tmp_path, monkeypatch):
+    forward = LlamaMLP.forward
+    monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: 1.1 * forward(self, x))
+    backend = load(model, tmp_path)
+    plain.assert_greedy(run(backend, [1, 2], 8), model, [1, 2], 8)
+    assert "FusedLayer" not in kinds_of_layer(backend)
+
+
+def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
+    for name in ("mkldnn", "quantized"):
+        monkeypatch.setattr(torch.ops, name, object())
+    monkeypatch.setattr(cpu_linear, "_works", cpu_linear._works.__wrapped__)
+    model.bfloat16().float()
+    for backend in (load(model, tmp_path), TransformersBackend.from_model(model, tiny_tokenizer())):
+        run(backend, [1, 2], 1)
+        assert {kind for kind in kinds_of_layer(backend) if "Linear" in kind} == {"Linear"}
+    plain.assert_greedy(run(backend, [1, 2], 5), model, [1, 2], 5)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "guess"),
+    [
+        ([1, 2, 3, 4, 5, 1, 2], [3, 4]),
+        ([1, 2, 3, 4, 5, 6, 7, 1, 2, 3], [4, 5, 6]),
+        ([1, 2, 3, 1, 2, 4, 9, 1, 2], [4, 9]),
+        ([1, 2, 3, 2], []),
+        ([1], []),
+    ],
+)
+def test_a_guess_is_what_followed_the_last_match(tokens, guess):
+    assert Guesser().guess(tokens, 7) == guess
+    assert Guesser().guess(tokens, 1) == guess[:1]
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.5])
+def test_guessing_saves_passes_and_changes_no_token(smol, smol_backend, temperature):
+    _, tokenizer = smol
+    context = tokenizer.encode("The red fox ran over the old bridge to town. " * 3 + "The red")
+    run(smol_backend, [1], 1)
+    passes = count_passes(smol_backend._engine._runner._model)
+    guessed = run(smol_backend, context, 20, temperature=temperature)
+    assert len(passes) < 15
+    unguessed = run(TransformersBackend.from_model(*smol), context, 20, temperature=temperature)
+    assert [token.id for token in guessed] == [token.id for token in unguessed]
+    assert [t.gap for t in guessed] == pytest.approx([t.gap for t in unguessed], abs=1e-4)
