@@ -24,12 +24,14 @@ class HalfStoredLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._scale = scale = _half_scale(weight)
+        scale = _half_scale(weight)
+        self._unscale = torch.tensor(1 / scale, dtype=torch.float32)
+        self._product = torch.ops.quantized.linear_dynamic_fp16.default
         scaled_bias = None if bias is None else bias * scale
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight * scale, scaled_bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed).div_(self._scale)
+        return self._product(inputs, self._packed).mul_(self._unscale)
 
 
 class OneDnnLinear(nn.Module):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .scheduler import Chunk
 
 # Reading a key from the cache costs about as much as attending to it from this many rows.
-_READ_COST = 8
+READ_COST = 8
 
 Indices = NDArray[np.int64]
 
@@ -34,6 +34,10 @@ class Group:
         self.rows += rows
         self.key_count += len(own)
 
+    @property
+    def cost(self) -> int:
+        return self.key_count * (READ_COST + len(self.rows))
+
     def slots(self) -> Indices:
         return np.concatenate(self._slots)
 
@@ -54,7 +58,7 @@ def group_chunks(chunks: Sequence[Chunk], call_cost: int) -> list[Group]:
     previous = np.empty(0, dtype=np.int64)
     for chunk in sorted(chunks, key=lambda chunk: chunk.path):
         path = np.array(chunk.path, dtype=np.int64)
-        shared = _shared_length(previous, path)
+        shared = shared_length(previous, path)
         if not groups or _waste(groups[-1], chunk, shared) > call_cost:
             groups.append(Group())
             shared = 0
@@ -68,11 +72,11 @@ def _waste(group: Group, chunk: Chunk, shared: int) -> int:
     return (
         len(group.rows) * (len(chunk.path) - shared)
         + len(chunk.rows) * (group.key_count - shared)
-        - _READ_COST * shared
+        - READ_COST * shared
     )
 
 
-def _shared_length(a: Indices, b: Indices) -> int:
+def shared_length(a: Indices, b: Indices) -> int:
     # Paths that have parted never meet again, so all equal slots belong to the common prefix.
     length = min(len(a), len(b))
     return int(np.count_nonzero(a[:length] == b[:length]))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from .fans import Fan, fans_work, split_off_fans
 from .groups import group_chunks
 from .scheduler import Plan
 
@@ -32,9 +33,8 @@ class TreePass:
         self._pools = pools
         self._device, self._dtype = pools[0].device, pools[0].dtype
         self._new_slots = torch.tensor(list(plan.row_of_slot), device=self._device)
-        on_cpu = self._device.type == "cpu"
-        self._groups = group_chunks(plan.chunks, _CPU_CALL_COST if on_cpu else _GPU_CALL_COST)
-        self._calls: dict[int | None, list[_Call]] = {}
+        self._chunks = plan.chunks
+        self._calls: dict[tuple[int | None, float | None], tuple[list[Fan], list[_Call]]] = {}
 
     def store(self, layer: int, pairs: Tensor) -> None:
         """`pairs` is [rows, 2, key heads, head size]."""
@@ -47,10 +47,13 @@ class TreePass:
         pool = self._pools[layer]
         _, heads, head_size = query.shape
         key_heads = pool.shape[2]
-        if window not in self._calls:
-            self._calls[window] = self._plan_calls(window, heads // key_heads)
+        if (window, softcap) not in self._calls:
+            self._calls[window, softcap] = self._plan(window, softcap, heads // key_heads)
+        fans, calls = self._calls[window, softcap]
         output = query.new_empty(query.shape)
-        for call in self._calls[window]:
+        for fan in fans:
+            output.index_copy_(0, fan.rows, fan.attend(query, pool, scale))
+        for call in calls:
             keys, values = pool.index_select(0, call.slots).permute(1, 2, 0, 3).chunk(2)
             # Query heads that share a key head become extra rows, so keys are never repeated.
             queries = query.transpose(0, 1).index_select(1, call.rows)
@@ -63,14 +66,20 @@ class TreePass:
             output.index_copy_(0, call.rows, mixed.reshape(heads, -1, head_size).transpose(0, 1))
         return output
 
-    def _plan_calls(self, window: int | None, repeats: int) -> list[_Call]:
-        calls = []
-        for group in self._groups:
+    def _plan(
+        self, window: int | None, softcap: float | None, repeats: int
+    ) -> tuple[list[Fan], list[_Call]]:
+        on_cpu = self._device.type == "cpu"
+        call_cost = _CPU_CALL_COST if on_cpu else _GPU_CALL_COST
+        fans, chunks, calls = list[Fan](), self._chunks, list[_Call]()
+        if on_cpu and self._dtype == torch.float32 and not (window or softcap) and fans_work():
+            fans, chunks = split_off_fans(chunks, call_cost)
+        for group in group_chunks(chunks, call_cost):
             visible = torch.from_numpy(group.visible(window)).to(self._device)
             bias = torch.where(visible, 0.0, -torch.inf).to(self._dtype).repeat(1, 1, repeats, 1)
             rows = torch.tensor(group.rows, device=self._device)
             calls.append(_Call(rows, torch.from_numpy(group.slots()).to(self._device), bias))
-        return calls
+        return fans, calls
 
 
 def _tree_attention(

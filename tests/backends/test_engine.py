@@ -70,6 +70,14 @@ def test_prompts_longer_than_one_pass(backend, model):
         plain.assert_greedy(tokens, model, context, 3)
 
 
+def test_many_long_paths_from_one_prompt(backend, model):
+    prompt = random_ids(60)
+    contexts = [prompt + random_ids(150 + index, index + 1) for index in range(12)]
+    results = run_together(backend, [Request(c, max_new_tokens=10) for c in contexts])
+    for context, tokens in zip(contexts, results, strict=True):
+        plain.assert_greedy(tokens, model, context, 10)
+
+
 def test_threads_share_passes_and_the_prompt(backend, model):
     passes = count_passes(model, delay=0.02)
     prompt = random_ids(50)

@@ -7,7 +7,10 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local import cpu_linear, fused_layer
+from backtrail.llm_backends.local.fans import split_off_fans
 from backtrail.llm_backends.local.guessing import Guesser
+from backtrail.llm_backends.local.scheduler import Chunk, Plan
+from backtrail.llm_backends.local.tree_attention import TreePass
 from support import plain
 from support.models import count_passes, tiny_model, tiny_tokenizer
 
@@ -70,6 +73,24 @@ def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
         run(backend, [1, 2], 1)
         assert {kind for kind in kinds_of_layer(backend) if "Linear" in kind} == {"Linear"}
     plain.assert_greedy(run(backend, [1, 2], 5), model, [1, 2], 5)
+
+
+@pytest.mark.parametrize("trunk", [0, 1, 300])
+def test_a_fan_attends_as_each_path_alone(trunk):
+    noise = torch.Generator().manual_seed(0)
+    pool, query = (
+        torch.randn(4000, 2, 2, 8, generator=noise),
+        torch.randn(16, 4, 8, generator=noise),
+    )
+    pool[3999] = torch.nan  # a slot that was never written
+    paths = [[*range(trunk), *range(400 + row, 3000 + 20 * row, 16)] for row in range(16)]
+    plan = Plan(chunks=[Chunk(path, range(row, row + 1)) for row, path in enumerate(paths)])
+    assert split_off_fans(plan.chunks, call_cost=2000)[1] == []
+    mixed = TreePass(plan, [pool]).attend(0, query, 0.3, None, None)
+    for row, path in enumerate(paths):
+        keys, values = pool[path].repeat_interleave(2, dim=2).permute(1, 2, 0, 3)
+        expected = (0.3 * query[row, :, None] @ keys.mT).softmax(-1) @ values
+        assert torch.allclose(mixed[row], expected[:, 0], atol=1e-5)
 
 
 @pytest.mark.parametrize(
