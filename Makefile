@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 QUESTION := A baker has 24 muffins. She sells 9 and then bakes 6 more. How many muffins does she have now?
 
-.PHONY: install demo studio test test-all check benchmark
+.PHONY: install demo studio test test-all check docs benchmark
 
 install: $(INSTALLED)
 
@@ -30,6 +30,9 @@ check: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 benchmark: install
 	$(BIN)/python benchmarks/speed.py

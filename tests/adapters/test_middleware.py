@@ -3,30 +3,18 @@ import asyncio
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.language_models import FakeMessagesListChatModel
-from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from backtrail.adapters import ReasoningMiddleware, as_tool
+from support.agents import calling
 from support.scripts import both_ways, thread
 
 ASKED = {"messages": [{"role": "user", "content": "Who?"}]}
 
 
-class ToolCaller(FakeMessagesListChatModel):
-    def bind_tools(self, tools, **options):
-        return self
-
-
 def look_up(name: str) -> str:
     """Finds a person."""
     return "a director"
-
-
-def calling(tool, **args):
-    call = AIMessage("", tool_calls=[{"name": tool, "args": args, "id": "1"}])
-    usage = {"input_tokens": 1000, "output_tokens": 1000, "total_tokens": 2000}
-    return ToolCaller(responses=[call, AIMessage("draft", usage_metadata=usage)])
 
 
 def agent_with(graph, **options):

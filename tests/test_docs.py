@@ -1,0 +1,70 @@
+"""The manual and the examples stay true."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from backtrail import llm_backends
+from backtrail.llm_backends.local.tree_runner import FAMILIES
+from support.agents import calling
+from support.scripts import ASKED, VALLEY, Recording, says
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def load(path):
+    return runpy.run_path(str(ROOT / path))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [path for path in PAGES if "```python" in PAGES[path]], ids=lambda path: path.name
+)
+def test_the_code_blocks_run_on_the_small_model(page, smol_backend, monkeypatch):
+    monkeypatch.setattr(llm_backends, "TransformersBackend", lambda *_: smol_backend)
+    names = {"model": calling("think_hard", question="What is the capital of France?")}
+    blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+    assert blocks
+    for block in blocks:
+        exec(block, names)
+
+
+def test_the_generated_parts_are_current():
+    for path, text in load("docs/generate.py")["pages"]().items():
+        assert PAGES[path] == text, "run `make docs`"
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([\w-]*)\)", text):
+            target = (page.parent / file).resolve() if file else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], page
+
+
+def test_every_fast_family_is_listed():
+    assert [name for name in FAMILIES if f"`{name}`" not in PAGES[ROOT / "docs/backends.md"]] == []
+
+
+@pytest.mark.parametrize(("min_confidence", "key"), [(0.1, "paths"), (0.99, "rounds")])
+def test_the_escalating_agent(min_confidence, key):
+    agent = load("examples/escalate.py")["build"](Recording(VALLEY), min_confidence)
+    assert key in agent.invoke({"question": "Who?"})["result"]
+
+
+def test_the_agent_with_tools():
+    backend = Recording({**says("12\nA:", " 12 - 5"), f"5{ASKED}": " 7"})
+    agent = load("examples/agent.py")["build"](calling("stock_of", item="pears"), backend)
+    assert agent.invoke({"messages": "Left?"})["messages"][-1].text.endswith("answer is: 7")
+
+
+def test_a_person_reviewing_rollbacks(monkeypatch):
+    replies = iter(["9", "1", "Two is wrong.", "", ""])
+    monkeypatch.setattr("builtins.input", lambda prompt: next(replies))
+    backend = Recording(says("A:", "One. ", "Two."))
+    first, second = load("examples/review_rollbacks.py")["review"](backend, "Count.")["rounds"]
+    assert (first["rollback_to"], first["summary"]) == (1, "Two is wrong.")
+    assert second["kept_text"].startswith("One. Notes from my last attempt: Two is wrong.")
