@@ -9,7 +9,7 @@ from ..nodes.answers.extraction import Extractor
 from ..nodes.arguments import checked_settings
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
-from ..nodes.settings import MAX_TOKENS, Settings, changed
+from ..nodes.settings import MAX_TOKENS, Settings, changed, pinned
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph
 
@@ -25,7 +25,7 @@ _PLAIN_VOTE: dict[str, Any] = {
 }
 _ONE_SAMPLE = {"branching": "sampled", "k": 1}
 
-# What defines each method, whatever the user's settings say.
+# What defines each method, whatever the user's settings or a run's context say.
 _FIXED: dict[str, dict[str, Any]] = {
     "greedy": {"branching": "consecutive", "k": 1},
     "temperature": {**_ONE_SAMPLE, "top_k": None},
@@ -62,7 +62,7 @@ def create_baseline(
     settings = checked_settings(backend, settings, GCoTSettings)
     defaults = _DEFAULTS.get(method, {})
     unset = {name: defaults[name] for name in defaults.keys() - settings.model_fields_set}
-    settings = changed(settings, {**unset, **_PLAIN_VOTE, **_FIXED[method]})
+    settings = changed(pinned(settings, {**_PLAIN_VOTE, **_FIXED[method]}), unset)
     return create_gcot(backend, settings, extractor=extractor, checkpointer=checkpointer)
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from ..nodes.run import abandoned
+from ..llm_backends.relay import abandoned
 
 _EXHAUSTED = object()
 

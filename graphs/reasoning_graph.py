@@ -33,6 +33,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
     def of(
         cls, graph: CompiledStateGraph[Any, Any, Any, Any], backend: Backend, settings: S
     ) -> Self:
+        """Gives a graph of your own wiring all that the built-in ones have."""
         adopted = cls.__new__(cls)
         vars(adopted).update(vars(graph), backend=backend, settings=settings)
         adopted.config = {**(graph.config or {}), "max_concurrency": _MAX_CONCURRENCY}

@@ -12,17 +12,25 @@ WEIGHTS_LOCK = threading.Lock()
 
 
 class Lazy(Generic[T]):
-    """Calls `load` once however many threads ask, and again only if it failed."""
+    """Calls `load` once however many threads ask, and again only for a call after a failure."""
 
     def __init__(self, load: Callable[[], T]) -> None:
         self._load = load
         self._lock = threading.Lock()
         self._value: T | None = None
+        self._failure: Exception | None = None
 
     def __call__(self) -> T:
+        known_failure = self._failure
         with self._lock:
             if self._value is None:
-                self._value = self._load()
+                if self._failure and self._failure is not known_failure:
+                    raise self._failure  # of the load that this call has waited for
+                try:
+                    self._value, self._failure = self._load(), None
+                except Exception as error:
+                    self._failure = error
+                    raise
             return self._value
 
 

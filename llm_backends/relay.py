@@ -2,9 +2,12 @@
 
 import asyncio
 import queue
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import AbstractContextManager
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
 from functools import partial
 
 from .protocol import Request, Token, Tokenizer, check_request
@@ -13,6 +16,16 @@ Message = Token | Exception | None
 """A token, the error that ended the request, or None after its last token."""
 
 Deliver = Callable[[Message], object]
+
+# LangGraph cannot cancel a sync node, and waits for it. Each graph around the node has an event
+# here, and setting any of them ends its decoding.
+abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
+_POLL_SECONDS = 0.2
+
+
+def check_not_abandoned() -> None:
+    if any(event.is_set() for event in abandoned.get()):
+        raise CancelledError
 
 
 class Relay(ABC):
@@ -27,7 +40,7 @@ class Relay(ABC):
         messages = queue.SimpleQueue[Message]()
         self._check(request)
         with self._running(request, messages.put):
-            while token := _unwrap(messages.get()):
+            while token := _unwrap(_wait_for(messages)):
                 yield token
 
     async def astream(self, request: Request) -> AsyncGenerator[Token, None]:
@@ -40,6 +53,13 @@ class Relay(ABC):
 
     def _check(self, request: Request) -> None:
         check_request(request, self.load_tokenizer())
+
+
+def _wait_for(messages: queue.SimpleQueue[Message]) -> Message:
+    while True:
+        with suppress(queue.Empty):
+            return messages.get(timeout=_POLL_SECONDS)
+        check_not_abandoned()
 
 
 def _unwrap(message: Message) -> Token | None:

@@ -44,7 +44,8 @@ class ServerBackend(Relay):
         timeout: float = 300.0,
         retries: int = 4,
     ) -> None:
-        self._url = url = _checked_url(base_url)
+        url = _checked_url(base_url)
+        self._arguments = repr(url) + (f", model={model!r}" if model else "")
         key = _checked_key(api_key)
         del api_key  # a traceback may be printed with its variables
         if not 0 < timeout < math.inf:
@@ -63,7 +64,7 @@ class ServerBackend(Relay):
         self._in_flight = asyncio.Semaphore(_MAX_IN_FLIGHT)
 
     def __repr__(self) -> str:
-        return f"ServerBackend({self._url!r})"
+        return f"ServerBackend({self._arguments})"
 
     def load_tokenizer(self) -> Tokenizer:
         return self._server().tokenizer

@@ -29,6 +29,12 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[dict[str, str]]:
     return turns
 
 
+def last_question(messages: Sequence[BaseMessage]) -> str:
+    """What the user last wrote, whatever tools have said since."""
+    asked = [m for m in messages if _role(m) == "user" and m.type != "tool"]
+    return to_turns(asked[-1:] or messages[-1:])[0]["content"]
+
+
 def awaits_reply(messages: Sequence[BaseMessage]) -> bool:
     return bool(messages) and _role(messages[-1]) == "user"
 

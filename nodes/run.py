@@ -6,9 +6,8 @@ instead of suspending, so the coroutine finishes without an event loop.
 
 import asyncio
 import inspect
-import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -19,14 +18,12 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import get_runtime
 
 from ..llm_backends import Backend, Request, Token, Tokenizer
+from ..llm_backends.relay import check_not_abandoned
 from .events import Event
 from .settings import S
 
 T = TypeVar("T")
 
-# LangGraph cannot cancel a sync node, and waits for it. Each graph around the node has an event
-# here, and setting any of them ends its decoding.
-abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 _outer_writer: ContextVar[Callable[[Event], None] | None] = ContextVar("writer", default=None)
 
 
@@ -52,8 +49,7 @@ class Run(Generic[S]):
         else:
             with closing(self.backend.stream(request)) as tokens:
                 for token in tokens:
-                    if any(event.is_set() for event in abandoned.get()):
-                        raise CancelledError
+                    check_not_abandoned()
                     if not take(token):
                         return
 

@@ -4,7 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 MAX_TOKENS = 1_000_000
 
@@ -27,6 +35,7 @@ class Example(BaseModel):
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    _pinned: dict[str, object] = PrivateAttr(default={})
 
     max_new_tokens: int = Field(
         default=256, ge=1, le=MAX_TOKENS, description="The most tokens in one path or round."
@@ -96,4 +105,13 @@ def named_by(context: object, settings: Settings) -> dict[str, Any]:
 def changed(settings: S, values: Mapping[str, object]) -> S:
     """Validates, which `model_copy` does not."""
     kept = {name: getattr(settings, name) for name in settings.model_fields_set}
-    return settings.model_validate({**kept, **values})
+    result = settings.model_validate({**kept, **values, **settings._pinned})
+    result._pinned = settings._pinned
+    return result
+
+
+def pinned(settings: S, values: Mapping[str, object]) -> S:
+    """Sets values that no later change, such as a run's context, can undo."""
+    copy = settings.model_copy()
+    copy._pinned = dict(values)
+    return changed(copy, values)

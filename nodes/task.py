@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from langgraph.config import get_config
+
 from ..llm_backends import Tokenizer
 from ..llm_backends.protocol import check_token_ids
 from . import thinking
-from .conversation import awaits_reply, to_turns
+from .conversation import awaits_reply, last_question, to_turns
 from .run import Run
 from .settings import Settings
 from .state import Task
@@ -52,7 +54,8 @@ def _encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[Task, bool]:
     else:
         given = state[kind]
         turns = to_turns(given) if kind == "messages" else [{"role": "user", "content": given}]
-        question = _checked_text(turns[-1]["content"], "question")
+        _checked_text(turns[-1]["content"], "question")
+        question = last_question(given) if kind == "messages" else given
         turns = _with_instructions(turns, settings)
         _check_size(sum(len(turn["content"]) for turn in turns), tokenizer)
         ids, stop = encode_turns(turns, tokenizer, settings.template_args)
@@ -111,8 +114,9 @@ def _input_kind(state: Mapping[str, Any]) -> str:
     present = [key for key in ("question", "prompt", "prompt_ids") if state.get(key) is not None]
     # A form sends the fields left blank as empty values.
     given = [key for key in present if not _is_blank(state[key])]
-    # A conversation that has had its reply is only the thread's history.
-    if awaits_reply(state.get("messages", [])):
+    # On a used thread, messages may be only its history: answered, or left by a run that failed.
+    is_used_thread = get_config().get("metadata", {}).get("langgraph_step", 1) > 1
+    if awaits_reply(state.get("messages", [])) and not (given and is_used_thread):
         given.append("messages")
     if len(given) > 1:
         raise ValueError(f"Give only one input, not {' and '.join(given)}.")

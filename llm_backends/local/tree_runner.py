@@ -103,7 +103,8 @@ class TreeRunner:
             can_retry = self._limits.shrink(len(plan.tokens), tree.size)
             self.clear()
             return [] if can_retry else [(jobs[0], error)]
-        self._limits.note_success()
+        if outcomes:  # prefilling what was lost is no progress
+            self._limits.note_success()
         return outcomes
 
     @torch.inference_mode()

@@ -61,14 +61,14 @@ class Server:
             await self.connection.retrying(go_on)
 
     async def _steps(self, request: Request, **options: Any) -> AsyncGenerator[Step]:
-        count, seen = max([2, *request.ranks]), 0
+        count, seen = max([2, *request.ranks]), list[int]()
         body = {"model": self.model, "stream": True, **self.dialect.body(request, count), **options}
         try:
             async with aclosing(self.connection.events(self.dialect.path, body)) as events:
                 async for event in events:
-                    if (steps := self._read(event, seen, count)) is None:
+                    if (steps := self._read(event, len(seen), count)) is None:
                         break
-                    seen += len(steps)
+                    seen += [step.chosen[0] for step in steps]
                     for step in steps:
                         yield step
                 else:
@@ -80,8 +80,11 @@ class Server:
         except PassingFault as fault:
             if not self.dialect.chokes_on_a_token(str(fault)):
                 raise
-        if not (seen or options):
-            yield await self._left_out_step(request)
+        if not options:
+            rest = replace(
+                request, context=[*request.context, *seen], seed=request.seed + len(seen)
+            )
+            yield await self._left_out_step(rest)
 
     async def _left_out_step(self, request: Request) -> Step:
         """Reads its distribution from a step that is forced to a whole character."""

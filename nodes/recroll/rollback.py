@@ -111,12 +111,16 @@ def _removed_text(state: RecRollState) -> str:
 
 
 async def _second_token(state: RecRollState, run: RecRollRun) -> list[int]:
-    """SDLG. If the removed token was itself the second most likely, this is the most likely."""
+    """SDLG. If the removed token was itself the second most likely, this is the most likely.
+
+    A token that is only part of a character is passed over, since a segment holds whole ones.
+    """
     keep, tokenizer = state["rollback_to"], run.tokenizer
     context = state["task"]["token_ids"] + trace_ids(state["trace"][:keep])
-    first, second, *others = await peek(run, context, range(1, len(tokenizer.end_ids) + 4))
+    first, second, *others = await peek(run, context, range(1, len(tokenizer.end_ids) + 11))
     unwanted = {*trace_ids(state["trace"][keep:])[:1], *tokenizer.end_ids}
-    return [token.id for token in (second, first, *others) if token.id not in unwanted][:1]
+    ids = [token.id for token in (second, first, *others) if token.id not in unwanted]
+    return [token for token in ids if "\ufffd" not in tokenizer.decode([token])][:1]
 
 
 def _bare(run: RecRollRun, ids: object) -> TraceSegment:

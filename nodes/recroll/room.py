@@ -13,10 +13,13 @@ from .settings import RecRollSettings
 from .strategies import RecRollRun, Strategies, criteria_names, feedback_name
 from .summary import request_room, summary_room
 
+_INHERITED = {"max_new_tokens", "max_answer_tokens", "answer_template", "extraction"}
+
 
 def inner_settings(run: RecRollRun, inner: Settings) -> Settings:
-    """The generate graph's, whose paths may be no longer than a round."""
-    inner = changed(inner, run.settings.generate_context)
+    """The generate graph's. It inherits what it leaves unset, and no path outgrows a round."""
+    inherited = run.settings.model_dump(include=_INHERITED - inner.model_fields_set)
+    inner = changed(inner, {**inherited, **run.settings.generate_context})
     return changed(
         inner, {"max_new_tokens": min(inner.max_new_tokens, run.settings.max_new_tokens)}
     )

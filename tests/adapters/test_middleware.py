@@ -45,6 +45,12 @@ def test_the_draft_stays_out_of_the_stream(gcot, is_async):
     assert texts == ["", "a director", "Von Trier directs\n\nSo the answer is: no"]
 
 
+def test_a_verifier_is_given_the_users_question_and_not_the_tools_result(gcot):
+    asked = set()
+    agent_with(gcot(verifier=lambda question, path: asked.add(question) or 1)).invoke(ASKED)
+    assert asked == {"Who?"}
+
+
 def test_two_turns_on_a_thread(gcot, saver):
     agent = agent_with(gcot(), checkpointer=saver)
     assert len(agent.invoke(ASKED, thread())["messages"]) == 4

@@ -87,6 +87,17 @@ def test_it_fails_only_once_nothing_smaller_is_left(backend, model):
     plain.assert_greedy(tokens, model, request.context, 2)
 
 
+def test_a_prompt_whose_cache_never_fits_fails_in_the_end(backend, model, monkeypatch):
+    def refuse_late_positions(module, args, options):
+        if options["position_ids"].max() > 40:
+            raise CPU_ERROR
+
+    monkeypatch.setattr(limits, "_STEPS_TO_RECOVER", 10)
+    model.register_forward_pre_hook(refuse_late_positions, with_kwargs=True)
+    with pytest.raises(RuntimeError, match="can't allocate"):
+        list(backend.stream(Request([1] * 60, max_new_tokens=1)))
+
+
 def test_the_limits_recover():
     bounds = limits.Limits(1000)
     bounds.shrink(rows=100, slots=600)

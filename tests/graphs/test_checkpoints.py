@@ -18,6 +18,13 @@ def test_a_threads_next_question_carries_nothing_over(create, saver):
     assert len(graph.invoke(QUESTION, thread())["messages"]) == 2
 
 
+def test_nor_does_a_chat_turn_that_failed(create, saver):
+    graph = create(checkpointer=saver)
+    with pytest.raises(ValueError, match="too long"):
+        graph.invoke({"messages": ["x" * 9000]}, thread())
+    assert graph.invoke(QUESTION, thread())["reasoning"] == create().invoke(QUESTION)["reasoning"]
+
+
 def test_a_loop_resumes_where_it_paused(recroll, saver):
     graph = recroll(checkpointer=saver)
     result, pauses = graph.invoke(QUESTION, thread(), interrupt_before=["feedback"]), 0

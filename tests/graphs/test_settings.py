@@ -1,8 +1,14 @@
 import pytest
 
-from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
+from backtrail.graphs import (
+    GCoTSettings,
+    RecRollSettings,
+    create_baseline,
+    create_gcot,
+    create_recroll,
+)
 from backtrail.llm_backends import ScriptedBackend
-from support.scripts import VALLEY, Vectors, both_ways
+from support.scripts import VALLEY, Recording, Vectors, both_ways
 
 QUESTION = {"question": "Who?"}
 
@@ -78,3 +84,20 @@ def test_arguments_of_the_wrong_kind(gcot):
         create_recroll(backend, traceback=3)
     with pytest.raises(TypeError, match="context must be"):
         gcot().invoke(QUESTION, context=RecRollSettings())
+
+
+@pytest.mark.parametrize(("own", "limit"), [({}, 300), ({"max_new_tokens": 20}, 20)])
+def test_a_generate_graph_inherits_what_it_leaves_unset(own, limit):
+    backend = Recording({"": "a"})
+    search = create_baseline(backend, "greedy", GCoTSettings(**own))
+    context = {"max_rounds": 1, "max_new_tokens": 300, "answer_template": "|so"}
+    result = create_recroll(backend, generate=search).invoke({"question": "?"}, context=context)
+    assert result["reasoning"] == "a" * limit
+    assert any(text.endswith("|so") for text in backend.contexts)
+
+
+def test_no_context_turns_a_baseline_into_another_method():
+    context = {"k": 3, "backtracking": "valley"}
+    for method, paths in [("greedy", 1), ("cot_decoding", 3)]:
+        graph = create_baseline(Recording(VALLEY), method)
+        assert len(graph.invoke({"question": "Who?"}, context=context)["paths"]) == paths

@@ -244,3 +244,9 @@ def test_any_strategies_keep_the_stack_the_window_and_the_kept_tokens(settings, 
             assert all(len(r.context) + r.max_new_tokens <= window for r in backend.requests)
             trace = after
             backend.requests.clear()
+
+
+def test_the_second_token_is_never_part_of_a_character():
+    backend = Recording({"A:": {"a": 0.5, "\ufffd": 0.3, "b": 0.2}})
+    settings = RecRollSettings(max_rounds=1, temperature=0, feedback="second_token")
+    assert create_recroll(backend, settings).invoke({"question": "?"})["stack"][0]["text"] == "b"

@@ -60,6 +60,21 @@ def test_characters_that_span_tokens(remote, smol_backend):
     assert [token.id for token in nearly_greedy] == [token.id for token in ours]
 
 
+def test_sampling_draws_partial_characters_as_often_as_the_model_does(remote, smol_backend):
+    context = remote.load_tokenizer().encode("a 猫 a b a 猫 a b a 猫 a 猫 a b a b")
+
+    def share(backend):
+        requests = (
+            Request(context, max_new_tokens=2, temperature=0.7, seed=s) for s in range(0, 600, 4)
+        )
+        lasts = [list(backend.stream(request))[-1].id for request in requests]
+        return sum("\ufffd" in remote.load_tokenizer().decode([last]) for last in lasts) / 150
+
+    expected = share(smol_backend)
+    assert 0.25 < expected < 0.75
+    assert share(remote) == pytest.approx(expected, abs=0.13)
+
+
 def test_a_run_outlives_its_server(server, remote, smol_backend, saver):
     graph = create_recroll(remote, ROUNDS, checkpointer=saver)
 

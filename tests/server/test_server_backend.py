@@ -79,6 +79,29 @@ def test_closing_a_stream_ends_it_on_the_server(server, model):
     assert len(passes) < 100
 
 
+def test_closing_a_graphs_stream_does_not_wait_for_a_stalled_server(server):
+    graph, answering = create_gcot(connect(server), GCoTSettings(**SHORT)), threading.Event()
+    server.on_request = lambda: server.bodies[-1]["max_tokens"] > 1 and answering.wait(120)
+    stream = graph.stream(QUESTION, stream_mode="custom")
+    next(stream)
+    wait_until(lambda: server.bodies[-1]["max_tokens"] > 1)
+    closing = threading.Thread(target=stream.close)
+    closing.start()
+    closing.join(60)
+    is_stuck = closing.is_alive()
+    answering.set()
+    assert not is_stuck
+
+
+def test_callers_who_waited_for_a_failed_handshake_do_not_each_repeat_it(server):
+    remote = ServerBackend(server.url, tokenizer=tiny_tokenizer(), retries=1)
+    server.faults = [503] * 2
+    with ThreadPoolExecutor(8) as pool:
+        calls = [pool.submit(remote.load_tokenizer) for _ in range(8)]
+    assert [type(call.exception()) for call in calls] == [ConnectionError] * 8
+    assert len(run(remote)) == 6
+
+
 @both_dialects
 def test_passing_faults_lose_and_repeat_no_token(server, model):
     remote = connect(server, timeout=0.5, retries=1)
