@@ -1,7 +1,9 @@
 """The question, from an argument or standard input."""
 
 import codecs
+import re
 import sys
+import unicodedata
 
 from ..nodes.task import MAX_CHARACTERS
 
@@ -29,7 +31,9 @@ def _read_standard_input() -> str:
     data = sys.stdin.buffer.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ValueError(f"The question is too long: standard input has over {_MAX_BYTES} bytes.")
-    return _decode(data).replace("\r\n", "\n").replace("\r", "\n").strip()
+    # What editors add unseen would reach the model as other tokens.
+    text = unicodedata.normalize("NFC", _decode(data)).replace("\N{NO-BREAK SPACE}", " ")
+    return "\n".join(line.rstrip() for line in re.split(r"\r\n?|\n", text)).strip()
 
 
 def _decode(data: bytes) -> str:

@@ -70,6 +70,12 @@ def test_standard_input_as_people_save_it(use_script, encoding):
     assert backend.contexts[0] == "Q: Café\nfor 5 €?\nA:"
 
 
+def test_what_editors_add_unseen(use_script):
+    backend = use_script(RETRY)
+    ask("--method", "recroll", input="Cafe\u0301 \r  for\xa05?\t\n".encode())
+    assert backend.contexts[0] == "Q: Café\n  for 5?\nA:"
+
+
 def test_values_may_be_json(use_script):
     backend = use_script({"A:": "a", "a": "b"})
     ask("Why?", "--set", 'answer_template="\\nSo:"', "--set", 'stop=["b"]', "--set", "k=1")
