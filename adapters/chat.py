@@ -8,10 +8,13 @@ from langchain_core.language_models import BaseChatModel, LangSmithParams
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables.config import set_config_context
-from pydantic import Field, InstanceOf
+from pydantic import ConfigDict, Field, InstanceOf
 
 from ..graphs.reasoning_graph import ReasoningGraph
+from ..nodes.settings import Settings, changed
 
+# LangChain's standard arguments, which every chat model must accept.
+_FOR_REMOTE_MODELS = {"api_key", "timeout", "max_retries", "streaming"}
 _NO_TOOLS = (
     "ChatReasoner does not support tool calling or structured output. Give the agent a model "
     "that does, with ReasoningMiddleware(graph) or as_tool(graph)."
@@ -19,13 +22,28 @@ _NO_TOOLS = (
 
 
 class ChatReasoner(BaseChatModel):
-    """Replies with `graph`. A call's keyword arguments are settings, such as `k=3`.
+    """Replies with `graph`. Other keyword arguments, here or in a call, are settings: `k=3`.
 
     `response_metadata` has the `answer` and its `confidence`. Only the end of the search decides
     the reply, so a stream holds no text before then.
     """
 
+    model_config = ConfigDict(extra="allow")
+
     graph: InstanceOf[ReasoningGraph[Any]] = Field(exclude=True, repr=False)
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        self._settings({})
+
+    def _settings(self, of_call: dict[str, Any]) -> Settings:
+        given = {**(self.model_extra or {}), **of_call}
+        if given.keys() & {"tools", "tool_choice", "response_format"}:
+            raise NotImplementedError(_NO_TOOLS)
+        if limit := given.pop("max_tokens", None):
+            given["max_new_tokens"] = limit
+        names = given.keys() - _FOR_REMOTE_MODELS
+        return changed(self.graph.settings, {name: given[name] for name in names})
 
     @property
     def _llm_type(self) -> str:
@@ -34,7 +52,7 @@ class ChatReasoner(BaseChatModel):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         """What LangChain's response cache tells models apart by."""
-        return {"model_name": self._model_name, "settings": self.graph.settings.model_dump()}
+        return {"model_name": self._model_name, "settings": self._settings({}).model_dump()}
 
     @property
     def _model_name(self) -> str:
@@ -79,15 +97,14 @@ class ChatReasoner(BaseChatModel):
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
         yield _as_chunk(await self._agenerate(*args, **kwargs))
 
-    def _context(self, stop: list[str] | str | None, settings: dict[str, Any]) -> dict[str, Any]:
-        if settings.keys() & {"tools", "tool_choice", "response_format"}:
-            raise NotImplementedError(_NO_TOOLS)
+    def _context(self, stop: list[str] | str | None, of_call: dict[str, Any]) -> Settings:
+        settings = self._settings(of_call)
         stops = [stop] if isinstance(stop, str) else stop or []
-        return {**settings, "stop": [*self.graph.settings.stop, *stops]}
+        return changed(settings, {"stop": [*settings.stop, *stops]})
 
-    def _reply(self, reply: AIMessage, context: dict[str, Any]) -> ChatResult:
+    def _reply(self, reply: AIMessage, context: Settings) -> ChatResult:
         text = reply.text
-        for stop in context["stop"]:  # the answer template is ours, and may hold one
+        for stop in context.stop:  # the answer template is ours, and may hold one
             text = text.partition(stop)[0]
         message = AIMessage(
             text,

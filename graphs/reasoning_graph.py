@@ -40,12 +40,12 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
         return adopted
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kw: Any) -> Iterator[Any]:
-        return interruptible(super().stream(input, self._run_config(config, kw), **kw))
+        return interruptible(super().stream(input, self._run_config(input, config, kw), **kw))
 
     def astream(
         self, input: Any, config: RunnableConfig | None = None, **kw: Any
     ) -> AsyncIterator[Any]:
-        return super().astream(input, self._run_config(config, kw), **kw)
+        return super().astream(input, self._run_config(input, config, kw), **kw)
 
     def batch(self, inputs: list[Any], config: _Configs = None, **kw: Any) -> list[Any]:
         return super().batch(inputs, _with_threads(config), **kw)
@@ -55,8 +55,17 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
     ) -> Iterator[Any]:
         return super().batch_as_completed(inputs, _with_threads(config), **kw)
 
-    def _run_config(self, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig:
+    def _run_config(
+        self, given: object, config: RunnableConfig | None, options: dict[str, Any]
+    ) -> RunnableConfig:
+        if isinstance(given, str | list):
+            raise TypeError('The input must be a dict, such as {"question": …} or {"messages": …}.')
         context, expected = options.get("context"), type(self.settings)
+        # LangGraph would drop these without a word.
+        if misplaced := sorted(expected.model_fields.keys() & {*options, *(config or {})}):
+            raise TypeError(
+                f"{misplaced[0]} is a setting: give it as context={{{misplaced[0]!r}: …}}."
+            )
         if not (context is None or isinstance(context, dict | expected)):
             raise TypeError(
                 f"context must be a dict or a {expected.__name__}, not {type(context).__name__}."

@@ -125,7 +125,7 @@ async def _second_token(state: RecRollState, run: RecRollRun) -> list[int]:
 
 def _bare(run: RecRollRun, ids: object) -> TraceSegment:
     if not isinstance(ids, list | tuple):
-        raise ValueError(f"feedback must return text or token ids, not {ids!r}.")
+        raise ValueError(f"The feedback or summary must be text or token ids, not {ids!r}.")
     check_token_ids(ids, run.tokenizer, "The feedback")
     return TraceSegment(
         text=run.tokenizer.decode(ids), is_summary=True, token_ids=list(ids), probs=[]

@@ -52,6 +52,15 @@ def test_settings_and_stop_sequences(gcot):
         chat.invoke("Who?", kk=1)
 
 
+def test_settings_given_to_the_constructor(gcot):
+    chat = ChatReasoner(graph=gcot(), k=1, backtracking="none", reply="answer")
+    assert chat.invoke("Who?").content == "yes"
+    assert chat.invoke("Who?", k=2, backtracking="valley").content == "no"
+    assert ChatReasoner(graph=gcot(), k=1, max_tokens=1).invoke("Who?").content == "Von"
+    with pytest.raises(ValueError, match="kk"):
+        ChatReasoner(graph=gcot(), kk=1)
+
+
 def test_tools_are_refused_by_name(gcot):
     class Schema(BaseModel):
         answer: str

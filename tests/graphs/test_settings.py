@@ -101,3 +101,12 @@ def test_no_context_turns_a_baseline_into_another_method():
     for method, paths in [("greedy", 1), ("cot_decoding", 3)]:
         graph = create_baseline(Recording(VALLEY), method)
         assert len(graph.invoke({"question": "Who?"}, context=context)["paths"]) == paths
+
+
+def test_a_setting_or_a_question_in_the_wrong_place(create):
+    with pytest.raises(TypeError, match="seed is a setting"):
+        create().invoke(QUESTION, seed=1)
+    with pytest.raises(TypeError, match="seed is a setting"):
+        create().invoke(QUESTION, {"seed": 1})
+    with pytest.raises(TypeError, match="must be a dict"):
+        create().invoke("Who?")
