@@ -84,7 +84,8 @@ def test_every_strategy_on_the_real_model(smol_backend, options):
 
 @pytest.mark.slow
 def test_recroll_over_gcot_on_the_real_model(smol_backend):
-    settings = RecRollSettings(**LIMITS, generate_context={"k": 3}, min_confidence=0.4)
+    limits = {**LIMITS, "max_answer_tokens": 12}
+    settings = RecRollSettings(**limits, generate_context={"k": 3}, min_confidence=0.4)
     question = {"question": "What is the capital of France?"}
     result = create_recroll_gcot(smol_backend, settings).invoke(question)
     assert ("Paris" in result["answer"], result["stop_reason"]) == (True, "vote")

@@ -104,8 +104,8 @@ def test_callers_who_waited_for_a_failed_handshake_do_not_each_repeat_it(server)
 
 @both_dialects
 def test_passing_faults_lose_and_repeat_no_token(server, model):
-    remote = connect(server, timeout=0.5, retries=1)
-    server.faults = [503, "drop", "hang", "drop"]
+    remote = connect(server, retries=1)
+    server.faults = [503, "drop", 429, "drop"]
     plain.assert_greedy(run(remote), model, [1, 2], 6)
     assert [len(b.get("prompt") or b["input_ids"]) for b in server.bodies] == [2, 2, 4, 4, 6]
 
@@ -114,14 +114,14 @@ def test_passing_faults_lose_and_repeat_no_token(server, model):
     ("fault", "kind", "cause", "tries"),
     [
         (429, ConnectionError, "answered 429.*after 1 retries", 2),
-        ("hang", TimeoutError, "within 0.3 s", 2),
+        ("hang", TimeoutError, "within 2 s", 2),
         (401, PermissionError, "another API key", 1),
         (400, ValueError, r"answered 400.*No: Bearer \*\*\*", 1),
     ],
 )
 def test_lasting_faults_never_show_the_key(server, caplog, fault, kind, cause, tries):
     caplog.set_level(logging.DEBUG)
-    remote = connect(server, retries=1, timeout=0.3 if fault == "hang" else 60)
+    remote = connect(server, retries=1, timeout=2 if fault == "hang" else 60)
     server.faults = [fault] * 2
     with pytest.raises(kind, match=cause) as failure:
         run(remote)

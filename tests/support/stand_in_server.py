@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
         server.on_request()
         fault = server.faults.pop(0) if server.faults else None
         if fault == "hang":
-            return time.sleep(1)
+            return time.sleep(10)
         if isinstance(fault, int):
             return self._send(fault, {"error": {"message": f"No: {self.headers['Authorization']}"}})
         if is_vllm and body["logprobs"] > server.max_logprobs:
