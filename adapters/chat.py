@@ -34,7 +34,9 @@ class ChatReasoner(BaseChatModel):
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
-        self._settings({})
+        for name in _FOR_REMOTE_MODELS:  # kept, a key would show in the repr and in traces
+            (self.model_extra or {}).pop(name, None)
+        self._settings({})  # refuses a bad one now, and not at the first call
 
     def _settings(self, of_call: dict[str, Any]) -> Settings:
         given = {**(self.model_extra or {}), **of_call}

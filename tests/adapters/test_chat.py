@@ -61,6 +61,11 @@ def test_settings_given_to_the_constructor(gcot):
         ChatReasoner(graph=gcot(), kk=1)
 
 
+def test_a_needless_api_key_is_not_kept(gcot):
+    chat = ChatReasoner(graph=gcot(), api_key="sk-unused")
+    assert "sk-unused" not in f"{chat!r} {chat.to_json()}"
+
+
 def test_tools_are_refused_by_name(gcot):
     class Schema(BaseModel):
         answer: str
