@@ -87,6 +87,11 @@ def fingerprint_of(ids: Mapping[str, int]) -> str:
     return hashlib.sha256(ascii(sorted(ids.items())).encode()).hexdigest()[:16]
 
 
+def is_partial(token: int, tokenizer: Tokenizer) -> bool:
+    """Whether it starts or ends inside a character."""
+    return "\N{REPLACEMENT CHARACTER}" in tokenizer.decode([token])
+
+
 def check_token_ids(ids: Sequence[int], tokenizer: Tokenizer, name: str) -> None:
     for token in ids:
         if type(token) is not int or not 0 <= token < tokenizer.vocab_size:

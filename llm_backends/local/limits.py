@@ -1,5 +1,7 @@
 """How large a pass and the cache may be: smaller for a while after memory has run out."""
 
+import torch
+
 from .scheduler import MAX_ROWS
 
 # Losing the cache means prefilling again, which a first retry should not do token by token.
@@ -33,7 +35,7 @@ class Limits:
 
 def is_out_of_memory(error: Exception) -> bool:
     """torch has a class for it only on CUDA."""
-    said = isinstance(error, RuntimeError) and str(error).lower()
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
     signs = ("out of memory", "can't allocate memory", "not enough memory")
-    is_named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return is_named or bool(said and any(sign in said for sign in signs))
+    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)

@@ -44,7 +44,7 @@ def _sample(request: Request, position: int, logits: Tensor) -> Tensor:
     # Seeded afresh, so that a draw depends neither on the batch nor on a step being tried again.
     seed = random.Random(f"{request.seed} {position}").getrandbits(63)
     generator = torch.Generator(logits.device).manual_seed(seed)
-    # From near 0, where floats are dense, come the rare large draws that let the tail win.
+    # Exponential draws, finite and above 0. On a CPU, `exponential_` takes three times as long.
     waits = torch.rand(len(logits), generator=generator, device=logits.device)
     waits = waits.add_(2.0**-25).clamp_(max=1 - 2.0**-24).neg_().log1p_().neg_()
     noisy = logits - request.temperature * waits.log_()

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..protocol import Request, Token, Tokenizer
+from ..protocol import Request, Token, Tokenizer, is_partial
 from .connection import Connection, PassingFault
 from .dialects import Dialect, Step
 
@@ -38,14 +38,8 @@ class Server:
 
         async def go_on() -> None:
             before = len(made)
-            rest = replace(
-                request,
-                context=[*request.context, *made],
-                max_new_tokens=request.max_new_tokens - before,
-                seed=request.seed + before,
-            )
             try:
-                async with aclosing(self._steps(rest)) as steps:
+                async with aclosing(self._steps(_rest_of(request, made))) as steps:
                     async for step in steps:
                         deliver(_token(step, request))
                         made.append(step.chosen[0])
@@ -81,10 +75,7 @@ class Server:
             if not self.dialect.chokes_on_a_token(str(fault)):
                 raise
         if not options:
-            rest = replace(
-                request, context=[*request.context, *seen], seed=request.seed + len(seen)
-            )
-            yield await self._left_out_step(rest)
+            yield await self._left_out_step(_rest_of(request, seen))
 
     async def _left_out_step(self, request: Request) -> Step:
         """Reads its distribution from a step that is forced to a whole character."""
@@ -95,9 +86,7 @@ class Server:
         if not steps:
             raise PassingFault("ended its reply without a token")
         likeliest = steps[0].likeliest
-        partial = [
-            s for s in likeliest[: request.top_k] if "\ufffd" in self.tokenizer.decode(s[:1])
-        ]
+        partial = [s for s in likeliest[: request.top_k] if is_partial(s[0], self.tokenizer)]
         if not (request.temperature and partial):
             return Step(likeliest[0], likeliest)
         weights = [math.exp((s[1] - partial[0][1]) / request.temperature) for s in partial]
@@ -126,6 +115,15 @@ class Server:
             f"This run needs the {count} likeliest tokens of a step, and the server returns "
             f"{returned}. {self.dialect.for_more_alternatives.format(count=count)}, or lower k."
         )
+
+
+def _rest_of(request: Request, made: list[int]) -> Request:
+    return replace(
+        request,
+        context=[*request.context, *made],
+        max_new_tokens=request.max_new_tokens - len(made),
+        seed=request.seed + len(made),
+    )
 
 
 def _token(step: Step, request: Request) -> Token:

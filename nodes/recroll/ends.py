@@ -10,7 +10,7 @@ from ..state import FORMAT_VERSION, Task, Update
 from ..task import read_task
 from .rollback import apply_edits
 from .room import round_room
-from .state import RecRollState, Round
+from .state import RecRollState, Round, add_rounds
 from .strategies import RecRollRun, Strategies, criteria_names, feedback_name
 from .summary import summary_room
 
@@ -37,7 +37,7 @@ async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategie
 async def finish(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
     """Returns the best candidate answer, or else the last summary."""
     edits = apply_edits(state, run, strategies)
-    rounds = [*state["history"][:-1], *edits.get("history", state["history"][-1:])]
+    rounds = add_rounds(state["history"], [edits.get("history", [])])
     chosen = await run.call(_choose, rounds, run.settings.final_answer)
     last_summary = next((r["summary"] for r in reversed(rounds) if r["summary"]), "")
     shared = conclude(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...llm_backends.protocol import check_token_ids
+from ...llm_backends.protocol import check_token_ids, is_partial
 from ..events import RollbackEvent
 from ..state import Update
 from ..writing import peek
@@ -120,7 +120,7 @@ async def _second_token(state: RecRollState, run: RecRollRun) -> list[int]:
     first, second, *others = await peek(run, context, range(1, len(tokenizer.end_ids) + 11))
     unwanted = {*trace_ids(state["trace"][keep:])[:1], *tokenizer.end_ids}
     ids = [token.id for token in (second, first, *others) if token.id not in unwanted]
-    return [token for token in ids if "\ufffd" not in tokenizer.decode([token])][:1]
+    return [token for token in ids if not is_partial(token, tokenizer)][:1]
 
 
 def _bare(run: RecRollRun, ids: object) -> TraceSegment:

@@ -54,7 +54,7 @@ class RecRollOutput(Output):
     rounds: list[Round]
 
 
-def _extend(rounds: list[Round], writes: Sequence[list[Round]]) -> list[Round]:
+def add_rounds(rounds: list[Round], writes: Sequence[list[Round]]) -> list[Round]:
     """A round that is written again, with an edited summary, replaces its first version."""
     for new in chain.from_iterable(writes):
         rounds = [*rounds[: new["round"] - 1], new]
@@ -70,4 +70,4 @@ class RecRollState(RecRollOutput, ReasoningInput, Prepared):
     """Set before the feedback node, it replaces the strategy's. After it, it may be reworded."""
     trace: list[TraceSegment]
     # A plain list would be stored whole at every step, and checkpoints would grow quadratically.
-    history: Annotated[list[Round], DeltaChannel(_extend, snapshot_frequency=1000)]
+    history: Annotated[list[Round], DeltaChannel(add_rounds, snapshot_frequency=1000)]
