@@ -147,16 +147,23 @@ class HFTokenizer:
             )
 
 
-def read_tokenizer(name: str, config: PreTrainedConfig | None = None) -> HFTokenizer:
-    """Loads a tokenizer by Hugging Face id or folder, with its model's limits and end tokens."""
+def read_tokenizer(
+    name: str, config: PreTrainedConfig | None = None, **hub_options: Any
+) -> HFTokenizer:
+    """Loads a tokenizer by Hugging Face id or folder, with its model's limits and end tokens.
+
+    `hub_options`, such as `revision`, `token` and `subfolder`, apply to every file that is read.
+    """
+    options = {"trust_remote_code": False, **hub_options}
     with naming_the_cause(f"the tokenizer of {name!r}"):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        # With mistral-common installed, Mistral's models would get a tokenizer with no template.
+        tokenizer = AutoTokenizer.from_pretrained(name, mistral_format=False, **options)
         if not tokenizer.encode("a", add_special_tokens=False):
             raise ValueError("its vocabulary is missing.")
         with suppress(OSError, ValueError):
-            config = config or AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config = config or AutoConfig.from_pretrained(name, **options)
         try:
-            generation = GenerationConfig.from_pretrained(name)
+            generation = GenerationConfig.from_pretrained(name, **hub_options)
         except OSError:
             generation = config and GenerationConfig.from_model_config(config)
         return HFTokenizer(tokenizer, config, generation)

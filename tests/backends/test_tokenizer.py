@@ -1,8 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from transformers import AutoConfig, GenerationConfig
 
 from backtrail.llm_backends import TransformersBackend
+from backtrail.llm_backends.hf_tokenizer import read_tokenizer
 from support import plain
 from support.models import BOS, END, TURN, tiny_tokenizer
 
@@ -72,3 +74,32 @@ def test_sixteen_threads(backend):
 
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(count_ends, range(400))) == [0, 50] * 200
+
+
+def test_hub_options_reach_every_file(tmp_path):
+    snapshot = tmp_path / "models--nobody--tiny" / "snapshots" / ("a" * 40) / "inner"
+    tiny_tokenizer().save_pretrained(snapshot)
+    AutoConfig.for_model("llama", max_position_embeddings=77).save_pretrained(snapshot)
+    GenerationConfig(eos_token_id=[END, TURN]).save_pretrained(snapshot)
+    tokenizer = read_tokenizer(
+        "nobody/tiny",
+        revision="a" * 40,
+        cache_dir=tmp_path,
+        subfolder="inner",
+        local_files_only=True,
+        token="secret",
+    )
+    assert (tokenizer.context_window, tokenizer.end_ids) == (77, {END, TURN})
+
+
+@pytest.mark.parametrize("family", ["mistral3", "qwen3_vl", "gemma3"])
+def test_a_nested_text_config(tmp_path, family):
+    config = AutoConfig.for_model(family)
+    config.text_config.update(
+        {"vocab_size": 300, "max_position_embeddings": 77, "eos_token_id": [END, TURN]}
+    )
+    config.save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    tokenizer = read_tokenizer(str(tmp_path))
+    assert (tokenizer.vocab_size, tokenizer.context_window) == (300, 77)
+    assert tokenizer.end_ids == {END, TURN}
