@@ -46,7 +46,7 @@ Device = Annotated[
     str | None, typer.Option(help="Such as cuda, mps or cpu; by default the fastest.")
 ]
 Dtype = Annotated[
-    str | None, typer.Option(help="float32, bfloat16 or float16; by default by device.")
+    str | None, typer.Option(help="float32, bfloat16, float16 or int8; by default by device.")
 ]
 Assignments = Annotated[
     list[str] | None,

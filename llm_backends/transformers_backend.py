@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .constrained_relay import ConstrainedRelay
 from .lazy import Lazy
 from .local.engine.job import Job
-from .local.engine.loop import Engine, Runner
+from .local.engine.loop import Engine, Runner, RunnerOptions
 from .protocol import Request, Tokenizer
 from .relay import Deliver
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-    from .local.sources import ModelSource
+    from .local.borrowed import BorrowedModel
+    from .local.checkpoint import Checkpoint
+
+    ModelSource = Checkpoint | BorrowedModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -26,9 +29,11 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 class TransformersBackend(ConstrainedRelay):
     """A local causal model whose concurrent requests share forward passes and prefixes.
 
-    `model` is a Hugging Face id or a folder, loaded on first use. `device` defaults to CUDA, MPS
-    or the CPU, and `dtype` to 16 bits on a GPU and float32 on the CPU. `cache_bytes` is the
-    budget for keys and values: by default half the free CUDA memory, or else 2 GiB.
+    `model` is the Hugging Face id or the folder of a model or of a PEFT adapter, and is loaded on
+    first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a GPU and
+    float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys and
+    values: by default half the free CUDA memory, or else 2 GiB. `revision`, `token` and any
+    other `options` are those of transformers' `from_pretrained`.
     """
 
     def __init__(
@@ -38,6 +43,9 @@ class TransformersBackend(ConstrainedRelay):
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         cache_bytes: int | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        **options: Any,
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise TypeError(
@@ -45,7 +53,9 @@ class TransformersBackend(ConstrainedRelay):
                 "For a loaded model, use TransformersBackend.from_model(model, tokenizer)."
             )
         name = os.path.expanduser(model)
-        self._set_up(name, Lazy(partial(_open_checkpoint, name, device, dtype)), cache_bytes)
+        options |= {"revision": revision, "token": token}
+        source = Lazy(partial(_open_checkpoint, name, device, dtype, options))
+        self._set_up(name, source, RunnerOptions(cache_bytes))
 
     @classmethod
     def from_model(
@@ -58,7 +68,7 @@ class TransformersBackend(ConstrainedRelay):
         """Borrows a loaded model, neither copying its weights nor changing it."""
         source = Lazy(partial(_borrow, model, tokenizer))
         backend = cls.__new__(cls)
-        backend._set_up(source().name, source, cache_bytes)
+        backend._set_up(source().name, source, RunnerOptions(cache_bytes))
         return backend
 
     @classmethod
@@ -74,12 +84,10 @@ class TransformersBackend(ConstrainedRelay):
             )
         return cls.from_model(model, tokenizer, cache_bytes=cache_bytes)
 
-    def _set_up(self, name: str, source: Lazy[ModelSource], cache_bytes: int | None) -> None:
-        if cache_bytes is not None and not cache_bytes >= 0:
-            raise ValueError(f"cache_bytes must be 0 or more, not {cache_bytes!r}.")
+    def _set_up(self, name: str, source: Lazy[ModelSource], options: RunnerOptions) -> None:
         self._name = name
         self._source = source
-        self._engine = Engine(partial(_load_runner, source, cache_bytes))
+        self._engine = Engine(partial(_load_runner, source, options))
 
     def __repr__(self) -> str:
         return f"TransformersBackend({self._name!r})"
@@ -101,18 +109,21 @@ class TransformersBackend(ConstrainedRelay):
 
 # These are not closures, so that a backend can be pickled.
 def _open_checkpoint(
-    name: str, device: str | torch.device | None, dtype: str | torch.dtype | None
+    name: str,
+    device: str | torch.device | None,
+    dtype: str | torch.dtype | None,
+    options: dict[str, Any],
 ) -> ModelSource:
-    from .local.sources import Checkpoint
+    from .local.checkpoint import Checkpoint
 
-    return Checkpoint(name, device, dtype)
+    return Checkpoint(name, device, dtype, options)
 
 
 def _borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> ModelSource:
-    from .local.sources import BorrowedModel
+    from .local.borrowed import BorrowedModel
 
     return BorrowedModel(model, tokenizer)
 
 
-def _load_runner(source: Lazy[ModelSource], cache_bytes: int | None) -> Runner:
-    return source().load_runner(cache_bytes)
+def _load_runner(source: Lazy[ModelSource], options: RunnerOptions) -> Runner:
+    return source().load_runner(options)

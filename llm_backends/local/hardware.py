@@ -2,7 +2,7 @@
 
 import torch
 
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_DTYPES = ("float32", "bfloat16", "float16", "int8")
 
 
 def pick_device(wanted: str | torch.device | None) -> torch.device:
@@ -21,11 +21,11 @@ def pick_dtype(wanted: str | torch.dtype | None, device: torch.device) -> torch.
         name = str(wanted).removeprefix("torch.")
         if name not in _DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {name!r}.")
-        return _DTYPES[name]
+        return getattr(torch, name)
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    # Most CPUs emulate 16-bit products, several times slower than float32.
+    # On a CPU, float32 is the exact one, and nearly as fast on weights stored in 16 bits.
     return torch.bfloat16 if device.type == "mps" else torch.float32
 
 

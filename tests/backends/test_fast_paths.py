@@ -4,7 +4,6 @@ import platform
 
 import pytest
 import torch
-from torch import nn
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from backtrail.llm_backends import Request, TransformersBackend
@@ -41,17 +40,20 @@ def kinds_of_layer(backend):
     return {type(module).__name__ for module in backend._engine._runner._model.modules()}
 
 
+def kernels_of(backend):
+    modules = backend._engine._runner._model.modules()
+    return {kernel.__name__ for module in modules for kernel in getattr(module, "kernels", ())}
+
+
 @on_x86
 @pytest.mark.parametrize("size", [1e-6, 1.0, 1e6])
 def test_weights_from_bfloat16_are_stored_exactly_and_others_not_rounded(size):
-    linear = nn.Linear(64, 64, bias=False)
     magnitudes = size * torch.logspace(0, -7, 64)
     full = (torch.rand(64, 64, generator=torch.Generator().manual_seed(0)) + 1) * magnitudes
     for weight, is_half in [(full.bfloat16().float(), True), (full, False)]:
-        linear.weight.data = weight
-        fast = cpu_linear.fastest_linear(linear)
-        assert isinstance(fast, cpu_linear.HalfStoredLinear) == is_half
-        assert torch.equal(fast(torch.eye(64)), weight.T)
+        fast = cpu_linear.PackedLinear(cpu_linear.StoredLinear(weight, None), torch.float32)
+        assert (fast.kernels == {cpu_linear.half_stored_kernel}) == is_half
+        assert torch.equal(fast.weight, weight)
 
 
 @pytest.mark.parametrize("family", sorted(fused_layer.FAMILIES))
@@ -67,18 +69,20 @@ def test_fused_layers_with_uneven_norms_and_biases(family, tmp_path):
 
 @on_x86
 @pytest.mark.parametrize(
-    ("dtype", "is_borrowed", "kind"),
+    ("dtype", "kind", "kernels"),
     [
-        (torch.bfloat16, False, "HalfStoredLinear"),
-        (torch.float32, False, "OneDnnLinear"),
-        (torch.bfloat16, True, "OneDnnLinear"),
+        (torch.bfloat16, "PackedLinear", {"half_stored_kernel"}),
+        (torch.float16, "PackedLinear", {"half_stored_kernel"}),
+        (torch.float32, "PackedLinear", {"float32_kernel"}),
+        (torch.bfloat16, "OneDnnLinear", set()),
     ],
 )
-def test_every_linear_layer_is_a_fast_one(model, backend, tmp_path, dtype, is_borrowed, kind):
+def test_every_linear_layer_is_a_fast_one(model, backend, tmp_path, dtype, kind, kernels):
     model.to(dtype).float()
-    backend = backend if is_borrowed else load(model, tmp_path)
+    backend = load(model, tmp_path) if kernels else backend
     plain.assert_greedy(run(backend, [1, 2], 4), model, [1, 2], 4)
     assert {name for name in kinds_of_layer(backend) if "Linear" in name} == {kind}
+    assert kernels_of(backend) == kernels
 
 
 def test_a_layer_that_computes_something_else_is_not_fused(model, tmp_path, monkeypatch):
@@ -92,12 +96,13 @@ def test_a_layer_that_computes_something_else_is_not_fused(model, tmp_path, monk
 def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
     for name in ("mkldnn", "quantized"):
         monkeypatch.setattr(torch.ops, name, object())
-    monkeypatch.setattr(cpu_linear, "_works", cpu_linear._works.__wrapped__)
-    model.bfloat16().float()
+    monkeypatch.setattr(cpu_linear, "works", cpu_linear.works.__wrapped__)
+    for weight in model.parameters():
+        weight.data = weight.bfloat16().float()
     for backend in (load(model, tmp_path), TransformersBackend.from_model(model, tiny_tokenizer())):
-        run(backend, [1, 2], 1)
-        assert {kind for kind in kinds_of_layer(backend) if "Linear" in kind} == {"Linear"}
-    plain.assert_greedy(run(backend, [1, 2], 5), model, [1, 2], 5)
+        plain.assert_greedy(run(backend, [1, 2], 5), model, [1, 2], 5)
+        assert kernels_of(backend) <= {"stock_kernel"}
+        assert "OneDnnLinear" not in kinds_of_layer(backend)
 
 
 @pytest.mark.parametrize("trunk", [0, 1, 300])

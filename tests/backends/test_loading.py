@@ -102,7 +102,7 @@ def test_missing_weights_are_not_made_up(folder):
     [
         ({"device": "abacus"}, "device 'abacus'"),
         ({"device": "cuda:99"}, "device 'cuda:99'"),
-        ({"dtype": "int8"}, "dtype must be"),
+        ({"dtype": "int4"}, "dtype must be"),
         ({"cache_bytes": -1}, "cache_bytes"),
     ],
 )

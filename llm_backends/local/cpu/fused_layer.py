@@ -1,4 +1,4 @@
-"""Computes a Llama-style decoder layer in a third of the operations, for float32 on a CPU."""
+"""Computes a Llama-style decoder layer in a third of the operations, on a CPU."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from ..attention.tree_attention import TreePass
-from .linear import fastest_linear
+from .linear import StoredLinear
 
 FAMILIES = frozenset({"llama", "mistral", "qwen2", "qwen3", "smollm3"})
 
@@ -35,10 +35,10 @@ class FusedLayer(nn.Module):
         if hasattr(attention, "q_norm"):
             per_head = [attention.q_norm] * self._heads + [attention.k_norm] * self._key_heads
             self._head_norm = _Norm(*per_head)
-        self.qkv = fastest_linear(attention.q_proj, attention.k_proj, attention.v_proj)
-        self.out = fastest_linear(attention.o_proj)
-        self.gate_up = fastest_linear(mlp.gate_proj, mlp.up_proj)
-        self.down = fastest_linear(mlp.down_proj)
+        self.qkv = StoredLinear.joining(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.out = StoredLinear.joining(attention.o_proj)
+        self.gate_up = StoredLinear.joining(mlp.gate_proj, mlp.up_proj)
+        self.down = StoredLinear.joining(mlp.down_proj)
 
     def forward(
         self, hidden: Tensor, *, position_embeddings: Any, tree_pass: TreePass, **_: object
@@ -92,7 +92,7 @@ class _Probe:
 @torch.no_grad()
 def fuse_layers(model: Any) -> None:
     """Replaces in place each layer that is shown to compute the same when fused."""
-    if model.config.model_type not in FAMILIES or model.dtype != torch.float32:
+    if model.config.model_type not in FAMILIES:
         return
     noise = torch.Generator().manual_seed(0)
     hidden = torch.randn(1, _PROBE_ROWS, model.config.hidden_size, generator=noise)

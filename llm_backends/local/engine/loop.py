@@ -6,6 +6,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...forking import ForkAware, ForkLock
@@ -17,6 +18,17 @@ from .suspects import Suspects
 _IDLE_SECONDS = 2.0
 _THREAD_NAME = "backtrail"
 _EXIT_WAIT_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class RunnerOptions:
+    """What the user chose about running a model, as opposed to loading it."""
+
+    cache_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.cache_bytes is not None and not self.cache_bytes >= 0:
+            raise ValueError(f"cache_bytes must be 0 or more, not {self.cache_bytes!r}.")
 
 
 class Runner(Protocol):

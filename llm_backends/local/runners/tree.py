@@ -7,8 +7,6 @@ import torch
 from transformers import PreTrainedModel
 
 from ..attention import tree_attention
-from ..cpu.fused_layer import fuse_layers
-from ..cpu.linear import speed_up_linear_layers
 from ..engine.job import Job
 from ..engine.limits import Limits
 from ..engine.scheduler import Plan, Scheduler
@@ -65,15 +63,6 @@ def why_not_batched(model: PreTrainedModel) -> str | None:
     if any("forward" in vars(module) for module in model.modules()):
         return "a layer's forward is wrapped, as device_map does"
     return None
-
-
-def prepare_model(model: PreTrainedModel, *, owns_weights: bool) -> None:
-    """Changes `model` in place, so it must not be the user's own object."""
-    model.config._attn_implementation = tree_attention.NAME
-    if model.device.type == "cpu":
-        if owns_weights:
-            fuse_layers(model)
-        speed_up_linear_layers(model, owns_weights=owns_weights)
 
 
 class TreeRunner:

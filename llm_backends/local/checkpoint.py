@@ -1,0 +1,142 @@
+"""Loads a model, and any PEFT adapter on it, from a folder or a hub."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
+from transformers.utils.import_utils import is_peft_available
+
+from ..hf_tokenizer import read_tokenizer
+from ..identity import digest_of, with_details
+from ..lazy import WEIGHTS_LOCK, naming_the_cause
+from .cpu.linear import half_stored_kernel, int8_kernel, works
+from .cpu.weights import adopt_weights, loading_narrow
+from .engine.loop import Runner, RunnerOptions
+from .hardware import pick_device, pick_dtype
+from .hub_files import HUB_OPTIONS, HubFiles
+from .models import check_causal, without_peft_wrapper
+from .runners.choice import runner_for
+
+_PLACEMENT_OPTIONS = {"device_map", "max_memory", "offload_buffers", "offload_folder"}
+_METHOD_OPTIONS = {
+    "attn_implementation",
+    "code_revision",
+    "disable_mmap",
+    "experts_implementation",
+    "low_cpu_mem_usage",
+    "use_kernels",
+    "use_safetensors",
+}
+_WEIGHT_OPTIONS = {"quantization_config", "variant"}
+
+
+class Checkpoint:
+    """A model to load. Its small files are read at once, to refuse bad input early."""
+
+    def __init__(
+        self,
+        name: str,
+        device: str | torch.device | None,
+        dtype: str | torch.dtype | None,
+        options: dict[str, Any],
+    ) -> None:
+        self.name = name
+        options = dict(options)
+        self._trust = options.pop("trust_remote_code", False) is True
+        self._device = pick_device(device)
+        self._dtype = pick_dtype(options.pop("torch_dtype", dtype), self._device)
+        self._files = HubFiles(name, {key: options.pop(key) for key in HUB_OPTIONS & {*options}})
+        self._base = self._files if self._files.holds_model else self._files.base()
+        self._options = options
+        self._changes = {
+            key: options[key]
+            for key in sorted(options.keys() - _PLACEMENT_OPTIONS - _METHOD_OPTIONS)
+        }
+        overrides = {key: options[key] for key in self._changes.keys() - _WEIGHT_OPTIONS}
+        self._config = self._base.read_config(trust_remote_code=self._trust, **overrides)
+        check_causal(name, self._config)
+        if self._files.adapter and not is_peft_available():
+            raise ValueError(f"{name!r} has a PEFT adapter, which needs `pip install peft`.")
+        self._packs = self._will_pack()
+        words = self._files if self._files.find("tokenizer_config.json") else self._base
+        self.tokenizer = read_tokenizer(
+            words.name, self._config, trust_remote_code=self._trust, **words.options
+        )
+
+    def identity(self) -> str:
+        files, base = self._files, self._base
+        return with_details(
+            f"{files.label()} {str(self._dtype).removeprefix('torch.')}",
+            revision=files.commit,
+            adapter=files.adapter and digest_of(files.adapter),
+            base=base is not files and (base.commit or base.label()),
+            subfolder=files.commit and files.options.get("subfolder"),
+            options=self._changes and digest_of(self._changes),
+        )
+
+    def load_runner(self, options: RunnerOptions) -> Runner:
+        with WEIGHTS_LOCK, naming_the_cause(f"the weights of {self.name!r}"):
+            model = self._load_base()
+            if self._base is not self._files:
+                model = self._with_adapter(model)
+            if "device_map" not in self._options:
+                model.to(self._device)
+            if self._packs:
+                adopt_weights(model)
+            packing = self._dtype if self._packs else None
+            return runner_for(model.eval(), options, owns_weights=True, packing=packing)
+
+    def _will_pack(self) -> bool:
+        """Tells whether the model computes in float32 around packed linear layers."""
+        is_quantized = self._options.get("quantization_config") or getattr(
+            self._config, "quantization_config", None
+        )
+        is_plain = not is_quantized and self._options.get("device_map") in (None, "cpu")
+        kernel = {torch.int8: int8_kernel, torch.bfloat16: half_stored_kernel}.get(self._dtype)
+        packs = self._device.type == "cpu" and is_plain and (not kernel or works(kernel))
+        if self._dtype == torch.int8 and not packs:
+            raise ValueError(
+                'dtype="int8" needs an x86 CPU, no device_map, and weights that are not quantized '
+                "already. On a GPU, give a quantization_config."
+            )
+        return packs and self._dtype != torch.float16
+
+    def _load_base(self) -> Any:
+        kind = type(self._config)
+        writes_about_images = (
+            kind not in MODEL_FOR_CAUSAL_LM_MAPPING and kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        )
+        auto = AutoModelForImageTextToText if writes_about_images else AutoModelForCausalLM
+        is_narrow = self._packs and self._keeps_adapter_exact()
+        with loading_narrow(self._dtype) if is_narrow else nullcontext():
+            loaded: Any = auto.from_pretrained(
+                self._base.name,
+                dtype=torch.float32 if self._packs else self._dtype,
+                trust_remote_code=self._trust,
+                output_loading_info=True,
+                **self._base.options,
+                **self._options,
+            )
+        model, report = loaded
+        if report["missing_keys"]:  # transformers has filled them with random numbers
+            raise ValueError(f"{min(report['missing_keys'])} is missing.")
+        return model
+
+    def _keeps_adapter_exact(self) -> bool:
+        """Tells whether a narrow base is safe. Most adapters' weights would take its dtype."""
+        adapter = self._files.adapter
+        has_copies = adapter.get("modules_to_save") or adapter.get("trainable_token_indices")
+        is_plain_lora = adapter.get("peft_type") == "LORA" and not has_copies
+        return not adapter or (is_plain_lora and not self._files.holds_model)
+
+    def _with_adapter(self, model: Any) -> Any:
+        from peft import PeftModel
+
+        options = {key: value for key, value in self._files.options.items() if value}
+        return without_peft_wrapper(PeftModel.from_pretrained(model, self.name, **options))

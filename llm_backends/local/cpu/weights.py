@@ -1,0 +1,97 @@
+"""Takes a model's large matrices from its files to packed layers, with no copy of them all.
+
+They arrive in 16 bits (`loading_narrow`), are widened only while in use (`adopt_weights`), and are
+then packed one at a time (`pack_weights`). Everything else is float32 in every precision.
+"""
+
+import os
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from .experts import SeparateExperts, has_stacked_experts
+from .linear import PackedLinear, StoredLinear
+
+
+@contextmanager
+def loading_narrow(dtype: torch.dtype) -> Generator[None]:
+    """Keeps the matrices that this thread loads in 16 bits: for float32, where that is exact."""
+    thread = threading.get_ident()
+
+    def narrow(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        is_matrix = isinstance(module, nn.Linear | nn.Embedding) or weight.ndim == 3
+        is_large = is_matrix and weight.ndim > 1 and not isinstance(module, nn.Conv1d)
+        if threading.get_ident() != thread or not is_large or weight.dtype != torch.float32:
+            return
+        if dtype != torch.float32:
+            weight.data = weight.data.bfloat16()
+        elif not weight.is_meta:
+            for kind in (torch.bfloat16, torch.float16):
+                if all(torch.equal(part, part.to(kind).float()) for part in weight.chunk(64)):
+                    weight.data = weight.data.to(kind)
+                    return
+
+    # A mapped file would stay in memory, whole, beside the packed layers.
+    def read(*args: Any, **options: Any) -> Any:
+        return safe_open(*args, **{**options, "backend": "pread"})
+
+    with (
+        register_module_parameter_registration_hook(narrow),
+        patch("transformers.modeling_utils.safe_open", read),
+        patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # it would widen all at once
+    ):
+        yield
+
+
+class NarrowEmbedding(nn.Module):
+    """A table of float32 vectors that is stored in 16 bits."""
+
+    def __init__(self, stock: nn.Embedding) -> None:
+        super().__init__()
+        self.num_embeddings, self.embedding_dim = stock.weight.shape
+        self._stored = stock.weight.detach()
+        self._scale = getattr(stock, "embed_scale", 1)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self._stored.float()
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return nn.functional.embedding(ids, self._stored).float() * self._scale
+
+
+def adopt_weights(model: nn.Module) -> None:
+    """Makes a model whose matrices may be in 16 bits compute in float32, in place."""
+    for name, module in list(model.named_modules()):
+        if type(module) is nn.Linear:
+            model.set_submodule(name, StoredLinear(module.weight, module.bias))
+        elif isinstance(module, nn.Embedding) and _is_narrow_table(module):
+            model.set_submodule(name, NarrowEmbedding(module))
+        elif has_stacked_experts(module):
+            model.set_submodule(name, SeparateExperts(module))
+    model.float()
+
+
+def pack_weights(model: Any, dtype: torch.dtype) -> None:
+    """Replaces each `StoredLinear` in place."""
+    head = model.get_output_embeddings()
+    # By name, so that each layer's first weights are freed as soon as it is replaced.
+    for name in [name for name, module in model.named_modules() if type(module) is StoredLinear]:
+        linear = model.get_submodule(name)
+        # Logits rounded to bfloat16 often tie, and confidence is the gap between them.
+        is_exact = linear is head and dtype == torch.bfloat16
+        model.set_submodule(name, PackedLinear(linear, torch.float32 if is_exact else dtype))
+
+
+def _is_narrow_table(table: nn.Embedding) -> bool:
+    kind = type(table)
+    is_lookup = kind is nn.Embedding or kind.__name__.endswith("ScaledWordEmbedding")
+    return is_lookup and table.weight.dtype != torch.float32

@@ -1,0 +1,92 @@
+"""Finds a model's files, in a folder or at one commit of a hub's repository."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.utils import CONFIG_NAME
+from transformers.utils.hub import cached_file, extract_commit_hash
+from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
+
+from ..identity import name_with_digest
+from ..lazy import cannot_load, naming_the_cause
+
+HUB_OPTIONS = frozenset(
+    {"cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"}
+)
+
+
+class HubFiles:
+    """The files of a model or an adapter. `options` keep to the commit that was found first."""
+
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        self.name, self.options = name, options
+        is_folder = os.path.isdir(name)
+        try:
+            config, adapter = self.find(CONFIG_NAME), self.find(ADAPTER_CONFIG_NAME)
+        except (OSError, ValueError) as error:
+            raise self._not_found() from error
+        if not (config or adapter):
+            if is_folder:
+                raise ValueError(
+                    f"Cannot find a model in the folder {self._folder()!r}: it has no "
+                    f"{CONFIG_NAME} and no {ADAPTER_CONFIG_NAME}."
+                )
+            raise self._not_found()
+        self.commit = None if is_folder else extract_commit_hash(config or adapter, None)
+        if self.commit:
+            self.options = {**options, "revision": self.commit}
+        with naming_the_cause(f"the adapter of {name!r}"):
+            self.adapter: dict[str, Any] = json.loads(Path(adapter).read_bytes()) if adapter else {}
+        # As in transformers, a repository's adapter always names its base model.
+        self.holds_model = not self.adapter or bool(is_folder and config)
+
+    def find(self, file: str) -> str | None:
+        return cached_file(
+            self.name, file, _raise_exceptions_for_missing_entries=False, **self.options
+        )
+
+    def base(self) -> "HubFiles":
+        """Finds the model that this adapter was trained on."""
+        if not (name := self.adapter.get("base_model_name_or_path")):
+            raise ValueError(f"The adapter {self.name!r} has no base_model_name_or_path.")
+        options = {**self.options, "revision": self.adapter.get("revision"), "subfolder": ""}
+        try:
+            return HubFiles(name, options)
+        except ValueError as error:
+            raise cannot_load(f"the base model of the adapter {self.name!r}", error) from error
+
+    def label(self) -> str:
+        """Returns a hub id as it is, and a folder's name with a digest of its weights."""
+        return name_with_digest(self._folder()) if os.path.isdir(self.name) else self.name
+
+    def read_config(self, *, trust_remote_code: bool, **overrides: Any) -> PreTrainedConfig:
+        with naming_the_cause(f"the config of {self.name!r}"):
+            loaded: Any = AutoConfig.from_pretrained(
+                self.name,
+                trust_remote_code=trust_remote_code,
+                return_unused_kwargs=True,
+                **self.options,
+                **overrides,
+            )
+        config, unused = loaded
+        if unknown := sorted(unused.keys() & overrides.keys()):
+            raise ValueError(
+                f"{unknown[0]} is neither an option of from_pretrained that backtrail passes on "
+                f"nor a setting of {type(config).__name__}."
+            )
+        return config
+
+    def _folder(self) -> str:
+        subfolder = self.options.get("subfolder")
+        return os.path.join(self.name, subfolder) if subfolder else self.name
+
+    def _not_found(self) -> ValueError:
+        revision = self.options.get("revision")
+        return ValueError(
+            f"Cannot find the model {self.name!r}{f' at revision {revision!r}' if revision else ''}"
+            ": it is neither a folder nor a Hugging Face model within reach. Check the name, the "
+            "network and, for a gated model, `token` or `hf auth login`."
+        )

@@ -1,0 +1,50 @@
+"""Tells which models can be run, and makes twins that share their weights."""
+
+import copy
+from collections import OrderedDict
+from typing import Any, TypeVar
+
+import torch
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedConfig, PreTrainedModel
+
+M = TypeVar("M", bound=torch.nn.Module)
+
+
+def check_causal(name: str, config: PreTrainedConfig) -> None:
+    if config.is_encoder_decoder:
+        kind = "an encoder-decoder model"
+    elif type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        kind = "an encoder"
+    else:
+        return
+    raise ValueError(f"{name!r} is {kind}; backtrail needs a causal (decoder-only) language model.")
+
+
+def without_peft_wrapper(model: Any) -> PreTrainedModel:
+    """Unwraps a PEFT model whose adapters work within the layers."""
+    if not hasattr(model, "peft_type"):
+        return model
+    config = model.active_peft_config
+    if config.peft_type in ("LORA", "IA3") and not getattr(config, "alora_invocation_tokens", None):
+        return model.get_base_model()
+    return model
+
+
+def twin_of(model: M, *, keeps_hooks: bool = True) -> M:
+    """Makes a twin with the same weights, but its own layers, config, flags and scales."""
+    copies, twins = dict[int, Any](), dict[int, Any]()
+
+    def share(module: Any) -> Any:
+        if module is None or id(module) in twins:
+            return twins.get(id(module))
+        twin = twins[id(module)] = object.__new__(type(module))
+        state = vars(module)
+        children = {name: share(child) for name, child in module._modules.items()}
+        vars(twin).update(state, _modules=children)
+        for name in state.keys() & {"config", "scaling"}:
+            vars(twin)[name] = copy.deepcopy(state[name], copies)
+        if not keeps_hooks:
+            vars(twin).update(_forward_hooks=OrderedDict(), _forward_pre_hooks=OrderedDict())
+        return twin
+
+    return share(model)
