@@ -1,6 +1,8 @@
 """The markers that a model uses in a conversation. Its tokenizer owns them."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NotRequired, TypedDict
 
 from .protocol import Tokenizer
@@ -26,6 +28,21 @@ class ChatFormat:
     open_thinking: str = "<think>"
     close_thinking: str = "</think>"
     tool_calls: ToolFormat | None = None
+    _: KW_ONLY
+    spacing: tuple[str, str, str] = ("\n", "\n", "\n\n")
+    """What the model writes after the opening marker, and before and after the closing one."""
+    template_knows_thinking: bool = False
+    """Whether the chat template has the markers. Some vocabularies have them and never use them."""
+    always_thinks: bool = False
+    """Whether no reply is well formed without a thinking block before it."""
+
+    @property
+    def opening(self) -> str:
+        return self.open_thinking + self.spacing[0]
+
+    @property
+    def closing(self) -> str:
+        return self.spacing[1] + self.close_thinking + self.spacing[2]
 
     def is_thinking(self, text: str) -> bool:
         """Tells whether `text` ends inside a thinking block."""
@@ -40,6 +57,37 @@ class ChatFormat:
 
 
 USUAL_FORMAT = ChatFormat()
+
+_UNSPACED = ("", "", "")
+# By a token that gives each away. gpt-oss and then Gemma 4 send their thinking to a channel.
+_BY_SIGN = {
+    "<think>": USUAL_FORMAT,
+    "</think>": USUAL_FORMAT,
+    "<|channel|>": ChatFormat(
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant<|channel|>final<|message|>",
+        spacing=_UNSPACED,
+        always_thinks=True,
+    ),
+    "<|channel>": ChatFormat("<|channel>thought", "<channel|>", spacing=("\n", "", "")),
+}
+# Any other pair of tags, such as [/THINK], </seed:think> and </thought>.
+_CLOSING_TAG = re.compile(r"[<\[◁]/(?:\w+:)?(?:think|thinking|thought)[>\]▷]", re.IGNORECASE)
+
+
+def find_chat_format(template: str, added_tokens: Iterable[str]) -> ChatFormat:
+    """Finds a model's thinking markers in its template's source, or else in its added tokens."""
+    if found := _named_in(template):
+        return replace(found, template_knows_thinking=True)
+    # Without its template, a model is not in a conversation, and so has no channel to fill.
+    return replace(_named_in(" ".join(added_tokens)) or USUAL_FORMAT, always_thinks=False)
+
+
+def _named_in(text: str) -> ChatFormat | None:
+    if known := next((found for sign, found in _BY_SIGN.items() if sign in text), None):
+        return known
+    tag = _CLOSING_TAG.search(text)
+    return ChatFormat(tag[0].replace("/", ""), tag[0], spacing=_UNSPACED) if tag else None
 
 
 def chat_format_of(tokenizer: Tokenizer) -> ChatFormat:

@@ -6,6 +6,8 @@ import secrets
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 from typing import Any, Self
 
 from jinja2 import TemplateError
@@ -17,14 +19,18 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from .chat_format import ChatFormat
+from .chat_format import find_chat_format
 from .forking import ForkLock
 from .lazy import naming_the_cause
 from .protocol import fingerprint_of
 from .tool_formats import find_tool_format
 
 _WINDOW_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length")
-_THINKING_SWITCH = re.compile("/(?:no_)?think")
+# Such as /no_think, which a template may obey and remove.
+_SWITCH = re.compile("/[a-z_]+")
+# The clock would change every prompt overnight, and with it every cached token and stored result.
+_FIXED_DATE = "2026-01-01"
+_READS_THE_CLOCK = re.compile(r"""\bstrftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 
 
 class HFTokenizer:
@@ -32,6 +38,9 @@ class HFTokenizer:
 
     It takes `tokenizer` for itself: encoding changes its flags, under this object's lock.
     """
+
+    window_advice = ""
+    """How to get a larger context window, where a server has made it smaller than the model's."""
 
     def __init__(
         self, tokenizer: Any, config: PreTrainedConfig | None, generation: GenerationConfig | None
@@ -42,10 +51,7 @@ class HFTokenizer:
         self.vocab_size: int = text_config.vocab_size if text_config else len(tokenizer)
         windows = (getattr(text_config, name, None) for name in _WINDOW_NAMES)
         self.context_window: int = next((n for n in windows if n and n > 0), sys.maxsize)
-        ends = generation.eos_token_id if generation else None
-        if ends is None:
-            ends = tokenizer.eos_token_id
-        self.end_ids = frozenset([ends] if isinstance(ends, int) else ends or ())
+        self.end_ids = _end_ids(tokenizer, [generation, config, text_config], self.vocab_size)
         self.fingerprint = fingerprint_of(tokenizer.get_vocab())
 
         added = tokenizer.added_tokens_decoder.values()
@@ -54,7 +60,8 @@ class HFTokenizer:
         self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         bos = tokenizer.bos_token_id
         self._bos = [bos] if tokenizer.encode("a")[0] == bos else []
-        self.chat_format = ChatFormat(tool_calls=find_tool_format(self._apply_template))
+        markers = find_chat_format(str(tokenizer.chat_template), (t.content for t in added))
+        self.chat_format = replace(markers, tool_calls=find_tool_format(self._apply_template))
 
     @classmethod
     def borrowing(
@@ -135,16 +142,41 @@ class HFTokenizer:
             raise ValueError(f"The model's chat template refuses the messages: {error}") from error
         for turn in turns:
             # Templates do remove the assistant's thinking and its switches, and quote a result.
-            parts = _THINKING_SWITCH.split(turn["content"])
+            parts = _SWITCH.split(turn["content"])
             if turn["role"] in ("system", "user") and not all(p.strip() in rendered for p in parts):
                 raise ValueError(f"The model's chat template drops the {turn['role']} message.")
         return rendered
 
     def _apply_template(self, turns: list[Any], **template_args: object) -> str:
+        get = template_args.get
         with self._lock:
-            return self._tokenizer.apply_chat_template(
-                turns, **{**template_args, "add_generation_prompt": True, "tokenize": False}
-            )
+            template = self._tokenizer.get_chat_template(get("chat_template"), get("tools"))
+            dated = _dated(template, get("today", _FIXED_DATE))
+            ours = {"chat_template": dated, "add_generation_prompt": True, "tokenize": False}
+            return self._tokenizer.apply_chat_template(turns, **{**template_args, **ours})
+
+
+def _end_ids(tokenizer: Any, configs: Sequence[object], vocab_size: int) -> frozenset[int]:
+    """Joins the tokenizer's end token to those of the first config that names any."""
+    named = (getattr(config, "eos_token_id", None) for config in configs)
+    ends: Any = next((ids for ids in named if ids is not None), None)
+    if ends == []:  # this is how a user asks for text that never ends
+        return frozenset()
+    ids = [*(ends if isinstance(ends, list | tuple) else [ends]), tokenizer.eos_token_id]
+    return frozenset(id for id in ids if id is not None and 0 <= id < vocab_size)
+
+
+def _dated(template: str, today: object) -> str:
+    """Puts a date in place of each call by which a chat template reads the clock."""
+    if today == "now" or not _READS_THE_CLOCK.search(template):
+        return template
+    try:
+        moment = datetime.fromisoformat(str(today))
+    except ValueError:
+        raise ValueError(
+            f'today in template_args must be "now" or a date such as "2026-03-31", not {today!r}.'
+        ) from None
+    return _READS_THE_CLOCK.sub(lambda call: call[1] + moment.strftime(call[2]) + call[1], template)
 
 
 def read_tokenizer(

@@ -1,10 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import pytest
 from transformers import AutoConfig, GenerationConfig
 
 from backtrail.llm_backends import TransformersBackend
-from backtrail.llm_backends.hf_tokenizer import read_tokenizer
+from backtrail.llm_backends.hf_tokenizer import HFTokenizer, read_tokenizer
 from support import plain
 from support.models import BOS, END, TURN, tiny_tokenizer
 
@@ -103,3 +104,33 @@ def test_a_nested_text_config(tmp_path, family):
     tokenizer = read_tokenizer(str(tmp_path))
     assert (tokenizer.vocab_size, tokenizer.context_window) == (300, 77)
     assert tokenizer.end_ids == {END, TURN}
+    # A generation config may hold nothing but sampling options.
+    GenerationConfig(do_sample=True).save_pretrained(tmp_path)
+    assert read_tokenizer(str(tmp_path)).end_ids == {END, TURN}
+
+
+@pytest.mark.parametrize(
+    ("named", "ends"),
+    [(TURN, {TURN, END}), ([7, TURN], {7, TURN, END}), (None, {END}), ([], set())],
+)
+def test_the_tokenizers_end_token_joins_the_configs(named, ends):
+    generation = GenerationConfig(eos_token_id=named)
+    assert HFTokenizer(tiny_tokenizer(), None, generation).end_ids == ends
+
+
+def test_a_template_does_not_read_the_clock_unless_asked_to():
+    ours = HFTokenizer.borrowing(tiny_tokenizer("{{ strftime_now('%d %b %Y') }} {{ messages }}"))
+
+    def shown(**template_args):
+        return ours.decode(ours.encode_chat(user("hi"), **template_args))[:11]
+
+    assert (shown(), shown(today="2031-05-06")) == ("01 Jan 2026", "06 May 2031")
+    assert f"{date.today():%d %b %Y}" == shown(today="now")
+    with pytest.raises(ValueError, match=r"today in template_args.*not 'Monday'"):
+        shown(today="Monday")
+
+
+def test_a_template_may_remove_its_switches():
+    template = "{{ messages[0].content.replace('/system_override', '') }}"
+    ours = HFTokenizer.borrowing(tiny_tokenizer(template))
+    assert ours.decode(ours.encode_chat(user("Hi /system_override"))) == "Hi "
