@@ -30,6 +30,10 @@ class PassingFault(Exception):
         self.wait = wait
 
 
+class BadRequest(ValueError):
+    """The server has the route, and refuses what was sent to it."""
+
+
 class Connection:
     def __init__(self, url: str, api_key: SecretStr, timeout: float, retries: int) -> None:
         self.url = url
@@ -117,8 +121,9 @@ class Connection:
             return PassingFault(said, wait=float(wait) if wait.isdecimal() else 0)
         if status in (401, 403):
             return PermissionError(f"The server at {self.url} wants another API key: it {said}.")
-        advice = _LACKS_A_ROUTE if status == 404 else ""
-        return ValueError(f"The server at {self.url} {said}.{advice}")
+        if status in (404, 405, 501):
+            return ValueError(f"The server at {self.url} {said}.{_LACKS_A_ROUTE}")
+        return BadRequest(f"The server at {self.url} {said}.")
 
     def _quote(self, text: str) -> str:
         """Servers and proxies do echo the key."""

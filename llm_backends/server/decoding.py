@@ -7,9 +7,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..chat_format import chat_format_of
 from ..protocol import Request, Token, Tokenizer, is_partial
 from .connection import Connection, PassingFault
-from .dialects import Dialect, Step
+from .dialects import Dialect, Scored, Step
 
 # A sampled token that the server left out is drawn again from among this many.
 _REDRAW_AMONG = 1000
@@ -69,20 +70,24 @@ class Server:
         return found[0]
 
     async def _steps(self, request: Request, **options: Any) -> AsyncGenerator[Step]:
-        count, seen = max([2, *request.ranks]), list[int]()
+        count, seen, held = max([2, *request.ranks]), list[int](), list[Step]()
         body = {"model": self.model, "stream": True, **self.dialect.body(request, count), **options}
         if self.dialect.adapter_key and self.details.get("base"):
             body[self.dialect.adapter_key] = self.model
+        has_left_one_out = True
         try:
             async with aclosing(self.connection.events(self.dialect.path, body)) as events:
                 async for event in events:
                     if (steps := self._read(event, len(seen), count)) is None:
                         break
                     seen += [step.chosen[0] for step in steps]
-                    for step in steps:
-                        yield step
+                    held += steps
+                    if held and self.dialect.met_an_end_token(event):
+                        held[-1] = self._as_an_end(held[-1])
+                    while len(held) > (self.dialect.says_why_it_ends_later and bool(steps)):
+                        yield held.pop(0)
                 else:
-                    return
+                    has_left_one_out = False
         except ValueError as error:
             if "greater than max allowed" in str(error):
                 raise self._too_few(count, "fewer") from None
@@ -90,8 +95,23 @@ class Server:
         except PassingFault as fault:
             if not self.dialect.chokes_on_a_token(str(fault)):
                 raise
-        if not options:
+        for step in held:
+            yield step
+        if has_left_one_out and not options:
             yield await self._left_out_step(rest_of(request, seen))
+
+    def _as_an_end(self, step: Step) -> Step:
+        """Reports a token at which only the server knows to stop as one of our end tokens."""
+        theirs, ends = step.chosen[0], self.tokenizer.end_ids
+        closing = chat_format_of(self.tokenizer).close_thinking
+        # A server may also stop at the end of a thought, which the reply has yet to follow.
+        if not ends or theirs in (*ends, self.tokenizer.encode(closing, verbatim=True)[0]):
+            return step
+
+        def renamed(scored: Scored) -> Scored:
+            return (min(ends), scored[1]) if scored[0] == theirs else scored
+
+        return Step(renamed(step.chosen), list(map(renamed, step.likeliest)))
 
     async def _left_out_step(self, request: Request) -> Step:
         """Reads its distribution from a step that is forced to a whole character."""

@@ -28,7 +28,10 @@ class Dialect(ABC):
     """Where a request must name a LoRA adapter, if naming it as the model is not enough."""
     adapters_path: str | None = None
     """Where the server lists the adapters that it applies to every request."""
+    says_why_it_ends_later = False
+    """Whether the event that tells why a reply has ended comes after that of its last token."""
     for_more_alternatives = "Use a server that returns more"
+    for_a_larger_window = ""
     for_plain_probabilities = "Turn off any processing of its probabilities"
 
     @abstractmethod
@@ -37,6 +40,10 @@ class Dialect(ABC):
     @abstractmethod
     def steps(self, event: Any, seen: int) -> Iterable[Step] | None:
         """Reads an event's steps after the first `seen`; None if the server has left one out."""
+
+    @abstractmethod
+    def met_an_end_token(self, event: Any) -> bool:
+        """Tells whether the event ends the reply because the server takes its last token so."""
 
     def forcing(self, token: int) -> dict[str, Any]:
         """Returns options that make the server choose `token`, if it ever leaves steps out."""
@@ -69,6 +76,13 @@ class Vllm(Dialect):
             "logprobs": alternatives,
             "return_tokens_as_token_ids": True,
         }
+
+    def met_an_end_token(self, event: Any) -> bool:
+        # A stop string would be given as the reason.
+        return any(
+            choice.get("finish_reason") == "stop" and not isinstance(choice.get("stop_reason"), str)
+            for choice in event["choices"]
+        )
 
     def choosing_among(self, tokens: list[int]) -> dict[str, Any]:
         return {"allowed_token_ids": tokens}
@@ -103,6 +117,9 @@ class Sglang(Dialect):
             },
         }
 
+    def met_an_end_token(self, event: Any) -> bool:
+        return isinstance((event["meta_info"].get("finish_reason") or {}).get("matched"), int)
+
     def steps(self, event: Any, seen: int) -> Iterable[Step]:
         meta = event["meta_info"]
         # An event repeats all earlier steps, unless the server streams incrementally.
@@ -116,6 +133,10 @@ class LlamaCpp(Dialect):
     path = "/completion"
     text_key = "content"
     adapters_path = "/lora-adapters"
+    says_why_it_ends_later = True
+    for_a_larger_window = (
+        "llama-server divides its context (-c) among its slots, unless given -kvu."
+    )
 
     def body(self, request: Request, alternatives: int) -> dict[str, Any]:
         return {
@@ -136,6 +157,9 @@ class LlamaCpp(Dialect):
             Step((s["id"], s["logprob"]), [(t["id"], t["logprob"]) for t in s["top_logprobs"]])
             for s in steps
         ]
+
+    def met_an_end_token(self, event: Any) -> bool:
+        return event.get("stop_type") == "eos"
 
     def forcing(self, token: int) -> dict[str, Any]:
         return {"logit_bias": [[token, 1e6]]}

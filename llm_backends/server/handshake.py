@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from ..hf_tokenizer import HFTokenizer, read_tokenizer
 from ..identity import digest_of
 from ..protocol import Request, Tokenizer
-from .connection import Connection
+from .connection import BadRequest, Connection
 from .decoding import Server
 from .dialects import BY_OWNER, Dialect
 
@@ -17,12 +18,16 @@ _TOKENS_COMPARED = 256
 
 
 async def connect(connection: Connection, model: str | None, tokenizer: object) -> Server:
-    card = _model_card(await connection.fetch("/v1/models"), connection.url, model, tokenizer)
+    cards = await _model_cards(connection)
+    card = cards[_model_name(cards, model, tokenizer)]
+    base = cards.get(card.get("parent"), card)  # an adapter's card may leave the rest to this one
     meta = card.get("meta") or {}
-    ours = await asyncio.to_thread(_load_tokenizer, tokenizer, card)
-    ours.context_window = card.get("max_model_len") or meta.get("n_ctx") or ours.context_window
+    ours = await asyncio.to_thread(_load_tokenizer, tokenizer, [card, base])
     # A gateway may name another owner, and vLLM's is the most widely spoken dialect.
     dialect = BY_OWNER.get(card.get("owned_by", ""), BY_OWNER["vllm"])
+    window = card.get("max_model_len") or base.get("max_model_len") or meta.get("n_ctx")
+    ours.context_window = window or ours.context_window
+    ours.window_advice = dialect.for_a_larger_window
     server = Server(
         connection, dialect, card["id"], ours, await _details(connection, dialect, card)
     )
@@ -34,17 +39,26 @@ async def connect(connection: Connection, model: str | None, tokenizer: object) 
     return replace(server, tempers_probabilities=await _tempers_probabilities(server))
 
 
-def _model_card(listing: Any, url: str, model: str | None, tokenizer: object) -> dict[str, Any]:
+async def _model_cards(connection: Connection) -> dict[Any, dict[str, Any]]:
+    listing = await connection.fetch("/v1/models")
     try:
-        cards = {card["id"]: card for card in listing["data"]}
+        cards = {card["id"]: card for card in listing["data"] or []}
     except (LookupError, TypeError):
         raise ValueError(
-            f"{url}/v1/models does not list models. Is it an inference server?"
+            f"{connection.url}/v1/models does not list models. Is it an inference server?"
         ) from None
+    # A server that can never be used says so before the user is asked for a model or a tokenizer.
+    if not any(card.get("owned_by") in BY_OWNER for card in cards.values()):
+        with suppress(BadRequest):  # which shows that the route is there
+            await connection.fetch("/detokenize", {"model": next(iter(cards), ""), "tokens": [0]})
+    return cards
+
+
+def _model_name(cards: Collection[str], model: str | None, tokenizer: object) -> str:
     name = model or (next(iter(cards)) if len(cards) == 1 else tokenizer)
     if not isinstance(name, str) or name not in cards:
         raise ValueError(f"The model must be one that the server has: {list(cards)}.")
-    return cards[name]
+    return name
 
 
 async def _details(
@@ -64,18 +78,18 @@ async def _details(
     }
 
 
-def _load_tokenizer(given: object, card: dict[str, Any]) -> HFTokenizer:
+def _load_tokenizer(given: object, cards: list[dict[str, Any]]) -> HFTokenizer:
     if isinstance(given, str | os.PathLike):
         return read_tokenizer(os.path.expanduser(given))
     if given is not None:
         return HFTokenizer.borrowing(given)
-    try:
-        return read_tokenizer(card.get("root") or card["id"])
-    except ValueError:
-        raise ValueError(
-            f"Cannot find a tokenizer for the server's model {card['id']!r}. Give its Hugging Face "
-            "id or folder: tokenizer= in Python, --model in the command."
-        ) from None
+    for name in dict.fromkeys(card.get("root") or card["id"] for card in cards):
+        with suppress(ValueError):
+            return read_tokenizer(name)
+    raise ValueError(
+        f"Cannot find a tokenizer for the server's model {cards[0]['id']!r}. Give its Hugging Face "
+        "id or folder: tokenizer= in Python, --model in the command."
+    )
 
 
 async def _has_our_vocabulary(server: Server, their_size: int) -> bool:

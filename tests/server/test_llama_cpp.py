@@ -1,5 +1,6 @@
 """The real `llama-server`, against the local backend on the same weights."""
 
+import copy
 import json
 import shutil
 
@@ -105,6 +106,22 @@ def test_a_run_outlives_its_server(server, remote, smol_backend, saver):
     assert len(graph.get_state(thread()).values["history"]) == 1
     assert graph.invoke(None, thread()) == create_recroll(smol_backend, ROUNDS).invoke(QUESTION)
     assert KEY not in "".join([str(failure.value), *saver.conn.iterdump()])
+
+
+def test_an_end_token_that_only_the_server_knows(server, remote, smol):
+    tokenizer = copy.deepcopy(smol[1])
+    tokenizer.eos_token = "<|endoftext|>"
+    unaware = ServerBackend(server.url, tokenizer=tokenizer, api_key=KEY)
+    context = remote.load_tokenizer().encode_chat([{"role": "user", "content": "Say hello."}])
+    request = Request(context, max_new_tokens=40)
+    *words, end = (token.id for token in remote.stream(request))
+    assert end == smol[1].eos_token_id
+    assert [token.id for token in unaware.stream(request)] == [*words, tokenizer.eos_token_id]
+
+
+def test_a_context_that_is_divided_among_slots_is_explained(remote):
+    with pytest.raises(ValueError, match=r"window holds 1024.*-kvu"):
+        create_gcot(remote, GCoTSettings(max_new_tokens=1024)).invoke(QUESTION)
 
 
 def test_the_wrong_key_or_tokenizer(server, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import Request, ServerBackend
+from backtrail.llm_backends.chat_format import ChatFormat
 from backtrail.llm_backends.identity import same_model
 from backtrail.llm_backends.protocol import Grammar
 from support import plain
@@ -204,6 +205,50 @@ def test_the_identity_has_what_the_server_tells(server):
     assert all(same_model("tiny on a server", name) for name in names)
     run(remote)
     assert server.bodies[0].get("lora_path") == {"vllm": None, "sglang": "tiny"}[server.owner]
+
+
+@pytest.mark.parametrize("server", ["sglang"], indirect=True)
+def test_an_adapter_has_the_window_and_the_tokenizer_of_its_base(server, tiny_folder, tmp_path):
+    server.names = [base := str(tiny_folder), "tuned"]
+    server.cards = {"tuned": {"root": str(tmp_path), "parent": base, "max_model_len": None}}
+    assert connect(server, tokenizer=None, model="tuned").load_tokenizer().context_window == 1500
+
+
+@both_dialects
+def test_an_end_token_that_only_the_server_knows_ends_the_text(server, backend):
+    remote, free = connect(server), run(backend)
+    server.end_ids = {free[2].id}
+    tokens = run(remote, ranks=[1])
+    assert [token.id for token in tokens] == [free[0].id, free[1].id, END]
+    assert (tokens[2].prob, tokens[2].alternatives[0].id) == (
+        pytest.approx(free[2].prob, 1e-3),
+        END,
+    )
+    assert len(server.bodies) == 1
+
+
+def test_a_server_that_stops_after_the_thought_is_asked_for_the_reply(server, backend):
+    remote, free = connect(server), [token.id for token in run(backend)]
+    tokenizer = remote.load_tokenizer()
+    last = next(id for id in free if tokenizer.encode(tokenizer.decode([id])) == [id])
+    tokenizer.chat_format, server.end_ids = ChatFormat("(", tokenizer.decode([last])), {last}
+    assert [token.id for token in run(remote)] == free
+
+
+@pytest.mark.parametrize(
+    ("owner", "names"),
+    [("library", ["qwen3:8b", "gemma3:4b"]), ("library", []), ("org/tgi", ["a"]), (None, ["a"])],
+    ids=["Ollama", "Ollama without models", "TGI", "mlx-lm"],
+)
+def test_a_server_without_the_routes_is_named_before_anything_is_asked_for(server, owner, names):
+    server.owner, server.names, server.has_routes = owner, names, False
+    with pytest.raises(ValueError, match="Ollama, TGI and mlx-lm lack its routes"):
+        connect(server, tokenizer=None)
+
+
+@pytest.mark.parametrize("server", ["a gateway"], indirect=True)
+def test_a_gateway_under_another_name_is_spoken_to_as_vllm(server, model):
+    plain.assert_greedy(run(connect(server)), model, [1, 2], 6)
 
 
 def test_a_pickled_copy_and_a_forked_process_work(server):

@@ -22,7 +22,8 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.backend, self.owner = backend, owner
         self.names = ["tiny"]
-        self.card = {}
+        self.card, self.cards = {}, {}
+        self.end_ids, self.has_routes = set(), True
         self.faults, self.bodies = [], []
         self.max_logprobs = self.most_returned = 1000
         self.gives_logprobs, self.tempers, self.is_incremental = True, False, False
@@ -43,11 +44,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         shared = {"owned_by": self.server.owner, "max_model_len": 1500, **self.server.card}
-        self._send(200, {"data": [{"id": name, **shared} for name in self.server.names]})
+        cards = [{"id": n, **shared, **self.server.cards.get(n, {})} for n in self.server.names]
+        self._send(200, {"data": cards or None})
 
     def do_POST(self):
-        server, is_vllm = self.server, self.server.owner == "vllm"
+        server, is_vllm = self.server, self.server.owner != "sglang"
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not server.has_routes:
+            return self._send(404, "Not Found")
         if self.path == "/detokenize":
             text = server.backend.load_tokenizer().decode(body["tokens"])
             return self._send(200, {"prompt" if is_vllm else "text": text})
@@ -81,6 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         for token in self.server.backend.stream(request):
             yield [(math.log(t.prob) - shift, t.id) for t in (token, *token.alternatives)]
+            if token.id in self.server.end_ids:
+                return
 
     def _vllm(self, body):
         assert body["return_tokens_as_token_ids"]
@@ -93,9 +99,10 @@ class _Handler(BaseHTTPRequestHandler):
                 "token_logprobs": [step[0][0]],
                 "top_logprobs": [{f"token_id:{token}": logprob for logprob, token in step}],
             }
-            yield {
-                "choices": [{"text": "\u2028", "logprobs": self.server.gives_logprobs and logprobs}]
-            }
+            choice = {"text": "\u2028", "logprobs": self.server.gives_logprobs and logprobs}
+            if step[0][1] in self.server.end_ids:
+                choice |= {"finish_reason": "stop", "stop_reason": step[0][1]}
+            yield {"choices": [choice]}
 
     def _sglang(self, body):
         options, steps = body["sampling_params"], []
@@ -108,6 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
                 "output_top_logprobs": [step[1:] for step in sent],
             }
             meta = logprobs if self.server.gives_logprobs else {}
+            if step[0][1] in self.server.end_ids:
+                meta["finish_reason"] = {"type": "stop", "matched": step[0][1]}
             yield {"text": "", "meta_info": {"completion_tokens": len(steps), **meta}}
 
     def _stream(self, events, fault):
