@@ -16,6 +16,7 @@ from .reasoning_graph import ReasoningGraph
 _PLAIN_VOTE: dict[str, Any] = {
     "ranks": (),
     "branch_step": 1,
+    "min_choice": 0.0,
     "backtracking": "none",
     "scoring": "count",
     "prior": "none",

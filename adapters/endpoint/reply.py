@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -30,11 +31,12 @@ class Completion:
     def delta(self, **delta: object) -> str:
         return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
 
-    def ending(self, reply: AIMessage, *, sent: str, with_usage: bool) -> list[str]:
-        """Returns the chunks that complete a stream, which has had the text `sent`."""
-        if not reply.text.startswith(sent):
+    def ending(self, reply: AIMessage, *, sent: Mapping[str, str], with_usage: bool) -> list[str]:
+        """Returns the chunks that complete a stream, whose fields have had the text `sent`."""
+        if not reply.text.startswith(sent["content"]):
             raise RuntimeError("The reply does not begin with the text that was streamed.")
-        message = {**_message(reply), "content": reply.text[len(sent) :]}
+        message = _message(reply)
+        message |= {key: (message.get(key) or "")[len(text) :] for key, text in sent.items()}
         for index, call in enumerate(message.get("tool_calls", [])):
             call["index"] = index
         last = {"index": 0, "delta": {}, "finish_reason": reply.response_metadata["finish_reason"]}

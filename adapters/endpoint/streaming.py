@@ -31,8 +31,8 @@ async def server_events(
             if mode == "updates":
                 for update in filter(None, chunk.values()):
                     progress.add_update(update)
-            elif text := progress.add_event(chunk):
-                yield _data(completion.delta(content=text))
+            elif delta := progress.add_event(chunk):
+                yield _data(completion.delta(**delta))
             elif comment := progress.comment():
                 yield f": {comment}\n\n"
         for chunk in completion.ending(progress.reply, sent=progress.sent, with_usage=with_usage):
@@ -49,9 +49,9 @@ class _Progress:
 
     def __init__(self) -> None:
         self.reply: Any = None
-        self.sent = ""
+        self.sent = {"reasoning_content": "", "content": ""}
         self._has_one_path = False
-        self._held_back = ""
+        self._held_back = dict.fromkeys(self.sent, "")
         self._characters = 0
         self._next_comment = 0.0
 
@@ -61,19 +61,23 @@ class _Progress:
         if "messages" in update:
             self.reply = update["messages"][-1]
 
-    def add_event(self, event: Mapping[str, Any]) -> str:
-        """Returns the text that the event is certain to add to the reply."""
+    def add_event(self, event: Mapping[str, Any]) -> dict[str, str]:
+        """Returns the text that the event is certain to add to the reply or to its thinking."""
         if event["type"] != "token":
-            return ""
+            return {}
         self._characters += len(event["text"])
-        if not (self._has_one_path and event["part"] == "reasoning"):
-            return ""
-        # The reply has no space at either end.
-        new = self._held_back + event["text"] if self.sent else event["text"].lstrip()
+        if event["part"] == "thinking":
+            key = "reasoning_content"
+        elif self._has_one_path and event["part"] == "reasoning":
+            key = "content"
+        else:
+            return {}
+        # Neither has space at either end.
+        new = self._held_back[key] + event["text"] if self.sent[key] else event["text"].lstrip()
         certain = new.rstrip()
-        self._held_back = new[len(certain) :]
-        self.sent += certain
-        return certain
+        self._held_back[key] = new[len(certain) :]
+        self.sent[key] += certain
+        return {key: certain} if certain else {}
 
     def comment(self) -> str:
         if time.monotonic() < self._next_comment:

@@ -38,11 +38,16 @@ def conclude(
         prompt_tokens=len(task["token_ids"]) - len(thought),
         generated_tokens=generated_tokens + len(thought),
     )
-    thinking = run.tokenizer.decode(thought) if thought else ""
+    thinking, reply = run.tokenizer.decode(thought) if thought else "", written
+    reasoning = thinking or written
+    if task["thinking"]:
+        thinking, _, reply = written.partition(run.chat.close_thinking)
+        reply = run.chat.without_thinking_tags(reply)
+        answer = run.chat.after_thinking(answer).strip()  # without an answer, it is the whole text
     output = {
         "answer": answer,
         "confidence": confidence,
-        "reasoning": thinking or written,
+        "reasoning": reasoning,
         **form.outputs(run, task, answer, written),
         "answer_format": form.name,
         "usage": usage,
@@ -50,9 +55,10 @@ def conclude(
     }
     if not task["from_messages"]:
         return output
-    text, reasoning = form.render(run, answer, written)
+    text, reasoning = form.render(run, answer, reply)
+    hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
     reason = "length" if is_cut_off and form.name != "short" else "stop"
-    return {**output, "messages": [_reply(text, (thinking or reasoning).strip(), reason, output)]}
+    return {**output, "messages": [_reply(text, hidden, reason, output)]}
 
 
 def _reply(text: str, reasoning: str, finish_reason: str, output: Mapping[str, Any]) -> AIMessage:

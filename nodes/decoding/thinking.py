@@ -1,13 +1,17 @@
 """Opens and closes thinking blocks. Both methods work inside one, never on its opening tag."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ...llm_backends import Token
+from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
-from .writing import new_transcript, peek, write
+from .transcript import Transcript
+from .writing import new_transcript, peek, record, replayed, write
 
-_TAIL_TOKENS = 16
+_TAIL_TOKENS = 64
 
 
 def ends_in_open_block(run: Run[Any], ids: Sequence[int]) -> bool:
@@ -22,25 +26,24 @@ def is_left_to_the_model(
 
     Such a template ends without a tag, and with a closed block once thinking is turned off.
     """
-
-    def ending(**changed: object) -> str:
-        turns = [{"role": "user", "content": "?"}]
-        return _tail(run, run.tokenizer.encode_chat(turns, **{**template_args, **changed}) or [])
-
-    opens, closes = run.chat.open_thinking, run.chat.close_thinking
-    if _tail(run, ids).endswith(closes):  # as `/no_think` in a message makes it
+    if _tail(run, ids).endswith((run.chat.open_thinking, run.chat.close_thinking)):
         return False
-    return not ending().endswith((opens, closes)) and ending(enable_thinking=False).endswith(closes)
+    turns, turned_off = [{"role": "user", "content": "?"}], {"enable_thinking": False}
+    without = run.tokenizer.encode_chat(turns, **{**template_args, **turned_off}) or []
+    return run.chat.always_thinks or _tail(run, without).endswith(run.chat.close_thinking)
 
 
 async def opening(run: Run[Any], task: PreparedTask, template_thinks: bool) -> list[int]:
     """Returns the tokens with which the model is about to open a block; none if it is not."""
     if template_thinks:
-        return run.tokenizer.encode(f"{run.chat.open_thinking}\n", verbatim=True)
+        return run.tokenizer.encode(run.chat.opening, verbatim=True)
     tag = run.tokenizer.encode(run.chat.open_thinking, verbatim=True)
-    # Only a model trained to think has a token for the tag. Its next token tells if it will.
-    if len(tag) > 1 or (await peek(run, task["token_ids"], [1]))[0].id != tag[0]:
+    # Only a model trained to think has the tag in its template, or a token for it.
+    if len(tag) > 1 and not run.chat.template_knows_thinking:
         return []
+    for count, token in enumerate(tag):
+        if (await peek(run, task["token_ids"] + tag[:count], [1]))[0].id != token:
+            return []
     [following] = await peek(run, task["token_ids"] + tag, [1])
     return [*tag, following.id] if run.tokenizer.decode([following.id]).isspace() else tag
 
@@ -49,19 +52,70 @@ def closing(run: Run[Any], task: PreparedTask, written: Sequence[int]) -> list[i
     """Returns the tokens that end the block, if it is still open after `written`."""
     if not task["thinking"] or run.chat.close_thinking in run.tokenizer.decode(written):
         return []
-    return run.tokenizer.encode(f"\n{run.chat.close_thinking}\n\n", verbatim=True)
+    tag = run.tokenizer.encode(run.chat.close_thinking, verbatim=True)
+    for begun in range(len(tag) - 1, 0, -1):  # a budget can end inside a marker of several tokens
+        if list(written[-begun:]) == tag[:begun]:
+            return tag[begun:] + run.tokenizer.encode(run.chat.spacing[2])
+    return run.tokenizer.encode(run.chat.closing, verbatim=True)
+
+
+def skipping(run: Run[Any], ids: Sequence[int]) -> list[int]:
+    """Returns the tokens that lead from a prompt straight to the reply, past any thinking."""
+    text = run.chat.opening + run.chat.closing if run.chat.always_thinks else ""
+    text = run.chat.closing if ends_in_open_block(run, ids) else text
+    return run.tokenizer.encode(text, verbatim=True)
 
 
 async def think_first(run: Run[Any], task: PreparedTask) -> PreparedTask:
     """Has the model think once, greedily, and returns a task whose prompt ends after the block."""
     tags = [run.chat.close_thinking]
     thought = new_transcript(run, task, [], run.settings.max_new_tokens, stop=tags)
-    await write(run, thought, {"path": [1], "part": "trunk"})
-    ids = thought.token_ids
-    while ids and run.tokenizer.decode(ids[-1:]).isspace():  # the closing has its own line break
+    await write(run, thought, {"path": [1], "part": "thinking"})
+    ids = thought.token_ids[: thought.boundaries[-1]]
+    # The closing has its own line break.
+    while ids and run.chat.spacing[1] and run.tokenizer.decode(ids[-1:]).isspace():
         ids.pop()
     prompt = task["token_ids"] + ids + closing(run, task, [])
     return {**task, "thinking": False, "thought": ids, "token_ids": prompt}
+
+
+def reply_room(run: Run[Any], task: PreparedTask, length: int, reserved: int) -> int:
+    """Counts the tokens that `let_reply` may add to a text of `length` after the prompt.
+
+    `reserved` is the part of the context window that must stay free after them.
+    """
+    wanted = run.settings.max_reply_tokens
+    free = run.tokenizer.context_window - len(task["token_ids"]) - length - reserved
+    limit = min(run.settings.max_new_tokens if wanted is None else wanted, free)
+    return max(0, limit) if task["thinking"] else 0
+
+
+async def let_reply(
+    run: Run[Any],
+    task: PreparedTask,
+    after: Sequence[int],
+    tokens: Sequence[Token],
+    label: Label,
+    reserved: int,
+) -> tuple[Transcript, int] | None:
+    """Closes the block in `tokens`, which the budget has cut off, and has the model reply greedily.
+
+    It returns the whole text, and the offset from which that may be searched for an answer: past
+    the thought, if that is unfinished. It returns None where the settings leave no room to reply.
+    """
+    ids = [token.id for token in tokens]
+    forced = closing(run, task, [*after, *ids])
+    if not (room := reply_room(run, task, len(after) + len(ids) + len(forced), reserved)):
+        return None
+    limit = len(ids) + len(forced) + room
+    whole = replayed(new_transcript(run, task, after, limit), tokens).boundaries[-1]
+    kept = [*tokens[:whole], *(Token(id, 1.0, 1.0) for id in forced)] if forced else tokens
+    text = replayed(new_transcript(run, task, after, limit), kept)
+    start = len(text.text) if forced else 0
+    # The reply alone is recorded, as the model did not choose to close the block.
+    await write(replace(run, calls=None), text, label, streamed=min(whole, text.settled))
+    record(run, "answer", [*text.context, *text.token_ids[: len(kept)]], text.received[len(kept) :])
+    return text, start
 
 
 def _tail(run: Run[Any], ids: Sequence[int]) -> str:

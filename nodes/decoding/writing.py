@@ -80,7 +80,7 @@ async def write(
         )
         await run.decode(request, take)
     end = [token for token in transcript.received[-1:] if token.id in run.tokenizer.end_ids]
-    _record(run, label["part"], transcript.context, [*transcript.tokens, *end])
+    record(run, label["part"], transcript.context, [*transcript.tokens, *end])
 
 
 async def peek(
@@ -91,7 +91,7 @@ async def peek(
 
     def take(token: Token) -> bool:
         found.extend(replace(one, allowed=token.allowed) for one in token.alternatives)
-        _record(run, "choice", context, [token])
+        record(run, "choice", context, [token])
         return False
 
     grammar = None if lark is None else Grammar(lark, len(context))
@@ -99,7 +99,8 @@ async def peek(
     return tuple(found)
 
 
-def _record(run: Run[Any], purpose: str, context: Sequence[int], tokens: Sequence[Token]) -> None:
+def record(run: Run[Any], purpose: str, context: Sequence[int], tokens: Sequence[Token]) -> None:
+    """Notes a model call, if the run keeps them."""
     if run.calls is not None:
         ids, probs = [token.id for token in tokens], [token.prob for token in tokens]
         run.calls.append(

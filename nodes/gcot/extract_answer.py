@@ -2,20 +2,19 @@
 
 from itertools import accumulate, pairwise
 
-from ..answers.answer import Answer, Reasoning
+from ..answers.answer import Answer
 from ..answers.formats import format_of
 from ..answers.self_check import probability_right
 from ..answers.verdict import read_verdict
 from ..runtime.state import Update
+from .replying import answer_of
 from .state import AnsweredDraft, Draft, DraftJob
-from .stems import label
 from .strategies import GCoTRun, Strategies
 
 
 async def extract_answer(job: DraftJob, run: GCoTRun, *, strategies: Strategies) -> Update:
-    task, draft = job["task"], job["draft"]
-    reasoning = Reasoning(draft["text"], draft["token_ids"], draft["finish_reason"] == "length")
-    answer = await format_of(task).extract(run, task, reasoning, label(draft), strategies.extractor)
+    task = job["task"]
+    draft, answer = await answer_of(run, task, job["draft"], strategies.extractor)
     answered = _answered(draft, answer)
     if answer.text and run.settings.self_check and format_of(task).name == "short":
         answered["self_check"] = await probability_right(run, task, draft["token_ids"], answer.text)

@@ -32,8 +32,7 @@ async def judge(
         return letters.index(named[0]) if named else 0
     template_args = {**run.settings.template_args, "enable_thinking": False}
     ids, stop = encode_turns([{"role": "user", "content": prompt}], run.tokenizer, template_args)
-    is_open = thinking.ends_in_open_block(run, ids)
-    ids += thinking.closing(run, {**task, "thinking": is_open}, [])
+    ids += thinking.skipping(run, ids)
     ids += run.tokenizer.encode(f" {_REPLY_START}" if stop else _REPLY_START)
     probs = await label_probs(run, ids, letters)
     return probs.index(max(probs))

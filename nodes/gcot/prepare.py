@@ -8,6 +8,7 @@ from ...llm_backends import Token
 from ..answers.extraction import answer_room
 from ..answers.formats import format_of
 from ..answers.self_check import check_room
+from ..decoding.choices import up_to_a_choice
 from ..decoding.writing import new_transcript, peek, write
 from ..prompt.reading import read_task
 from ..runtime.checks import checked_integer, checked_list
@@ -101,12 +102,17 @@ def _fibonacci_within_vocabulary(run: GCoTRun, name: str, count: int) -> list[in
 
 
 async def _ranked_stems(run: GCoTRun, task: PreparedTask, ranks: list[int]) -> list[Stem]:
-    """Starts a path at each rank, at `branch_step` or where the greedy text ends before it."""
+    """Starts a path at each rank, at `branch_step` or where the greedy text ends before it.
+
+    A thinking model opens every thought with the same words, so its paths start after those.
+    """
     trunk: list[Token] = []
     if run.settings.branch_step > 1:
         greedy = new_transcript(run, task, [], run.settings.branch_step - 1)
         await write(run, greedy, {"path": ranks[:1], "part": "trunk"})
         trunk = greedy.tokens
+    elif run.settings.min_choice and ranks != [1] and (task["thinking"] or "thought" in task):
+        trunk = await up_to_a_choice(run, task, run.settings.min_choice)
     firsts = await peek(run, task["token_ids"] + [token.id for token in trunk], ranks)
     pairs = zip(ranks, firsts, strict=True)
     return [make_stem(run, [rank], None, [*trunk, first]) for rank, first in pairs]

@@ -8,6 +8,8 @@ from ..runtime.settings import Settings
 
 _PUBLISHED = {
     "k": 10,
+    "min_choice": 0.0,
+    "max_reply_tokens": 0,
     "k_backtrack": 2,
     "delta": 0.2,
     "tau": 0.8,
@@ -48,6 +50,13 @@ class GCoTSettings(Settings):
     )
     branch_step: int = Field(
         default=1, ge=1, description="The token to branch on. Those before it are greedy."
+    )
+    min_choice: float = Field(
+        default=0.1,
+        ge=0,
+        le=0.5,
+        description="A thinking model branches at the first token whose runner-up has this "
+        "probability, unless branch_step is above 1.",
     )
     temperature: float = Field(default=0.7, ge=0, le=100, description="For sampled paths.")
     top_k: int | None = Field(

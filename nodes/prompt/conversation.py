@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ REWORDINGS = _CALL, _RESULT = ("I call the tool ", "Result of ")
 _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 # Anthropic's tool_use blocks repeat the message's calls.
 _NOT_CONTENT = ("tool_call", "tool_use", "reasoning")
+# Neither a closing tag nor a part of a path.
+_THINKING_SWITCH = re.compile(r"(?:/no_think|(?<![\w<\[/.])/think)(?![\w/>-]|\.\w)", re.ASCII)
 
 
 def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
@@ -23,12 +26,26 @@ def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
     return [_turn(message) for message in messages]
 
 
-def as_text_turns(turns: Sequence[Turn]) -> list[Turn]:
+def as_text_turns(turns: Sequence[Turn], *, with_reasoning: bool = True) -> list[Turn]:
     """Rewords tool calls and results as plain text, for a model that has no format for them."""
     return alternating(
-        Turn(role="user" if turn["role"] == "tool" else turn["role"], content=_as_text(turn))
+        Turn(
+            role="user" if turn["role"] == "tool" else turn["role"],
+            content=_as_text(turn if with_reasoning else {**turn, "reasoning_content": ""}),
+        )
         for turn in turns
     )
+
+
+def thinking_switch(system_prompt: str | None, turns: Sequence[Turn]) -> dict[str, bool]:
+    """Returns the template's variable that the last /think or /no_think sets, if there is one."""
+    said = (turn["content"] for turn in turns if turn["role"] in ("system", "user"))
+    switches = _THINKING_SWITCH.findall("\n".join([system_prompt or "", *said]))
+    return {"enable_thinking": switches[-1] == "/think"} if switches else {}
+
+
+def without_switches(text: str) -> str:
+    return _THINKING_SWITCH.sub("", text)
 
 
 def as_tool_turns(turns: Sequence[Turn], tool_format: ToolFormat) -> list[Turn]:

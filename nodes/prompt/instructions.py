@@ -7,7 +7,7 @@ from typing import Any
 from ...llm_backends.chat_format import Turn
 from ..runtime.settings import Settings
 from ..runtime.state import FormatName
-from .conversation import last_question
+from .conversation import last_question, without_switches
 from .intent import guess_format
 
 # Whoever sets one of these is after a short answer.
@@ -51,7 +51,7 @@ def choose_format(
     is_checked = has_verifier or getattr(settings, "self_check", False)
     has_history = any(turn["role"] == "assistant" and "tool_calls" not in turn for turn in turns)
     return guess_format(
-        last_question(turns),
+        without_switches(last_question(turns)),
         is_chat=is_chat and not is_checked,
         has_context=has_history or turns[0]["role"] == "system" or bool(settings.system_prompt),
     )

@@ -17,6 +17,7 @@ from .conversation import (
     as_tool_turns,
     awaits_reply,
     last_question,
+    thinking_switch,
     to_turns,
     uses_tools,
 )
@@ -112,14 +113,16 @@ def _encode_input(
 
 def _encode_conversation(given: list[Turn], run: Run[Any]) -> tuple[list[int], list[str]]:
     settings, tokenizer, tool_format = run.settings, run.tokenizer, run.chat.tool_calls
-    as_text = as_text_turns(given)
+    # A thinking model would take its earlier thoughts for a part of its replies, and imitate that.
+    as_text = as_text_turns(given, with_reasoning=not run.chat.template_knows_thinking)
     _checked_text(as_text[-1]["content"], "question")
     as_text = with_instructions(as_text, settings)
     tools = list(settings.tools) if settings.tool_choice != "none" else []
     _check_size(
         sum(len(turn["content"]) for turn in as_text) + sum(len(str(t)) for t in tools), tokenizer
     )
-    turns, template_args = as_text, settings.template_args
+    turns = as_text
+    template_args = {**settings.template_args, **thinking_switch(settings.system_prompt, given)}
     if tool_format and (tools or uses_tools(given)):
         turns = with_instructions(as_tool_turns(given, tool_format), settings)
         template_args = {**template_args, **({"tools": tools} if tools else {})}
@@ -149,15 +152,17 @@ def _check_room(
     task: PreparedTask, tokenizer: Tokenizer, needed: int, settings_to_lower: str
 ) -> None:
     length, window = len(task["token_ids"]), tokenizer.context_window
+    advice = f" {getattr(tokenizer, 'window_advice', '')}".rstrip()
     if length >= window:
         raise ValueError(
             f"The prompt is too long: it has {length} tokens, "
-            f"and the model's context window holds {window}."
+            f"and the model's context window holds {window}.{advice}"
         )
     if length + needed > window:
         raise ValueError(
             f"The prompt has {length} tokens and the run needs {needed} more, but the model's "
             f"context window holds {window}. Shorten the prompt, or lower {settings_to_lower}."
+            f"{advice}"
         )
 
 

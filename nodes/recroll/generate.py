@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from ..answers.answer import Reasoning
 from ..answers.formats import format_of
+from ..decoding import thinking
 from ..decoding.transcript import Transcript
 from ..decoding.writing import derive_seed, new_transcript, replayed, write
 from ..runtime.checks import checked_list
@@ -16,7 +17,7 @@ from .settings import RecRollSettings
 from .state import RecRollState, Round, TraceSegment, with_calls
 from .strategies import RecRollRun, Strategies
 from .trace.rollback import apply_edits
-from .trace.room import inner_settings
+from .trace.room import inner_settings, round_room
 from .trace.segments import split_segments, starts_by_unit, starts_of_parts, trace_ids, trace_text
 from .whole_answers import write_whole
 
@@ -34,15 +35,23 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
     edits = apply_edits(state, run, strategies)
     state = cast(RecRollState, {**state, **edits})
     task, number, settings = state["task"], state["round"] + 1, run.settings
-    text = new_transcript(run, task, trace_ids(state["trace"]), settings.max_new_tokens)
+    written = trace_ids(state["trace"])
+    text = new_transcript(run, task, written, settings.max_new_tokens)
     seed = derive_seed(settings.seed, number, "generate")
     label: Label = {"round": number, "part": "reasoning"}
-    form = format_of(task)
+    form, half_thought = format_of(task), 0
+    reserved = round_room(run, strategies, task, partial=True) - settings.max_new_tokens
     if strategies.generate:
+        # Its winner may have had to reply past the budget.
+        text.max_tokens += thinking.reply_room(run, task, len(written) + text.max_tokens, reserved)
         generated = await _search(state, run, strategies.generate, text, seed)
         await write(run, text, label)  # it has ended, so this only streams it
     elif form.name == "short":
         await write(run, text, label, temperature=settings.temperature, seed=seed)
+        if text.finish_reason == "length" and (
+            replied := await thinking.let_reply(run, task, written, text.tokens, label, reserved)
+        ):
+            text, half_thought = replied
         generated = _Generated(len(text.tokens))
     else:
         text, probability, spent = await write_whole(state, run, label, seed)
@@ -56,7 +65,9 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         since_summary = trace[state["stack"][-1]["position"] + 1 :] if state["stack"] else trace
         searched = trace if settings.traceback == "sdlg" else since_summary
         reasoning = Reasoning(
-            trace_text(searched), trace_ids(trace), text.finish_reason == "length"
+            text.text[half_thought:] if half_thought else trace_text(searched),
+            trace_ids(trace),
+            text.finish_reason == "length",
         )
         found = await form.extract(run, task, reasoning, label, strategies.extractor)
         answer, tokens = found.text, tokens + found.generated_tokens
@@ -70,7 +81,7 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         self_check=None,
         rollback_to=0,
         summary=None,
-        finish_reason=text.finish_reason or "length",
+        finish_reason="length" if half_thought else text.finish_reason or "length",
         context_tokens=len(text.context),
         generated_tokens=tokens,
     )

@@ -14,6 +14,7 @@ FeedbackName = Literal["summary", "informed_summary", "verifier", "carry_over", 
 
 _PUBLISHED = {
     "max_rounds": 8,
+    "max_reply_tokens": 0,
     "temperature": 0.6,
     "traceback": "start",
     "criteria": ("never",),

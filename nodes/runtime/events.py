@@ -4,7 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-Part = Literal["trunk", "reasoning", "answer", "summary"]
+Part = Literal["thinking", "trunk", "reasoning", "answer", "summary"]
 
 
 class Label(TypedDict):

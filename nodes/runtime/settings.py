@@ -41,6 +41,13 @@ class Settings(BaseModel):
     max_new_tokens: int = Field(
         default=256, ge=1, le=MAX_TOKENS, description="The most tokens in one path or round."
     )
+    max_reply_tokens: int | None = Field(
+        default=None,
+        ge=0,
+        le=MAX_TOKENS,
+        description="When max_new_tokens cuts a thinking model off before a short answer, its "
+        "block is closed and it may write this many more. Unset: max_new_tokens. 0: none.",
+    )
     max_answer_tokens: int = Field(
         default=32, ge=1, le=MAX_TOKENS, description="The most tokens in an extracted answer."
     )

@@ -37,7 +37,7 @@ def test_where_the_work_starts(template, template_args, start):
     question, shared = {"question": "Why <think>"}, {**SHORT, "template_args": template_args}
     settings = RecRollSettings(**shared, **RETRY_SETTINGS, max_rounds=2)
     create_recroll(backend, settings, feedback=lambda attempt: "my notes").invoke(question)
-    assert contexts[-2] == f"{start}[my notes]"
+    assert f"{start}[my notes]" in contexts
     assert contexts[-1].count("<think>") == contexts[-1].count("</think>")
 
     contexts.clear()

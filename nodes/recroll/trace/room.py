@@ -13,7 +13,13 @@ from ..settings import RecRollSettings
 from ..strategies import RecRollRun, Strategies, criteria_names, feedback_name
 from .summary import request_room, summary_room
 
-_INHERITED = {"max_new_tokens", "max_answer_tokens", "answer_template", "extraction"}
+_INHERITED = {
+    "max_new_tokens",
+    "max_reply_tokens",
+    "max_answer_tokens",
+    "answer_template",
+    "extraction",
+}
 
 
 def inner_settings(run: RecRollRun, inner: Settings) -> Settings:
