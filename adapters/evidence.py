@@ -21,7 +21,7 @@ def overrules(result: Mapping[str, Any], draft: str, question: str, facts: Seque
     if not draft.strip():
         return True
     asked = set(_words(question))
-    if _states(draft, answer, asked):
+    if result.get("abstained") or _states(draft, answer, asked):
         return False
     votes = _votes(result)
     if any(is_verified and same_answer(text, answer) for text, _, is_verified in votes):

@@ -20,7 +20,8 @@ class _Arguments(BaseModel):
 def as_tool(graph: Graph, *, name: str = "think_hard", description: str = _DESCRIPTION) -> BaseTool:
     """Makes a LangChain tool that puts a question to `graph`.
 
-    The tool's message gives the answer and confidence; its `artifact` is the whole result.
+    The tool's message gives the answer, its confidence and any probability. Its `artifact` is the
+    whole result.
     """
     check_graph(graph)
 
@@ -41,4 +42,9 @@ def as_tool(graph: Graph, *, name: str = "think_hard", description: str = _DESCR
 
 
 def _report(result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    return f"Answer: {result['answer']}\nConfidence: {result['confidence']:.2f}", result
+    text = f"Answer: {result['answer']}\nConfidence: {result['confidence']:.2f}"
+    if (probability := result.get("probability")) is not None:
+        text += f"\nProbability that it is right: {probability:.2f}"
+    if result.get("abstained"):
+        text += "\nThat is too low, so do not rely on this answer."
+    return text, result

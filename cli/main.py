@@ -30,6 +30,7 @@ def ask(
     model: options.Model = None,
     server: options.Server = None,
     assignments: options.Assignments = None,
+    selector: options.Selector = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     html: options.Html = None,
     encoding: options.Encoding = None,
@@ -47,7 +48,7 @@ def ask(
     with short_errors():
         check_writable(html)
         backend = choose_backend(model, server, device, dtype)
-        graph = create_graph(method, backend, assignments or [])
+        graph = create_graph(method, backend, assignments or [], selector)
         name = server or model or DEFAULT_MODEL
         answer(graph, read_question(question, encoding), model=name, as_json=as_json, html=html)
 
@@ -64,6 +65,7 @@ def serve(
         typer.Option(metavar="KEY", envvar="BACKTRAIL_SERVE_KEY", help="Clients must send it."),
     ] = None,
     assignments: options.Assignments = None,
+    selector: options.Selector = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
 ) -> None:
@@ -74,7 +76,7 @@ def serve(
 
     with short_errors():
         backend = choose_backend(model, server, device, dtype)
-        serve_methods(backend, assignments or [], host=host, port=port, api_key=api_key)
+        serve_methods(backend, assignments or [], selector, host=host, port=port, api_key=api_key)
 
 
 @app.command("eval", cls=options.ListsMethods)
@@ -117,6 +119,7 @@ def evaluate(
     model: options.Model = None,
     server: options.Server = None,
     assignments: options.Assignments = None,
+    selector: options.Selector = None,
     shard: options.Shard = "1/1",
     cache: options.Cache = None,
     device: options.Device = None,
@@ -144,7 +147,9 @@ def evaluate(
             options=parse_assignments(gym_options or [], "--option"),
         )
         backend = with_cache(choose_backend(model, server, device, dtype), cache)
-        graphs = create_graphs(methods or ["greedy", "gcot"], backend, assignments or [], loaded)
+        graphs = create_graphs(
+            methods or ["greedy", "gcot"], backend, assignments or [], loaded, selector
+        )
         has_failed = compare(graphs, loaded, out, part)
     raise typer.Exit(has_failed)
 
@@ -177,6 +182,29 @@ def report(
 
     with short_errors():
         report_on(folders, rescore or [], baseline=baseline, metric=metric, csv=csv, html=html)
+
+
+@app.command()
+def fit(
+    *,
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs of `backtrail eval` on one model.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the selector.")],
+    method: Annotated[
+        str | None, typer.Option(help="The method of the runs to learn from.", show_default="gcot")
+    ] = None,
+    precision: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="Find the min_probability at which this share is right."),
+    ] = 0.9,
+) -> None:
+    """Learn from stored runs which paths to trust. It loads no language model."""
+    from .errors import short_errors
+    from .fitting import fit_on
+
+    with short_errors():
+        fit_on(folders, method, out=out, precision=precision)
 
 
 @app.command()

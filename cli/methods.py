@@ -4,11 +4,16 @@ import difflib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..graphs.baselines import BASELINES
 from ..graphs.methods import method_named
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..llm_backends import Backend
+from ..nodes import Selector
+from ..nodes.runtime.arguments import check_can_abstain
+from ..nodes.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from ..experiments import Task
@@ -16,14 +21,25 @@ if TYPE_CHECKING:
 _WORD = re.compile(r'[\w-]+=(?P<json>["\[{])\S*|\S+')
 
 
-def create_graph(method: str, backend: Backend, assignments: Sequence[str]) -> ReasoningGraph[Any]:
-    return _create(method, backend, parse_assignments(assignments, "--set"), None)
+def create_graph(
+    method: str, backend: Backend, assignments: Sequence[str], selector: Path | None = None
+) -> ReasoningGraph[Any]:
+    values = parse_assignments(assignments, "--set")
+    return _create(method, backend, values, None, selector)
 
 
 def create_graphs(
-    methods: Sequence[str], backend: Backend, assignments: Sequence[str], task: "Task | None"
+    methods: Sequence[str],
+    backend: Backend,
+    assignments: Sequence[str],
+    task: "Task | None",
+    selector: Path | None = None,
 ) -> dict[str, ReasoningGraph[Any]]:
-    """Builds a graph for each `--method`, from the shared settings that it has and its own."""
+    """Builds a graph for each `--method`, from the shared settings that it has and its own.
+
+    A baseline or a published method gets the shared selector only if that was fitted on it.
+    """
+    loaded = selector and Selector.load(selector)
     shared = parse_assignments(assignments, "--set")
     graphs: dict[str, ReasoningGraph[Any]] = {}
     known: dict[str, object] = {}
@@ -34,12 +50,29 @@ def create_graphs(
         fields = method_named(method).settings.model_fields
         values = {key: value for key, value in shared.items() if key in fields}
         own = parse_assignments(own, "--method")
-        graphs[name] = _create(method, backend, values | own, task)
+        its_selector = own.pop("selector", loaded if loaded and _suits(loaded, method) else None)
+        if not its_selector:
+            values.pop("min_probability", None)
+        graphs[name] = _create(method, backend, values | own, task, its_selector)
         if fixed := sorted(own.keys() & graphs[name].settings._pinned.keys()):
             raise ValueError(f"{method} fixes {fixed[0]}. To vary it, start from gcot.")
         known |= fields
     _check_names(shared, list(known))
+    if not any(graph._given["selector"] for graph in graphs.values()):
+        if loaded:
+            raise ValueError(
+                f"The selector was fitted on {loaded.method}, which is not among the methods. To "
+                "give it to another, use --method 'METHOD selector=FILE'."
+            )
+        check_can_abstain(Settings(min_probability=shared.get("min_probability")), None)
     return graphs
+
+
+def _suits(selector: Selector, name: str) -> bool:
+    method = method_named(name)
+    return name == selector.method or not (
+        method.is_published or method.needs_gold or name in BASELINES
+    )
 
 
 def split_words(text: str) -> list[str]:
@@ -67,16 +100,17 @@ def parse_assignments(assignments: Sequence[str], flag: str) -> dict[str, Any]:
 
 
 def _create(
-    name: str, backend: Backend, values: Mapping[str, Any], task: "Task | None"
+    name: str, backend: Backend, values: Mapping[str, Any], task: "Task | None", selector: object
 ) -> ReasoningGraph[Any]:
     method = method_named(name)
     _check_names(values, list(method.settings.model_fields))
     settings = method.make_settings(**values)
+    options = {"selector": selector} if selector else {}
     if not method.needs_gold:
-        return method.create(backend, settings)
+        return method.create(backend, settings, **options)
     if task is None:
         raise ValueError(f"{name} needs gold answers, so only `backtrail eval` has it.")
-    return method.create(backend, settings, verifier=task.gold_verifier())
+    return method.create(backend, settings, **options, verifier=task.gold_verifier())
 
 
 def _check_names(values: Mapping[str, object], names: list[str]) -> None:

@@ -52,6 +52,12 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Change a setting; may be repeated."),
 ]
+Selector = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="From `backtrail fit`. It weighs paths and gives a probability."
+    ),
+]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also save a picture as a page.")]
 Out = Annotated[
     Path, typer.Option(metavar="DIR", help="Results are kept here, and a run resumes from them.")

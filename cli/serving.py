@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 
 from rich.console import Console
@@ -19,7 +20,13 @@ from .output import hide_weight_loading_bars
 
 
 def serve_methods(
-    backend: Backend, assignments: Sequence[str], *, host: str, port: int, api_key: str | None
+    backend: Backend,
+    assignments: Sequence[str],
+    selector: Path | None = None,
+    *,
+    host: str,
+    port: int,
+    api_key: str | None,
 ) -> None:
     try:
         import uvicorn
@@ -39,7 +46,7 @@ def serve_methods(
     if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
         raise ValueError("The API key must be ASCII without spaces, and must not be empty.")
     names = [name for name, method in METHODS.items() if not method.needs_gold]
-    graphs = create_graphs(names, backend, assignments, None)
+    graphs = create_graphs(names, backend, assignments, None, selector)
     app = create_app(graphs, api_key=api_key)
     with _listen(host, port) as listener, exit_on_interrupt(lambda: None):
         _load_models(backend)

@@ -9,15 +9,26 @@ from langchain_core.embeddings import Embeddings
 from ..graphs import GCoTSettings
 from ..graphs.functions import describe_function
 from ..llm_backends.auxiliary.embeddings import default_embeddings
+from ..nodes.answers.conclusion import abstains
 from ..nodes.gcot.equations import fibonacci_ranks
 from ..nodes.gcot.strategies import Strategies
 from ..nodes.gcot.voting import vote_again
-from ..nodes.runtime.arguments import split_strategies
+from ..nodes.runtime.arguments import check_can_abstain, split_strategies
 from ..nodes.runtime.settings import changed
+from ..nodes.selection.applying import applicable, read_selector
+from ..nodes.selection.vote import Vote
 from .store import Method, Row
 
 _STAGES = ("scoring", "aggregation", "representative")
-_VOTE_SETTINGS = (*_STAGES, "prior", "prior_power", "coverage", "match_facts", "tau")
+_VOTE_SETTINGS = (
+    *_STAGES,
+    "prior",
+    "prior_power",
+    "coverage",
+    "match_facts",
+    "tau",
+    "min_probability",
+)
 _PRUNING_SETTINGS = ("k", "k_backtrack", "backtracking")
 
 
@@ -28,28 +39,40 @@ def rescore(
         raise ValueError("Only GCoT and the baselines store paths that can be scored again.")
     old, changes = GCoTSettings(**method["settings"]), dict(changes)
     embeddings = changes.pop("embeddings", None)
+    replaced = changes.keys() & {*_STAGES, "selector"}
+    selector = changes.pop("selector", None)
+    selector = None if selector is None else read_selector(selector, method["model"])
     if unknown := sorted(changes.keys() - {*_VOTE_SETTINGS, *_PRUNING_SETTINGS}):
-        allowed = ", ".join([*_VOTE_SETTINGS, *_PRUNING_SETTINGS, "embeddings"])
+        allowed = ", ".join([*_VOTE_SETTINGS, *_PRUNING_SETTINGS, "embeddings", "selector"])
         raise ValueError(f"{unknown[0]} cannot change without the model. These can: {allowed}.")
     stages = {stage: changes.pop(stage) for stage in _STAGES if stage in changes}
     new, functions = split_strategies(changed(old, changes), **stages)
-    given = {**functions, **({"embeddings": embeddings} if embeddings else {})}
-    _check_possible(old, new, method["functions"], {*given, *stages})
+    if not selector and "min_probability" not in changes:
+        new = changed(new, {"min_probability": None})
+    check_can_abstain(new, selector)
+    objects = {"embeddings": embeddings, "selector": selector}
+    given = {**functions, **{stage: one for stage, one in objects.items() if one}}
+    _check_possible(old, new, method["functions"], {*given, *replaced})
 
     answers = [path["answer"] for row in rows for path in (row["result"] or {}).get("paths", [])]
     known = _Batched(embeddings, answers, {} if embeddings else _default_vectors())
-    strategies = Strategies(**functions, embeddings=known)
-    kept = {stage: f for stage, f in method["functions"].items() if stage not in stages}
+    strategies = Strategies(**functions, embeddings=known, selector=selector)
+    kept = {stage: f for stage, f in method["functions"].items() if stage not in replaced}
     described = {stage: describe_function(function) for stage, function in given.items()}
     method = {**method, "settings": new.model_dump(mode="json"), "functions": kept | described}
     return method, [_voted_again(row, name, old, new, strategies) for row in rows]
 
 
+def users_stages(settings: GCoTSettings, functions: Mapping[str, Any]) -> set[str]:
+    """Names the stages for which a run had the user's own function or model."""
+    return {stage for stage, f in functions.items() if f != getattr(settings, stage, None)}
+
+
 def _check_possible(
     old: GCoTSettings, new: GCoTSettings, functions: Mapping[str, Any], given: set[str]
 ) -> None:
-    users = {stage for stage, f in functions.items() if f != getattr(old, stage, None)}
-    if lost := sorted(users & {*_STAGES, "embeddings"} - given):
+    users = users_stages(old, functions)
+    if lost := sorted(users & {*_STAGES, "embeddings", "selector"} - given):
         raise ValueError(f"The run had its own {lost[0]}, which is not stored. Give it again.")
     if new.aggregation == "judge" or "judge" in users:
         raise ValueError("A judge needs the model.")
@@ -73,13 +96,30 @@ def _voted_again(
     if not (result := row["result"]):
         return {**row, "method": name}
     if result["answer_format"] not in ("short", "code"):
-        return {**row, "method": name}  # none of the vote's settings bears on it
+        # None of the vote's settings bears on it, so a selector only adds its probability.
+        selector = applicable(strategies.selector, new, result)
+        probability = selector and selector._probability(stored_vote(row["question"], result))
+        judged = {"probability": probability, "abstained": abstains(new, probability)}
+        return {**row, "method": name, "result": {**result, **judged}}
     paths = _pruned(result["paths"], old, new)
     dropped = _tokens(result["paths"]) - _tokens(paths)
     usage = {**result["usage"], "generated_tokens": result["usage"]["generated_tokens"] - dropped}
-    vote = vote_again(new, strategies, {**result, "question": row["question"], "paths": paths})
-    voted = {**result, **vote, "usage": usage}
+    stored = {**result, "question": row["question"], "paths": paths}
+    vote = vote_again(new, strategies, stored).result()
+    voted = {**result, **vote, "abstained": abstains(new, vote["probability"]), "usage": usage}
     return {**row, "method": name, "result": voted, "seconds": None if dropped else row["seconds"]}
+
+
+def stored_vote(question: str, result: Mapping[str, Any]) -> Vote:
+    """Returns the vote of a GCoT result as it was held."""
+    cluster = result["paths"][result["best_path"]]["cluster"]
+    return Vote(
+        question=question,
+        candidates=result["paths"],
+        backers=[] if cluster is None else result["clusters"][cluster]["paths"],
+        leader=result["best_path"],
+        confidence=result["confidence"],
+    )
 
 
 def _pruned(paths: list[Any], old: GCoTSettings, new: GCoTSettings) -> list[Any]:

@@ -84,7 +84,8 @@ class Results:
         """Adds a method to a copy of these results: `method`'s stored paths under another vote.
 
         It takes `tau`, `scoring`, `prior`, `prior_power`, `coverage`, `aggregation`, `match_facts`,
-        `representative`, `embeddings`, a lower `k` or `k_backtrack`, and `backtracking="none"`.
+        `representative`, `embeddings`, `selector`, `min_probability`, a lower `k` or `k_backtrack`,
+        and `backtracking="none"`.
         """
         stored = self._stored
         shown = (f"{k}={_short_name(v)}" for k, v in changes.items())
@@ -114,7 +115,9 @@ class Results:
 
     def _scored(self, metric: str) -> pd.DataFrame:
         frame = pd.DataFrame([question_record(row, metric) for row in self._rows()])
-        return frame.astype(dict.fromkeys(["confidence", "tokens", "seconds"], float))
+        return frame.astype(
+            dict.fromkeys(["confidence", "probability", "tokens", "seconds"], float)
+        )
 
     @cached_property
     def _paths(self) -> pd.DataFrame:
@@ -132,7 +135,7 @@ class Results:
 
 
 def _short_name(value: object) -> object:
-    is_plain = isinstance(value, str | int | float)
+    is_plain = isinstance(value, str | int | float | os.PathLike)
     return value if is_plain else getattr(value, "__name__", type(value).__name__)
 
 

@@ -63,6 +63,8 @@ def question_record(row: Row, metric: str) -> dict[str, Any]:
         "best_candidate": max(map(scored, set(candidates(result)))),
         "reasoning_score": scored(result.get("reasoning", "")),
         "confidence": result.get("confidence"),
+        "probability": result.get("probability"),
+        "abstained": result.get("abstained", False),
         "prompt_tokens": usage.get("prompt_tokens"),
         "tokens": usage.get("generated_tokens"),
         "seconds": row["seconds"],

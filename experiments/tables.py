@@ -35,6 +35,8 @@ def summary_table(stored: Stored, questions: Frame, metric: str, baseline: str) 
             **({"bleu": _bleu(rows)(np.arange(len(rows)))} if others and len(rows) else {}),
             "best_candidate": rows.best_candidate.mean(),
             **_with_interval("auroc", UNKNOWN if sees_gold else _auroc(answered)),
+            "probability": answered.probability.mean(),
+            "abstained": answered.abstained.mean(),
             "tokens": answered.tokens.mean(),
             "seconds": rows.seconds.mean(),
             "sees_gold": sees_gold,
@@ -84,6 +86,8 @@ def _difference(rows: Frame, baseline: Frame, column: str) -> Estimate:
 
 
 def _auroc(rows: Frame) -> Estimate:
+    if len(judged := rows[rows.probability.notna()]):
+        return intervals.auroc(judged.probability, judged.score == 1)
     # One path's share of its own vote says only whether its answer is blank.
     if not ((rows.confidence > 0) & (rows.confidence < 1)).any():
         return UNKNOWN

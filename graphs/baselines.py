@@ -10,6 +10,7 @@ from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, pinned
+from ..nodes.selection.applying import GivenSelector
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph
 
@@ -48,6 +49,7 @@ def create_baseline(
     settings: GCoTSettings | RecRollSettings | None = None,
     *,
     extractor: Extractor | None = None,
+    selector: GivenSelector | None = None,
     checkpointer: Checkpointer = None,
 ) -> ReasoningGraph[GCoTSettings]:
     """Builds one of the papers' baselines, with the same input and output as GCoT.
@@ -66,7 +68,9 @@ def create_baseline(
     defaults = _DEFAULTS.get(method, {})
     unset = {name: defaults[name] for name in defaults.keys() - settings.model_fields_set}
     settings = changed(pinned(settings, {**_PLAIN_VOTE, **_FIXED[method]}), unset)
-    graph = create_gcot(backend, settings, extractor=extractor, checkpointer=checkpointer)
+    graph = create_gcot(
+        backend, settings, extractor=extractor, selector=selector, checkpointer=checkpointer
+    )
     graph.name = method
     return graph
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ..nodes import Selector
+
 _PLAIN = (str, int, float, bool, type(None))
 
 
@@ -15,6 +17,8 @@ def describe_function(value: Any) -> str:
     if isinstance(value, partial):
         arguments = _plain({**dict(enumerate(value.args)), **value.keywords})
         return f"{describe_function(value.func)} #{_digest(arguments)}"
+    if isinstance(value, Selector):
+        return f"Selector #{_digest((value.ranker, value.calibration, value.bias))}"
     if not callable(value):
         model = getattr(value, "model_name", None) or getattr(value, "model", None)
         return type(value).__name__ + (f" {model}" if isinstance(model, str) else "")

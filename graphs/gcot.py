@@ -14,6 +14,7 @@ from ..nodes.answers.answer import Extractor
 from ..nodes.gcot import strategies as user
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.runtime.node import inline_subgraph
+from ..nodes.selection.applying import GivenSelector
 from .reasoning_graph import ReasoningGraph
 
 
@@ -30,13 +31,15 @@ def create_gcot(
     representative: user.Representative | str | None = None,
     embeddings: Embeddings | None = None,
     judge: BaseChatModel | None = None,
+    selector: GivenSelector | None = None,
     checkpointer: Checkpointer = None,
 ) -> ReasoningGraph[GCoTSettings]:
     """Branches on the first token, backtracks where confidence dips, and clusters the answers.
 
     Each stage takes a function, sync or async, or a name as in the settings; docs/gcot.md has
     the signatures. `embeddings` compares answers, by default with all-MiniLM-L6-v2. A `judge`
-    picks the winning cluster.
+    picks the winning cluster. A `selector` from `fit_selector`, or the path of its file, weighs the
+    paths and gives the answer's `probability`.
     """
     given = {
         "branching": branching,
@@ -49,7 +52,8 @@ def create_gcot(
         "embeddings": embeddings,
         "judge": judge,
     }
-    nodes = GCoTNodes(backend, settings, **given)
+    nodes = GCoTNodes(backend, settings, **given, selector=selector)
+    given["selector"] = nodes.selector
     graph = StateGraph(
         GCoTState, GCoTSettings, input_schema=ReasoningInput, output_schema=GCoTOutput
     )

@@ -21,7 +21,7 @@ class Method:
     """A way of decoding that users can ask for by name."""
 
     create: Callable[..., ReasoningGraph[Any]]
-    """Takes a backend and settings, and with `needs_gold` also `verifier=`."""
+    """Takes a backend, settings and any `selector=`, and with `needs_gold` also `verifier=`."""
     settings: type[Settings]
     picture: Literal["paths", "rounds"]
     """The output key that holds its work, and so how that is drawn."""
@@ -41,8 +41,8 @@ def start_afresh(attempt: Attempt) -> str:
 
 
 def _baseline(name: str) -> Method:
-    def create(backend: Backend, settings: Any) -> ReasoningGraph[Any]:
-        return create_baseline(backend, name, settings)
+    def create(backend: Backend, settings: Any, **options: Any) -> ReasoningGraph[Any]:
+        return create_baseline(backend, name, settings, **options)
 
     return Method(create, RecRollSettings if name == "native_cot" else GCoTSettings, "paths")
 

@@ -8,6 +8,8 @@ from ..nodes.gcot.lineage import with_parents
 
 def up_to_date(output: Mapping[str, Any]) -> dict[str, Any]:
     """Adds the keys that outputs have gained. Without `decoded_by`, it is one of two methods."""
+    if "answer" in output:
+        output = {"probability": None, "abstained": False, **output}
     if "decoded_by" in output:
         return dict(output)
     short = {"parsed": None, "tool_calls": [], "answer_format": "short", **output}

@@ -16,6 +16,7 @@ from ..nodes.recroll import strategies as user
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import changed
+from ..nodes.selection.applying import GivenSelector
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph
 
@@ -31,6 +32,7 @@ def create_recroll(
     traceback: user.Traceback | str | None = None,
     criteria: user.Criteria | str | Sequence[user.Criteria | str] | None = None,
     feedback: user.Feedback | BaseChatModel | str | None = None,
+    selector: GivenSelector | None = None,
     nli_model: str | os.PathLike[str] = DEFAULT_NLI_MODEL,
     checkpointer: Checkpointer = None,
 ) -> ReasoningGraph[RecRollSettings]:
@@ -38,7 +40,8 @@ def create_recroll(
 
     `traceback`, `criteria` and `feedback` take a name as in the settings, or a function of one
     `Attempt`, sync or async; docs/recroll.md has the signatures. With none of the options this is
-    the paper's Algorithm 2.
+    the paper's Algorithm 2. A `selector` from `fit_selector`, or the path of its file, chooses
+    among the rounds' answers and gives the `probability`.
     """
     given = {
         "generate": generate,
@@ -50,7 +53,8 @@ def create_recroll(
         "feedback": feedback,
         "nli_model": nli_model,
     }
-    nodes = RecRollNodes(backend, settings, **given)
+    nodes = RecRollNodes(backend, settings, **given, selector=selector)
+    given["selector"] = nodes.selector
     graph = StateGraph(
         RecRollState, RecRollSettings, input_schema=ReasoningInput, output_schema=RecRollOutput
     )
@@ -70,10 +74,13 @@ def create_recroll(
 
 
 def create_recroll_gcot(
-    backend: Backend, settings: RecRollSettings | None = None
+    backend: Backend,
+    settings: RecRollSettings | None = None,
+    *,
+    selector: GivenSelector | None = None,
 ) -> ReasoningGraph[RecRollSettings]:
     """Builds a RecRoll graph whose rounds are GCoT searches, and which stops on a clear vote."""
     settings = checked_settings(backend, settings, RecRollSettings)
     if settings.criteria is None:
         settings = changed(settings, {"criteria": "vote"})
-    return create_recroll(backend, settings, generate=create_gcot(backend))
+    return create_recroll(backend, settings, generate=create_gcot(backend), selector=selector)

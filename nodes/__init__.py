@@ -9,6 +9,7 @@ from .recroll.nodes import RecRollNodes
 from .recroll.state import RecRollOutput, RecRollState
 from .runtime.events import ClusterEvent, RollbackEvent, TokenEvent, ValleyEvent
 from .runtime.state import ReasoningInput
+from .selection.selector import Selector
 
 __all__ = [
     "Attempt",
@@ -24,6 +25,7 @@ __all__ = [
     "RecRollState",
     "RollbackEvent",
     "Segment",
+    "Selector",
     "TokenEvent",
     "ValleyEvent",
     "Verdict",

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from ..graphs.methods import METHODS
 from ..graphs.outputs import up_to_date
-from . import chart, tree
+from . import chart, curves, tree
 from .questions import list_questions
 from .report import Comparison, Report, describe
 from .terminal import path_name, visible
@@ -55,6 +55,7 @@ def show_reports(reports: Sequence[Report]) -> Page:
             "run",
             report=report,
             chart=chart.lay_out(report.summary),
+            curves=curves.lay_out(report),
             listing=list_questions(report, draw, share=1 / len(reports)),
         )
         for report in reports

@@ -49,6 +49,8 @@ class Report:
     warnings: list[str]
     run: Comparison
     metric_key: str
+    methods: list[str]
+    """Their names in `run`, in the order of `summary`."""
 
 
 def describe(run: Comparison, *, metric: str | None = None, baseline: str | None = None) -> Report:
@@ -71,7 +73,9 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
             {name: _details(row, frame.attrs["metric"]) for name, row in summary.items()},
             "The best candidate is picked with the gold answer."
             + " AUROC is how often a right answer has more confidence than a wrong one."
-            * bool(frame["auroc"].notna().any()),
+            * bool(frame["auroc"].notna().any())
+            + " With a selector, it is that of the probability. Scores count the answers that it "
+            "abstained on too." * bool(frame["probability"].notna().any()),
         ),
         _table(
             "Rank",
@@ -98,7 +102,16 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
         if row[key]
     ]
     filled = [table for table in tables if table.rows]
-    return Report(frame.attrs["task"], title, summary, filled, warnings, run, frame.attrs["metric"])
+    return Report(
+        frame.attrs["task"],
+        title,
+        summary,
+        filled,
+        warnings,
+        run,
+        frame.attrs["metric"],
+        list(names),
+    )
 
 
 def _scores(row: Mapping[str, Any], title: str) -> dict[str, str]:
@@ -120,6 +133,8 @@ def _details(row: Mapping[str, Any], metric: str) -> dict[str, str]:
         },
         "Best candidate": _figure(row["best_candidate"]),
         "AUROC": _interval(row, "auroc", 1, ".2f"),
+        "Mean probability": _figure(row["probability"]),
+        "Abstained": _figure(row["abstained"] or math.nan),
     }
 
 

@@ -40,6 +40,8 @@ def render_result(result: Mapping[str, Any]) -> RenderableType:
         f"Confidence {result['confidence']:.0%}; {usage['prompt_tokens']} prompt tokens, "
         f"{usage['generated_tokens']} generated"
     )
+    if (probability := result.get("probability")) is not None:
+        figures = f"Probability {probability:.0%}{', abstained' * result['abstained']}. {figures}"
     if saved := result.get("saved", {}).get("branches"):
         figures += f"; stopped early, skipping {saved} branches"
     return Group(

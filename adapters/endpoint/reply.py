@@ -65,7 +65,8 @@ def _message(reply: AIMessage) -> dict[str, Any]:
 
 
 def _verdict(reply: AIMessage) -> dict[str, Any]:
-    return {key: reply.response_metadata[key] for key in ("answer", "confidence")}
+    keys = ("answer", "confidence", "probability", "abstained")
+    return {key: reply.response_metadata[key] for key in keys}
 
 
 def _usage(reply: AIMessage) -> dict[str, int]:

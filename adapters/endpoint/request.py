@@ -38,6 +38,7 @@ _SETTINGS = (
     "k",
     "labels",
     "max_rounds",
+    "min_probability",
     "parallel_tool_calls",
     "reply",
     "seed",

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from ..decoding.transcript import Transcript
 from . import spans
@@ -33,3 +34,17 @@ class Answer:
     span: spans.Span | None = None
     written: Transcript | None = None
     generated_tokens: int = 0
+
+    @property
+    def probs(self) -> list[float]:
+        """The probabilities of its tokens, if the template drew it out."""
+        return self.written.probs[self.tokens_in(self.written.pieces)] if self.written else []
+
+    def tokens_in(self, pieces: Sequence[str]) -> slice:
+        """Finds which of the tokens of the text that `span` refers to spell the answer."""
+        if not self.span:
+            return slice(None if self.written else 0)
+        first, last = self.span
+        extents = enumerate(pairwise([0, *accumulate(map(len, pieces))]))
+        inside = [index for index, (start, end) in extents if start < last and end > first]
+        return slice(inside[0], inside[-1] + 1) if inside else slice(0)

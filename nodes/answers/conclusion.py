@@ -7,8 +7,11 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from ..runtime.run import Run
+from ..runtime.settings import Settings
 from ..runtime.state import PreparedTask, Update, Usage
 from .formats import CutOffError, format_of
+
+_METADATA = ("answer", "confidence", "probability", "abstained", "answer_format")
 
 
 def conclude(
@@ -18,6 +21,7 @@ def conclude(
     decoded_by: str,
     answer: str,
     confidence: float,
+    probability: float | None,
     written: str,
     is_cut_off: bool,
     generated_tokens: int,
@@ -47,6 +51,8 @@ def conclude(
     output = {
         "answer": answer,
         "confidence": confidence,
+        "probability": probability,
+        "abstained": abstains(run.settings, probability),
         "reasoning": reasoning,
         **form.outputs(run, task, answer, written),
         "answer_format": form.name,
@@ -61,6 +67,10 @@ def conclude(
     return {**output, "messages": [_reply(text, hidden, reason, output)]}
 
 
+def abstains(settings: Settings, probability: float | None) -> bool:
+    return probability is not None and probability < (settings.min_probability or 0)
+
+
 def _reply(text: str, reasoning: str, finish_reason: str, output: Mapping[str, Any]) -> AIMessage:
     usage, calls = output["usage"], output["tool_calls"]
     return AIMessage(
@@ -71,7 +81,7 @@ def _reply(text: str, reasoning: str, finish_reason: str, output: Mapping[str, A
         # LangChain shows this as a reasoning block, and `content` stays a string.
         additional_kwargs={"reasoning_content": reasoning} if reasoning else {},
         response_metadata={
-            **{key: output[key] for key in ("answer", "confidence", "answer_format")},
+            **{key: output[key] for key in _METADATA},
             "finish_reason": "tool_calls" if calls else finish_reason,
         },
         usage_metadata={

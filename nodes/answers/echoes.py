@@ -16,7 +16,7 @@ def without_question_words(answer: str, question: str) -> str:
 
 def unused_numbers(reasoning: str, question: str) -> int:
     """Counts the numbers that the question gives in digits and the reasoning never uses."""
-    return len(_numbers(asking_part(question)) - _numbers(reasoning))
+    return len(numbers_in(asking_part(question)) - numbers_in(reasoning))
 
 
 def asking_part(question: str) -> str:
@@ -24,7 +24,7 @@ def asking_part(question: str) -> str:
     return re.split(r"\n[ \t]*\n", question.strip())[-1]
 
 
-def _numbers(text: str) -> set[str]:
+def numbers_in(text: str) -> set[str]:
     """Lists the numbers in one spelling: 1,000 is 1000, and 2.50 is 2.5."""
     numbers = re.findall(r"\d+(?:\.\d+)?", without_thousands_commas(text))
     return {number.rstrip("0").rstrip(".") if "." in number else number for number in numbers}

@@ -22,7 +22,7 @@ async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
     for index, found in enumerate(tally.clusters):
         run.emit(ClusterEvent(type="cluster", **found, is_winner=index == tally.ranking[place]))
 
-    vote, skipped = tally.result(place), len(state["queued"])
+    vote, skipped = await run.call(tally.result, place), len(state["queued"])
     generated = sum(path["generated_tokens"] for path in tally.paths)
     best = tally.paths[vote["best_path"]]
     parent = best if best["parent"] is None else tally.paths[best["parent"]]
@@ -35,6 +35,7 @@ async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
         decoded_by="gcot",
         answer=vote["answer"],
         confidence=vote["confidence"],
+        probability=vote["probability"],
         written=best["text"],
         is_cut_off=best["finish_reason"] == "length",
         generated_tokens=generated + state["search_tokens"],

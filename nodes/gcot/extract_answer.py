@@ -1,7 +1,5 @@
 """The extract_answer node: finds one path's answer, and has it checked."""
 
-from itertools import accumulate, pairwise
-
 from ..answers.answer import Answer
 from ..answers.formats import format_of
 from ..answers.self_check import probability_right
@@ -28,10 +26,9 @@ def _answered(draft: Draft, answer: Answer) -> AnsweredDraft:
     """Adds the answer to a path, with the tokens that spell it, by which it is scored."""
     if written := answer.written:
         columns = (written.pieces, written.token_ids, written.probs, written.gaps)
-        inside = _tokens_within(written.pieces, answer.span) if answer.span else slice(None)
     else:
         columns = (draft["tokens"], draft["token_ids"], draft["probs"], draft["gaps"])
-        inside = _tokens_within(draft["tokens"], answer.span or (0, 0))
+    inside = answer.tokens_in(columns[0])
     return AnsweredDraft(
         answer=answer.text,
         **draft,
@@ -45,9 +42,3 @@ def _answered(draft: Draft, answer: Answer) -> AnsweredDraft:
         verifier_score=None,
         generated_tokens=len(draft["token_ids"]) + answer.generated_tokens,
     )
-
-
-def _tokens_within(tokens: list[str], span: tuple[int, int]) -> slice:
-    extents = enumerate(pairwise([0, *accumulate(map(len, tokens))]))
-    inside = [index for index, (start, end) in extents if start < span[1] and end > span[0]]
-    return slice(inside[0], inside[-1] + 1) if inside else slice(0, 0)

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from langgraph.types import Send
 
 from ...llm_backends import Backend
-from ..runtime.arguments import check_kind, checked_settings, split_strategies
+from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
+from ..selection.applying import selector_of
 from .backtrack import backtrack
 from .branch import branch
 from .cluster import cluster
@@ -35,8 +36,12 @@ class GCoTNodes:
         check_kind("embeddings", embeddings, "embed_documents", "a LangChain Embeddings")
         check_kind("judge", judge, "invoke", "a LangChain chat model")
         settings = checked_settings(backend, settings, GCoTSettings)
+        self.selector = selector_of(options.pop("selector", None), backend)
+        check_can_abstain(settings, self.selector)
         self.settings, functions = split_strategies(settings, **options)
-        strategies = Strategies(**functions, embeddings=embeddings, judge=judge)
+        strategies = Strategies(
+            **functions, embeddings=embeddings, judge=judge, selector=self.selector
+        )
         node = partial(make_node, backend, self.settings, strategies)
         self.prepare = node(prepare, starts_run=True)
         self.branch = node(branch)

@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel
 
 from ..answers.answer import Extractor
 from ..runtime.run import Run
+from ..selection.selector import Selector
 from .settings import GCoTSettings
 from .state import AnsweredDraft, Path
 
@@ -33,6 +34,11 @@ class Strategies:
     representative: Representative | None = None
     embeddings: Embeddings | None = None
     judge: BaseChatModel | None = None
+    selector: Selector | None = None
+
+    def __post_init__(self) -> None:
+        if self.selector and self.scoring:
+            raise ValueError("A selector weighs the paths itself, so it takes no scoring function.")
 
 
 def how_paths_start(settings: GCoTSettings, strategies: Strategies) -> str:

@@ -9,7 +9,11 @@ from ..answers.clustering import Answers, Cluster, Groups
 from ..answers.formats import AnswerFormat, format_of
 from ..runtime.checks import checked_integer, checked_list
 from ..runtime.run import Call, call_blocking, run_blocking
+from ..runtime.settings import changed
 from ..runtime.state import Update
+from ..selection.applying import applicable
+from ..selection.selector import Selector
+from ..selection.vote import Vote
 from .lineage import name_parents_as_forks, with_parents
 from .scoring import are_samples, score_paths
 from .selector import PathSelector, selector_for
@@ -32,23 +36,38 @@ class Tally:
     """The indices of the clusters that may win, strongest first. The earlier one wins a tie."""
     total: float
     """The weight that would be certainty."""
+    question: str
+    selector: Selector | None
 
     @property
     def branch_count(self) -> int:
         return len({path["ranks"][0] for path in self.paths})
 
-    def result(self, place: int = 0) -> Update:
-        """Returns GCoT's output keys, with the cluster at `place` in the ranking as the winner."""
-        best, answer, confidence = 0, self.paths[0]["text"].strip(), 0.0
+    def vote(self, place: int = 0) -> Vote:
+        """Returns the vote with the cluster at `place` in the ranking as the winner."""
+        best, backers, confidence = 0, [], 0.0
         if self.clusters:
             winner = self.clusters[self.ranking[place]]
-            best, answer = self.leaders[self.ranking[place]], winner["answer"]
+            best, backers = self.leaders[self.ranking[place]], winner["paths"]
             confidence = min(1.0, winner["confidence"] / self.total) if self.total else 0.0
+        return Vote(
+            question=self.question,
+            candidates=self.paths,
+            backers=backers,
+            leader=best,
+            confidence=confidence,
+        )
+
+    def result(self, place: int = 0) -> Update:
+        """Returns GCoT's output keys for that vote."""
+        vote = self.vote(place)
+        best = self.paths[vote.leader]
         return {
-            "answer": answer,
-            "confidence": confidence,
-            "reasoning": self.paths[best]["text"],
-            "best_path": best,
+            "answer": best["answer"] if vote.backers else best["text"].strip(),
+            "confidence": vote.confidence,
+            "probability": self.selector and self.selector._probability(vote),
+            "reasoning": best["text"],
+            "best_path": vote.leader,
             "clusters": self.clusters,
             "paths": self.paths,
         }
@@ -69,7 +88,12 @@ async def count_votes(
     # The order of ranks puts a backtrack's forks in their parent's place.
     drafts = sorted(drafts, key=lambda draft: draft["ranks"])
     scores = await score_paths(call, settings, strategies, form, drafts)
-    paths = await call(_weighed, selector_for(form, settings), question, drafts, scores)
+    selector = applicable(strategies.selector, settings, task)
+    is_learned = bool(selector and selector.ranker)
+    weigh = selector._weigh if selector and is_learned else selector_for(form, settings)
+    paths = await call(_weighed, weigh, question, drafts, scores)
+    if is_learned and settings.representative == "first":
+        settings = changed(settings, {"representative": "most_confident"})
     answers = Answers([path["answer"] for path in paths], strategies.embeddings, question)
     if strategies.aggregation:
         groups = _checked_groups(await call(strategies.aggregation, paths), paths, answers)
@@ -95,13 +119,13 @@ async def count_votes(
     # A probability stands by itself. Any other weight means something only beside the rest.
     is_share = form.name in ("short", "code") or strategies.scoring or are_samples(settings, drafts)
     total = sum(cluster["confidence"] for cluster in clusters) if is_share else 1.0
-    return Tally(paths, clusters, leaders, ranking, total)
+    return Tally(paths, clusters, leaders, ranking, total, question, selector)
 
 
-def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Update:
+def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Tally:
     """Repeats the vote on a stored output and its `question`, with other settings and no model."""
     drafts: Any = [{k: v for k, v in path.items() if k in _DRAFT_KEYS} for path in output["paths"]]
-    return run_blocking(count_votes(call_blocking, settings, strategies, output, drafts)).result()
+    return run_blocking(count_votes(call_blocking, settings, strategies, output, drafts))
 
 
 def _weighed(

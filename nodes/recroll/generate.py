@@ -59,7 +59,7 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
     segments = await _segments(run, strategies, text)
     trace = state["trace"] + segments
 
-    answer, tokens = generated.answer, generated.tokens
+    answer, tokens, answer_probs = generated.answer, generated.tokens, []
     if not strategies.generate or strategies.extractor or settings.answer_pattern:
         # Kept text may hold the start of the answer, but a summary holds an earlier round's.
         since_summary = trace[state["stack"][-1]["position"] + 1 :] if state["stack"] else trace
@@ -71,11 +71,14 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         )
         found = await form.extract(run, task, reasoning, label, strategies.extractor)
         answer, tokens = found.text, tokens + found.generated_tokens
+        answer_probs = found.probs
     current = Round(
         round=number,
         text=trace_text(segments),
         kept_text=trace_text(state["trace"]),
         answer=answer,
+        probs=text.probs,
+        answer_probs=answer_probs,
         verdict=None,
         vote_confidence=generated.vote_confidence,
         self_check=None,

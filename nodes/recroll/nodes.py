@@ -1,6 +1,7 @@
 """RecRoll's nodes and routers, ready for a `StateGraph`."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -8,8 +9,9 @@ from langchain_core.language_models import BaseChatModel
 
 from ...llm_backends import Backend
 from ...llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL, shared_word_ranker
-from ..runtime.arguments import check_kind, checked_settings, split_strategies
+from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
+from ..selection.applying import selector_of
 from .criteria import criteria
 from .feedback import feedback
 from .finish import finish
@@ -32,7 +34,10 @@ class RecRollNodes:
         self, backend: Backend, settings: RecRollSettings | None = None, **options: Any
     ) -> None:
         settings = checked_settings(backend, settings, RecRollSettings)
+        self.selector = selector_of(options.pop("selector", None), backend)
+        check_can_abstain(settings, self.selector)
         self.settings, strategies = _read_options(backend, settings, **options)
+        strategies = replace(strategies, selector=self.selector)
         node = partial(make_node, backend, self.settings, strategies)
         self.prepare = node(prepare, starts_run=True)
         self.generate = node(generate)

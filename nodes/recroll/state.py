@@ -42,6 +42,9 @@ class Round(TypedDict):
     kept_text: str
     """The trace that the round generated from."""
     answer: str
+    probs: NotRequired[list[float]]
+    answer_probs: NotRequired[list[float]]
+    """Of the tokens of `text`, and of an answer from the template. Old rounds lack them."""
     verdict: RoundVerdict | None
     vote_confidence: float | None
     self_check: float | None

@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 
 from ..answers.answer import Extractor
 from ..runtime.run import Run
+from ..selection.selector import Selector
 from .attempt import Attempt
 from .settings import RecRollSettings
 
@@ -34,6 +35,7 @@ class Strategies:
     criteria: Sequence[Criteria] = ()
     feedback: Feedback | None = None
     summariser: BaseChatModel | None = None
+    selector: Selector | None = None
 
 
 def criteria_names(settings: RecRollSettings, strategies: Strategies) -> Sequence[str]:

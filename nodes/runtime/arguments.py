@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...llm_backends import Backend
-from .settings import S, changed
+from .settings import S, Settings, changed
 
 
 def checked_settings(backend: object, settings: object, expected: type[S]) -> S:
@@ -30,6 +30,14 @@ def split_strategies(settings: S, **given: object) -> tuple[S, dict[str, Any]]:
     for stage, function in functions.items():
         check_kind(stage, function, "__call__", "a function")
     return changed(settings, names), functions
+
+
+def check_can_abstain(settings: Settings, selector: object) -> None:
+    if settings.min_probability is not None and selector is None:
+        raise ValueError(
+            "min_probability needs a selector, which `backtrail fit` makes. Give it as selector=, "
+            "or with --selector."
+        )
 
 
 def check_kind(name: str, value: object, method: str, kind: str) -> None:

@@ -10,6 +10,7 @@ from langgraph.runtime import get_runtime
 
 from ...llm_backends import Backend, Tokenizer
 from ...llm_backends.stopping import check_not_stopped, report_failure
+from .arguments import check_can_abstain
 from .run import Run, event_writer, passing_events_up, run_blocking
 from .settings import Settings, changed, named_by
 from .state import FORMAT_VERSION, Update
@@ -18,7 +19,7 @@ from .state import FORMAT_VERSION, Update
 def make_node(
     backend: Backend,
     settings: Settings,
-    strategies: object,
+    strategies: Any,
     body: Callable[..., Coroutine[Any, Any, Update]],
     *,
     starts_run: bool = False,
@@ -34,6 +35,7 @@ def make_node(
             # LangGraph does not store a run's context, so a resumed run would lose it.
             context = {**state["task"]["context"], **context}
         run_settings = changed(settings, context) if context else settings
+        check_can_abstain(run_settings, strategies.selector)
         calls = [] if getattr(run_settings, "record_calls", False) else None
         run = Run(backend, tokenizer, run_settings, context, event_writer(), is_async, calls)
         return body(state, run, strategies=strategies)

@@ -103,6 +103,12 @@ class Settings(BaseModel):
     parallel_tool_calls: bool = Field(
         default=True, description="Whether one turn may make several calls."
     )
+    min_probability: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="With a selector: a result whose probability is below this has abstained set.",
+    )
 
     @field_validator("labels")
     @classmethod

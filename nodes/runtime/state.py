@@ -63,6 +63,9 @@ class Usage(TypedDict):
 class Output(TypedDict):
     answer: str
     confidence: float
+    probability: float | None
+    """The calibrated chance that the answer is right, or None without a selector."""
+    abstained: bool
     reasoning: str
     parsed: Any
     """The value of an answer that fits `response_schema`, or else None."""

@@ -30,4 +30,4 @@ def methods(backend=None, **changes):
 
 
 def untimed(results):
-    return results.to_pandas().drop(columns="seconds").to_dict("records")
+    return results.to_pandas().drop(columns=["seconds", "probability"]).to_dict("records")

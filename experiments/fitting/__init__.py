@@ -1,0 +1,1 @@
+"""Fits a selector on the stored paths or rounds of labelled questions."""

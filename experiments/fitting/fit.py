@@ -1,0 +1,115 @@
+"""`fit_selector` learns a selector, and scores it on questions that it has not seen."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...nodes import Selector
+from ...nodes.selection.applying import UNRECORDED_SETTINGS
+from ...nodes.selection.features import Features
+from ...nodes.selection.report import FitReport
+from ...nodes.selection.vote import Vote, probability, vote_features
+from .. import intervals
+from ..results import Results
+from .models import fit_calibration, fit_ranker
+from .questions import RANKED_FORMATS, Question, labelled_questions
+from .thresholds import thresholds
+
+_FOLDS = 10
+
+_log = logging.getLogger("backtrail")
+
+
+def fit_selector(results: Results | Sequence[Results], method: str | None = None) -> Selector:
+    """Learns from the results of `evaluate` which paths to trust, and how sure the winner is.
+
+    `results` may be a list, with one for each task. `method` is by default gcot, or else the only
+    one besides greedy. Print the selector to see its cross-validated score. If that is no better
+    than the default's, or the questions are too few, a warning is logged.
+    """
+    runs = list(results) if isinstance(results, list | tuple) else [results]
+    stored = [run._stored for run in runs if isinstance(run, Results)]
+    if not runs or len(stored) < len(runs):
+        raise TypeError("results must come from evaluate or load_results, or be a list of such.")
+    described, questions = labelled_questions(stored, method)
+    answer_format = questions[0].result["answer_format"]
+    facts = {
+        "model": described["model"],
+        "method": described["graph"],
+        "answer_format": answer_format,
+    }
+
+    folds = _folds(questions)
+    defaults = [question.vote(None) for question in questions]
+    votes = list(defaults)
+    for fold in set(folds) if answer_format in RANKED_FORMATS else ():
+        ranker = fit_ranker([q for q, f in zip(questions, folds, strict=True) if f != fold])
+        draft = Selector.model_construct(**facts, settings={}, ranker=ranker)
+        for index in np.flatnonzero(folds == fold):
+            votes[index] = questions[index].vote(draft)
+    scores, default_scores = _scores(questions, votes), _scores(questions, defaults)
+
+    ranker = fit_ranker(questions) if scores.mean() > default_scores.mean() else {}
+    if not ranker:
+        votes = defaults
+    are_right = _scores(questions, votes) == 1
+    calibration, bias, probabilities = _calibrate(votes, are_right, folds)
+
+    gain = intervals.paired_difference(scores, default_scores)
+    area = intervals.auroc(probabilities, are_right).value
+    report = FitReport(
+        questions=len(questions),
+        default=default_scores.mean(),
+        score=scores.mean(),
+        ceiling=np.maximum([max(q.scores) for q in questions], default_scores).mean(),
+        gain_low=gain.low,
+        gain_high=gain.high,
+        auroc=None if math.isnan(area) else area,
+        mean_probability=probabilities.mean(),
+        share_right=are_right.mean(),
+        thresholds=tuple(thresholds(probabilities, are_right)),
+    )
+    for warning in report.warnings:
+        _log.warning(warning)
+    return Selector(
+        **facts,
+        settings=questions[0].settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS),
+        ranker=ranker,
+        calibration=calibration,
+        bias=bias,
+        report=report,
+    )
+
+
+def _folds(questions: Sequence[Question]) -> Any:
+    """Deals the questions into folds. One that was asked twice stays in one fold."""
+    texts = sorted({question.row["question"] for question in questions})
+    dealt = np.random.default_rng(0).permutation(len(texts)) % _FOLDS
+    fold_of = dict(zip(texts, dealt, strict=True))
+    return np.array([fold_of[question.row["question"]] for question in questions])
+
+
+def _scores(questions: Sequence[Question], votes: Sequence[Vote]) -> Any:
+    return np.array([q.score_of(vote) for q, vote in zip(questions, votes, strict=True)])
+
+
+def _calibrate(votes: Sequence[Vote], are_right: Any, folds: Any) -> tuple[Features, float, Any]:
+    """Fits on winners that their ranker had not seen, and gives each a held-out probability."""
+    features = {index: vote_features(vote) for index, vote in enumerate(votes) if vote.backers}
+    if not features:
+        raise ValueError("No question has an answer, so there is nothing to fit a selector on.")
+
+    def fitted(without: int | None) -> tuple[Features, float]:
+        seen = [index for index in features if folds[index] != without]
+        if not seen:
+            return {}, 0.0
+        return fit_calibration([features[index] for index in seen], are_right[seen].tolist())
+
+    held_out = {fold: fitted(fold) for fold in set(folds)}
+    probabilities = np.zeros(len(votes))
+    for index, described in features.items():
+        probabilities[index] = probability(*held_out[folds[index]], described)
+    return *fitted(None), probabilities

@@ -1,0 +1,1 @@
+"""A learned choice among finished paths or rounds, and the chance that it is right."""
