@@ -32,8 +32,9 @@ class TransformersBackend(ConstrainedRelay):
     `model` is the Hugging Face id or the folder of a model or of a PEFT adapter, and is loaded on
     first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a GPU and
     float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys and
-    values: by default half the free CUDA memory, or else 2 GiB. `revision`, `token` and any
-    other `options` are those of transformers' `from_pretrained`.
+    values: by default half the free CUDA memory, or else 2 GiB. `cuda_graphs` replays small passes
+    as CUDA graphs, which is untried on a GPU. `revision`, `token` and any other `options` are
+    those of transformers' `from_pretrained`.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class TransformersBackend(ConstrainedRelay):
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         cache_bytes: int | None = None,
+        cuda_graphs: bool = False,
         revision: str | None = None,
         token: str | bool | None = None,
         **options: Any,
@@ -55,7 +57,7 @@ class TransformersBackend(ConstrainedRelay):
         name = os.path.expanduser(model)
         options |= {"revision": revision, "token": token}
         source = Lazy(partial(_open_checkpoint, name, device, dtype, options))
-        self._set_up(name, source, RunnerOptions(cache_bytes))
+        self._set_up(name, source, RunnerOptions(cache_bytes, cuda_graphs))
 
     @classmethod
     def from_model(
@@ -64,11 +66,12 @@ class TransformersBackend(ConstrainedRelay):
         tokenizer: PreTrainedTokenizerBase,
         *,
         cache_bytes: int | None = None,
+        cuda_graphs: bool = False,
     ) -> Self:
         """Borrows a loaded model, neither copying its weights nor changing it."""
         source = Lazy(partial(_borrow, model, tokenizer))
         backend = cls.__new__(cls)
-        backend._set_up(source().name, source, RunnerOptions(cache_bytes))
+        backend._set_up(source().name, source, RunnerOptions(cache_bytes, cuda_graphs))
         return backend
 
     @classmethod

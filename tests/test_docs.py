@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from backtrail import llm_backends
-from backtrail.llm_backends.local.runners.tree import FAMILIES
 from support.scripts import VALLEY, Recording, says
 from support.tools import GRANITE, granite
 
@@ -54,10 +53,6 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ ([^?\n]*)", target.read_text(), re.MULTILINE)
                 names = [h.lower().replace(" ", "-").replace("'", "") for h in headings]
                 assert anchor in names, page
-
-
-def test_every_fast_family_is_listed():
-    assert [name for name in FAMILIES if f"`{name}`" not in PAGES[ROOT / "docs/backends.md"]] == []
 
 
 @pytest.mark.parametrize(("min_confidence", "key"), [(0.1, "paths"), (0.99, "rounds")])

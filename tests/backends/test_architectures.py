@@ -1,62 +1,23 @@
+import platform
 import random
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import peft
 import pytest
+from torch.nn.functional import pad
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local.runners.serial import SerialRunner
-from backtrail.llm_backends.local.runners.tree import FAMILIES, TreeRunner
+from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
-from support.models import DEVICE, tiny_model, tiny_tokenizer
+from support.families import tiny_family
+from support.models import DEVICE, count_passes, run_together, tiny_model, tiny_tokenizer
 
 MIXED_LAYERS = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 NO_GROUPED_HEADS = {"num_key_value_heads": None}
 MAMBA_HEADS = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8}
-FAST = {
-    "gemma": {"head_dim": 16},
-    "gemma2": {
-        **MIXED_LAYERS,
-        "head_dim": 16,
-        "attn_logit_softcapping": 0.5,
-        "attn_implementation": "eager",
-    },
-    "gemma3_text": {**MIXED_LAYERS, "head_dim": 16},
-    "glm4": {"head_dim": 16},
-    "glm4_moe": {
-        "head_dim": 16,
-        "n_routed_experts": 4,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 16,
-    },
-    "gpt2": {**NO_GROUPED_HEADS, "scale_attn_by_inverse_layer_idx": True},
-    "gpt_neox": NO_GROUPED_HEADS,
-    "granite": {"attention_multiplier": 0.2, "logits_scaling": 2.0},
-    "granitemoehybrid": {
-        "layer_types": ["full_attention"] * 2,
-        "position_embedding_type": "rope",
-        "num_local_experts": 2,
-        **MAMBA_HEADS,
-    },
-    "llama": {},
-    "ministral": {**MIXED_LAYERS, "head_dim": 16},
-    "ministral3": {"sliding_window": 8, "head_dim": 16},
-    "mistral": {"sliding_window": 8},
-    "mixtral": {"sliding_window": 8, "num_local_experts": 4},
-    "olmo2": {},
-    "olmo3": MIXED_LAYERS,
-    "phi3": {"sliding_window": 8},
-    "qwen2": {**MIXED_LAYERS, "use_sliding_window": True},
-    "qwen3": {**MIXED_LAYERS, "use_sliding_window": True, "head_dim": 16},
-    "qwen3_moe": {
-        "use_sliding_window": True,
-        "sliding_window": 8,
-        "num_experts": 4,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 16,
-    },
-    "smollm3": {**MIXED_LAYERS, "use_sliding_window": True, "no_rope_layers": [1, 0]},
-}
 LONGROPE = {
     "rope_type": "longrope",
     "rope_theta": 10000.0,
@@ -64,14 +25,34 @@ LONGROPE = {
     "long_factor": [4.0] * 4,
     "original_max_position_embeddings": 20,
 }
-SLOW = {
-    "bloom": NO_GROUPED_HEADS,
+# One of each kind of layer, and what the families' default configs leave out. None is the default.
+FAST = {
+    "deepseek_v3": None,
+    "gemma2": {
+        **MIXED_LAYERS,
+        "head_dim": 16,
+        "attn_logit_softcapping": 0.5,
+        "attn_implementation": "eager",
+    },
+    "gemma3": None,
+    "gpt2": {**NO_GROUPED_HEADS, "scale_attn_by_inverse_layer_idx": True},
+    "gpt_oss": None,
     "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"], **MAMBA_HEADS},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "llama": {},
+    "llama4_text": None,
     "mamba": {},
-    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
+    "mistral3": None,
+    "mixtral": {"sliding_window": 8, "num_local_experts": 4},
     "phi3": {"rope_parameters": LONGROPE, "original_max_position_embeddings": 20},
+    "qwen2": {**MIXED_LAYERS, "use_sliding_window": True},
+    "qwen3_5_text": None,
+    "smollm3": {**MIXED_LAYERS, "use_sliding_window": True, "no_rope_layers": [1, 0]},
 }
+
+
+def build(family):
+    return tiny_family(family) if FAST[family] is None else tiny_model(family, **FAST[family])
 
 
 def assert_decodes_plainly(backend, model):
@@ -89,13 +70,9 @@ def assert_decodes_plainly(backend, model):
         plain.assert_greedy(tokens, model, context, count)
 
 
-def test_every_fast_family_is_tested():
-    assert set(FAST) == FAMILIES
-
-
 @pytest.mark.parametrize("family", FAST)
 def test_fast_families_borrowed_and_loaded(family, tmp_path):
-    model = tiny_model(family, **FAST[family])
+    model = build(family)
     model.save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
     borrowed = TransformersBackend.from_model(model, tiny_tokenizer())
@@ -104,24 +81,67 @@ def test_fast_families_borrowed_and_loaded(family, tmp_path):
         assert isinstance(backend._engine._runner, TreeRunner)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_16_bits_stay_near_float32(tiny_folder, model, dtype):
-    backend = TransformersBackend(tiny_folder, device=DEVICE, dtype=dtype)
-    context = random.Random(0).choices(range(256), k=40)
+@pytest.mark.parametrize("family", ["llama", "gpt_oss"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
+def test_fewer_bits_stay_near_float32(family, dtype, tmp_path):
+    if dtype == "int8" and (
+        DEVICE != "cpu" or platform.machine().lower() not in ("x86_64", "amd64")
+    ):
+        pytest.skip("needs an x86 CPU")
+    model = tiny_family(family)
+    model.save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    backend = TransformersBackend(tmp_path, device=DEVICE, dtype=dtype)
+    context, errors = random.Random(0).choices(range(256), k=40), []
     for token in backend.stream(Request(list(context), max_new_tokens=12)):
-        probs = plain.next_probs(model, context)
-        assert token.prob == pytest.approx(probs[token.id].item(), rel=0.2)
-        assert token.prob == pytest.approx(probs.max().item(), rel=0.2)
+        errors.append(abs(token.prob / plain.next_probs(model, context)[token.id].item() - 1))
         context.append(token.id)
+    assert statistics.median(errors) < 0.05
+    assert isinstance(backend._engine._runner, TreeRunner)
 
 
-@pytest.mark.parametrize("family", SLOW)
-def test_other_families_take_the_slow_path_and_say_so_once(family, caplog):
-    model = tiny_model(family, **SLOW[family])
+@pytest.mark.parametrize("cache_bytes", [0, 20_000, None])
+def test_recurrent_forks_and_long_prompts_under_any_budget(cache_bytes):
+    model, rng = build("granitemoehybrid"), random.Random(1)
+    backend = TransformersBackend.from_model(model, tiny_tokenizer(), cache_bytes=cache_bytes)
+    prompt = rng.choices(range(256), k=530)
+    for lengths in ([530, 530, 20, 25], [529, 530, 22]):
+        requests = [Request(prompt[:length], max_new_tokens=3) for length in lengths]
+        for request, tokens in zip(requests, run_together(backend, requests), strict=True):
+            plain.assert_greedy(tokens, model, list(request.context), 3)
+
+
+def test_a_recurrent_fork_repeats_no_token():
+    model, prompt = build("lfm2"), list(range(40))
+    backend = TransformersBackend.from_model(model, tiny_tokenizer())
+    written = [token.id for token in backend.stream(Request(prompt, max_new_tokens=10))]
+    passes = count_passes(model)
+    for context in ([*prompt, *written[:6], 3], [*prompt, 5], prompt):
+        list(backend.stream(Request(context, max_new_tokens=1)))
+    assert passes == [[3], [5], [39]]
+
+
+def test_layers_that_mix_rows_outside_attention_are_found_out(monkeypatch, caplog):
+    """A family's name proves nothing: here each row also takes in the one before it."""
+    forward = LlamaMLP.forward
+    monkeypatch.setattr(
+        LlamaMLP, "forward", lambda self, x: forward(self, x) + pad(x, (0, 0, 1, -1))
+    )
+    model = tiny_model()
+    assert_decodes_plainly(TransformersBackend.from_model(model, tiny_tokenizer()), model)
+    assert caplog.text.count("one path at a time and without a cache, which is slow: batched") == 1
+
+
+@pytest.mark.parametrize(
+    ("family", "reason"), [("bloom", "its logits differ"), ("deepseek_v32", "indexed_attention")]
+)
+def test_other_families_take_the_slow_path_and_say_so_once(family, reason, caplog):
+    model = tiny_family(family)
     backend = TransformersBackend.from_model(model, tiny_tokenizer())
     assert_decodes_plainly(backend, model)
     assert isinstance(backend._engine._runner, SerialRunner)
     assert caplog.text.count("one path at a time, which is slow: ") == 1
+    assert reason in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_the_cache_stays_within_its_budget(model):
     backend = TransformersBackend.from_model(model, tiny_tokenizer(), cache_bytes=99 * SLOT_BYTES)
 
     def cache_bytes():
-        return sum(pool.nbytes for pool in backend._engine._runner._pools)
+        return sum(pool.nbytes for pool in backend._engine._runner._batched.pools.tensors.values())
 
     run_together(backend, [Request(random_ids(25, i), max_new_tokens=8) for i in range(12)])
     assert cache_bytes() == 99 * SLOT_BYTES

@@ -9,11 +9,12 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local.attention import tree_attention
 from backtrail.llm_backends.local.attention.fans import split_off_fans
-from backtrail.llm_backends.local.attention.tree_attention import TreePass
+from backtrail.llm_backends.local.attention.pools import Pools
+from backtrail.llm_backends.local.attention.tree_attention import Scoring, TreePass
 from backtrail.llm_backends.local.cpu import fused_layer
 from backtrail.llm_backends.local.cpu import linear as cpu_linear
 from backtrail.llm_backends.local.engine.guessing import Guesser
-from backtrail.llm_backends.local.engine.scheduler import Chunk, Plan
+from backtrail.llm_backends.local.engine.scheduler import Chunk
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
 from support.models import count_passes, tiny_model, tiny_tokenizer
@@ -37,11 +38,11 @@ def run(backend, context, count, **options):
 
 
 def kinds_of_layer(backend):
-    return {type(module).__name__ for module in backend._engine._runner._model.modules()}
+    return {type(module).__name__ for module in backend._engine._runner._batched.model.modules()}
 
 
 def kernels_of(backend):
-    modules = backend._engine._runner._model.modules()
+    modules = backend._engine._runner._batched.model.modules()
     return {kernel.__name__ for module in modules for kernel in getattr(module, "kernels", ())}
 
 
@@ -63,7 +64,7 @@ def test_fused_layers_with_uneven_norms_and_biases(family, tmp_path):
         weight.data = (weight + 0.2 * torch.randn_like(weight)).bfloat16().float()
     backend = load(model, tmp_path)
     plain.assert_greedy(run(backend, [1, 2, 3], 12), model, [1, 2, 3], 12)
-    layers = backend._engine._runner._model.model.layers
+    layers = backend._engine._runner._batched.model.model.layers
     assert [type(layer) for layer in layers] == [fused_layer.FusedLayer] * 2
 
 
@@ -105,8 +106,9 @@ def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
         assert "OneDnnLinear" not in kinds_of_layer(backend)
 
 
+@pytest.mark.parametrize("sinks", [None, torch.tensor([-1.0, 0.0, 5.0, 9.0])])
 @pytest.mark.parametrize("trunk", [0, 1, 300])
-def test_a_fan_attends_as_each_path_alone(trunk, monkeypatch):
+def test_a_fan_attends_as_each_path_alone(trunk, sinks, monkeypatch):
     monkeypatch.delattr(tree_attention, "scaled_dot_product_attention")  # the masked, slower way
     noise = torch.Generator().manual_seed(0)
     pool, query = (
@@ -115,12 +117,16 @@ def test_a_fan_attends_as_each_path_alone(trunk, monkeypatch):
     )
     pool[3999] = torch.nan  # a slot that was never written
     paths = [[*range(trunk), *range(400 + row, 3000 + 20 * row, 16)] for row in range(16)]
-    plan = Plan(chunks=[Chunk(path, range(row, row + 1)) for row, path in enumerate(paths)])
-    assert split_off_fans(plan.chunks, call_cost=2000)[1] == []
-    mixed = TreePass(plan, [pool]).attend(0, query, 0.3, None, None)
+    chunks = [Chunk(path, range(row, row + 1)) for row, path in enumerate(paths)]
+    assert split_off_fans(chunks, call_cost=2000)[1] == []
+    pools, last = Pools(), torch.tensor([path[-1] for path in paths])
+    pools.tensors[0] = pool
+    mixed = TreePass(pools, last, chunks).attend(query, pool[last], None, Scoring(0.3, None, sinks))
     for row, path in enumerate(paths):
         keys, values = pool[path].repeat_interleave(2, dim=2).permute(1, 2, 0, 3)
-        expected = (0.3 * query[row, :, None] @ keys.mT).softmax(-1) @ values
+        weights = (0.3 * query[row, :, None] @ keys.mT).exp()
+        sunk = 0 if sinks is None else sinks.exp().view(4, 1, 1)
+        expected = weights @ values / (weights.sum(-1, keepdim=True) + sunk)
         assert torch.allclose(mixed[row], expected[:, 0], atol=1e-5)
 
 
@@ -144,7 +150,7 @@ def test_guessing_saves_passes_and_changes_no_token(smol, smol_backend, temperat
     _, tokenizer = smol
     context = tokenizer.encode("The red fox ran over the old bridge to town. " * 3 + "The red")
     run(smol_backend, [1], 1)
-    passes = count_passes(smol_backend._engine._runner._model)
+    passes = count_passes(smol_backend._engine._runner._batched.model)
     guessed = run(smol_backend, context, 20, temperature=temperature)
     assert len(passes) < 15
     unguessed = run(TransformersBackend.from_model(*smol), context, 20, temperature=temperature)

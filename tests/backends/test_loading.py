@@ -43,7 +43,7 @@ def test_a_borrowed_model_is_left_as_it_was():
     backend = TransformersBackend.from_model(model, tokenizer)
     tokens = run(backend)
     assert snapshot() == before
-    assert backend._engine._runner._model.lm_head.weight is model.lm_head.weight
+    assert backend._engine._runner._batched.model.lm_head.weight is model.lm_head.weight
     plain.assert_greedy(tokens, model.eval(), [1, 2], 5)
 
 

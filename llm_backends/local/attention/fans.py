@@ -41,7 +41,7 @@ class Fan:
         self._bias = torch.where(torch.from_numpy(is_used), 0.0, -torch.inf)[:, None, None]
         self._gathered = torch.empty(0)  # reused by every layer
 
-    def attend(self, query: Tensor, pool: Tensor, scale: float) -> Tensor:
+    def attend(self, query: Tensor, pool: Tensor, scale: float, sinks: Tensor | None) -> Tensor:
         """Takes all rows of the pass, and gives this fan's."""
         count, (key_heads, head_size) = len(self.rows), pool.shape[2:]
         queries = query.index_select(0, self.rows).view(count, key_heads, -1, head_size)
@@ -56,6 +56,10 @@ class Fan:
                 for part in _attention(together, keys, values, scale)
             )
             mixed.lerp_(trunk_mixed, (trunk_log_sum - log_sum).sigmoid_().unsqueeze_(-1))
+            if sinks is not None:
+                log_sum = log_sum.logaddexp(trunk_log_sum)
+        if sinks is not None:
+            mixed *= (log_sum - sinks.view(key_heads, -1)).sigmoid_().unsqueeze_(-1)
         return mixed.flatten(1, 2)
 
 

@@ -5,6 +5,8 @@ shared prompt once per path.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,18 @@ from ..engine.scheduler import Chunk
 READ_COST = 8
 
 Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far back a row sees: `size` tokens, or to the start of its chunk of that size."""
+
+    size: int
+    is_chunked: bool = False
+
+    def start(self, position: Any) -> Any:
+        """Returns the first position seen, perhaps below 0. It takes a number or a tensor."""
+        return position - (position % self.size if self.is_chunked else self.size - 1)
 
 
 class Group:
@@ -41,13 +55,19 @@ class Group:
     def slots(self) -> Indices:
         return np.concatenate(self._slots)
 
-    def visible(self, window: int | None) -> NDArray[np.bool_]:
-        """Builds the [rows, keys] mask: a row sees itself and its ancestors, back to `window`."""
+    def positions(self) -> Indices:
+        """Returns where in its sequence each of `slots()` stands."""
+        ends = (len(columns) for _, columns in self._members)
+        owned = zip(ends, self._slots, strict=True)
+        return np.concatenate([np.arange(end - len(own), end) for end, own in owned])
+
+    def visible(self, reach: Reach | None) -> NDArray[np.bool_]:
+        """Builds the [rows, keys] mask: a row sees itself and its ancestors, within `reach`."""
         mask = np.zeros((len(self.rows), self.key_count), dtype=bool)
         row = 0
         for row_count, columns in self._members:
             for end in range(len(columns) - row_count + 1, len(columns) + 1):
-                mask[row, columns[max(0, end - window) if window else 0 : end]] = True
+                mask[row, columns[max(0, reach.start(end - 1)) if reach else 0 : end]] = True
                 row += 1
         return mask
 

@@ -1,18 +1,16 @@
-"""Computes attention over the slot cache, and is registered with transformers under `NAME`."""
+"""Computes one forward pass's attention over the slot cache."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
-from ..engine.scheduler import Plan
+from ..engine.scheduler import Chunk
 from .fans import Fan, fans_work, split_off_fans
-from .groups import group_chunks
-
-NAME = "backtrail_tree"
+from .groups import Reach, group_chunks
+from .pools import Pools
 
 # The fixed cost of one more attention call, in row-key pairs. A GPU's is in launching kernels.
 _CPU_CALL_COST = 2_000
@@ -20,86 +18,90 @@ _GPU_CALL_COST = 200_000
 
 
 @dataclass(frozen=True)
-class _Call:
+class Scoring:
+    """How a layer turns the products of queries and keys into weights."""
+
+    scale: float
+    softcap: float | None = None
+    sinks: Tensor | None = None
+    """For each head, the score of one more key, whose value is zero."""
+
+
+@dataclass(frozen=True)
+class Call:
     rows: Tensor
     slots: Tensor
     bias: Tensor  # [1, 1, query heads per key head * rows, slots]
 
+    @classmethod
+    def masking(
+        cls, rows: Tensor, slots: Tensor, visible: Tensor, like: Tensor, repeats: int
+    ) -> Self:
+        bias = torch.where(visible, 0.0, -torch.inf).to(like.dtype)
+        return cls(rows, slots, bias.repeat(1, 1, repeats, 1))
+
 
 class TreePass:
-    """One forward pass's view of the cache. `pools[layer]` is [slots, 2, key heads, head size]."""
+    """One forward pass's view of the cache. A pool is [slots, 2, key heads, head size]."""
 
-    def __init__(self, plan: Plan, pools: list[Tensor]) -> None:
-        self._pools = pools
-        self._device, self._dtype = pools[0].device, pools[0].dtype
-        self._new_slots = torch.tensor(list(plan.row_of_slot), device=self._device)
-        self._chunks = plan.chunks
-        self._calls: dict[tuple[int | None, float | None], tuple[list[Fan], list[_Call]]] = {}
+    def __init__(self, pools: Pools, new_slots: Tensor, chunks: list[Chunk]) -> None:
+        self._pools, self._new_slots, self._chunks = pools, new_slots, chunks
+        self._longest = max((len(chunk.path) for chunk in chunks), default=0)
+        self._layers_done = 0
+        self._plans: dict[object, tuple[list[Fan], list[Call]]] = {}
 
-    def store(self, layer: int, pairs: Tensor) -> None:
-        """Caches this pass's keys and values, given as [rows, 2, key heads, head size]."""
-        self._pools[layer].index_copy_(0, self._new_slots, pairs.to(self._dtype))
+    def attend(self, query: Tensor, pairs: Tensor, reach: Reach | None, scoring: Scoring) -> Tensor:
+        """Caches the next layer's keys and values, and has each row attend to its prefix.
 
-    def attend(
-        self, layer: int, query: Tensor, scale: float, window: int | None, softcap: float | None
-    ) -> Tensor:
-        """Has each row attend to its prefix. `query` and the result are [rows, heads, size]."""
-        pool = self._pools[layer]
-        _, heads, head_size = query.shape
-        key_heads = pool.shape[2]
-        if (window, softcap) not in self._calls:
-            self._calls[window, softcap] = self._plan(window, softcap, heads // key_heads)
-        fans, calls = self._calls[window, softcap]
+        `query` and the result are [rows, heads, size], and `pairs` is shaped like a pool.
+        """
+        # Storing first lets a row attend to a prefix that another job computes in the same pass.
+        pool = self._pools.store(self._layers_done, self._new_slots, pairs)
+        self._layers_done += 1
+        repeats = query.shape[1] // pool.shape[2]
+        if (kind := (reach, repeats, scoring.softcap)) not in self._plans:
+            self._plans[kind] = self._plan(pool, *kind)
+        fans, calls = self._plans[kind]
         output = query.new_empty(query.shape)
         for fan in fans:
-            output.index_copy_(0, fan.rows, fan.attend(query, pool, scale))
+            output.index_copy_(0, fan.rows, fan.attend(query, pool, scoring.scale, scoring.sinks))
         for call in calls:
-            keys, values = pool.index_select(0, call.slots).permute(1, 2, 0, 3).chunk(2)
-            # Query heads that share a key head become extra rows, so keys are never repeated.
-            queries = query.transpose(0, 1).index_select(1, call.rows)
-            queries = queries.view(1, key_heads, -1, head_size)
-            if softcap:
-                scores = softcap * torch.tanh(queries @ keys.mT * (scale / softcap)) + call.bias
-                mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
-            else:
-                mixed = scaled_dot_product_attention(queries, keys, values, call.bias, scale=scale)
-            output.index_copy_(0, call.rows, mixed.reshape(heads, -1, head_size).transpose(0, 1))
+            output.index_copy_(0, call.rows, _attend(query, pool, call, scoring))
         return output
 
     def _plan(
-        self, window: int | None, softcap: float | None, repeats: int
-    ) -> tuple[list[Fan], list[_Call]]:
-        on_cpu = self._device.type == "cpu"
+        self, pool: Tensor, reach: Reach | None, repeats: int, softcap: float | None
+    ) -> tuple[list[Fan], list[Call]]:
+        if reach and reach.size >= self._longest:
+            reach = None
+        on_cpu = pool.device.type == "cpu"
         call_cost = _CPU_CALL_COST if on_cpu else _GPU_CALL_COST
-        fans, chunks, calls = list[Fan](), self._chunks, list[_Call]()
-        if on_cpu and self._dtype == torch.float32 and not (window or softcap) and fans_work():
+        fans, chunks, calls = list[Fan](), self._chunks, list[Call]()
+        if on_cpu and pool.dtype == torch.float32 and not (reach or softcap) and fans_work():
             fans, chunks = split_off_fans(chunks, call_cost)
         for group in group_chunks(chunks, call_cost):
-            visible = torch.from_numpy(group.visible(window)).to(self._device)
-            bias = torch.where(visible, 0.0, -torch.inf).to(self._dtype).repeat(1, 1, repeats, 1)
-            rows = torch.tensor(group.rows, device=self._device)
-            calls.append(_Call(rows, torch.from_numpy(group.slots()).to(self._device), bias))
+            parts = group.rows, group.slots(), group.visible(reach)
+            rows, slots, visible = (torch.as_tensor(part, device=pool.device) for part in parts)
+            calls.append(Call.masking(rows, slots, visible, pool, repeats))
         return fans, calls
 
 
-def _tree_attention(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    tree_pass: TreePass,
-    scaling: float,
-    sliding_window: int | None = None,
-    softcap: float | None = None,
-    **_: object,
-) -> tuple[Tensor, None]:
-    # Storing first lets a row attend to a prefix that another job computes in the same pass.
-    tree_pass.store(module.layer_idx, torch.cat([key, value]).permute(2, 0, 1, 3))
-    by_row = query[0].transpose(0, 1)
-    return tree_pass.attend(module.layer_idx, by_row, scaling, sliding_window, softcap)[None], None
-
-
-# No mask function goes with it: rows are packed without padding, and `TreePass` does the masking.
-AttentionInterface.register(NAME, _tree_attention)
+def _attend(query: Tensor, pool: Tensor, call: Call, scoring: Scoring) -> Tensor:
+    (_, heads, size), key_heads = query.shape, pool.shape[2]
+    keys, values = pool.index_select(0, call.slots).permute(1, 2, 0, 3).chunk(2)
+    # Query heads that share a key head become extra rows, so keys are never repeated.
+    queries = query.transpose(0, 1).index_select(1, call.rows).view(1, key_heads, -1, size)
+    if scoring.softcap or scoring.sinks is not None:
+        scores = queries @ keys.mT * scoring.scale
+        if scoring.softcap:
+            scores = scoring.softcap * torch.tanh(scores / scoring.softcap)
+        scores = (scores + call.bias).view(heads, -1, len(call.slots))
+        if scoring.sinks is not None:
+            scores = torch.cat(
+                [scores, scoring.sinks.view(-1, 1, 1).expand_as(scores[..., :1])], -1
+            )
+        weights = scores.softmax(-1, dtype=torch.float32)[..., : len(call.slots)]
+        mixed = weights.to(values.dtype).reshape(1, key_heads, -1, len(call.slots)) @ values
+    else:
+        mixed = scaled_dot_product_attention(queries, keys, values, call.bias, scale=scoring.scale)
+    return mixed.reshape(heads, -1, size).transpose(0, 1)

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from ..attention.tree_attention import TreePass
+from ..attention.groups import Reach
+from ..attention.interface import attending_by, current_pass
+from ..attention.longrope import short_length_of
+from ..attention.tree_attention import Scoring
 from .linear import StoredLinear
 
 FAMILIES = frozenset({"llama", "mistral", "qwen2", "qwen3", "smollm3"})
@@ -15,15 +18,12 @@ _PROBE_ROWS = 3
 
 
 class FusedLayer(nn.Module):
-    """A decoder layer with its projections joined, which computes what the stock one does.
+    """A decoder layer with its projections joined, which computes what the stock one does."""
 
-    `attention_options` are what the stock layer passes to `TreePass.attend`.
-    """
-
-    def __init__(self, layer: Any, attention_options: tuple[Any, ...]) -> None:
+    def __init__(self, layer: Any, scoring: Scoring) -> None:
         super().__init__()
         attention, mlp = layer.self_attn, layer.mlp
-        self._index, self._options = attention.layer_idx, attention_options
+        self._scoring = scoring
         self._head_size = size = attention.head_dim
         self._heads = attention.q_proj.out_features // size
         self._key_heads = attention.k_proj.out_features // size
@@ -41,7 +41,12 @@ class FusedLayer(nn.Module):
         self.down = StoredLinear.joining(mlp.down_proj)
 
     def forward(
-        self, hidden: Tensor, *, position_embeddings: Any, tree_pass: TreePass, **_: object
+        self,
+        hidden: Tensor,
+        *,
+        position_embeddings: Any,
+        attention_mask: Reach | None = None,
+        **_: object,
     ) -> Tensor:
         rows, heads, size = hidden.shape[1], self._heads, self._head_size
         qkv = self.qkv(self._first_norm(hidden)).view(rows, -1, size)
@@ -52,8 +57,8 @@ class FusedLayer(nn.Module):
             cos, sin = (part.view(rows, 1, size) for part in position_embeddings)
             swapped = qk.roll(size // 2, -1)
             qk.mul_(cos).addcmul_(swapped, sin * self._sine_signs)
-        tree_pass.store(self._index, qkv[:, heads:].view(rows, 2, -1, size))
-        mixed = tree_pass.attend(self._index, qkv[:, :heads], *self._options)
+        pairs = qkv[:, heads:].view(rows, 2, -1, size)
+        mixed = current_pass.get().attend(qkv[:, :heads], pairs, attention_mask, self._scoring)
         hidden = self.out(mixed.view(1, rows, -1)).add_(hidden)
         gate, up = self.gate_up(self._second_norm(hidden)).chunk(2, -1)
         return self.down(silu(gate).mul_(up)).add_(hidden)
@@ -77,22 +82,19 @@ class _Probe:
     """Stands in for a `TreePass`, and notes how it is called."""
 
     def __init__(self) -> None:
-        self.options: tuple[Any, ...] = ()
+        self.scoring = Scoring(1.0)
         self.seen: list[Tensor] = []
 
-    def store(self, layer: int, pairs: Tensor) -> None:
-        self.seen.append(pairs)
-
-    def attend(self, layer: int, query: Tensor, *options: Any) -> Tensor:
-        self.options = options
-        self.seen.append(query)
+    def attend(self, query: Tensor, pairs: Tensor, reach: None, scoring: Scoring) -> Tensor:
+        self.scoring = scoring
+        self.seen += [query, pairs]
         return query.contiguous()
 
 
 @torch.no_grad()
 def fuse_layers(model: Any) -> None:
     """Replaces in place each layer that is shown to compute the same when fused."""
-    if model.config.model_type not in FAMILIES:
+    if model.config.model_type not in FAMILIES or short_length_of(model.config):
         return
     noise = torch.Generator().manual_seed(0)
     hidden = torch.randn(1, _PROBE_ROWS, model.config.hidden_size, generator=noise)
@@ -100,13 +102,14 @@ def fuse_layers(model: Any) -> None:
 
     def probe(layer: nn.Module) -> _Probe:
         calls = _Probe()
-        calls.seen.append(layer(hidden, position_embeddings=angles, tree_pass=calls))
+        with attending_by(calls):
+            calls.seen.append(layer(hidden, position_embeddings=angles, attention_mask=None))
         return calls
 
     for index in range(len(model.model.layers)):
         try:
             stock = probe(model.model.layers[index])
-            fused = FusedLayer(model.model.layers[index], stock.options)
+            fused = FusedLayer(model.model.layers[index], stock.scoring)
             pairs = list(zip(probe(fused).seen, stock.seen, strict=True))
         except (AttributeError, RuntimeError, TypeError, ValueError):
             return

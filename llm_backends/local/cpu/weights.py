@@ -16,6 +16,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from transformers import PreTrainedModel
 
 from .experts import SeparateExperts, has_stacked_experts
 from .linear import PackedLinear, StoredLinear
@@ -77,6 +78,9 @@ def adopt_weights(model: nn.Module) -> None:
             model.set_submodule(name, NarrowEmbedding(module))
         elif has_stacked_experts(module):
             model.set_submodule(name, SeparateExperts(module))
+        elif isinstance(module, PreTrainedModel):
+            # It reads its dtype and device off its first parameter, and may be left with none.
+            module.register_parameter("float32", nn.Parameter(torch.empty(0)))
     model.float()
 
 

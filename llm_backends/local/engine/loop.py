@@ -25,6 +25,7 @@ class RunnerOptions:
     """What the user chose about running a model, as opposed to loading it."""
 
     cache_bytes: int | None = None
+    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         if self.cache_bytes is not None and not self.cache_bytes >= 0:

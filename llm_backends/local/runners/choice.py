@@ -1,18 +1,22 @@
 """Chooses how a model is run, and prepares it for that."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import torch
 
-from ..attention import tree_attention
 from ..cpu.fused_layer import fuse_layers
 from ..cpu.linear import speed_up_borrowed_layers
 from ..cpu.weights import pack_weights
 from ..engine.loop import Runner, RunnerOptions
+from ..gpu.cuda_graphs import record_cuda_graph
+from ..gpu.static_passes import StaticPasses
 from ..hardware import default_cache_bytes
+from .batched_model import BatchedModel
+from .evidence import Evidence, NotBatchedError
 from .serial import SerialRunner
-from .tree import TreeRunner, why_not_batched
+from .tree import TreeRunner
 
 _log = logging.getLogger(__name__)
 
@@ -24,19 +28,29 @@ def runner_for(
 
     `packing` is the precision for a model that `adopt_weights` has prepared.
     """
-    reason = why_not_batched(model)
-    if not reason:
-        model.config._attn_implementation = tree_attention.NAME
+    if options.cuda_graphs and model.device.type != "cuda":
+        raise ValueError(f"cuda_graphs needs a CUDA device, and the model is on {model.device}.")
+    evidence = Evidence(model)
+    try:
+        batching = evidence.check_batching()
+    except NotBatchedError as reason:
+        uses_cache = evidence.has_sound_cache()
+        manner = "" if uses_cache else " and without a cache"
+        _log.warning("This model decodes one path at a time%s, which is slow: %s.", manner, reason)
+        if packing:
+            pack_weights(model, packing)
+        return SerialRunner(model, uses_cache=uses_cache)
+    batched = BatchedModel(model, is_stepwise=batching.is_stepwise)
     if packing:
-        if not reason:
-            fuse_layers(model)
+        fuse_layers(model)
         pack_weights(model, packing)
-    elif model.device.type == "cpu" and not reason:
+    elif model.device.type == "cpu":
         speed_up_borrowed_layers(model)
-    if reason:
-        _log.warning("This model decodes one path at a time, which is slow: %s.", reason)
-        return SerialRunner(model)
+    if options.cuda_graphs and (batched.recurrent.layers or batched.longrope):
+        _log.warning("Recurrent layers and LongRoPE run without CUDA graphs.")
+    elif options.cuda_graphs:
+        batched.static_passes = StaticPasses(model.device, partial(record_cuda_graph, model.device))
     budget = options.cache_bytes
     budget = default_cache_bytes(model.device) if budget is None else budget
     # A borrowed model's rows cost more on a CPU, and its hooks should see no guessed tokens.
-    return TreeRunner(model, budget, guesses=owns_weights)
+    return TreeRunner(batched, batching, budget, guesses=owns_weights)

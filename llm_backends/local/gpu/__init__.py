@@ -1,0 +1,1 @@
+"""Runs passes on a GPU without launching each kernel from Python."""
