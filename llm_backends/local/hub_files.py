@@ -63,7 +63,7 @@ class HubFiles:
         return name_with_digest(self._folder()) if os.path.isdir(self.name) else self.name
 
     def read_config(self, *, trust_remote_code: bool, **overrides: Any) -> PreTrainedConfig:
-        with naming_the_cause(f"the config of {self.name!r}"):
+        try:
             loaded: Any = AutoConfig.from_pretrained(
                 self.name,
                 trust_remote_code=trust_remote_code,
@@ -71,6 +71,13 @@ class HubFiles:
                 **self.options,
                 **overrides,
             )
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise ValueError(
+                    f"{self.name!r} comes with code of its own, which runs only if you pass "
+                    "trust_remote_code=True."
+                ) from error
+            raise cannot_load(f"the config of {self.name!r}", error) from error
         config, unused = loaded
         if unknown := sorted(unused.keys() & overrides.keys()):
             raise ValueError(

@@ -106,28 +106,39 @@ def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
         assert "OneDnnLinear" not in kinds_of_layer(backend)
 
 
-@pytest.mark.parametrize("sinks", [None, torch.tensor([-1.0, 0.0, 5.0, 9.0])])
+@pytest.mark.parametrize(
+    ("sinks", "softcap", "dtype", "tolerance"),
+    [
+        (None, None, torch.float32, 1e-5),
+        (torch.tensor([-1.0, 0.0, 5.0, 9.0]), 2.0, torch.float32, 1e-5),
+        (None, None, torch.bfloat16, 5e-3),
+    ],
+)
 @pytest.mark.parametrize("trunk", [0, 1, 300])
-def test_a_fan_attends_as_each_path_alone(trunk, sinks, monkeypatch):
+def test_a_fan_attends_as_each_path_alone(trunk, sinks, softcap, dtype, tolerance, monkeypatch):
     monkeypatch.delattr(tree_attention, "scaled_dot_product_attention")  # the masked, slower way
     noise = torch.Generator().manual_seed(0)
     pool, query = (
         torch.randn(4000, 2, 2, 8, generator=noise),
         torch.randn(16, 4, 8, generator=noise),
     )
+    pool = pool.to(dtype)
     pool[3999] = torch.nan  # a slot that was never written
     paths = [[*range(trunk), *range(400 + row, 3000 + 20 * row, 16)] for row in range(16)]
     chunks = [Chunk(path, range(row, row + 1)) for row, path in enumerate(paths)]
     assert split_off_fans(chunks, call_cost=2000)[1] == []
     pools, last = Pools(), torch.tensor([path[-1] for path in paths])
     pools.tensors[0] = pool
-    mixed = TreePass(pools, last, chunks).attend(query, pool[last], None, Scoring(0.3, None, sinks))
+    mixed = TreePass(pools, last, chunks).attend(
+        query, pool[last], None, Scoring(0.3, softcap, sinks)
+    )
     for row, path in enumerate(paths):
-        keys, values = pool[path].repeat_interleave(2, dim=2).permute(1, 2, 0, 3)
-        weights = (0.3 * query[row, :, None] @ keys.mT).exp()
+        keys, values = pool[path].float().repeat_interleave(2, dim=2).permute(1, 2, 0, 3)
+        scores = 0.3 * query[row, :, None] @ keys.mT
+        weights = (softcap * (scores / softcap).tanh() if softcap else scores).exp()
         sunk = 0 if sinks is None else sinks.exp().view(4, 1, 1)
         expected = weights @ values / (weights.sum(-1, keepdim=True) + sunk)
-        assert torch.allclose(mixed[row], expected[:, 0], atol=1e-5)
+        assert torch.allclose(mixed[row], expected[:, 0], atol=tolerance)
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,9 @@ def assert_fills_the_form(tokens, model):
     [
         ("llama", {}, 2),
         ("bloom", {"num_key_value_heads": None}, 2),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, 11),
-        ("mamba", {}, 11),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, 2),
+        ("mamba", {}, 2),
+        ("minimax", {"num_local_experts": 2}, 11),  # one at a time, on a recurrent cache
     ],
 )
 def test_scores_are_renormalised_and_forced_tokens_share_a_pass(family, options, expected_passes):

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import huggingface_hub
 import peft
 import pytest
+import transformers.utils.hub
 from peft.helpers import rescale_adapter_scale
 
 from backtrail.llm_backends import Request, TransformersBackend
@@ -57,6 +58,32 @@ def test_a_hub_model_is_known_by_the_commit_that_it_loads(publish, tiny_folder, 
     assert not same_model("us/tiny float16", before)
     assert not same_model("us/tiny", before)
     assert_is(backend, model)
+
+
+def test_a_revision_is_loaded_and_a_missing_one_named(publish, tiny_folder, model):
+    publish("us/tiny", tiny_folder, "1")
+    first = identity("us/tiny")
+    tiny_model(initializer_range=0.1).save_pretrained(publish("us/tiny", tiny_folder, "2"))
+    backend = TransformersBackend("us/tiny", device="cpu", revision="1" * 40)
+    assert model_identity(backend) == first
+    assert_is(backend, model)
+    with pytest.raises(ValueError, match="at revision 'v9'"):
+        TransformersBackend("us/tiny", revision="v9").load_tokenizer()
+
+
+def test_a_token_reaches_every_lookup_and_no_record(publish, tiny_folder, model, monkeypatch):
+    publish("us/tiny", tiny_folder, "1")
+    tokens, download = set(), transformers.utils.hub.hf_hub_download
+
+    def noting(*args, token, **options):
+        tokens.add(token)
+        return download(*args, token=token, **options)
+
+    monkeypatch.setattr(transformers.utils.hub, "hf_hub_download", noting)
+    backend = TransformersBackend("us/tiny", device="cpu", token="hf_secret")
+    assert_is(backend, model)
+    assert tokens == {"hf_secret"}
+    assert "hf_secret" not in model_identity(backend) + repr(backend)
 
 
 def test_a_hub_adapter_is_also_known_by_its_base(publish, tiny_folder):

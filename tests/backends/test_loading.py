@@ -1,15 +1,18 @@
+import json
 import shutil
 import subprocess
 import sys
 
+import peft
 import pytest
 import torch
 from langchain_huggingface import ChatHuggingFace, HuggingFaceEndpoint, HuggingFacePipeline
 from safetensors.torch import load_file, save_file
-from transformers import BertConfig, T5Config, T5ForConditionalGeneration
+from transformers import AutoModelForCausalLM, BertConfig, T5Config, T5ForConditionalGeneration
 
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local import hardware
+from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
 from support.models import count_passes, tiny_model, tiny_tokenizer
 
@@ -89,6 +92,38 @@ def test_a_failed_load_names_the_part_and_is_tried_again(folder, tiny_folder, mo
     plain.assert_greedy(run(backend), model, [1, 2], 5)
 
 
+@pytest.mark.parametrize("extra", [{}, {"use_dora": True}, {"modules_to_save": ["lm_head"]}])
+def test_an_adapters_folder_finds_its_base_and_is_batched(tiny_folder, tmp_path, extra):
+    base = AutoModelForCausalLM.from_pretrained(tiny_folder)
+    tuned = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False, **extra)).eval()
+    tuned.save_pretrained(tmp_path)
+    backend = TransformersBackend(tmp_path, device="cpu")
+    plain.assert_greedy(run(backend), tuned, [1, 2], 5)
+    assert isinstance(backend._engine._runner, TreeRunner)
+
+
+def test_an_adapter_whose_base_is_gone(tmp_path):
+    peft.LoraConfig(base_model_name_or_path="./gone").save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=r"base model of the adapter.*\./gone"):
+        run(TransformersBackend(tmp_path))
+
+
+def test_a_subfolder_and_a_setting_of_the_config(folder):
+    changed = AutoModelForCausalLM.from_pretrained(folder, rms_norm_eps=0.5)
+    backend = TransformersBackend(folder.parent, device="cpu", subfolder="model", rms_norm_eps=0.5)
+    plain.assert_greedy(run(backend), changed, [1, 2], 5)
+    assert backend.model_identity() != TransformersBackend(folder, device="cpu").model_identity()
+
+
+def test_a_models_own_code_runs_only_when_trusted(folder, tmp_path):
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        run(TransformersBackend(folder))
+    assert not (tmp_path / "ran").exists()
+
+
 def test_missing_weights_are_not_made_up(folder):
     weights = load_file(folder / "model.safetensors")
     del weights["lm_head.weight"]
@@ -104,6 +139,9 @@ def test_missing_weights_are_not_made_up(folder):
         ({"device": "cuda:99"}, "device 'cuda:99'"),
         ({"dtype": "int4"}, "dtype must be"),
         ({"cache_bytes": -1}, "cache_bytes"),
+        ({"revison": "main"}, "revison is neither an option"),
+        ({"dtype": "int8", "device_map": "auto"}, "int8.*no device_map"),
+        ({"device": "cpu", "cuda_graphs": True}, "needs a CUDA device"),
     ],
 )
 def test_bad_options(tiny_folder, options, cause):

@@ -1,19 +1,20 @@
 """Computes attention on a CPU for many paths that each add one token.
 
 A masked call makes every row pay for every path's keys. In a fan, all rows attend to their common
-trunk together, each attends to its own tail in a padded batch, and the two results are blended.
+trunk together, and each to its own tail in a padded batch, under one softmax.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ..engine.scheduler import Chunk
 from .groups import READ_COST, Indices, group_chunks, shared_length
+from .scoring import Scoring
 
 
 @dataclass(frozen=True)
@@ -29,38 +30,54 @@ class _Shape:
 
 
 class Fan:
+    """Attends for rows that share their first `trunk` slots, reading the cache only once."""
+
     def __init__(self, chunks: Sequence[Chunk], trunk: int) -> None:
         self.rows = torch.tensor([chunk.rows.start for chunk in chunks])
-        self._trunk = torch.tensor(chunks[0].path[:trunk])
+        self._trunk = torch.tensor(chunks[0].path[:trunk], dtype=torch.int64)
         lengths = np.array([len(chunk.path) - trunk for chunk in chunks])
         is_used = np.arange(lengths.max()) < lengths[:, None]
         # Padding is masked, but must be a slot that has been written.
         tails = np.full(is_used.shape, chunks[0].path[0])
         tails[is_used] = np.concatenate([chunk.path[trunk:] for chunk in chunks])
-        self._tails = torch.from_numpy(tails).flatten()
-        self._bias = torch.where(torch.from_numpy(is_used), 0.0, -torch.inf)[:, None, None]
-        self._gathered = torch.empty(0)  # reused by every layer
+        self._tails = torch.from_numpy(tails)
+        self._bias = torch.where(torch.from_numpy(is_used), 0.0, -torch.inf)[:, None]
+        self._places: dict[tuple[int, int], tuple[Tensor, Tensor, Tensor]] = {}
 
-    def attend(self, query: Tensor, pool: Tensor, scale: float, sinks: Tensor | None) -> Tensor:
+    def attend(self, query: Tensor, pool: Tensor, scoring: Scoring) -> Tensor:
         """Takes all rows of the pass, and gives this fan's."""
-        count, (key_heads, head_size) = len(self.rows), pool.shape[2:]
-        queries = query.index_select(0, self.rows).view(count, key_heads, -1, head_size)
-        tails = torch.index_select(pool, 0, self._tails, out=self._gathered)
-        keys, values = tails.unflatten(0, (count, -1)).permute(2, 0, 3, 1, 4)
-        mixed, log_sum = _attention(queries, keys, values, scale, self._bias)
-        if len(self._trunk):
-            keys, values = pool.index_select(0, self._trunk).permute(1, 2, 0, 3).chunk(2)
-            together = queries.transpose(0, 1).reshape(1, key_heads, -1, head_size)
-            trunk_mixed, trunk_log_sum = (
-                part[0].unflatten(1, (count, -1)).transpose(0, 1)
-                for part in _attention(together, keys, values, scale)
-            )
-            mixed.lerp_(trunk_mixed, (trunk_log_sum - log_sum).sigmoid_().unsqueeze_(-1))
-            if sinks is not None:
-                log_sum = log_sum.logaddexp(trunk_log_sum)
-        if sinks is not None:
-            mixed *= (log_sum - sinks.view(key_heads, -1)).sigmoid_().unsqueeze_(-1)
-        return mixed.flatten(1, 2)
+        (count, length), (key_heads, size) = self._tails.shape, pool.shape[2:]
+        repeats, vectors = query.shape[1] // key_heads, pool.view(-1, size)
+        key_places, value_places, starts = self._places_in_pool(key_heads, repeats)
+        # Everything below is laid out as [key heads, rows, query heads of each, ...].
+        queries = query.unflatten(1, (key_heads, -1)).transpose(0, 1).index_select(1, self.rows)
+        queries = queries.float().mul_(scoring.scale)
+        tail_keys = vectors.index_select(0, key_places).float().view(key_heads, count, length, size)
+        trunk_keys, trunk_values = pool.index_select(0, self._trunk).float().permute(1, 2, 0, 3)
+        scores = [
+            scoring.capped(queries @ tail_keys.mT).add_(self._bias),
+            scoring.capped(queries.flatten(1, 2) @ trunk_keys.mT).unflatten(1, (count, repeats)),
+        ]
+        if scoring.sinks is not None:
+            scores.append(scoring.sinks.view(key_heads, 1, -1, 1).expand(-1, count, -1, -1))
+        weights = torch.cat(scores, -1).softmax(-1).flatten(1, 2)
+        of_tails = weights[..., :length].to(pool.dtype).flatten()
+        # This sums the values where they lie, with no copy of them.
+        tails = embedding_bag(
+            value_places, vectors, starts, mode="sum", per_sample_weights=of_tails
+        )
+        of_trunk = weights[..., length : length + len(self._trunk)]
+        mixed = tails.float().view(key_heads, -1, size).baddbmm_(of_trunk, trunk_values)
+        return mixed.view(key_heads, count, -1).transpose(0, 1).reshape(count, -1, size)
+
+    def _places_in_pool(self, key_heads: int, repeats: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Finds the tails' keys and values among a pool's vectors, and where each sum starts."""
+        if (key_heads, repeats) not in self._places:
+            keys = self._tails * 2 * key_heads + torch.arange(key_heads)[:, None, None]
+            values = (keys + key_heads).repeat_interleave(repeats, 1).flatten()
+            starts = torch.arange(0, len(values), self._tails.shape[1])
+            self._places[key_heads, repeats] = keys.flatten(), values, starts
+        return self._places[key_heads, repeats]
 
 
 def split_off_fans(chunks: Sequence[Chunk], call_cost: int) -> tuple[list[Fan], list[Chunk]]:
@@ -92,24 +109,3 @@ def _neighbours(chunks: Sequence[Chunk], call_cost: int) -> list[tuple[list[Chun
                 continue
         runs.append(([chunk], alone))
     return runs
-
-
-def _attention(
-    queries: Tensor, keys: Tensor, values: Tensor, scale: float, bias: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Attends, and also gives the log of each softmax's denominator."""
-    flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    return flash(queries, keys, values, attn_mask=bias, scale=scale)
-
-
-@cache
-def fans_work() -> bool:
-    """Tells whether torch's private attention operator gets a small case right."""
-    rows = torch.arange(8.0).view(1, 1, 2, 4) / 8
-    scores = rows @ rows.mT / 2
-    try:
-        mixed, log_sum = _attention(rows, rows, rows, 0.5, torch.zeros(1, 1, 1, 2))
-        is_mixed_right = torch.allclose(mixed, scores.softmax(-1) @ rows, atol=1e-5)
-        return is_mixed_right and torch.allclose(log_sum, scores.logsumexp(-1), atol=1e-5)
-    except (AttributeError, RuntimeError, TypeError, ValueError):
-        return False

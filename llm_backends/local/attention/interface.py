@@ -11,7 +11,8 @@ from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
 
 from .groups import Reach
-from .tree_attention import Scoring, TreePass
+from .scoring import Scoring
+from .tree_attention import TreePass
 
 NAME = "backtrail_tree"
 

@@ -2,15 +2,20 @@
 
 from collections.abc import Hashable
 
+import torch
 from torch import Tensor
 
 _ROWS_PAST_CAPACITY = 256
 
 
 class Pools:
-    """Tensors of one length, each made when its layer first stores something."""
+    """Tensors of one length, each made when its layer first stores something.
 
-    def __init__(self) -> None:
+    They are in `dtype`, or else in that of what is stored.
+    """
+
+    def __init__(self, dtype: torch.dtype | None = None) -> None:
+        self.dtype = dtype
         self.tensors: dict[Hashable, Tensor] = {}
         self.length = 0
 
@@ -21,7 +26,7 @@ class Pools:
     def store(self, key: Hashable, places: Tensor, rows: Tensor) -> Tensor:
         """Writes `rows` at `places`, and returns the whole pool."""
         if key not in self.tensors:
-            self.tensors[key] = rows.new_empty(self.length, *rows.shape[1:])
+            self.tensors[key] = rows.new_empty(self.length, *rows.shape[1:], dtype=self.dtype)
         pool = self.tensors[key]
         return pool.index_copy_(0, places, rows.to(pool.dtype))
 

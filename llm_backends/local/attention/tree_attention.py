@@ -8,23 +8,14 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..engine.scheduler import Chunk
-from .fans import Fan, fans_work, split_off_fans
+from .fans import Fan, split_off_fans
 from .groups import Reach, group_chunks
 from .pools import Pools
+from .scoring import Scoring
 
 # The fixed cost of one more attention call, in row-key pairs. A GPU's is in launching kernels.
 _CPU_CALL_COST = 2_000
 _GPU_CALL_COST = 200_000
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """How a layer turns the products of queries and keys into weights."""
-
-    scale: float
-    softcap: float | None = None
-    sinks: Tensor | None = None
-    """For each head, the score of one more key, whose value is zero."""
 
 
 @dataclass(frozen=True)
@@ -59,42 +50,40 @@ class TreePass:
         pool = self._pools.store(self._layers_done, self._new_slots, pairs)
         self._layers_done += 1
         repeats = query.shape[1] // pool.shape[2]
-        if (kind := (reach, repeats, scoring.softcap)) not in self._plans:
-            self._plans[kind] = self._plan(pool, *kind)
+        if (kind := (reach, repeats)) not in self._plans:
+            self._plans[kind] = self._plan(query, *kind)
         fans, calls = self._plans[kind]
         output = query.new_empty(query.shape)
         for fan in fans:
-            output.index_copy_(0, fan.rows, fan.attend(query, pool, scoring.scale, scoring.sinks))
+            output.index_copy_(0, fan.rows, fan.attend(query, pool, scoring).to(query.dtype))
         for call in calls:
             output.index_copy_(0, call.rows, _attend(query, pool, call, scoring))
         return output
 
     def _plan(
-        self, pool: Tensor, reach: Reach | None, repeats: int, softcap: float | None
+        self, query: Tensor, reach: Reach | None, repeats: int
     ) -> tuple[list[Fan], list[Call]]:
         if reach and reach.size >= self._longest:
             reach = None
-        on_cpu = pool.device.type == "cpu"
+        on_cpu = query.device.type == "cpu"
         call_cost = _CPU_CALL_COST if on_cpu else _GPU_CALL_COST
         fans, chunks, calls = list[Fan](), self._chunks, list[Call]()
-        if on_cpu and pool.dtype == torch.float32 and not (reach or softcap) and fans_work():
+        if on_cpu and not reach:
             fans, chunks = split_off_fans(chunks, call_cost)
         for group in group_chunks(chunks, call_cost):
             parts = group.rows, group.slots(), group.visible(reach)
-            rows, slots, visible = (torch.as_tensor(part, device=pool.device) for part in parts)
-            calls.append(Call.masking(rows, slots, visible, pool, repeats))
+            rows, slots, visible = (torch.as_tensor(part, device=query.device) for part in parts)
+            calls.append(Call.masking(rows, slots, visible, query, repeats))
         return fans, calls
 
 
 def _attend(query: Tensor, pool: Tensor, call: Call, scoring: Scoring) -> Tensor:
     (_, heads, size), key_heads = query.shape, pool.shape[2]
-    keys, values = pool.index_select(0, call.slots).permute(1, 2, 0, 3).chunk(2)
+    keys, values = pool.index_select(0, call.slots).to(query.dtype).permute(1, 2, 0, 3).chunk(2)
     # Query heads that share a key head become extra rows, so keys are never repeated.
     queries = query.transpose(0, 1).index_select(1, call.rows).view(1, key_heads, -1, size)
     if scoring.softcap or scoring.sinks is not None:
-        scores = queries @ keys.mT * scoring.scale
-        if scoring.softcap:
-            scores = scoring.softcap * torch.tanh(scores / scoring.softcap)
+        scores = scoring.capped(queries @ keys.mT * scoring.scale)
         scores = (scores + call.bias).view(heads, -1, len(call.slots))
         if scoring.sinks is not None:
             scores = torch.cat(

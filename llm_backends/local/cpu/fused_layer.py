@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 from ..attention.groups import Reach
 from ..attention.interface import attending_by, current_pass
 from ..attention.longrope import short_length_of
-from ..attention.tree_attention import Scoring
+from ..attention.scoring import Scoring
 from .linear import StoredLinear
 
 FAMILIES = frozenset({"llama", "mistral", "qwen2", "qwen3", "smollm3"})

@@ -57,13 +57,13 @@ class _StaticPass(TreePass):
         self._buffers = buffers
 
     def _plan(
-        self, pool: Tensor, reach: Reach | None, repeats: int, softcap: float | None
+        self, query: Tensor, reach: Reach | None, repeats: int
     ) -> tuple[list[Fan], list[Call]]:
         buffers, visible = self._buffers, self._buffers.visible
         if reach:
             visible = visible & (buffers.key_positions >= reach.start(buffers.positions)[:, None])
-        rows = torch.arange(len(visible), device=pool.device)
-        return [], [Call.masking(rows, buffers.key_slots, visible, pool, repeats)]
+        rows = torch.arange(len(visible), device=query.device)
+        return [], [Call.masking(rows, buffers.key_slots, visible, query, repeats)]
 
 
 class StaticPasses:

@@ -39,7 +39,7 @@ class BatchedModel:
     def start_afresh(self, slots: int, cheap_rows: int = 0) -> Scheduler:
         """Empties the cache, and returns a scheduler for one of that size."""
         if not (self.static_passes and self.pools.length == slots):  # they need the same addresses
-            self.pools, self.recurrent.pools = Pools(), Pools()
+            self.pools, self.recurrent.pools = Pools(self.pools.dtype), Pools()
         short_length = self.longrope.short_length if self.longrope else None
         if self.recurrent.layers:  # a wrong guess would leave no state to go on from
             return Scheduler(slots, 0, Snapshots(slots), short_length)

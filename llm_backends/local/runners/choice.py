@@ -1,6 +1,7 @@
 """Chooses how a model is run, and prepares it for that."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -44,6 +45,9 @@ def runner_for(
     if packing:
         fuse_layers(model)
         pack_weights(model, packing)
+        if packing != torch.float32:  # with many paths, reading the cache costs more than weights
+            batched.pools.dtype = torch.bfloat16
+            batching = replace(batching, slot_bytes=batching.slot_bytes // 2)
     elif model.device.type == "cpu":
         speed_up_borrowed_layers(model)
     if options.cuda_graphs and (batched.recurrent.layers or batched.longrope):
