@@ -62,7 +62,7 @@ def assert_fills_the_form(tokens, model):
         ("bloom", {"num_key_value_heads": None}, 2),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, 2),
         ("mamba", {}, 2),
-        ("minimax", {"num_local_experts": 2}, 11),  # one at a time, on a recurrent cache
+        ("minimax", {"num_local_experts": 2}, 2),
     ],
 )
 def test_scores_are_renormalised_and_forced_tokens_share_a_pass(family, options, expected_passes):
@@ -70,6 +70,15 @@ def test_scores_are_renormalised_and_forced_tokens_share_a_pass(family, options,
     passes = count_passes(model)
     tokens = run(TransformersBackend.from_model(model, TOKENIZER), FORM)
     assert len(passes) == expected_passes
+    assert_fills_the_form(tokens, model)
+
+
+def test_a_recurrent_model_off_the_fast_path_takes_forced_tokens_one_by_one():
+    model = tiny_model("mamba")
+    model.lm_head.forward = model.lm_head.forward  # as device_map wraps it
+    passes = count_passes(model)
+    tokens = run(TransformersBackend.from_model(model, TOKENIZER), FORM)
+    assert len(passes) == 11
     assert_fills_the_form(tokens, model)
 
 
