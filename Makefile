@@ -36,4 +36,4 @@ docs: install
 	$(BIN)/python docs/generate.py
 
 benchmark: install
-	$(BIN)/python benchmarks/speed.py
+	PATH="$$PATH:.llama/bin" $(BIN)/python benchmarks/headline.py

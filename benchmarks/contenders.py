@@ -1,16 +1,21 @@
 """Stock transformers and backtrail doing the same jobs. Each job returns its generated tokens."""
 
+import multiprocessing
+from collections.abc import Callable, Generator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import torch
 from langchain_huggingface import HuggingFaceEmbeddings
-from meter import Cost, Meter
+from meter import Cost, Meter, peak_resident_bytes
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
+from backtrail.llm_backends.auxiliary.embeddings import DEFAULT_EMBEDDING_MODEL
 
 K = 10
 GCOT = GCoTSettings.paper(k=K, max_answer_tokens=16)
@@ -21,9 +26,10 @@ WARM_UP = "What is heavier, a litre of water or a litre of oil?"
 @dataclass(frozen=True)
 class Setup:
     model: str
-    embedder: str
-    device: str
-    dtype: str
+    dtype: str = "float32"
+    device: str = "cpu"
+    embedder: str = DEFAULT_EMBEDDING_MODEL
+    cuda_graphs: bool = False
 
 
 class Stock:
@@ -84,18 +90,25 @@ class Backtrail:
     """Every job starts from an empty cache."""
 
     def __init__(self, setup: Setup) -> None:
-        self.backend = TransformersBackend(setup.model, device=setup.device, dtype=setup.dtype)
+        self.backend = TransformersBackend(
+            setup.model, device=setup.device, dtype=setup.dtype, cuda_graphs=setup.cuda_graphs
+        )
         embeddings = HuggingFaceEmbeddings(model_name=setup.embedder)
         self._gcot = create_gcot(self.backend, GCOT, embeddings=embeddings)
         self._recroll = create_recroll(self.backend, RECROLL)
         self.gcot(WARM_UP, 16)
         runner: Any = self.backend._engine._runner
-        self.model = runner._model
+        self.model = runner._batched.model
 
     def gcot(self, question: str, count: int) -> int:
+        return self.many([question], count)
+
+    def many(self, questions: list[str], count: int) -> int:
         self.backend.clear_cache()
-        result = self._gcot.invoke({"question": question}, context={"max_new_tokens": count})
-        return result["usage"]["generated_tokens"]
+        inputs = [{"question": question} for question in questions]
+        at_once: Any = {"max_concurrency": len(inputs) * 2 * K}
+        results = self._gcot.batch(inputs, at_once, context={"max_new_tokens": count})
+        return sum(result["usage"]["generated_tokens"] for result in results)
 
     def recroll(self, questions: list[str], rounds: int = RECROLL.max_rounds) -> int:
         self.backend.clear_cache()
@@ -104,12 +117,30 @@ class Backtrail:
         return sum(result["usage"]["generated_tokens"] for result in results)
 
 
+def peak_bytes_from_loading_on(setup: Setup, question: str, count: int) -> int:
+    """Loads the model and runs GCoT once, in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_load_and_run, setup, question, count).result()
+
+
+def _load_and_run(setup: Setup, question: str, count: int) -> int:
+    Backtrail(setup).gcot(question, count)
+    return peak_resident_bytes()
+
+
 @cache
 def _load(kind: type[Stock | Backtrail], setup: Setup) -> tuple[Any, Meter]:
     contender = kind(setup)
     return contender, Meter(contender.model)
 
 
-def measure(kind: type[Stock | Backtrail], setup: Setup, job: str, *args: Any) -> Cost:
+def _measure(kind: type[Stock | Backtrail], setup: Setup, job: str, *args: Any) -> Cost:
     contender, meter = _load(kind, setup)
     return meter.measure(partial(getattr(contender, job), *args))
+
+
+@contextmanager
+def started(kind: type[Stock | Backtrail], setup: Setup) -> Generator[Callable[..., Cost]]:
+    """Gives a function that measures a contender's job. Its process, and so memory, is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda *job: process.submit(_measure, kind, setup, *job).result()

@@ -1,5 +1,6 @@
 """What one piece of work costs: time, forward passes, arithmetic and memory."""
 
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -42,7 +43,9 @@ class Meter:
         start = time.perf_counter()
         cost.generated = work()
         cost.seconds = time.perf_counter() - start
-        cost.peak_bytes = self._peak()
+        cost.peak_bytes = (
+            torch.cuda.max_memory_allocated() if self._on_cuda else peak_resident_bytes()
+        )
         return cost
 
     def _count_pass(self, module: object, args: tuple[torch.Tensor]) -> None:
@@ -59,13 +62,10 @@ class Meter:
         with suppress(OSError):  # elsewhere than Linux, the peak is the whole process's so far
             Path("/proc/self/clear_refs").write_text("5")
 
-    def _peak(self) -> int:
-        import resource
 
-        if self._on_cuda:
-            return torch.cuda.max_memory_allocated()
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def peak_flops(device: str, dtype: torch.dtype) -> float:

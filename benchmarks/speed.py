@@ -4,15 +4,13 @@ Run it on an otherwise idle machine, and compare ratios within one run only.
 """
 
 import argparse
-import multiprocessing
 import platform
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import torch
-from contenders import Backtrail, Setup, Stock, measure
+from contenders import Backtrail, Setup, Stock, started
 from meter import Cost, peak_flops
 
 from backtrail.llm_backends.auxiliary.embeddings import DEFAULT_EMBEDDING_MODEL
@@ -101,14 +99,14 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
-    setup = Setup(args.model, args.embedder, args.device, args.dtype)
+    setup = Setup(args.model, args.dtype, args.device, args.embedder)
     peak = peak_flops(args.device, getattr(torch, args.dtype))
     print(f"{setup}, {platform.machine()}, {torch.get_num_threads()} threads")
     print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s")
     print(f"{'':30} seconds  passes  rows in  generated  peak MiB  of peak")
 
-    def run(process: ProcessPoolExecutor, kind: type, label: str, *job: object) -> Cost:
-        cost = process.submit(measure, kind, setup, *job).result()
+    def run(measure: Run, label: str, *job: object) -> Cost:
+        cost = measure(*job)
         print(
             f"  {label:28} {cost.seconds:7.1f} {cost.passes:7} {cost.rows:8} {cost.generated:10} "
             f"{cost.peak_bytes / 2**20:9.0f} {cost.flops / cost.seconds / peak:8.0%}",
@@ -116,11 +114,9 @@ def main() -> None:
         )
         return cost
 
-    # A process for each side, so that its peak memory is its own.
-    start = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
-    with start() as stock, start() as ours:
+    with started(Stock, setup) as stock, started(Backtrail, setup) as ours:
         for part in args.parts:
-            PARTS[part](partial(run, stock, Stock), partial(run, ours, Backtrail))
+            PARTS[part](partial(run, stock), partial(run, ours))
 
 
 if __name__ == "__main__":
