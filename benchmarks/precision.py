@@ -29,7 +29,7 @@ def main() -> None:
 
     def steps(dtype: str, id: int) -> list[tuple[int, float]]:
         [path] = results.result(dtype, id)["paths"]
-        return list(zip(path["token_ids"], path["token_probs"], strict=True))
+        return list(zip(path["token_ids"], path["probs"], strict=True))
 
     for dtype in DTYPES[1:]:
         errors, partings = list[float](), 0

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from backtrail.llm_backends import Request, TransformersBackend
+from backtrail.llm_backends.local.attention import recurrent
 from backtrail.llm_backends.local.runners.serial import SerialRunner
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
@@ -109,6 +110,12 @@ def test_recurrent_forks_and_long_prompts_under_any_budget(cache_bytes):
         requests = [Request(prompt[:length], max_new_tokens=3) for length in lengths]
         for request, tokens in zip(requests, run_together(backend, requests), strict=True):
             plain.assert_greedy(tokens, model, list(request.context), 3)
+
+
+def test_large_recurrent_states_step_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(recurrent, "_CPU_STATE_BYTES", 1)
+    model = build("qwen3_5")
+    assert_decodes_plainly(TransformersBackend.from_model(model, tiny_tokenizer()), model)
 
 
 def test_a_recurrent_fork_repeats_no_token():

@@ -4,6 +4,7 @@ The stock layer is called once for each wave, with that wave's states gathered i
 """
 
 import inspect
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -18,6 +19,8 @@ from .pools import Pools
 
 # On a CPU, a scan pads every run to whole chunks and costs their size squared.
 _CPU_SCAN_CHUNK = 32
+# A step copies its states several times. This many bytes of them stay in a CPU's cache meanwhile.
+_CPU_STATE_BYTES = 2**23
 
 
 class RecurrentLayers:
@@ -39,13 +42,17 @@ class RecurrentLayers:
 
     def start_pass(self, waves: list[Wave]) -> None:
         tensor = partial(torch.tensor, device=self._device)
+        width = sys.maxsize
+        if self._device.type == "cpu" and self.pools.tensors:
+            width = max(1, _CPU_STATE_BYTES * len(self.layers) // self.pools.row_bytes)
         self._waves = [
             (
-                tensor(wave.rows),
-                tensor(wave.sources) if wave.sources else None,
-                tensor(wave.targets),
+                tensor(wave.rows[part]),
+                tensor(wave.sources[part]) if wave.sources else None,
+                tensor(wave.targets[part]),
             )
             for wave in waves
+            for part in (slice(start, start + width) for start in range(0, len(wave.rows), width))
         ]
 
     def _forward(self, layer: Any, hidden_states: Tensor, *_: object, **__: object) -> Any:
