@@ -114,7 +114,7 @@ def test_recurrent_forks_and_long_prompts_under_any_budget(cache_bytes):
 
 def test_large_recurrent_states_step_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr(recurrent, "_CPU_STATE_BYTES", 1)
-    model = build("qwen3_5")
+    model = tiny_family("qwen3_5_text")
     assert_decodes_plainly(TransformersBackend.from_model(model, tiny_tokenizer()), model)
 
 
@@ -126,6 +126,15 @@ def test_a_recurrent_fork_repeats_no_token():
     for context in ([*prompt, *written[:6], 3], [*prompt, 5], prompt):
         list(backend.stream(Request(context, max_new_tokens=1)))
     assert passes == [[3], [5], [39]]
+
+
+def test_coarse_eager_scores_in_sixteen_bits_do_not_rule_out_batching():
+    model = tiny_model("qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e12})
+    for layer in model.model.layers:  # as in Qwen2.5, on channels that position hardly turns
+        layer.self_attn.k_proj.bias.data[7::8] = layer.self_attn.q_proj.bias.data[7::8] = 40
+    backend = TransformersBackend.from_model(model.bfloat16(), tiny_tokenizer())
+    list(backend.stream(Request([1, 2], max_new_tokens=1)))
+    assert isinstance(backend._engine._runner, TreeRunner)
 
 
 def test_layers_that_mix_rows_outside_attention_are_found_out(monkeypatch, caplog):

@@ -59,20 +59,21 @@ class Evidence:
         self._model = model
         vocab_size = model.config.get_text_config().vocab_size
         self._texts = [[(vocab_size // 3 + 5 * n) % vocab_size for n in text] for text in _TEXTS]
+        self._is_exact = model.dtype == torch.float32 and model.device.type == "cpu"
         # Such a wrapper is bound to the original modules, so a twin would be none.
         self._is_wrapped = any("forward" in vars(module) for module in model.modules())
 
     def check_batching(self) -> Batching:
         """Finds how the model takes the fast path, or raises `NotBatchedError`."""
         self._check_layers()
-        expected = [self._plain[text, n - 1] for stage in _STAGES for text, n in enumerate(stage)]
+        expected = [self._plain[:, text, n - 1] for ends in _STAGES for text, n in enumerate(ends)]
         for is_stepwise in (False, True):
             with _failing_as_not_batched():
                 model = BatchedModel(self._twin(), is_stepwise=is_stepwise)
                 scheduler = model.start_afresh(slots=64)
                 stages = (list(map(_job, self._texts, lengths)) for lengths in _STAGES)
                 found = [model.logits(scheduler.plan(jobs), scheduler) for jobs in stages]
-            if self._agree(torch.cat(found), torch.stack(expected)):
+            if self._agree(torch.cat(found), torch.stack(expected, 1)):
                 return Batching(model.pools.row_bytes, model.recurrent.pools.row_bytes, is_stepwise)
         raise NotBatchedError("batched, its logits differ from its plain forward pass's")
 
@@ -82,7 +83,7 @@ class Evidence:
             return False
         if self._is_wrapped:
             return True
-        expected = self._plain[0, 3:6]
+        expected = self._plain[:, 0, 3:6]
         with suppress(NotBatchedError), _failing_as_not_batched():
             runner = SerialRunner(self._twin(), uses_cache=True)
             found = [runner.logits(self._texts[0][:length], []) for length in (4, 5, 6)]
@@ -105,16 +106,19 @@ class Evidence:
     @cached_property
     @torch.inference_mode()
     def _plain(self) -> Tensor:
-        twin = self._twin()
-        twin.config._attn_implementation = "eager"  # the others may leave out a soft cap
+        """The texts' logits by each plain pass that counts: [passes, texts, tokens, vocabulary]."""
+        eager = self._twin()
+        eager.config._attn_implementation = "eager"  # the others may leave out a soft cap
+        # In 16 bits it also rounds the scores, which some models' large keys make very coarse.
+        twins = [eager] if self._is_exact else [eager, self._twin()]
         try:
-            ids = torch.tensor(self._texts, device=twin.device)
-            return twin(input_ids=ids, use_cache=False).logits.float()
+            ids = torch.tensor(self._texts, device=eager.device)
+            return torch.stack([t(input_ids=ids, use_cache=False).logits.float() for t in twins])
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             raise ValueError(
-                f"{type(twin).__name__} cannot continue a text from its token ids alone: {error}"
+                f"{type(eager).__name__} cannot continue a text from its token ids alone: {error}"
             ) from error
 
     def _agree(self, found: Tensor, expected: Tensor) -> bool:
@@ -122,9 +126,9 @@ class Evidence:
         # Against each row's spread, since a softmax ignores its level.
         differences = (found.float() - expected).where(is_possible, 0).std(-1)
         errors = differences / (expected.where(is_possible, 0).std(-1) + 1e-12)
-        if self._model.dtype == torch.float32 and expected.device.type == "cpu":
+        if self._is_exact:
             return bool(errors.max() <= 1e-4)
-        return bool(errors.mean() <= 0.1)  # rounding may send a row to other experts
+        return bool(errors.mean(-1).min() <= 0.1)  # rounding may send a row to other experts
 
 
 @contextmanager
