@@ -60,7 +60,7 @@ class RecurrentLayers:
         outputs, order = [], []
         for rows, sources, targets in self._waves:
             state = LinearAttentionLayer(stock.number_of_states)
-            cache = Cache(layers=[state] * len(self._cache.layers))
+            cache = Cache(layers=[state for _ in self._cache.layers])
             if sources is not None:
                 self._load(layer, state, sources)
             for run in (
