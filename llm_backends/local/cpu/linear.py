@@ -154,7 +154,7 @@ def int8_kernel(weight: Tensor) -> Callable[[Tensor], Tensor]:
         integers[rows], steps[rows] = scaled.mul_(127).round_(), largest[:, 0] / 127
     zeros = torch.zeros(len(weight), dtype=torch.int64)
     with warnings.catch_warnings(action="ignore"):  # deprecated, with no other way to FBGEMM
-        quantized = torch.ops.aten._make_per_channel_quantized_tensor
+        quantized = torch._make_per_channel_quantized_tensor  # pyright: ignore[reportPrivateImportUsage]
         rounded = quantized(integers, steps.double(), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(rounded, None)
     product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
