@@ -44,6 +44,21 @@ def thinking_switch(system_prompt: str | None, turns: Sequence[Turn]) -> dict[st
     return {"enable_thinking": switches[-1] == "/think"} if switches else {}
 
 
+def without_overruled_switches(turns: Sequence[Turn], switch: Mapping[str, bool]) -> list[Turn]:
+    """Takes those out of the system turn, where SmolLM3's template would let them decide."""
+    last = "/think" if switch.get("enable_thinking") else "/no_think"
+
+    def kept(found: re.Match[str]) -> str:
+        return found[0] if found[0] == last else ""
+
+    return [
+        {**turn, "content": _THINKING_SWITCH.sub(kept, turn["content"])}
+        if switch and turn["role"] == "system"
+        else turn
+        for turn in turns
+    ]
+
+
 def without_switches(text: str) -> str:
     return _THINKING_SWITCH.sub("", text)
 

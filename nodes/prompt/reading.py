@@ -20,6 +20,7 @@ from .conversation import (
     thinking_switch,
     to_turns,
     uses_tools,
+    without_overruled_switches,
 )
 from .instructions import callable_tools, choose_format, with_instructions
 
@@ -122,10 +123,12 @@ def _encode_conversation(given: list[Turn], run: Run[Any]) -> tuple[list[int], l
         sum(len(turn["content"]) for turn in as_text) + sum(len(str(t)) for t in tools), tokenizer
     )
     turns = as_text
-    template_args = {**settings.template_args, **thinking_switch(settings.system_prompt, given)}
+    switch = thinking_switch(settings.system_prompt, given)
+    template_args = {**settings.template_args, **switch}
     if tool_format and (tools or uses_tools(given)):
         turns = with_instructions(as_tool_turns(given, tool_format), settings)
         template_args = {**template_args, **({"tools": tools} if tools else {})}
+    turns = without_overruled_switches(turns, switch)
     try:
         return encode_turns(turns, tokenizer, template_args)
     except ValueError:
