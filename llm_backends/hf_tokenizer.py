@@ -180,7 +180,10 @@ def _dated(template: str, today: object) -> str:
 
 
 def read_tokenizer(
-    name: str, config: PreTrainedConfig | None = None, **hub_options: Any
+    name: str,
+    config: PreTrainedConfig | None = None,
+    generation: GenerationConfig | None = None,
+    **hub_options: Any,
 ) -> HFTokenizer:
     """Loads a tokenizer by Hugging Face id or folder, with its model's limits and end tokens.
 
@@ -194,8 +197,14 @@ def read_tokenizer(
             raise ValueError("its vocabulary is missing.")
         with suppress(OSError, ValueError):
             config = config or AutoConfig.from_pretrained(name, **options)
-        try:
-            generation = GenerationConfig.from_pretrained(name, **hub_options)
-        except OSError:
-            generation = config and GenerationConfig.from_model_config(config)
+        generation = generation or read_generation_config(name, config, **hub_options)
         return HFTokenizer(tokenizer, config, generation)
+
+
+def read_generation_config(
+    name: str, config: PreTrainedConfig | None, **hub_options: Any
+) -> GenerationConfig | None:
+    try:
+        return GenerationConfig.from_pretrained(name, **hub_options)
+    except OSError:
+        return config and GenerationConfig.from_model_config(config)

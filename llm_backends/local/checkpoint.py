@@ -10,9 +10,10 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
 )
+from transformers.utils import GENERATION_CONFIG_NAME
 from transformers.utils.import_utils import is_peft_available
 
-from ..hf_tokenizer import read_tokenizer
+from ..hf_tokenizer import read_generation_config, read_tokenizer
 from ..identity import digest_of, with_details
 from ..lazy import WEIGHTS_LOCK, naming_the_cause
 from .cpu.linear import half_stored_kernel, int8_kernel, works
@@ -20,7 +21,7 @@ from .cpu.weights import adopt_weights, loading_narrow
 from .engine.loop import Runner, RunnerOptions
 from .hardware import pick_device, pick_dtype
 from .hub_files import HUB_OPTIONS, HubFiles
-from .models import check_causal, without_peft_wrapper
+from .models import check_causal
 from .runners.choice import runner_for
 
 _PLACEMENT_OPTIONS = {"device_map", "max_memory", "offload_buffers", "offload_folder"}
@@ -50,8 +51,9 @@ class Checkpoint:
         options = dict(options)
         self._trust = options.pop("trust_remote_code", False) is True
         self._device = pick_device(device)
-        self._dtype = pick_dtype(options.pop("torch_dtype", dtype), self._device)
-        self._files = HubFiles(name, {key: options.pop(key) for key in HUB_OPTIONS & {*options}})
+        dtype = options.pop("torch_dtype", None) or dtype
+        hub = {key: options.pop(key) for key in HUB_OPTIONS & {*options}}
+        self._files = HubFiles(name, {key: hub[key] for key in hub if hub[key] is not None})
         self._base = self._files if self._files.holds_model else self._files.base()
         self._options = options
         self._changes = {
@@ -63,10 +65,22 @@ class Checkpoint:
         check_causal(name, self._config)
         if self._files.adapter and not is_peft_available():
             raise ValueError(f"{name!r} has a PEFT adapter, which needs `pip install peft`.")
+        self._adapter = None
+        if self._base is not self._files:
+            from .adapter import Adapter
+
+            self._adapter = Adapter(self._files)
+            if self._adapter.vocab_size:
+                self._config.get_text_config().vocab_size = self._adapter.vocab_size
+        self._dtype = pick_dtype(self._config.dtype if dtype == "auto" else dtype, self._device)
         self._packs = self._will_pack()
         words = self._files if self._files.find("tokenizer_config.json") else self._base
+        # An adapter is often saved with a tokenizer, and without its base's end tokens.
+        ends = self._files if self._files.find(GENERATION_CONFIG_NAME) else self._base
+        with naming_the_cause(f"the generation config of {ends.name!r}"):
+            generation = read_generation_config(ends.name, self._config, **ends.options)
         self.tokenizer = read_tokenizer(
-            words.name, self._config, trust_remote_code=self._trust, **words.options
+            words.name, self._config, generation, trust_remote_code=self._trust, **words.options
         )
 
     def identity(self) -> str:
@@ -83,8 +97,8 @@ class Checkpoint:
     def load_runner(self, options: RunnerOptions) -> Runner:
         with WEIGHTS_LOCK, naming_the_cause(f"the weights of {self.name!r}"):
             model = self._load_base()
-            if self._base is not self._files:
-                model = self._with_adapter(model)
+            if self._adapter:
+                model = self._adapter.put_on(model)
             if "device_map" not in self._options:
                 model.to(self._device)
             if self._packs:
@@ -108,13 +122,13 @@ class Checkpoint:
         return packs and self._dtype != torch.float16
 
     def _load_base(self) -> Any:
-        kind = type(self._config)
-        writes_about_images = (
-            kind not in MODEL_FOR_CAUSAL_LM_MAPPING and kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        kind, adapter = type(self._config), self._adapter
+        writes_about_images = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and (
+            kind not in MODEL_FOR_CAUSAL_LM_MAPPING or (adapter and adapter.was_trained_with_vision)
         )
         auto = AutoModelForImageTextToText if writes_about_images else AutoModelForCausalLM
-        is_narrow = self._packs and self._keeps_adapter_exact()
-        with loading_narrow(self._dtype) if is_narrow else nullcontext():
+        may_be_narrow = adapter.is_exact_on_narrow_base if adapter else not self._files.adapter
+        with loading_narrow(self._dtype) if self._packs and may_be_narrow else nullcontext():
             loaded: Any = auto.from_pretrained(
                 self._base.name,
                 dtype=torch.float32 if self._packs else self._dtype,
@@ -127,16 +141,3 @@ class Checkpoint:
         if report["missing_keys"]:  # transformers has filled them with random numbers
             raise ValueError(f"{min(report['missing_keys'])} is missing.")
         return model
-
-    def _keeps_adapter_exact(self) -> bool:
-        """Tells whether a narrow base is safe. Most adapters' weights would take its dtype."""
-        adapter = self._files.adapter
-        has_copies = adapter.get("modules_to_save") or adapter.get("trainable_token_indices")
-        is_plain_lora = adapter.get("peft_type") == "LORA" and not has_copies
-        return not adapter or (is_plain_lora and not self._files.holds_model)
-
-    def _with_adapter(self, model: Any) -> Any:
-        from peft import PeftModel
-
-        options = {key: value for key, value in self._files.options.items() if value}
-        return without_peft_wrapper(PeftModel.from_pretrained(model, self.name, **options))

@@ -20,7 +20,7 @@ def pick_dtype(wanted: str | torch.dtype | None, device: torch.device) -> torch.
     if wanted is not None:
         name = str(wanted).removeprefix("torch.")
         if name not in _DTYPES:
-            raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {name!r}.")
+            raise ValueError(f"dtype must be one of auto, {', '.join(_DTYPES)}, not {name!r}.")
         return getattr(torch, name)
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -115,6 +115,16 @@ def test_a_subfolder_and_a_setting_of_the_config(folder):
     assert backend.model_identity() != TransformersBackend(folder, device="cpu").model_identity()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"dtype": "auto"}, {"torch_dtype": "auto"}, {"dtype": "bfloat16", "torch_dtype": None}],
+)
+def test_options_as_from_pretrained_reads_them(folder, options):
+    tiny_model().bfloat16().save_pretrained(folder)
+    backend = TransformersBackend(folder, device="cpu", subfolder=None, **options)
+    assert backend.model_identity().endswith(" bfloat16")
+
+
 def test_a_models_own_code_runs_only_when_trusted(folder, tmp_path):
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
@@ -139,6 +149,8 @@ def test_missing_weights_are_not_made_up(folder):
         ({"device": "cuda:99"}, "device 'cuda:99'"),
         ({"dtype": "int4"}, "dtype must be"),
         ({"cache_bytes": -1}, "cache_bytes"),
+        ({"cache_bytes": "2GB"}, "cache_bytes"),
+        ({"cache_bytes": float("inf")}, "cache_bytes"),
         ({"revison": "main"}, "revison is neither an option"),
         ({"dtype": "int8", "device_map": "auto"}, "int8.*no device_map"),
         ({"device": "cpu", "cuda_graphs": True}, "needs a CUDA device"),

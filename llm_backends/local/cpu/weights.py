@@ -72,6 +72,8 @@ class NarrowEmbedding(nn.Module):
 def adopt_weights(model: nn.Module) -> None:
     """Makes a model whose matrices may be in 16 bits compute in float32, in place."""
     for name, module in list(model.named_modules()):
+        if _is_read_by_an_adapter(model, name):
+            continue
         if type(module) is nn.Linear:
             model.set_submodule(name, StoredLinear(module.weight, module.bias))
         elif isinstance(module, nn.Embedding) and _is_narrow_table(module):
@@ -93,6 +95,12 @@ def pack_weights(model: Any, dtype: torch.dtype) -> None:
         # Logits rounded to bfloat16 often tie, and confidence is the gap between them.
         is_exact = linear is head and dtype == torch.bfloat16
         model.set_submodule(name, PackedLinear(linear, torch.float32 if is_exact else dtype))
+
+
+def _is_read_by_an_adapter(model: nn.Module, name: str) -> bool:
+    """Tells whether a PEFT layer needs this one as it is. Its linear ones only call theirs."""
+    parent, _, child = name.rpartition(".")
+    return child == "base_layer" and type(model.get_submodule(parent)).__name__ != "Linear"
 
 
 def _is_narrow_table(table: nn.Embedding) -> bool:

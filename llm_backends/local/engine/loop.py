@@ -1,6 +1,7 @@
 """One thread runs the model. Requests join and leave between its steps."""
 
 import atexit
+import math
 import threading
 import traceback
 import weakref
@@ -28,8 +29,9 @@ class RunnerOptions:
     cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
-        if self.cache_bytes is not None and not self.cache_bytes >= 0:
-            raise ValueError(f"cache_bytes must be 0 or more, not {self.cache_bytes!r}.")
+        size = self.cache_bytes
+        if size is not None and (isinstance(size, str) or not 0 <= size < math.inf):
+            raise ValueError(f"cache_bytes must be 0 or more, as a finite number, not {size!r}.")
 
 
 class Runner(Protocol):
