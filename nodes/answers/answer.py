@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+from ...llm_backends import Token
 from ..decoding.transcript import Transcript
 from . import spans
 
@@ -20,6 +21,8 @@ class Reasoning:
     text: str
     token_ids: Sequence[int]
     is_cut_off: bool
+    answer_start: Sequence[Token] = ()
+    """The tokens with which a reply to the answer template must begin."""
 
 
 @dataclass(frozen=True)

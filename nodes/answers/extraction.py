@@ -1,13 +1,12 @@
 """Extracts a short answer from reasoning, by rule or by asking the model for it."""
 
 import re
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from ..decoding import thinking
 from ..decoding.transcript import FinishReason, Transcript
-from ..decoding.writing import new_transcript, write
+from ..decoding.writing import new_transcript, replayed, write
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
@@ -16,6 +15,7 @@ from .answer import Answer, Extractor, Reasoning
 
 # How far past `max_answer_tokens` a careful answer may run to finish its word or number.
 _GRACE_TOKENS = 16
+_FINISHED_SUM = re.compile(r"[\d.,$ ()*/+\u00d7\u00f7-]+= ?(-?\$?\d[^=*/+]*)")
 _UNFINISHED_NUMBER = re.compile(r"\d[\d,./]{0,999}$")
 
 
@@ -36,7 +36,7 @@ async def extract(
         return _at(text, span or spans.by_rule(text))
     label = {**label, "part": "answer"}
     if settings.extraction == "template":
-        return await _after_template(run, task, reasoning.token_ids, label)
+        return await _after_template(run, task, reasoning, label)
     if answer := _marked(text, run.chat.close_thinking):
         return answer
     answer = await _carefully_after_template(run, task, reasoning, label)
@@ -85,10 +85,10 @@ def _span_of(answer: str, text: str) -> spans.Span:
 
 
 async def _after_template(
-    run: Run[Any], task: PreparedTask, reasoning_ids: Sequence[int], label: Label
+    run: Run[Any], task: PreparedTask, reasoning: Reasoning, label: Label
 ) -> Answer:
     """Asks for the answer as published: one line, in the same turn."""
-    after = [*reasoning_ids, *run.tokenizer.encode(run.settings.answer_template)]
+    after = [*reasoning.token_ids, *run.tokenizer.encode(run.settings.answer_template)]
     line = new_transcript(
         run,
         task,
@@ -96,7 +96,7 @@ async def _after_template(
         run.settings.max_answer_tokens,
         ends_before=lambda line: "stop" if "\n" in line.text.lstrip() else None,
     )
-    await write(run, line, label)
+    await write(run, replayed(line, reasoning.answer_start), label)
     return Answer(line.text.strip(), written=line, generated_tokens=len(line.tokens))
 
 
@@ -120,13 +120,15 @@ async def _carefully_after_template(
     def has_ended() -> bool:
         return "\n" in "".join(written.pieces[-1:]) and _answer_lines(written.text)[1]
 
-    await write(run, written, label, pause=has_ended)
+    await write(run, replayed(written, reasoning.answer_start), label, pause=has_ended)
     text, _ = _answer_lines(written.text)
     if len(written.tokens) == written.max_tokens:
         text = _UNFINISHED_NUMBER.sub("", text)
     if marked := _marked(text, run.chat.close_thinking):
         text = marked.text
     text = trimming.trimmed(spans.without_restatement(text.strip(), task["question"]))
+    if reasoning.is_cut_off and (worked := _FINISHED_SUM.fullmatch(text)):
+        text = worked[1]  # the model first finished the step that it was on
     answer = trimming.undressed(text)
     span = _span_of(answer if answer in written.text else text, written.text)
     return Answer(answer, span, written, generated_tokens=len(written.tokens))

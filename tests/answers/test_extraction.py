@@ -62,6 +62,11 @@ def test_an_answer_runs_past_the_limit_to_finish_its_number():
     assert run([" x"], [" Pi is ", *"3." + "1" * 40], max_answer_tokens=3)["answer"] == "Pi is"
 
 
+@pytest.mark.parametrize(("limit", "answer"), [(1, "28"), (9, "14 + 14 = 28")])
+def test_a_sum_that_only_finishes_a_cut_off_step_gives_its_result(limit, answer):
+    assert run([" x"], [" 14 + 14", " = 28"], max_new_tokens=limit)["answer"] == answer
+
+
 def test_a_cut_off_path_is_marked_and_its_half_number_is_not_used():
     backend = Recording(says("A:", " Add.", " It is ", "1", "2", "3"))
     path = run([], backend=backend, max_new_tokens=4)
