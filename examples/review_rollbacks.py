@@ -9,7 +9,9 @@ from backtrail.llm_backends import Backend, TransformersBackend
 
 
 def review(backend: Backend, question: str) -> dict[str, Any]:
-    settings = RecRollSettings(max_rounds=2, max_new_tokens=96, segment_by="sentence")
+    settings = RecRollSettings(
+        max_rounds=2, max_new_tokens=96, segment_by="sentence", traceback="start"
+    )
     graph = create_recroll(backend, settings, checkpointer=InMemorySaver())
     thread: Any = {"configurable": {"thread_id": "review"}}
     pauses: Any = {"interrupt_before": ["feedback"], "interrupt_after": ["feedback"]}

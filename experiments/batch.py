@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..graphs import ReasoningGraph
+from ..nodes.decoding.writing import derive_seed
 from .scoring import own_scores
 from .store import Row
 from .tasks.task import Example, Task
@@ -25,6 +26,7 @@ class Batch:
         record: Callable[[Row], None],
         *,
         is_timed: bool,
+        own_seeds: bool,
     ) -> None:
         self._name, self._context, self._task, self._record = name, context, task, record
         if task._has_short_answers and graph.settings.answer_format == "auto":
@@ -32,6 +34,7 @@ class Batch:
         # The run's folder is its checkpoint, and a checkpointer would want a thread for each call.
         self._graph = graph.copy({"checkpointer": None})
         self._clock, self._is_timed, self._failures = _SharedClock(), is_timed, 0
+        self._own_seeds = own_seeds
 
     async def run(self, examples: Sequence[Example], concurrency: int, bar: Any) -> None:
         waiting = iter(examples)
@@ -60,6 +63,8 @@ class Batch:
         start = self._clock.tick(+1)
         try:
             context = {**self._context, **example.settings}
+            if self._own_seeds:
+                context.setdefault("seed", derive_seed(self._graph.settings.seed, example.id))
             result = await self._graph.ainvoke(_input(example), context=context or None)
             if self._task._scorer:
                 row["scores"] = own_scores(self._task, example, result)

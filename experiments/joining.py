@@ -129,6 +129,7 @@ def _flat(method: Method) -> dict[str, Any]:
         "settings": None,
         "functions": None,
         "reply": None,
+        "own_seeds": None,  # either way its rows are samples of one method
     }
     for stage, function in method["functions"].items():
         if isinstance(function, dict):  # a graph, as RecRoll's `generate`

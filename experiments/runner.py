@@ -16,6 +16,7 @@ from ..graphs import ReasoningGraph
 from ..graphs.describing import describe_method
 from ..llm_backends import Backend, CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
+from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
 from .batch import Batch, Graph
 from .joining import Stored, join
@@ -40,7 +41,7 @@ def evaluate(
 
     With `out`, each result is written to that folder as it finishes, and the same call resumes.
     `shard=(i, n)` takes every nth question from the ith. `concurrency` is how many are in flight:
-    by default enough to fill a forward pass.
+    by default enough to fill a forward pass. Each question's seed is derived from the graph's.
     """
     named = _named(graphs)
     task = task if isinstance(task, Task) else load_task(task)
@@ -53,7 +54,7 @@ def evaluate(
     header = Header(
         format=RUN_FORMAT,
         task=TaskHeader(name=task.name, metric=task.metric, source=task._source),
-        methods={name: describe_method(graph, contexts[name]) for name, graph in named.items()},
+        methods={},
         planned=[example.id for example in task],
         versions=library_versions(),
     )
@@ -63,6 +64,12 @@ def evaluate(
         [stored, *_] = join(sections) or [Stored(header["task"])]
         if task._is_metric_guessed and stored.task["metric"] in ("accuracy", "match"):
             header["task"]["metric"] = stored.task["metric"]  # another version may guess otherwise
+        for name, graph in named.items():
+            is_older = bool(stored.finished(name)) and not stored.methods[name].get("own_seeds")
+            if is_older:
+                contexts[name] |= earlier_defaults(graph.settings)
+            method = describe_method(graph, contexts[name])
+            header["methods"][name] = {**method, "own_seeds": not is_older}
         stored.plan(header, folder)
         is_header_due = True
 
@@ -78,7 +85,8 @@ def evaluate(
             finished = stored.finished(name)
             if waiting := [example for example in examples if example.id not in finished]:
                 is_timed = _warm_up(graph.backend)
-                batch = Batch(name, graph, contexts[name], task, record, is_timed=is_timed)
+                options = {"is_timed": is_timed, "own_seeds": header["methods"][name]["own_seeds"]}
+                batch = Batch(name, graph, contexts[name], task, record, **options)
                 with _bar(name, len(examples), len(waiting), is_shown=progress) as bar:
                     _run_on_a_thread(batch.run(waiting, concurrency or _width(graph), bar))
     return Results(_only(stored, list(named), {example.id for example in examples}))

@@ -17,8 +17,8 @@ from ..graphs.outputs import up_to_date
 RUN_FORMAT = 2
 
 Method = dict[str, Any]
-"""The graph's name, its `family` in the registry, its model, settings and functions, and
-`sees_gold`."""
+"""The graph's name, its `family` in the registry, its model, settings and functions,
+`sees_gold`, and `own_seeds`. A run without that last key gave all questions one seed."""
 
 
 class TaskHeader(TypedDict):

@@ -8,6 +8,7 @@ from ..llm_backends import Backend
 from ..nodes.answers.answer import Extractor
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
+from ..nodes.recroll.strategies import temperature_of
 from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, pinned
 from ..nodes.selection.applying import GivenSelector
@@ -81,4 +82,4 @@ def _from_recroll(settings: RecRollSettings, *, whole_budget: bool) -> GCoTSetti
     if whole_budget:
         per_round = settings.max_new_tokens + settings.max_summary_tokens
         shared["max_new_tokens"] = min(settings.max_rounds * per_round, MAX_TOKENS)
-    return GCoTSettings(**shared, temperature=settings.temperature)
+    return GCoTSettings(**shared, temperature=temperature_of(settings))

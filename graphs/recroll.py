@@ -39,9 +39,10 @@ def create_recroll(
     """Generates, rolls back, replaces the removed text with a summary, and goes on.
 
     `traceback`, `criteria` and `feedback` take a name as in the settings, or a function of one
-    `Attempt`, sync or async; docs/recroll.md has the signatures. With none of the options this is
-    the paper's Algorithm 2. A `selector` from `fit_selector`, or the path of its file, chooses
-    among the rounds' answers and gives the `probability`.
+    `Attempt`, sync or async; docs/recroll.md has the signatures. With none of the options it
+    goes on with unfinished work, repairs what the verifier faults, and else starts anew;
+    `RecRollSettings.paper()` gives Algorithm 2. A `selector` from `fit_selector`, or the path of
+    its file, chooses among the rounds' answers and gives the `probability`.
     """
     given = {
         "generate": generate,

@@ -49,8 +49,10 @@ class Question:
         """Holds the vote as the graph would with `selector`. Answers keep their stored clusters."""
         question, result, settings = self.row["question"], self.result, self.settings
         if isinstance(settings, RecRollSettings):
-            form, rule = format_of(result), settings.final_answer
-            return choose_round(form, question, result["rounds"], rule, selector)
+            rounds = result["rounds"]
+            is_adaptive = "move" in rounds[-1] or rounds[0]["summary"] is None
+            rule = settings.final_answer or ("supported" if is_adaptive else "last")
+            return choose_round(format_of(result), question, rounds, rule, selector)
         if result["answer_format"] not in RANKED_FORMATS:
             return stored_vote(question, result)
         groups = [cluster["paths"] for cluster in result["clusters"]]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..answers.formats import AnswerFormat
 from ..selection.selector import Selector
 from ..selection.vote import Vote
+from .adaptive.support import support
 from .state import Round
 
 
@@ -14,6 +15,9 @@ def choose_round(
     """Chooses among the rounds that the verifier scores highest, by the selector or by `rule`."""
     is_learned = bool(selector and selector.ranker)
     weights = selector._weigh(question, rounds) if selector and is_learned else [1.0] * len(rounds)
+    is_supported = rule == "supported" and form.name == "short"
+    if is_supported and not is_learned:
+        weights = support(question, rounds)
     answered = [index for index, played in enumerate(rounds) if played["answer"]]
 
     def agreeing(answer: str, among: Sequence[int]) -> list[int]:
@@ -32,7 +36,12 @@ def choose_round(
 
     chosen = rounds[leader]
     backers = agreeing(chosen["answer"], answered)
-    if form.name == "short":
+    if is_supported and chosen["verdict"]:
+        # An answer that failed the check is no evidence against one that passed.
+        share = sum(weights[index] for index in agreeing(chosen["answer"], best))
+        total = sum(weights[index] for index in best)
+        confidence = best_score * (min(1.0, share / total) if total else 1.0)
+    elif form.name == "short":
         confidence = min(1.0, sum(weights[index] for index in backers) / (sum(weights) or 1))
     else:
         confidence = (chosen["vote_confidence"] or 0.0) * bool(chosen["answer"])

@@ -3,14 +3,18 @@
 from ..answers.formats import format_of
 from ..answers.self_check import probability_right
 from ..runtime.state import Update
+from .adaptive.support import is_settled
 from .attempt import view_attempt
 from .state import RecRollState, Round, with_calls
-from .strategies import RecRollRun, Strategies, criteria_names
+from .strategies import RecRollRun, Strategies, criteria_names, is_adaptive
 from .trace.segments import trace_ids
 
 
 async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
     names, keep = criteria_names(run.settings, strategies), state["rollback_to"]
+    adapts = is_adaptive(run, strategies, state["task"])
+    if adapts and run.settings.criteria is None and not (names or strategies.criteria):
+        names = ["settled"]
     current: Round = {**state["current"], "rollback_to": keep}
     if "confident" in names:
         written = trace_ids(state["trace"])
@@ -35,6 +39,8 @@ async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategi
     is_checked = strategies.verifier or tests or run.settings.criteria is not None
     if format_of(state["task"]).name != "short" and current["answer"] and not is_checked:
         met.append("answered")
+    if adapts and state["round"] >= run.settings.max_rounds:
+        met.append("max_rounds")  # no round is left to read its feedback
     if met:
         return {"stop_reason": met[0], "history": [current]}
     return {"stop_reason": None, "current": current}
@@ -45,6 +51,8 @@ def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> b
     match name:
         case "verified":
             return current["verdict"] is not None and current["verdict"]["score"] == 1
+        case "settled":
+            return is_settled(format_of(state["task"]), state["task"]["question"], rounds)
         case "stable":
             answers = [played["answer"] for played in rounds[-settings.stable_rounds :]]
             same = [a for a in answers if a and format_of(state["task"]).same(a, current["answer"])]

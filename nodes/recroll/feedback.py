@@ -7,20 +7,28 @@ from ..answers.formats import format_of
 from ..decoding.writing import peek
 from ..runtime.events import RollbackEvent
 from ..runtime.state import PreparedTask, Update
+from .adaptive.findings import findings
+from .adaptive.moves import complete, with_template
 from .attempt import view_attempt
-from .state import RecRollState, with_calls
-from .strategies import RecRollRun, Strategies, feedback_name
-from .trace.rollback import checked_rollback, most_to_keep, roll_back
+from .state import Move, RecRollState, with_calls
+from .strategies import RecRollRun, Strategies, feedback_name, is_adaptive
+from .trace.rollback import checked_rollback, cut_back, most_that_fits, most_to_keep, roll_back
 from .trace.segments import trace_ids, trace_text
 from .trace.summary import ask_for_summary, fit, write_summary
 
 
 async def feedback(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
     # Checked again, since a person or a user's node may have set it.
-    keep = min(checked_rollback(state["rollback_to"], state), most_to_keep(state, run, strategies))
+    keep = checked_rollback(state["rollback_to"], state)
+    adapts = state["summary"] is None and is_adaptive(run, strategies, state["task"])
+    keep = min(keep, (most_that_fits if adapts else most_to_keep)(state, run, strategies))
     state = state.copy()
     state["rollback_to"] = keep
-    if state["summary"] is not None:
+    plan = await complete(state, run) if adapts else None
+    if plan:
+        run = with_template(run, plan["move"])
+        result, spent = await _for_move(state, run, plan["move"])
+    elif state["summary"] is not None:
         result, spent = state["summary"], 0
     elif strategies.feedback:
         result, spent = await run.call(strategies.feedback, view_attempt(state, keep)), 0
@@ -28,8 +36,11 @@ async def feedback(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         result, spent = await _built_in(state, run, strategies)
     current = with_calls(state["current"], run.calls)
     current["generated_tokens"] += spent
-    update = roll_back(state, run, strategies, current, result)
-    summary, number = update["stack"][-1]["text"], state["round"]
+    if plan and not result:
+        update = cut_back(state, current)
+    else:
+        update = roll_back(state, run, strategies, current, result)
+    summary, number = update["history"][-1]["summary"], state["round"]
     run.emit(
         RollbackEvent(
             type="rollback",
@@ -40,8 +51,20 @@ async def feedback(state: RecRollState, run: RecRollRun, *, strategies: Strategi
             depth=len(update["stack"]),
         )
     )
-    stop_reason = "max_rounds" if number >= run.settings.max_rounds else None
-    return {"rollback_to": keep, "summary": summary, "stop_reason": stop_reason, **update}
+    reason = "max_rounds" if number >= run.settings.max_rounds else None
+    return {"rollback_to": keep, "summary": summary, "stop_reason": reason, "plan": plan, **update}
+
+
+async def _for_move(state: RecRollState, run: RecRollRun, move: Move) -> tuple[str, int]:
+    """Returns what an adaptive move carries over, which is never a finished attempt."""
+    task = state["task"]
+    if move == "inform":
+        found = findings([*state["history"], state["current"]])
+        return fit(run, task, " ".join([*found[:-1], fit(run, task, found[-1])]), keep_end=True), 0
+    if move != "summarise":
+        return "", 0
+    summary, spent = await write_summary(state, run, "", of_progress=True)
+    return fit(run, task, summary or _removed_text(state), keep_end=not summary), spent
 
 
 async def _built_in(

@@ -1,9 +1,9 @@
 """The generate node: continues the trace, splits it into segments and extracts the answer."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import replace
+from typing import cast
 
-from ..answers.answer import Reasoning
+from ..answers.answer import Answer
 from ..answers.formats import format_of
 from ..decoding import thinking
 from ..decoding.transcript import Transcript
@@ -14,7 +14,8 @@ from ..runtime.settings import changed
 from ..runtime.state import Update
 from .inner_graph import winning_tokens
 from .settings import RecRollSettings
-from .state import RecRollState, Round, TraceSegment, with_calls
+from .short_answers import Written, draw_answer, write_short
+from .state import RecRollState, Round, TraceSegment, planned_tokens, with_calls
 from .strategies import RecRollRun, Strategies
 from .trace.rollback import apply_edits
 from .trace.room import inner_settings, round_room
@@ -24,96 +25,88 @@ from .whole_answers import write_whole
 _CONSTRAINTS = {"labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"}
 
 
-@dataclass(frozen=True)
-class _Generated:
-    tokens: int
-    answer: str = ""
-    vote_confidence: float | None = None
-
-
 async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
     edits = apply_edits(state, run, strategies)
     state = cast(RecRollState, {**state, **edits})
-    task, number, settings = state["task"], state["round"] + 1, run.settings
-    written = trace_ids(state["trace"])
-    text = new_transcript(run, task, written, settings.max_new_tokens)
-    seed = derive_seed(settings.seed, number, "generate")
+    number = state["round"] + 1
     label: Label = {"round": number, "part": "reasoning"}
-    form, half_thought = format_of(task), 0
-    reserved = round_room(run, strategies, task, partial=True) - settings.max_new_tokens
-    if strategies.generate:
-        # Its winner may have had to reply past the budget.
-        text.max_tokens += thinking.reply_room(run, task, len(written) + text.max_tokens, reserved)
-        generated = await _search(state, run, strategies.generate, text, seed)
-        await write(run, text, label)  # it has ended, so this only streams it
-    elif form.name == "short":
-        await write(run, text, label, temperature=settings.temperature, seed=seed)
-        if text.finish_reason == "length" and (
-            replied := await thinking.let_reply(run, task, written, text.tokens, label, reserved)
-        ):
-            text, half_thought = replied
-        generated = _Generated(len(text.tokens))
-    else:
-        text, probability, spent = await write_whole(state, run, label, seed)
-        generated = _Generated(spent, vote_confidence=probability)
+    seed = derive_seed(run.settings.seed, number, "generate")
+    written = await _write(state, run, strategies, label, seed)
+    text = written.text
     segments = await _segments(run, strategies, text)
-    trace = state["trace"] + segments
-
-    answer, tokens, answer_probs = generated.answer, generated.tokens, []
-    if not strategies.generate or strategies.extractor or settings.answer_pattern:
-        # Kept text may hold the start of the answer, but a summary holds an earlier round's.
-        since_summary = trace[state["stack"][-1]["position"] + 1 :] if state["stack"] else trace
-        searched = trace if settings.traceback == "sdlg" else since_summary
-        reasoning = Reasoning(
-            text.text[half_thought:] if half_thought else trace_text(searched),
-            trace_ids(trace),
-            text.finish_reason == "length",
-        )
-        found = await form.extract(run, task, reasoning, label, strategies.extractor)
-        answer, tokens = found.text, tokens + found.generated_tokens
-        answer_probs = found.probs
     current = Round(
         round=number,
         text=trace_text(segments),
         kept_text=trace_text(state["trace"]),
-        answer=answer,
+        answer=written.answer.text,
         probs=text.probs,
-        answer_probs=answer_probs,
+        answer_probs=written.answer.probs,
         verdict=None,
-        vote_confidence=generated.vote_confidence,
+        vote_confidence=written.vote_confidence,
         self_check=None,
         rollback_to=0,
         summary=None,
-        finish_reason="length" if half_thought else text.finish_reason or "length",
+        finish_reason="length" if written.half_thought else text.finish_reason or "length",
         context_tokens=len(text.context),
-        generated_tokens=tokens,
+        generated_tokens=written.tokens,
     )
+    if plan := state.get("plan"):
+        current["move"] = plan["move"]
     return {
         "round": number,
         "current": with_calls(current, run.calls),
         "summary": None,
         **edits,
-        "trace": trace,
+        "plan": None,
+        "trace": state["trace"] + segments,
     }
 
 
+async def _write(
+    state: RecRollState, run: RecRollRun, strategies: Strategies, label: Label, seed: int
+) -> Written:
+    if strategies.generate:
+        written = await _search(state, run, strategies, seed)
+        await write(run, written.text, label)  # it has ended, so this only streams it
+        if not (strategies.extractor or run.settings.answer_pattern):
+            return written
+    elif format_of(state["task"]).name == "short":
+        return await write_short(state, run, strategies, label, seed)
+    else:
+        text, probability, spent = await write_whole(state, run, label, seed)
+        written = Written(text, Answer(""), spent, vote_confidence=probability)
+    answer = await draw_answer(state, run, strategies, written.text, label)
+    return replace(written, answer=answer, tokens=written.tokens + answer.generated_tokens)
+
+
 async def _search(
-    state: RecRollState, run: RecRollRun, graph: Any, text: Transcript, seed: int
-) -> _Generated:
-    """Runs `graph` from the context, and adds its winning reasoning to `text`."""
+    state: RecRollState, run: RecRollRun, strategies: Strategies, seed: int
+) -> Written:
+    """Runs the `generate` graph from the context, and takes its winning reasoning."""
+    task, graph, limit = state["task"], strategies.generate, run.settings.max_new_tokens
+    after = trace_ids(state["trace"])
+    # Its winner may have had to reply past the budget.
+    reserved = round_room(run, strategies, task, partial=True) - limit
+    room = limit + thinking.reply_room(run, task, len(after) + limit, reserved)
+    text = replayed(new_transcript(run, task, after, room), planned_tokens(state)[: limit - 1])
     inner = inner_settings(run, graph.settings)
-    stop = [*state["task"]["stop"], *run.settings.stop, *inner.stop]
-    changes = {"seed": seed, "stop": stop, **run.settings.model_dump(include=_CONSTRAINTS)}
-    if (kind := format_of(state["task"]).name) in ("short", "code", "text"):
+    changes = {
+        "seed": seed,
+        "stop": [*task["stop"], *run.settings.stop, *inner.stop],
+        "max_new_tokens": min(inner.max_new_tokens, limit - len(text.tokens)),
+        **run.settings.model_dump(include=_CONSTRAINTS),
+    }
+    if (kind := format_of(task).name) in ("short", "code", "text"):
         changes["answer_format"] = kind
     if isinstance(inner, RecRollSettings):
         changes["record_calls"] = True
-    given = {"prompt_ids": list(text.context)}
-    result = await run.invoke(graph, given, context=changed(inner, changes))
-    tokens, reason = winning_tokens(result, len(text.context), run.tokenizer)
+    context = [*text.context, *text.token_ids]
+    result = await run.invoke(graph, {"prompt_ids": context}, context=changed(inner, changes))
+    tokens, reason = winning_tokens(result, len(context), run.tokenizer)
     replayed(text, tokens)
     text.finish_reason = text.finish_reason or reason
-    return _Generated(result["usage"]["generated_tokens"], result["answer"], result["confidence"])
+    spent = result["usage"]["generated_tokens"]
+    return Written(text, Answer(result["answer"]), spent, vote_confidence=result["confidence"])
 
 
 async def _segments(

@@ -5,7 +5,7 @@ from langgraph.types import Overwrite
 from ..prompt.reading import read_task
 from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
 from .state import RecRollState
-from .strategies import RecRollRun, Strategies, criteria_names, feedback_name
+from .strategies import RecRollRun, Strategies, criteria_names, feedback_name, has_own_feedback
 from .trace.room import round_room
 from .trace.summary import summary_room
 
@@ -26,6 +26,7 @@ async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategie
         ),
         "round": 0,
         "summary": None,
+        "plan": None,
         "trace": [],
         "stack": [],
         "history": Overwrite([]),
@@ -45,5 +46,7 @@ def _check_strategies(run: RecRollRun, strategies: Strategies) -> None:
     for stage, is_used in uses_verifier.items():
         if is_used and not strategies.verifier:
             raise ValueError(f"The {stage} setting needs a verifier: pass verifier=.")
+    if settings.traceback == "adaptive" and has_own_feedback(settings, strategies):
+        raise ValueError("The traceback adaptive gives its own feedback. Leave out one of the two.")
     if ("vote" in criteria or settings.generate_context) and not strategies.generate:
         raise ValueError("The criterion vote and generate_context need a graph: pass generate=.")

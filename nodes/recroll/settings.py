@@ -8,15 +8,20 @@ from ..runtime.settings import MAX_TOKENS, Settings
 
 SUMMARY_PLACEHOLDER = "{summary}"
 MAX_ROUNDS = 1_000_000
+SAMPLING_TEMPERATURE = 0.6
 
-Criterion = Literal["never", "verified", "stable", "confident", "vote", "budget"]
+Criterion = Literal["never", "verified", "settled", "stable", "confident", "vote", "budget"]
+TracebackName = Literal[
+    "adaptive", "start", "last", "valley", "least_confident", "model", "verifier", "sdlg"
+]
 FeedbackName = Literal["summary", "informed_summary", "verifier", "carry_over", "second_token"]
 
 _PUBLISHED = {
     "max_rounds": 8,
     "max_reply_tokens": 0,
-    "temperature": 0.6,
+    "temperature": SAMPLING_TEMPERATURE,
     "traceback": "start",
+    "final_answer": "last",
     "criteria": ("never",),
     "feedback": "summary",
     "answer_format": "short",
@@ -31,7 +36,11 @@ class RecRollSettings(Settings):
         default=8, ge=1, le=MAX_ROUNDS, description="The most rounds of generating and summarising."
     )
     max_depth: int = Field(
-        default=4, ge=1, le=MAX_ROUNDS, description="The most summaries in the trace at once."
+        default=4,
+        ge=1,
+        le=MAX_ROUNDS,
+        description="The most summaries in the trace at once. Under adaptive, the most rounds of "
+        "unfinished work that it holds before they are summarised.",
     )
     max_summary_tokens: int = Field(
         default=96, ge=1, le=MAX_TOKENS, description="The most tokens in the model's summary."
@@ -49,13 +58,13 @@ class RecRollSettings(Settings):
     segment_by: Literal["paragraph", "line", "sentence", "token"] = Field(
         default="paragraph", description="The unit that a traceback keeps or removes."
     )
-    traceback: Literal[
-        "start", "last", "valley", "least_confident", "model", "verifier", "sdlg"
-    ] = Field(
-        default="start",
-        description="Roll back to the start; by rollback_segments; to the round's first valley or "
-        "least likely segment; to the step that the model or the verifier finds wrong; or to the "
-        "token that matters most to an NLI model.",
+    traceback: TracebackName | None = Field(
+        default=None,
+        description="Go on, repair or start anew, as the round calls for; or roll back to the "
+        "start; by rollback_segments; to the round's first valley or least likely segment; to the "
+        "step that the model or the verifier finds wrong; or to the token that matters most to an "
+        "NLI model. Unset: start if feedback, summary_prompt or summary_template is given, else "
+        "adaptive.",
     )
     rollback_segments: int = Field(
         default=1, ge=1, description="How many segments the traceback 'last' removes."
@@ -65,9 +74,10 @@ class RecRollSettings(Settings):
     )
     criteria: tuple[Criterion, ...] | None = Field(
         default=None,
-        description="Stop when the verifier is satisfied, the answer is stable, the model is "
-        "confident, the generate graph's vote is clear, or the token budget is spent. Unset: "
-        "verified if there is a verifier, else never.",
+        description="Stop when the verifier is satisfied, one answer has clearly the most support, "
+        "the answer is stable, the model is confident, the generate graph's vote is clear, or the "
+        "token budget is spent. Unset: verified if there is a verifier, else settled under "
+        "adaptive, else never.",
     )
     require_all: bool = Field(
         default=False, description="Stop only when all criteria hold. The budget always stops."
@@ -87,9 +97,11 @@ class RecRollSettings(Settings):
         "alone; the end of the removed text; or the second most likely token. Unset: second_token "
         "for SDLG, else informed_summary.",
     )
-    final_answer: Literal["last", "consensus"] = Field(
-        default="last",
-        description="Which candidate is returned. A verifier first narrows them to its best.",
+    final_answer: Literal["supported", "last", "consensus"] | None = Field(
+        default=None,
+        description="Which candidate is returned: the one with the soundest work behind it, the "
+        "last or the most common. A verifier first narrows them to its best. Unset: supported "
+        "under adaptive, else last.",
     )
     generate_context: dict[str, JsonValue] = Field(
         default={}, description='Settings of the generate graph, such as {"k": 5}.'
@@ -99,11 +111,12 @@ class RecRollSettings(Settings):
         description="Each round also lists its model calls, with their token ids and "
         "probabilities.",
     )
-    temperature: float = Field(
-        default=0.6,
+    temperature: float | None = Field(
+        default=None,
         ge=0,
         le=100,
-        description="For reasoning and summaries; 0 is greedy. Answers are always greedy.",
+        description="For reasoning and summaries; 0 is greedy. Answers are always greedy. Unset: "
+        "0 under adaptive while it has an untried way to begin, else 0.6.",
     )
 
     @field_validator("criteria", mode="before")
@@ -122,3 +135,9 @@ class RecRollSettings(Settings):
     def paper(cls, **overrides: Any) -> Self:
         """Returns the paper's Algorithm 2, whatever the defaults are."""
         return cls(**{**_PUBLISHED, **overrides})
+
+
+def earlier_defaults(settings: Settings) -> dict[str, Any]:
+    """Returns what the unset settings meant before `adaptive`, for a run that began then."""
+    names = ("traceback", "final_answer", "temperature") * isinstance(settings, RecRollSettings)
+    return {name: _PUBLISHED[name] for name in names if getattr(settings, name) is None}

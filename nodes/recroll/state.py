@@ -7,12 +7,22 @@ from typing import Annotated, Literal, NotRequired
 from langgraph.channels import DeltaChannel
 from typing_extensions import TypedDict
 
+from ...llm_backends import Token
 from ..decoding.transcript import FinishReason
 from ..runtime.state import ModelCall, Output, Prepared, ReasoningInput
 
 StopReason = Literal[
-    "max_rounds", "verified", "stable", "confident", "vote", "budget", "criteria", "answered"
+    "max_rounds",
+    "verified",
+    "settled",
+    "stable",
+    "confident",
+    "vote",
+    "budget",
+    "criteria",
+    "answered",
 ]
+Move = Literal["continue", "summarise", "repair", "inform", "restart"]
 
 
 class TraceSegment(TypedDict):
@@ -30,6 +40,15 @@ class Frame(TypedDict):
     round: int
 
 
+class Plan(TypedDict):
+    """How the adaptive traceback has the next round begin: after `keep` segments, with tokens."""
+
+    move: Move
+    keep: int
+    token_ids: list[int]
+    probs: list[float]
+
+
 class RoundVerdict(TypedDict):
     score: float
     message: str
@@ -41,6 +60,8 @@ class Round(TypedDict):
     text: str
     kept_text: str
     """The trace that the round generated from."""
+    move: NotRequired[Move]
+    """How the adaptive traceback began it. The first round has none."""
     answer: str
     probs: NotRequired[list[float]]
     answer_probs: NotRequired[list[float]]
@@ -84,6 +105,15 @@ class RecRollState(RecRollOutput, ReasoningInput, Prepared):
     """How many segments to keep. It may be edited before the feedback node."""
     summary: str | None
     """Set before the feedback node, it replaces the strategy's. After it, it may be reworded."""
+    plan: Plan | None
+    """Absent before format 4."""
     trace: list[TraceSegment]
     # A plain list would be stored whole at every step, and checkpoints would grow quadratically.
     history: Annotated[list[Round], DeltaChannel(add_rounds, snapshot_frequency=1000)]
+
+
+def planned_tokens(state: RecRollState) -> list[Token]:
+    """Returns the tokens that the next round must begin with."""
+    plan = state.get("plan")
+    pairs = zip(plan["token_ids"], plan["probs"], strict=True) if plan else []
+    return [Token(id, prob, 0.0) for id, prob in pairs]

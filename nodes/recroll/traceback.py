@@ -7,9 +7,10 @@ from ..decoding.asking import LETTERS, label_probs
 from ..decoding.valleys import geometric_mean, valleys
 from ..runtime.checks import checked_integer
 from ..runtime.state import Update
+from .adaptive.moves import choose_move
 from .attempt import view_attempt
 from .state import RecRollState, RoundVerdict, with_calls
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun, Strategies, is_adaptive
 from .trace.rollback import checked_rollback, most_to_keep, segment_at
 from .trace.segments import trace_ids, trace_text
 from .trace.summary import opening_words
@@ -28,6 +29,10 @@ async def traceback(state: RecRollState, run: RecRollRun, *, strategies: Strateg
             checked_integer(verdict.segment, 0, len(state["trace"]) - 1, "The verifier's segment")
         state = state.copy()
         state["current"] = {**state["current"], "verdict": RoundVerdict(**verdict._asdict())}
+    if is_adaptive(run, strategies, state["task"]):
+        plan = await choose_move(state, run, strategies)
+        current = with_calls(state["current"], run.calls)
+        return {"current": current, "rollback_to": plan["keep"], "plan": plan}
     most = most_to_keep(state, run, strategies)
     if strategies.traceback:
         keep = checked_rollback(

@@ -9,7 +9,7 @@ from ..decoding.transcript import Transcript
 from ..decoding.writing import write
 from ..runtime.events import Label
 from .state import RecRollState
-from .strategies import RecRollRun
+from .strategies import RecRollRun, temperature_of
 from .trace.segments import trace_ids
 
 _FORKS_TRIED = 3
@@ -29,7 +29,7 @@ async def write_whole(
     starts = await form.starts(run, task, after, is_greedy=False)
     if rejected:  # after a tool's error, a small model would rather make up the result
         starts.sort(key=lambda start: not start.is_constrained)
-    options = {"temperature": run.settings.temperature if state["round"] else 0.0, "seed": seed}
+    options = {"temperature": temperature_of(run.settings) if state["round"] else 0.0, "seed": seed}
     tried: list[tuple[Transcript, Start]] = []
     # Only the text that the round keeps goes to the stream.
     quiet = replace(run, emit=lambda event: None) if rejected else run

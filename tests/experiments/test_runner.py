@@ -269,5 +269,35 @@ def test_a_run_of_the_first_format_resumes(tmp_path):
     assert load_results(tmp_path).summary().missing.sum() == 0
 
 
+def sampled_seeds(task, seed=0, **options):
+    backend = Recording(RETRY)
+    settings = RecRollSettings.paper(max_rounds=1, feedback="carry_over", seed=seed)
+    evaluate(create_recroll(backend, settings), task, concurrency=1, **options)
+    return [request.seed for request in backend.requests if request.temperature]
+
+
+def test_each_question_has_its_own_seed_whatever_else_is_asked():
+    task = load_task(QUIZ)
+    seeds = sampled_seeds(task)
+    assert len({*seeds, *sampled_seeds(task, seed=1)}) == 8
+    assert sampled_seeds(task[2:]) == seeds[2:]
+    assert sampled_seeds(task, shard=(2, 2)) == seeds[1::2]
+
+
+def test_an_older_run_goes_on_with_its_one_seed_and_its_defaults(tmp_path):
+    def resume(count, **settings):
+        backend = Recording(RETRY)
+        graph = create_recroll(backend, RecRollSettings(max_rounds=1, **settings))
+        results = evaluate(graph, load_task(QUIZ)[:count], out=tmp_path)
+        return results, {request.seed for request in backend.requests if request.temperature}
+
+    resume(1, traceback="start", final_answer="last", temperature=0.6)
+    path = tmp_path / FILE
+    path.write_text(path.read_text().replace(', "own_seeds": true', ""))
+    (_, seeds), (results, later_seeds) = resume(3), resume(4)
+    assert (len(seeds), later_seeds) == (2, seeds)  # one for the round, and one for its summary
+    assert results.result("recroll", 3)["rounds"][0]["summary"]
+
+
 if __name__ == "__main__":
     evaluate(methods(Dying(SCRIPT)), QUIZ, out=sys.argv[1], concurrency=1)

@@ -28,7 +28,7 @@ def test_the_next_round_is_a_fresh_run_from_the_prompt_and_the_summary(smol, smo
 
 def test_a_sampled_round_is_one_too(smol, smol_backend):
     _, tokenizer = smol
-    settings = RecRollSettings(**LIMITS, seed=5)
+    settings = RecRollSettings(**LIMITS, seed=5, traceback="start")
     first, second = create_recroll(smol_backend, settings).invoke({"question": QUESTION})["rounds"]
     notes = settings.summary_template.replace("{summary}", first["summary"])
     context = plain.chat_ids(tokenizer, QUESTION) + tokenizer.encode(notes)

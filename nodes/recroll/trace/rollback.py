@@ -35,6 +35,13 @@ def most_to_keep(state: RecRollState, run: RecRollRun, strategies: Strategies) -
     return most
 
 
+def most_that_fits(state: RecRollState, run: RecRollRun, strategies: Strategies) -> int:
+    """Returns the most segments that leave room for another round, if no summary follows them."""
+    lengths = [len(segment["token_ids"]) for segment in state["trace"]]
+    room = trace_room(run, strategies, state["task"], partial=True)
+    return limit_length(len(lengths), lengths, room)
+
+
 def segment_at(state: RecRollState, offset: int) -> int:
     return bisect_right(
         list(accumulate(len(segment["text"]) for segment in state["trace"])), offset
@@ -52,7 +59,23 @@ def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) ->
         )
     if state["summary"] in (None, last["summary"]):
         return {}
-    return roll_back(state, run, strategies, last, state["summary"])
+    state = state.copy()
+    if state.get("plan"):  # it kept no room for a summary
+        state["rollback_to"] = min(state["rollback_to"], most_to_keep(state, run, strategies))
+    redone = roll_back(state, run, strategies, last, state["summary"])
+    return {**redone, "rollback_to": state["rollback_to"], "plan": None}
+
+
+def cut_back(state: RecRollState, played: Round) -> Update:
+    """Removes the trace after `rollback_to`, and puts nothing in its place."""
+    keep = state["rollback_to"]
+    trace = state["trace"][:keep]
+    kept = len(trace_text(trace))
+    return {
+        "stack": [frame for frame in state["stack"] if frame["position"] < keep],
+        "history": [{**played, "rollback_to": keep, "kept_characters": kept, "summary": ""}],
+        "trace": trace,
+    }
 
 
 def roll_back(

@@ -13,7 +13,7 @@ from ...runtime.events import Label
 from ...runtime.state import PreparedTask
 from ..settings import SUMMARY_PLACEHOLDER
 from ..state import RecRollState, TraceSegment
-from ..strategies import RecRollRun
+from ..strategies import RecRollRun, temperature_of
 from .segments import trace_ids, trace_text
 
 # After a partial rollback, the request quotes the start of the part that is to be summarised.
@@ -28,8 +28,13 @@ _FOR_A_CHAT_MODEL = (
 _SENTENCE_END = re.compile(r".*(?:[.!?](?=\s)|[\u3002\uff01\uff1f]|\S(?=\s*\n))", re.DOTALL)
 
 
-async def write_summary(state: RecRollState, run: RecRollRun, message: str) -> tuple[str, int]:
-    """Has the model summarise the segments to be removed, and counts what it generated."""
+async def write_summary(
+    state: RecRollState, run: RecRollRun, message: str, *, of_progress: bool = False
+) -> tuple[str, int]:
+    """Has the model summarise the segments to be removed, and counts what it generated.
+
+    A summary of progress is written inside the thought: outside, the model begins a whole reply.
+    """
     task, trace, keep = state["task"], state["trace"], state["rollback_to"]
     written, settings = trace_ids(trace), run.settings
     quote = opening_words(run, trace[keep:]) if keep else ""
@@ -37,13 +42,14 @@ async def write_summary(state: RecRollState, run: RecRollRun, message: str) -> t
     summary = new_transcript(
         run,
         task,
-        written + thinking.closing(run, task, written) + request,
+        written + ([] if of_progress else thinking.closing(run, task, written)) + request,
         settings.max_summary_tokens,
         stop=[run.chat.open_thinking, run.chat.close_thinking] if task["thinking"] else [],
     )
     label: Label = {"round": state["round"], "part": "summary"}
     seed = derive_seed(settings.seed, state["round"], "feedback")
-    await write(run, summary, label, temperature=settings.temperature, seed=seed)
+    temperature = temperature_of(settings, is_greedy=of_progress)
+    await write(run, summary, label, temperature=temperature, seed=seed)
     text = _whole_sentences(summary.text) if summary.finish_reason == "length" else summary.text
     return text.strip(), len(summary.tokens)
 

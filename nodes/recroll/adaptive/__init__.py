@@ -1,0 +1,1 @@
+"""RecRoll's default way from one round to the next, which depends on how the round ended."""

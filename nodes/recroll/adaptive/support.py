@@ -1,0 +1,42 @@
+"""Weighs each round's answer by how sound the work behind it looks. It needs no model."""
+
+from collections.abc import Sequence
+
+from ...answers.echoes import unused_numbers
+from ...answers.formats import AnswerFormat
+from ...decoding.valleys import geometric_mean
+from ...selection.sums import check_sums
+from ..state import Round
+from .attempts import attempts
+
+_LIKELIHOOD_POWER = 4
+_FLAW_WEIGHT = 0.3
+_FIRST_WEIGHT = 1.5
+_SETTLING_RATIO = 2
+
+
+def support(question: str, rounds: Sequence[Round]) -> list[float]:
+    """Returns a weight for each round. Work over several rounds has one vote, in its last."""
+    weights: list[float] = []
+    for work in attempts(rounds):
+        flaws = min(2, unused_numbers(work.text, question)) + bool(check_sums(work.text)[1])
+        flaws += work.last["finish_reason"] == "length"
+        # The first token may have been forced, and says little about the rest.
+        weight = geometric_mean(work.probs[1:] or work.probs or [1.0]) ** _LIKELIHOOD_POWER
+        weight *= _FLAW_WEIGHT**flaws * (1 if weights else _FIRST_WEIGHT)
+        weights += [0.0] * (len(work.rounds) - 1) + [weight if work.last["answer"] else 0.0]
+    return weights
+
+
+def is_settled(form: AnswerFormat, question: str, rounds: Sequence[Round]) -> bool:
+    """Tells whether finished rounds agree on an answer with twice the support of any other.
+
+    Two rounds are enough while none dissents, and otherwise three.
+    """
+    votes: dict[str, list[float]] = {}
+    for played, weight in zip(rounds, support(question, rounds), strict=True):
+        if weight and played["finish_reason"] == "stop":
+            known = (answer for answer in votes if form.same(answer, played["answer"]))
+            votes.setdefault(next(known, played["answer"]), []).append(weight)
+    leader, rival, *_ = [*sorted(votes.values(), key=sum, reverse=True), [], []]
+    return len(leader) >= (3 if rival else 2) and sum(leader) >= _SETTLING_RATIO * sum(rival)
