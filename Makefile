@@ -15,7 +15,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --set max_new_tokens=128
-	$(BIN)/backtrail ask "$(QUESTION)" --method recroll --set max_new_tokens=128 --set max_rounds=3
+	$(BIN)/python examples/sort_with_checker.py
 
 studio: docs
 	$(BIN)/langgraph dev --no-reload

@@ -3,6 +3,7 @@
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +24,7 @@ def load(path):
     "page", [path for path in PAGES if "```python" in PAGES[path]], ids=lambda path: path.name
 )
 def test_the_code_blocks_run_on_the_small_model(page, smol_backend, monkeypatch):
-    def small(name=None):
+    def small(name=None, **options):
         return granite() if name == GRANITE else smol_backend
 
     monkeypatch.setattr(llm_backends, "TransformersBackend", small)
@@ -59,6 +60,20 @@ def test_links_lead_somewhere():
 def test_the_escalating_agent(min_confidence, key):
     agent = load("examples/escalate.py")["build"](Recording(VALLEY), min_confidence)
     assert key in agent.invoke({"question": "Who?"})["result"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "verdict"),
+    [
+        ("a, b, c", (1, "Right.")),
+        ("a, c, b", (0.25, "c comes too early.")),
+        ("a, a, b", (0.25, "a is not left to place.")),
+        ("a, b", (0.5, "c is missing.")),
+    ],
+)
+def test_the_demos_checker(answer, verdict):
+    attempt = SimpleNamespace(question="Sort: c, a, b", answer=answer)
+    assert load("examples/sort_with_checker.py")["check"](attempt) == verdict
 
 
 def test_a_person_reviewing_rollbacks(monkeypatch):
