@@ -19,7 +19,8 @@ class Transcript:
 
     `tokens` holds neither the end token nor any part of a stop string. `pieces` has the text that
     each token adds; a character split over several belongs to the last of them. `ends_before` sees
-    each new token in place, and may end the transcript without it.
+    each new token in place, and may end the transcript without it. `reply_stop` is like `stop`, but
+    ends only the reply that follows `thought_end`.
     """
 
     def __init__(
@@ -29,6 +30,8 @@ class Transcript:
         *,
         max_tokens: int,
         stop: Sequence[str] = (),
+        reply_stop: Sequence[str] = (),
+        thought_end: str = "",
         ends_before: Callable[["Transcript"], FinishReason | None] = lambda _: None,
     ) -> None:
         self.context = context
@@ -42,7 +45,7 @@ class Transcript:
         """The token counts at which a character ends."""
         self._boundary_offsets = [0]
         self._tokenizer = tokenizer
-        self._stop = stop
+        self._stop, self._reply_stop, self._thought_end = stop, reply_stop, thought_end
         self._ends_before = ends_before
         # A token's text depends on the one before, so each is decoded behind its predecessors.
         self._window = _last_character(tokenizer, context)
@@ -74,7 +77,9 @@ class Transcript:
             return
         start = len(self.text)
         self._append(token)
-        found = [self.text.find(stop, max(0, start - len(stop))) for stop in self._stop]
+        found = [
+            self.text.find(stop, max(least, start - len(stop))) for stop, least in self._stops()
+        ]
         if offsets := [offset for offset in found if offset >= 0]:
             self._finish("stop", self._tokens_before(min(offsets)))
         elif reason := self._ends_before(self):
@@ -110,9 +115,16 @@ class Transcript:
             self._window_offset -= len(decode(before[:-3])) - len(decode(after[:-3]))
             self._window = after
 
+    def _stops(self) -> list[tuple[str, int]]:
+        """Lists the stop strings that now apply, each with the offset from which it does."""
+        stops = [(stop, 0) for stop in self._stop]
+        if self._reply_stop and (reply := self.text.partition(self._thought_end)[2].lstrip()):
+            stops += [(stop, len(self.text) - len(reply)) for stop in self._reply_stop]
+        return stops
+
     def _partial_stop_offset(self) -> int:
         """Finds where the text's end begins to look like a stop string, or else its length."""
-        beginnings = (stop[:n] for stop in self._stop for n in range(1, len(stop)))
+        beginnings = (stop[:n] for stop, _ in self._stops() for n in range(1, len(stop)))
         return len(self.text) - max(map(len, filter(self.text.endswith, beginnings)), default=0)
 
     def _tokens_before(self, offset: int) -> int:

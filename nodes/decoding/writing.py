@@ -23,11 +23,15 @@ def new_transcript(
     **options: Any,
 ) -> Transcript:
     """Returns an empty transcript that follows the prompt and `after`."""
+    users, close = run.settings.stop, run.chat.close_thinking
+    # They would leave half a thought to vote on.
+    if users and task["thinking"] and close not in run.tokenizer.decode(after):
+        users, options = (), {**options, "reply_stop": users, "thought_end": close}
     return Transcript(
         run.tokenizer,
         [*task["token_ids"], *after],
         max_tokens=max_tokens,
-        stop=[*task["stop"], *run.settings.stop, *stop],
+        stop=[*task["stop"], *users, *stop],
         **options,
     )
 

@@ -28,7 +28,8 @@ async def beam_search(run: GCoTRun, task: PreparedTask) -> tuple[tuple[Token, ..
     width, tokenizer = run.settings.k, run.tokenizer
     # Enough that `width` candidates go on, however many of them are end tokens.
     depth = min(width * max(2, 1 + len(tokenizer.end_ids)), tokenizer.vocab_size)
-    stops = [*task["stop"], *run.settings.stop]
+    # In a thought, the user's stop strings wait for the reply. The path's transcript applies them.
+    stops = [*task["stop"], *(() if task["thinking"] else run.settings.stop)]
 
     def has_ended(beam: _Beam) -> bool:
         text = tokenizer.decode(beam.ids) if stops else ""

@@ -59,6 +59,20 @@ def test_the_budget_may_end_anywhere_in_the_closing_or_the_reply(family, budget)
     assert (path["answer_tokens"], path["answer_source"]) == (["14"], "path")
 
 
+@pytest.mark.parametrize("name", [*BASELINES, gcot, recroll])
+@pytest.mark.parametrize("budget", [7, 30])
+def test_stop_strings_end_the_reply_and_not_the_thought(name, budget):
+    backend = thinker("qwen3", THOUGHT, [*REPLY, " No:", " more"])
+    settings = {"stop": ["No:", "\n\n"], "max_new_tokens": budget, "max_reply_tokens": 9}
+    if callable(name):
+        graph = name(backend, **settings)
+    else:
+        graph = create_baseline(backend, name, GCoTSettings(**settings, k=1))
+    result = graph.invoke(QUESTION)
+    assert result["answer"] == "14"
+    assert result["reasoning"].endswith("</think>\n\nIt is \\boxed{14}")
+
+
 @pytest.mark.parametrize("name", BASELINES)
 def test_no_baseline_votes_on_half_a_thought(name):
     settings = GCoTSettings(**CUT, k=1)
