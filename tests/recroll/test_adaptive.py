@@ -203,6 +203,24 @@ def test_a_thought_goes_on_over_rounds_as_if_never_cut(family):
     assert (result["answer"], result["reasoning"]) == ("14", whole)
 
 
+@pytest.mark.parametrize(("settings", "is_summarised"), [({}, False), ({"max_depth": 4}, True)])
+def test_a_thought_that_fits_is_summarised_only_at_a_depth_that_was_set(settings, is_summarised):
+    thought = [f" t{letter}" for letter in "abcdefghijkl"]
+    backend = thinker("qwen3", thought, ["\\boxed{", "14", "}"], {SUM_UP: " halfway"})
+    graph = create_recroll(backend, RecRollSettings(max_new_tokens=2, max_rounds=10))
+    result = graph.invoke(QUESTION, context=settings)
+    assert ("summarise" in column(result, "move")) == is_summarised
+    assert ("".join(thought) in result["reasoning"]) != is_summarised
+
+
+@pytest.mark.parametrize(("steps", "move"), [("abc", "continue"), ("aaa", "restart")])
+def test_a_thought_that_restates_its_grid_is_no_loop(steps, move):
+    grid = [f" g{row}{place}" for row in "wxyz" for place in "abcdefgh"]
+    thought = [token for step in steps for token in (f" {step}:", *grid)]
+    backend = thinker("qwen3", [*thought, " Done."], ["14"])
+    assert column(run(backend, max_new_tokens=len(thought), max_rounds=2), "move")[1] == move
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -10,7 +10,7 @@
 """
 
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 
 from ....llm_backends.protocol import Token, is_partial
 from ...runtime.settings import changed
@@ -92,20 +92,39 @@ def _is_unfinished(state: RecRollState) -> bool:
     """
     if state["current"]["finish_reason"] != "length":
         return False
-    ids = trace_ids(state["trace"])
-    end = ids[-_LOOP_TOKENS:]
-    turns = sum(ids[start : start + _LOOP_TOKENS] == end for start in range(len(ids)))
     *earlier, latest = attempts([*state["history"], state["current"]])
     ended = [len(attempt.text) for attempt in earlier if attempt.last["finish_reason"] == "stop"]
-    return turns < _LOOP_TURNS and not (ended and len(latest.text) > _RAMBLING_RATIO * max(ended))
+    rambles = bool(ended) and len(latest.text) > _RAMBLING_RATIO * max(ended)
+    return not (rambles or _loops(state))
+
+
+def _loops(state: RecRollState) -> bool:
+    """Tells whether the trace ends in a passage that it has had twice before.
+
+    A thought restates its lists and grids as it works, so there the text between must repeat too.
+    """
+    ids = trace_ids(state["trace"])
+    end = ids[-_LOOP_TOKENS:]
+    starts = [start for start in range(len(ids)) if ids[start : start + _LOOP_TOKENS] == end]
+    if len(starts) < _LOOP_TURNS:
+        return False
+    turns = {tuple(ids[start:stop]) for start, stop in pairwise(starts[-_LOOP_TURNS:])}
+    return len(turns) == 1 or not state["task"]["thinking"]
 
 
 def _may_grow(state: RecRollState, run: RecRollRun) -> bool:
-    """The trace holds `max_depth` rounds of work, and then only the rest of a thinker's reply."""
+    """Tells whether the trace may take another round of work, if the window has room for it.
+
+    It holds `max_depth` rounds. A summary loses much of a thought, so that limit applies to one
+    only if the user has set it, and never to the reply that follows.
+    """
     settings, trace = run.settings, state["trace"]
+    if state["task"]["thinking"]:
+        is_replying = run.chat.close_thinking in trace_text(trace)
+        if is_replying or "max_depth" not in settings.model_fields_set:
+            return True
     work = trace_ids([segment for segment in trace if not segment["is_summary"]])
-    is_replying = state["task"]["thinking"] and run.chat.close_thinking in trace_text(trace)
-    return is_replying or len(work) <= (settings.max_depth - 1) * settings.max_new_tokens
+    return len(work) <= (settings.max_depth - 1) * settings.max_new_tokens
 
 
 def _suspects(state: RecRollState, *, is_unfinished: bool) -> list[tuple[int, set[str] | None]]:
