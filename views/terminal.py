@@ -89,7 +89,8 @@ def _rounds_table(result: Mapping[str, Any]) -> Table:
     for number, played in enumerate(result["rounds"], start=1):
         texts = (played["answer"], played["text"], played["summary"] or "")
         cells = (_excerpt(text) for text in texts)
-        table.add_row(str(number), str(played["rollback_to"]), *cells, end_section=True)
+        name = f"{number} {played.get('move', '')}".strip()
+        table.add_row(name, str(played["rollback_to"]), *cells, end_section=True)
     return table
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.experiments import evaluate
-from backtrail.graphs import GCoTSettings, create_gcot
+from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.views import chart, questions, show, tree
 from backtrail.views.page import show_reports
 from backtrail.views.report import describe
@@ -60,6 +60,14 @@ def test_rounds_show_what_was_kept_and_removed(recroll):
         ("removed", "d\n\ne"),
     ]
     assert "From round 2, at position 1" in page
+
+
+def test_rounds_without_a_summary_say_whether_they_went_on_or_back():
+    script = {"A:": {" a": 0.6, " z": 0.4}, " a": " b", " b": " c"}
+    graph = create_recroll(Recording(script), RecRollSettings(max_new_tokens=2, max_rounds=3))
+    page = BeautifulSoup(show(graph.invoke(QUESTION))._repr_html_(), "html.parser")
+    notes = [note.get_text() for note in page.select(".summary")]
+    assert notes == ["→ Keeps it all", "↩ Goes back, and carries no summary"]
 
 
 def test_a_result_with_no_answer():
