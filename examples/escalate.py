@@ -1,35 +1,66 @@
-"""Answers with GCoT, and escalates to RecRoll when the vote is not clear."""
+"""Answers with a small model, and hands over the questions on which its selector abstains.
 
+backtrail eval questions.csv --method gcot --out runs/mine
+backtrail fit runs/mine --out selector.json
+python examples/escalate.py selector.json "What is 17 times 6?" [--larger MODEL]
+"""
+
+import argparse
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
 from langgraph.graph import END, START, StateGraph
 
 from backtrail.adapters import as_node
-from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
+from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import Backend, TransformersBackend
+from backtrail.nodes import Selector
 
 
 class State(TypedDict):
     question: str
     result: dict[str, Any]
+    answer: str
 
 
-def build(backend: Backend, min_confidence: float = 0.6) -> Any:
-    def escalate_if_unsure(state: State) -> Literal["recroll", "__end__"]:
-        return "recroll" if state["result"]["confidence"] < min_confidence else "__end__"
+def build(
+    backend: Backend, selector: Selector, expert: Callable[[str], str], precision: float = 0.7
+) -> Any:
+    """Builds an agent whose own answers are right at least `precision` of the time."""
+    threshold = selector.threshold(precision)
+    # If no threshold can promise that precision, every question is handed over.
+    least = 1 if threshold is None else threshold
+    settings = GCoTSettings(**selector.settings, min_probability=least)
 
-    gcot = create_gcot(backend, GCoTSettings(k=5, max_new_tokens=96))
-    recroll = create_recroll(backend, RecRollSettings(max_rounds=4, criteria=("stable",)))
+    def route(state: State) -> Literal["accept", "hand_over"]:
+        return "hand_over" if state["result"]["abstained"] else "accept"
+
     agent = StateGraph(State)
-    agent.add_node("gcot", as_node(gcot))
-    agent.add_node("recroll", as_node(recroll))
-    agent.add_edge(START, "gcot")
-    agent.add_conditional_edges("gcot", escalate_if_unsure)
-    agent.add_edge("recroll", END)
+    agent.add_node("gcot", as_node(create_gcot(backend, settings, selector=selector)))
+    agent.add_node("accept", lambda state: {"answer": state["result"]["answer"]})
+    agent.add_node("hand_over", lambda state: {"answer": expert(state["question"])})
+    agent.add_edge(START, "gcot").add_conditional_edges("gcot", route)
+    agent.add_edge("accept", END).add_edge("hand_over", END)
     return agent.compile()
 
 
+def a_person(question: str) -> str:
+    return input(f"The model is unsure. {question} ")
+
+
+def a_larger_model(name: str) -> Callable[[str], str]:
+    graph = create_gcot(TransformersBackend(name))  # it loads when it is first asked
+    return lambda question: graph.invoke({"question": question})["answer"]
+
+
 if __name__ == "__main__":
-    question = "I have 3 bags of 4 pears and eat 5 pears. How many are left?"
-    result = build(TransformersBackend()).invoke({"question": question})["result"]
-    print(f"{result['answer']!r}, from {'RecRoll' if 'rounds' in result else 'GCoT'}")
+    parser = argparse.ArgumentParser(description="Hands over what a small model is unsure of.")
+    parser.add_argument("selector", type=Selector.load, help="A file from `backtrail fit`.")
+    parser.add_argument("question")
+    parser.add_argument("--larger", metavar="MODEL", help="Ask this model, and not a person.")
+    parser.add_argument("--precision", type=float, default=0.7)
+    given = parser.parse_args()
+    expert = a_larger_model(given.larger) if given.larger else a_person
+    agent = build(TransformersBackend(), given.selector, expert, given.precision)
+    state = agent.invoke({"question": given.question})
+    print(f"{state['answer']!r}; the small model's chance was {state['result']['probability']:.0%}")

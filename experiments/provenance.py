@@ -6,6 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from ..graphs import ReasoningGraph
+from .store import Method
 from .tasks.task import Task
 
 _LIBRARIES = "backtrail langgraph torch transformers sentence-transformers datasets reasoning-gym"
@@ -27,6 +28,12 @@ def task_context(graph: ReasoningGraph[Any], task: Task) -> dict[str, Any]:
     if task._shots:
         context["examples"] = [(s.question, s.solution or s.answers[0]) for s in task._shots]
     return context
+
+
+def kept_coverage(graph: ReasoningGraph[Any], stored: Method) -> dict[str, Any]:
+    """Lets a run that began when `coverage` was on by default go on with it."""
+    is_unset = "coverage" not in graph.settings.model_fields_set
+    return {"coverage": True} if is_unset and stored["settings"].get("coverage") else {}
 
 
 def library_versions() -> dict[str, str]:

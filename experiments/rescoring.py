@@ -78,6 +78,8 @@ def _check_possible(
         raise ValueError("A judge needs the model.")
     if old.wave_size:
         raise ValueError("The run stopped early by its own vote, so it lacks paths for another.")
+    if old.early_stop and any(getattr(old, n) != getattr(new, n) for n in _PRUNING_SETTINGS):
+        raise ValueError("Under early_stop, fewer branches or forks would let other paths finish.")
     if new.k > old.k or new.k_backtrack > old.k_backtrack:
         raise ValueError(
             f"The run has paths for k={old.k} and k_backtrack={old.k_backtrack}, no more."

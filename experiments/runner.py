@@ -20,7 +20,7 @@ from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
 from .batch import Batch, Graph
 from .joining import Stored, join
-from .provenance import library_versions, task_context
+from .provenance import kept_coverage, library_versions, task_context
 from .renaming import with_full_model_names
 from .results import Results
 from .store import RUN_FORMAT, Header, Row, TaskHeader, appending, read_folders
@@ -68,6 +68,8 @@ def evaluate(
             is_older = bool(stored.finished(name)) and not stored.methods[name].get("own_seeds")
             if is_older:
                 contexts[name] |= earlier_defaults(graph.settings)
+            if stored.finished(name):
+                contexts[name] |= kept_coverage(graph, stored.methods[name])
             method = describe_method(graph, contexts[name])
             header["methods"][name] = {**method, "own_seeds": not is_older}
         stored.plan(header, folder)

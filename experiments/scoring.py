@@ -75,7 +75,9 @@ def question_record(row: Row, metric: str) -> dict[str, Any]:
 
 def path_records(row: Row, metric: str) -> Iterator[dict[str, Any]]:
     paths = (row["result"] or {}).get("paths", [])
-    for path in paths:
+    # A dropped path is neither right nor wrong, and leaves its forks nothing to compare with.
+    dropped = {index for index, path in enumerate(paths) if path["finish_reason"] == "dropped"}
+    for path in (p for i, p in enumerate(paths) if not dropped & {i, p["parent"]}):
         yield {
             "method": row["method"],
             "id": row["id"],

@@ -24,6 +24,7 @@ _PLAIN_VOTE: dict[str, Any] = {
     "prior": "none",
     "coverage": False,
     "self_check": False,
+    "early_stop": False,
     "aggregation": "vote",
     "representative": "first",
 }

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from backtrail import llm_backends
-from support.scripts import VALLEY, Recording, says
+from support.scripts import Recording, says
+from support.selecting import SCRIPT, selector
 from support.tools import GRANITE, granite
 
 ROOT = Path(__file__).parents[1]
@@ -56,10 +57,11 @@ def test_links_lead_somewhere():
                 assert anchor in names, page
 
 
-@pytest.mark.parametrize(("min_confidence", "key"), [(0.1, "paths"), (0.99, "rounds")])
-def test_the_escalating_agent(min_confidence, key):
-    agent = load("examples/escalate.py")["build"](Recording(VALLEY), min_confidence)
-    assert key in agent.invoke({"question": "Who?"})["result"]
+@pytest.mark.parametrize(("precision", "answers"), [(0.7, ["3", "asked"]), (0.99, ["asked"] * 2)])
+def test_the_escalating_agent(precision, answers):
+    build = load("examples/escalate.py")["build"]
+    agent = build(Recording(SCRIPT), selector(), lambda question: "asked", precision)
+    assert [agent.invoke({"question": q})["answer"] for q in ("lime?", "fig?")] == answers
 
 
 @pytest.mark.parametrize(

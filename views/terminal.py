@@ -76,7 +76,7 @@ def _paths_table(result: Mapping[str, Any]) -> Table:
             path_name(path["ranks"]) + "*" * is_best + "+" * (path["finish_reason"] == "length"),
             f"{path['weight']:.3f}",
             "-" if path["cluster"] is None else str(path["cluster"]),
-            _cell(path["answer"]),
+            _cell("(dropped)" if path["finish_reason"] == "dropped" else path["answer"]),
             _cell(path["text"]),
             style="bold" if is_best else None,
         )

@@ -1,15 +1,23 @@
 """The selector's two logistic regressions. Their weights apply to unscaled features."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from ...nodes.selection.features import Features
+from ...nodes.selection.vote import OF_THE_VOTE
 from .questions import Question
 
-_RANKER_C, _CALIBRATION_C = 0.3, 0.3
+_RANKER_C = 0.1
+# Paths share their mistakes, so a good one must outweigh more poor ones than its odds alone say.
+_SHARPNESS = 2
+_CALIBRATION_CS, _FOLDS = (0.01, 0.1, 1), 5
+# The vote says most about the answer, so its few features are held back less than the many others.
+_VOTES_FREEDOM = 6
 
 
 def fit_ranker(questions: Sequence[Question]) -> Features:
@@ -35,19 +43,35 @@ def fit_ranker(questions: Sequence[Question]) -> Features:
         np.repeat([1, 0], len(pairs)),
         sample_weight=np.tile(weights, 2) / 2,
     )
-    return dict(zip(questions[0].features[0], (model.coef_[0] / scales).tolist(), strict=True))
+    learnt = _SHARPNESS * model.coef_[0] / scales
+    return dict(zip(questions[0].features[0], learnt.tolist(), strict=True))
 
 
 def fit_calibration(votes: Sequence[Features], are_right: Sequence[bool]) -> tuple[Features, float]:
     """Learns the log odds that a vote's winner is right, as weights and a bias."""
     values = _matrix(votes)
     middle, scales = values.mean(axis=0), _floored(values.std(axis=0))
-    # One right and one wrong answer of the usual kind, so that nothing is ever certain.
-    scaled = np.vstack([(values - middle) / scales, np.zeros((2, len(middle)))])
-    model = LogisticRegression(C=_CALIBRATION_C).fit(scaled, [*are_right, True, False])
+    scales /= [_VOTES_FREEDOM if name in OF_THE_VOTE else 1 for name in votes[0]]
+    scaled, labels = (values - middle) / scales, np.array(are_right)
+    model = _regress(scaled, labels, min(_CALIBRATION_CS, key=partial(_loss, scaled, labels)))
     weights = model.coef_[0] / scales
     bias = np.ravel(model.intercept_)[0] - weights @ middle
     return dict(zip(votes[0], weights.tolist(), strict=True)), float(bias)
+
+
+def _regress(values: NDArray[np.float64], labels: NDArray[np.bool_], c: float) -> Any:
+    # One right and one wrong answer of the usual kind, so that nothing is ever certain.
+    usual = np.zeros((2, values.shape[1]))
+    model = LogisticRegression(C=c, solver="newton-cholesky")
+    return model.fit(np.vstack([values, usual]), [*labels, True, False])
+
+
+def _loss(values: NDArray[np.float64], labels: NDArray[np.bool_], c: float) -> float:
+    """Returns the cross-validated log loss under one strength of regularisation."""
+    folds, odds = np.arange(len(labels)) % _FOLDS, np.zeros(len(labels))
+    for held in (folds == fold for fold in set(folds)):
+        odds[held] = _regress(values[~held], labels[~held], c).decision_function(values[held])
+    return float(np.logaddexp(0, np.where(labels, -odds, odds)).sum())
 
 
 def _matrix(features: Sequence[Features]) -> NDArray[np.float64]:

@@ -5,14 +5,22 @@ from collections.abc import Callable, Sequence
 
 from ..decoding.transcript import Transcript
 from ..decoding.valleys import is_valley, valleys
-from ..decoding.writing import derive_seed, new_transcript, peek, replayed, write
+from ..decoding.writing import derive_seed, peek
 from ..runtime.checks import checked_integer, checked_list
 from ..runtime.events import ValleyEvent
 from ..runtime.state import Update
 from .choices import search_choices
 from .equations import fibonacci_ranks, kept_before_valley
 from .state import Stem, StemJob
-from .stems import label, make_draft, make_stem, sampling_options, start_of
+from .stems import (
+    first_length,
+    make_draft,
+    make_stem,
+    path_of,
+    paused,
+    sampling_options,
+    write_stem,
+)
 from .strategies import GCoTRun, Strategies, how_paths_start
 
 
@@ -20,20 +28,20 @@ async def branch(job: StemJob, run: GCoTRun, *, strategies: Strategies) -> Updat
     stem, settings = job["stem"], run.settings
     if "chance" in stem:
         return await search_choices(job, run, strategies)
-    path = replayed(
-        new_transcript(run, job["task"], [], settings.max_new_tokens), start_of(stem).tokens
-    )
+    path = path_of(run, job)
     start = how_paths_start(run.settings, strategies)
     is_greedy = start not in ("sampled", "beam")
     # A fork replaces the token before its valley, which must come after the branching token.
-    earliest = len(stem["token_ids"]) + 2 if is_greedy else 3
+    earliest = first_length(stem) + 2 if is_greedy else 3
     ranks = fibonacci_ranks(settings.k_backtrack)
 
     forks_once = (settings.backtracking, settings.backtrack_points) == ("valley", 1)
     can_pause = is_greedy and forks_once and not (strategies.backtracking or settings.max_paths)
     pause = _at_first_valley(path, settings.delta, earliest) if can_pause else lambda: False
     sampling = sampling_options(run, stem) if start == "sampled" else {}
-    await write(run, path, label(stem), pause=pause, ranks=ranks, **sampling)
+    await write_stem(run, job, path, pause, ranks=ranks, **sampling)
+    if job.get("pause_at") and not (path.finish_reason or pause()):
+        return {"forks": [], "paused": [paused(stem, path)]}
 
     points = await _fork_points(run, strategies, stem, path.probs[: path.settled], earliest)
     for point in points:

@@ -65,10 +65,11 @@ class GCoTNodes:
 
     def after_backtrack(self, state: BranchState) -> list[Send]:
         # A router sees its own node's write last, and none of its siblings'.
-        return _send("extract_answer", state, draft=state["drafts"][-1:])
+        ended = [draft for draft in state["drafts"][-1:] if draft["finish_reason"] != "dropped"]
+        return _send("extract_answer", state, draft=ended)
 
 
 def _send(node: str, state: GCoTState | BranchState, **items: list[Any]) -> list[Send]:
     """Makes a job for `node` of each item in the list, which it finds under that keyword."""
-    shared = {"task": state["task"], "format_version": state["format_version"]}
+    shared = {key: state.get(key) for key in ("task", "format_version", "pause_at")}
     return [Send(node, {key: item, **shared}) for key in items for item in items[key]]

@@ -15,6 +15,7 @@ from ..runtime.checks import checked_integer, checked_list
 from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
 from .beam import beam_search
 from .choices import format_stems
+from .early_stop import stride
 from .equations import fibonacci_ranks
 from .settings import MAX_BRANCHES
 from .state import GCoTState, Stem
@@ -46,12 +47,15 @@ async def prepare(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
     else:
         stems = await _ranked_stems(run, task, ranks)
     size = (searches_freely and settings.wave_size) or len(stems)
+    can_pause = settings.early_stop and kind == "short" and len(stems) > 1
     return {
         "task": task,
         "wave": stems[:size],
         "queued": stems[size:],
         "answered": Overwrite([]),
         "deferred": Overwrite([]),
+        "paused": Overwrite([]),
+        "pause_at": len(stems[0]["token_ids"]) - 1 + stride(settings) if can_pause else None,
         "search_tokens": search_tokens,
         "format_version": FORMAT_VERSION,
     }
@@ -85,6 +89,12 @@ def _check_settings(run: GCoTRun, branches: int) -> None:
     _fibonacci_within_vocabulary(run, "k_backtrack", settings.k_backtrack)
     if settings.max_paths and settings.max_paths < branches:
         raise ValueError(f"max_paths={settings.max_paths} is less than the {branches} branches.")
+    if settings.early_stop and (
+        settings.wave_size or settings.max_paths or settings.branching == "sampled"
+    ):
+        raise ValueError(
+            "early_stop cannot be combined with wave_size, max_paths or sampled paths."
+        )
     if settings.branch_step > settings.max_new_tokens:
         raise ValueError(
             f"branch_step={settings.branch_step} is past max_new_tokens={settings.max_new_tokens}."

@@ -47,7 +47,7 @@ def selector_for(form: AnswerFormat, settings: GCoTSettings) -> PathSelector:
     if form.must_be_whole:
         return by_probability
     # Among free texts the model's own leads, unless others agree with each other.
-    return RuleSelector(GCoTSettings(prior="early", coverage=False))
+    return RuleSelector(GCoTSettings(prior="early"))
 
 
 def by_probability(question: str, paths: Sequence[Path]) -> list[float]:

@@ -22,6 +22,7 @@ _PUBLISHED = {
     "coverage": False,
     "aggregation": "greedy",
     "match_facts": False,
+    "early_stop": False,
     "representative": "first",
     "answer_format": "short",
     "reply": "full",
@@ -102,7 +103,7 @@ class GCoTSettings(Settings):
         default=4.0, ge=0, le=16, description="The power of the probability in a likely prior."
     )
     coverage: bool = Field(
-        default=True,
+        default=False,
         description="Weights a path's vote by 0.3 if it never uses one of the numbers in the "
         "question's last paragraph, and by 0.09 if it leaves out more.",
     )
@@ -125,6 +126,14 @@ class GCoTSettings(Settings):
     )
     representative: Literal["first", "centroid", "most_confident"] = Field(
         default="first", description="The path whose answer stands for its cluster."
+    )
+    early_stop: bool = Field(
+        default=False,
+        description="Reviews a short answer's paths eight times on the way. It drops the unlikely "
+        "ones, and all the rest once the vote is settled.",
+    )
+    keep_paths: int = Field(
+        default=5, ge=1, description="The most unfinished paths that go on after such a review."
     )
     wave_size: int | None = Field(
         default=None,

@@ -1,14 +1,15 @@
 """Between the backend's tokens and the builtins in state."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...llm_backends import Token
 from ..answers.formats import Start
 from ..decoding.transcript import Transcript
-from ..decoding.writing import derive_seed
+from ..decoding.writing import derive_seed, new_transcript, replayed, write
 from ..runtime.events import Label
-from .state import Draft, Stem
+from .state import Draft, Stem, StemJob
 from .strategies import GCoTRun
 
 
@@ -35,7 +36,7 @@ def start_of(stem: Stem) -> Start:
 
 
 def make_draft(stem: Stem, path: Transcript) -> Draft:
-    return {
+    draft: Draft = {
         **stem,
         "text": path.text,
         "token_ids": path.token_ids,
@@ -44,6 +45,42 @@ def make_draft(stem: Stem, path: Transcript) -> Draft:
         "finish_reason": path.finish_reason or "length",
         "tokens": path.pieces,
     }
+    draft.pop("first_length", None)
+    return draft
+
+
+def first_length(stem: Stem) -> int:
+    return stem.get("first_length", len(stem["token_ids"]))
+
+
+def paused(stem: Stem, path: Transcript) -> Draft:
+    """Stores an unfinished path as it will stand if it is dropped."""
+    dropped: Draft = {**make_draft(stem, path), "finish_reason": "dropped"}
+    return {**dropped, "first_length": first_length(stem)}
+
+
+async def write_stem(
+    run: GCoTRun,
+    job: StemJob,
+    path: Transcript,
+    pause: Callable[[], bool] = lambda: False,
+    **request_options: Any,
+) -> None:
+    """Extends the job's path until it ends, `pause()` holds, or a review is due."""
+    stem, due = job["stem"], job.get("pause_at") or math.inf
+    await write(
+        run,
+        path,
+        label(stem),
+        pause=lambda: pause() or len(path.tokens) >= due,
+        streamed=path.settled if "first_length" in stem else 0,
+        **request_options,
+    )
+
+
+def path_of(run: GCoTRun, job: StemJob) -> Transcript:
+    path = new_transcript(run, job["task"], [], run.settings.max_new_tokens)
+    return replayed(path, start_of(job["stem"]).tokens)
 
 
 def label(stem: Stem) -> Label:

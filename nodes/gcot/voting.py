@@ -45,7 +45,8 @@ class Tally:
 
     def vote(self, place: int = 0) -> Vote:
         """Returns the vote with the cluster at `place` in the ranking as the winner."""
-        best, backers, confidence = 0, [], 0.0
+        ended = (i for i, path in enumerate(self.paths) if path["finish_reason"] != "dropped")
+        best, backers, confidence = next(ended, 0), [], 0.0
         if self.clusters:
             winner = self.clusters[self.ranking[place]]
             best, backers = self.leaders[self.ranking[place]], winner["paths"]

@@ -5,13 +5,14 @@ A stored selector weighs these by name, so what a name measures must never chang
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
 from ..answers.echoes import asking_part, numbers_in
-from .sums import check_sums
+from .arithmetic import arithmetic_features
 
 Candidate = Mapping[str, Any]
 """A GCoT path or a RecRoll round: `text`, `answer`, `finish_reason`, `probs`, `answer_probs`."""
@@ -24,13 +25,14 @@ _WORD = re.compile(r"\w+")
 
 def candidate_features(question: str, candidates: Sequence[Candidate]) -> list[Features]:
     """Describes each candidate by its probabilities, its text and its likeness to the others."""
-    said = [_words(candidate["answer"]) - _words(asking_part(question)) for candidate in candidates]
+    asked, whole, source = _words(asking_part(question)), _words(question), _source(question)
+    said = {i: _words(one["answer"]) - asked for i, one in enumerate(candidates) if one["answer"]}
     return [
         {
             **_of_probabilities(candidate),
             **_of_numbers(question, candidate),
-            **_of_wording(question, candidate),
-            "likeness": _likeness(said[index], [*said[:index], *said[index + 1 :]]),
+            **_of_wording(candidate, said.get(index, set()), whole, source),
+            "likeness": _likeness(said, index),
         }
         for index, candidate in enumerate(candidates)
     ]
@@ -63,7 +65,6 @@ def _of_probabilities(candidate: Candidate) -> Features:
 def _of_numbers(question: str, candidate: Candidate) -> Features:
     text = candidate["text"]
     given, used, stated = numbers_in(question), numbers_in(text), numbers_in(candidate["answer"])
-    right, wrong = check_sums(text)
     return {
         "unused_numbers": min(2, len(given - used)),
         "new_numbers": math.log1p(len(used - given)),
@@ -71,28 +72,41 @@ def _of_numbers(question: str, candidate: Candidate) -> Features:
         "repeats_a_given_number": float(bool(stated) and stated <= given),
         "has_fraction": float(any("." in number for number in stated - given)),
         "has_unworked_number": float(bool(stated - used)),
-        "right_sums": math.log1p(right),
-        "has_wrong_sum": float(bool(wrong)),
+        **arithmetic_features(question, text, candidate["answer"]),
     }
 
 
-def _of_wording(question: str, candidate: Candidate) -> Features:
+def _of_wording(
+    candidate: Candidate, added: set[str], question: set[str], source: set[str]
+) -> Features:
+    """`added` are the answer's words that are not in the question's last paragraph."""
     words, written = _words(candidate["answer"]), _WORD.findall(candidate["text"].casefold())
-    added = words - _words(asking_part(question))
     phrases = list(zip(written, written[1:], written[2:], written[3:], strict=False))
     return {
         "answer_length": math.log1p(len(words)),
         "added_words": math.log1p(len(added)),
-        "from_question": _share(added, _words(question)),
+        "from_question": _share(added, question),
+        "from_source": _share(added, source),
+        "source_words": math.log1p(len(added & source)),
         "from_reasoning": _share(added, set(written)),
-        "on_topic": _share(set(written), _words(question)),
+        "on_topic": _share(set(written), question),
         "repetition": 1 - len(set(phrases)) / len(phrases) if phrases else 0.0,
     }
 
 
-def _likeness(words: set[str], others: Sequence[set[str]]) -> float:
+def _source(question: str) -> set[str]:
+    """Finds the sentence of any passage that shares the most rare words with what is asked."""
+    asked = asking_part(question)
+    passage, words = question.strip().removesuffix(asked), _words(asked)
+    sentences = list(map(_words, re.split(r"(?<=[.?!])\s+", passage)))
+    counts = Counter(word for sentence in sentences for word in sentence)
+    return max(sentences, key=lambda sentence: math.fsum(1 / counts[w] for w in sentence & words))
+
+
+def _likeness(said: Mapping[int, set[str]], index: int) -> float:
     """Measures how much of the other answers this one holds."""
-    return fmean([_share(other, words) for other in others]) if others else 0.0
+    own = said.get(index, set())
+    return fmean([_share(words, own) for other, words in said.items() if other != index] or [0])
 
 
 def _share(words: set[str], among: set[str]) -> float:

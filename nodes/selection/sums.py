@@ -1,12 +1,13 @@
-"""Checks the arithmetic that a text writes out, such as "3 bags * 4 pears = 12". Nothing is run."""
+"""Reads the arithmetic that a text writes out, such as "3 bags * 4 pears = 12". Nothing is run."""
 
 import re
+from typing import NamedTuple
 
 from ..answers.quantities import without_thousands_commas
 
 _PLAIN = str.maketrans("\N{MULTIPLICATION SIGN}\N{DIVISION SIGN}", "*/", "$")
 _NUMBER = r"\d{1,15}+(?:\.\d{1,15}+)?+"
-_UNIT = r"(?: (?!x )[a-z]{1,20}+(?:/[a-z]{1,20}+)?+){0,4}+"
+_UNIT = r"(?: (?!x )[a-z]{1,20}+(?:/[a-z]{1,20}+)?+){0,4}+(?: \([a-z ]{1,40}+\))?+"
 _OPERATOR = r" ?+[-+*/x] ?+"
 # Neither side may be only a part of a longer formula.
 _SUM = re.compile(
@@ -16,23 +17,34 @@ _SUM = re.compile(
 _TERM = re.compile(rf"(?:([-+*/x]) ?)?({_NUMBER})")
 
 
-def check_sums(text: str) -> tuple[int, int]:
-    """Counts the right and the wrong sums. A result may be rounded to its last digit."""
+class Sum(NamedTuple):
+    operands: tuple[float, ...]
+    result: float
+    holds: bool
+    """Whether it is right. A result may be rounded to its last digit."""
+
+
+def written_sums(text: str) -> list[Sum]:
+    """Lists the sums in the order of the text, each once."""
     plain = without_thousands_commas(text.casefold().translate(_PLAIN))
-    verdicts = [_holds(left, right) for left, right in _SUM.findall(plain)]
-    return verdicts.count(True), verdicts.count(False)
+    return list(dict.fromkeys(_read(left, right) for left, right in _SUM.findall(plain)))
 
 
-def _holds(left: str, right: str) -> bool:
-    terms: list[float] = []
-    for operator, digits in _TERM.findall(re.sub(r"[a-z]{2,}(?:/[a-z]+)?", "", left)):
-        number = float(digits)
-        if operator in ("", "+", "-") or not terms:
-            terms.append(-number if operator == "-" else number)
+def _read(left: str, right: str) -> Sum:
+    found = _TERM.findall(re.sub(r"\(.*?\)|[a-z]{2,}(?:/[a-z]+)?", "", left))
+    terms = [(operator, float(digits)) for operator, digits in found]
+    allowed = 0.51 * 10 ** -len(right.partition(".")[2])
+    holds = abs(_value(terms) - float(right)) <= allowed
+    return Sum(tuple(number for _, number in terms), float(right), holds)
+
+
+def _value(terms: list[tuple[str, float]]) -> float:
+    parts: list[float] = []
+    for operator, number in terms:
+        if operator in ("", "+", "-") or not parts:
+            parts.append(-number if operator == "-" else number)
         elif operator in "*x":
-            terms[-1] *= number
-        elif number:
-            terms[-1] /= number
+            parts[-1] *= number
         else:
-            return False
-    return abs(sum(terms) - float(right)) <= 0.51 * 10 ** -len(right.partition(".")[2])
+            parts[-1] /= number or float("nan")
+    return sum(parts)

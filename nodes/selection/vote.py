@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from .features import Candidate, Features, candidate_features
 
 _SUREST = 0.99
+OF_THE_VOTE = ("confidence", "backers")
+"""The other features of a vote are those of its leader."""
 
 
 @dataclass(frozen=True, kw_only=True)

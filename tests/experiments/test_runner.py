@@ -17,7 +17,7 @@ from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_
 from backtrail.graphs.functions import describe_function
 from support.models import count_passes, wait_until
 from support.quiz import QUIZ, SCRIPT, methods, untimed
-from support.scripts import RETRY, RETRY_SETTINGS, Recording
+from support.scripts import RETRY, RETRY_SETTINGS, Recording, Vectors
 
 FILE = "run-1-of-1.jsonl"
 
@@ -297,6 +297,16 @@ def test_an_older_run_goes_on_with_its_one_seed_and_its_defaults(tmp_path):
     (_, seeds), (results, later_seeds) = resume(3), resume(4)
     assert (len(seeds), later_seeds) == (2, seeds)  # one for the round, and one for its summary
     assert results.result("recroll", 3)["rounds"][0]["summary"]
+
+
+def test_a_run_from_when_coverage_was_the_default_goes_on_with_it(tmp_path):
+    def graph(**values):
+        return create_gcot(Recording(SCRIPT), GCoTSettings(k=2, **values), embeddings=Vectors())
+
+    evaluate(graph(coverage=True), load_task(QUIZ, limit=2), out=tmp_path)
+    assert evaluate(graph(), QUIZ, out=tmp_path).summary().n.tolist() == [4]
+    with pytest.raises(ValueError, match="coverage is True"):
+        evaluate(graph(coverage=False), QUIZ, out=tmp_path)
 
 
 if __name__ == "__main__":

@@ -145,7 +145,9 @@ def test_the_power_of_the_likely_prior():
 def test_a_path_that_leaves_out_the_questions_numbers_weighs_less():
     texts = [" 1000 - 2.5 + 7", " 1000 - 25 + 7", " 1000", " none"]
     script = {"A:": dict.fromkeys(texts, 0.25), ASKED: " 9"}
-    settings = GCoTSettings(k=4, branching="consecutive", scoring="count", prior="none")
+    settings = GCoTSettings(
+        k=4, branching="consecutive", scoring="count", prior="none", coverage=True
+    )
     question = "It was 1999.\n\nTake $2.50 from 1,000 and add 7."
     result = create_gcot(ScriptedBackend(script), settings).invoke({"question": question})
     assert column(result, "weight") == pytest.approx([1, 0.3, 0.09, 0.09])

@@ -105,7 +105,7 @@ def test_the_selector_is_a_function_of_paths():
         {"ranks": [1], "confidence": 0.8, "probs": [0.5, 0.5], "text": "2 + 3"},
         {"ranks": [5], "confidence": 0.5, "probs": [1.0], "text": "2"},
     ]
-    weights = RuleSelector(GCoTSettings(prior="likely_early"))("2 and 3?", paths)
+    weights = RuleSelector(GCoTSettings(prior="likely_early", coverage=True))("2 and 3?", paths)
     assert weights == pytest.approx([0.8 * 0.5**4, 0.5 * 0.3 / 2**0.5])
 
 

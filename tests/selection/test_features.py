@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.experiments.fitting.thresholds import thresholds
+from backtrail.nodes.selection.arithmetic import arithmetic_features
 from backtrail.nodes.selection.features import candidate_features, lowest_window
-from backtrail.nodes.selection.sums import check_sums
+from backtrail.nodes.selection.sums import written_sums
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,28 @@ from backtrail.nodes.selection.sums import check_sums
     ],
 )
 def test_written_sums_are_checked(text, right, wrong):
-    assert check_sums(text) == (right, wrong)
+    verdicts = [one.holds for one in written_sums(text)]
+    assert (verdicts.count(True), verdicts.count(False)) == (right, wrong)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "expected"),
+    [
+        ("3 * 4 = 12. 12 - 5 = 7", "7", [0, 0, 0, 1, 1]),
+        ("4 + 4 = 8. 8 + 92 = 100", "100 pears", [1, 1, 2, 1, 0]),
+        ("It is clear.", "17", [0, 0, 2, 0, 1]),
+    ],
+)
+def test_how_the_questions_numbers_are_used(text, answer, expected):
+    features = arithmetic_features("I have 3 bags of 4, and eat 5.", text, answer)
+    names = "unfounded_operands reused_operands idle_numbers is_last_result combines_all_numbers"
+    assert [features[name] for name in names.split()] == expected
+
+
+def test_an_answer_from_the_sentence_that_is_asked_about():
+    question = "Ada built the mill. Bo sold the barn.\n\nWho sold the barn?"
+    paths = [{"text": name, "answer": name, "finish_reason": "stop"} for name in ("Ada", "Bo")]
+    assert [one["from_source"] for one in candidate_features(question, paths)] == [0, 1]
 
 
 def test_the_lowest_window():

@@ -26,7 +26,7 @@ def test_a_selector_of_every_format_votes_as_it_did(version):
         selector().save(path)
         pytest.fail(f"Wrote {path.name}: commit it, and never change it after a release.")
     result = gcot(selector=path).invoke({"question": "pear?"})
-    assert (result["answer"], result["probability"]) == ("2", pytest.approx(0.902, abs=1e-3))
+    assert (result["answer"], result["probability"]) == ("2", pytest.approx(0.9945, abs=1e-4))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from support.scripts import RETRY, RETRY_SETTINGS
 from support.selecting import gcot, questions, results, selector
 
 
-def with_random_answers(seed, count=150):
-    """Stored paths whose answers, and so whose labels, have nothing to do with the rest."""
+def with_shuffled_labels(seed, count=150):
+    """Stored paths of which one, drawn by lot, is labelled right."""
     rng, stored = random.Random(seed), results()._stored
     rows = {}
     for index in range(count):
@@ -23,7 +23,8 @@ def with_random_answers(seed, count=150):
         ]
         clusters = [{"paths": [member]} for member in range(3)]
         result = {**row["result"], "paths": paths, "clusters": clusters}
-        rows[index] = {**row, "question": "w" * index, "answers": ["1"], "result": result}
+        gold = [rng.choice(answers)]
+        rows[index] = {**row, "question": "w" * index, "answers": gold, "result": result}
     return Results(replace(stored, rows={"gcot": rows}))
 
 
@@ -37,7 +38,7 @@ def test_it_learns_the_path_that_the_default_misses():
 
 
 def test_on_shuffled_labels_it_reports_no_gain(caplog):
-    fitted = fit_selector(with_random_answers(0))
+    fitted = fit_selector(with_shuffled_labels(0))
     report = fitted.report
     assert not report.is_better
     assert report.ceiling == 1

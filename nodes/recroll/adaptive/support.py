@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...answers.echoes import unused_numbers
 from ...answers.formats import AnswerFormat
 from ...decoding.valleys import geometric_mean
-from ...selection.sums import check_sums
+from ...selection.sums import written_sums
 from ..state import Round
 from .attempts import attempts
 
@@ -19,7 +19,8 @@ def support(question: str, rounds: Sequence[Round]) -> list[float]:
     """Returns a weight for each round. Work over several rounds has one vote, in its last."""
     weights: list[float] = []
     for work in attempts(rounds):
-        flaws = min(2, unused_numbers(work.text, question)) + bool(check_sums(work.text)[1])
+        has_wrong_sum = not all(one.holds for one in written_sums(work.text))
+        flaws = min(2, unused_numbers(work.text, question)) + has_wrong_sum
         flaws += work.last["finish_reason"] == "length"
         # The first token may have been forced, and says little about the rest.
         weight = geometric_mean(work.probs[1:] or work.probs or [1.0]) ** _LIKELIHOOD_POWER

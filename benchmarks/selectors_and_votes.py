@@ -1,0 +1,132 @@
+"""Fits selectors, scores them on other questions, and judges each rule of the default vote.
+
+It decodes for about two hours on one core, and resumes. The rest takes a few minutes.
+"""
+
+import argparse
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from backtrail.experiments import Results, evaluate, fit_selector, intervals, load_task
+from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
+from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
+from backtrail.nodes import Selector
+from backtrail.nodes.selection.features import lowest_window
+
+# A file, its token limit, and the rows of its fixed shuffle to fit and to score on.
+TASKS = {
+    "multiarith": ("MultiArith.json", 160, {"fit": slice(100), "test": slice(150, 225)}),
+    "svamp": ("SVAMP.json", 160, {"fit": slice(100), "test": slice(100, 175)}),
+    "gsm8k": ("gsm8k_test.jsonl", 192, {"fit": slice(40)}),
+    "xquad": ("xquad.en.json", 48, {"fit": slice(150), "test": slice(150, 250)}),
+}
+GROUPS = {"arithmetic": ["multiarith", "svamp"], "xquad": ["xquad"]}
+
+
+def deepconf(path: dict, paths: list[dict]) -> float:
+    """Weighs a path by its least likely stretch."""
+    return math.exp(lowest_window([math.log(max(p, 1e-6)) for p in path["probs"][1:]]))
+
+
+VOTES = {
+    "default": {},
+    "with coverage": {"coverage": True},
+    "no prior": {"prior": "none"},
+    "no scoring": {"scoring": "count"},
+    "no match_facts": {"match_facts": False},
+    "no backtracking": {"backtracking": "none"},
+    "published vote": {"prior": "none", "match_facts": False},
+    "self-consistency": {"prior": "none", "scoring": "count"},
+    "DeepConf": {"prior": "none", "scoring": deepconf},
+}
+
+
+def decode(local: Backend, data: Path, out: Path, task: str, part: str) -> Results:
+    file, tokens, rows = TASKS[task]
+    backend = CachedBackend(local, out / f"tokens-{task}.db")
+    settings = GCoTSettings(max_new_tokens=tokens)
+    graphs = {
+        "gcot": create_gcot(backend, settings),
+        "greedy": create_baseline(backend, "greedy", settings),
+    }
+    if part == "test":
+        graphs["early"] = create_gcot(backend, GCoTSettings(max_new_tokens=tokens, early_stop=True))
+    questions = load_task(data / file, shuffle=True)[rows[part]]
+    results = evaluate(graphs, questions, out=out / f"{task}-{part}", concurrency=8)
+    for name, changes in VOTES.items():
+        results = results.rescore("gcot", name=name, **{"coverage": False, **changes})
+    return results
+
+
+def print_table(title: str, runs: list[Results]) -> None:
+    frame = pd.concat([run.to_pandas() for run in runs])
+    default = frame[frame.method == "default"]
+    ceiling = intervals.mean(default.best_candidate)
+    print(f"\n{title}, {len(default)} questions. Ceiling {shown(ceiling)}")
+    for name, rows in frame[frame.method != "gcot"].groupby("method", sort=False):
+        sure = rows.probability.fillna(rows.confidence)
+        gain = intervals.paired_difference(rows.score.to_numpy(), default.score.to_numpy())
+        print(
+            f"{name:24} {shown(intervals.mean(rows.score))}  gain {shown(gain)}",
+            f"AUROC {shown(intervals.auroc(sure, rows.score == 1))}",
+            f"mean {sure.mean():.2f}  tokens {rows.tokens.mean():.0f}",
+            sep="  ",
+        )
+        if name == "selector":
+            print("  Share of the gap:", shown(share_of_gap(rows, default)))
+            print("  Probability less score:", shown(bias(rows)))
+
+
+def share_of_gap(rows: pd.DataFrame, default: pd.DataFrame) -> intervals.Estimate:
+    gain = rows.score.to_numpy() - default.score.to_numpy()
+    gap = (default.best_candidate - default.score).to_numpy()
+    return intervals.bootstrap(lambda chosen: gain[chosen].sum() / gap[chosen].sum(), len(gap))
+
+
+def bias(rows: pd.DataFrame) -> intervals.Estimate:
+    errors = (rows.probability - rows.score).to_numpy()
+    return intervals.bootstrap(lambda chosen: np.mean(errors[chosen]), len(errors))
+
+
+def shown(estimate: intervals.Estimate) -> str:
+    return f"{100 * estimate.value:.1f} [{100 * estimate.low:.1f}, {100 * estimate.high:.1f}]"
+
+
+def with_selectors(run: Results, own: Selector, others: dict[str, Selector]) -> Results:
+    run = run.rescore("default", name="selector", selector=own)
+    if "early" in run.methods:
+        run = run.rescore("early", name="early, selector", selector=own)
+    for name, selector in others.items():
+        run = run.rescore("default", name=f"fitted on {name}", selector=selector)
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder with the tasks' files.")
+    parser.add_argument("out", type=Path)
+    given, local = parser.parse_args(), TransformersBackend(dtype="int8")
+    fit = {task: decode(local, given.data, given.out, task, "fit") for task in TASKS}
+    selectors = {
+        name: fit_selector([fit[task] for task in tasks], "default")
+        for name, tasks in {**GROUPS, "multiarith": ["multiarith"], "svamp": ["svamp"]}.items()
+    }
+    for task, run in fit.items():
+        unseen = task == "gsm8k"
+        print_table(task, [with_selectors(run, selectors["arithmetic"], {}) if unseen else run])
+    for group, tasks in GROUPS.items():
+        print(f"\n{selectors[group]}")
+        runs = [decode(local, given.data, given.out, task, "test") for task in tasks]
+        others = {name: one for name, one in selectors.items() if name != group}
+        runs = [with_selectors(run, selectors[group], others) for run in runs]
+        print_table(f"{group}, held out", runs)
+        for task, run in zip(tasks, runs, strict=True):
+            if task != group:
+                print_table(f"{task}, held out", [run])
+
+
+if __name__ == "__main__":
+    main()
