@@ -33,7 +33,9 @@ def build(
     settings = GCoTSettings(**selector.settings, min_probability=least)
 
     def route(state: State) -> Literal["accept", "hand_over"]:
-        return "hand_over" if state["result"]["abstained"] else "accept"
+        # There is no probability for a kind of answer that the selector was not fitted on.
+        is_unsure = state["result"]["abstained"] or state["result"]["probability"] is None
+        return "hand_over" if is_unsure else "accept"
 
     agent = StateGraph(State)
     agent.add_node("gcot", as_node(create_gcot(backend, settings, selector=selector)))
@@ -57,10 +59,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Hands over what a small model is unsure of.")
     parser.add_argument("selector", type=Selector.load, help="A file from `backtrail fit`.")
     parser.add_argument("question")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="The selector's model."
+    )
     parser.add_argument("--larger", metavar="MODEL", help="Ask this model, and not a person.")
     parser.add_argument("--precision", type=float, default=0.7)
     given = parser.parse_args()
     expert = a_larger_model(given.larger) if given.larger else a_person
-    agent = build(TransformersBackend(), given.selector, expert, given.precision)
+    agent = build(TransformersBackend(given.model), given.selector, expert, given.precision)
     state = agent.invoke({"question": given.question})
-    print(f"{state['answer']!r}; the small model's chance was {state['result']['probability']:.0%}")
+    chance = state["result"]["probability"]
+    print(repr(state["answer"]))
+    print("The small model's chance was", "unknown." if chance is None else f"{chance:.0%}.")

@@ -64,6 +64,13 @@ def test_the_escalating_agent(precision, answers):
     assert [agent.invoke({"question": q})["answer"] for q in ("lime?", "fig?")] == answers
 
 
+def test_the_escalating_agent_hands_over_what_its_selector_cannot_judge():
+    build = load("examples/escalate.py")["build"]
+    agent = build(Recording(SCRIPT), selector(), lambda question: "asked")
+    state = agent.invoke({"question": "Write a poem about a lime."})
+    assert (state["result"]["probability"], state["answer"]) == (None, "asked")
+
+
 @pytest.mark.parametrize(
     ("answer", "verdict"),
     [

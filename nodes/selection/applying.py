@@ -52,7 +52,13 @@ def applicable(
     selector: Selector | None, settings: Settings, task: Mapping[str, Any]
 ) -> Selector | None:
     """Returns the selector if it knows this kind of answer, with a warning if settings differ."""
-    if selector is None or selector.answer_format != format_of(task).name:
+    if selector is None:
+        return None
+    if selector.answer_format != (kind := format_of(task).name):
+        _warn_once(
+            f"on the answer format {selector.answer_format!r}, and this turn's is {kind!r}",
+            "Such turns get no probability, and never abstain",
+        )
         return None
     now, then = settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS), selector.settings
     if then.keys() - now.keys():
@@ -91,5 +97,5 @@ def _read_identity(identity: str) -> _Model:
 
 
 @lru_cache(maxsize=256)
-def _warn_once(difference: str) -> None:
-    _log.warning("The selector was fitted %s. Its probability may be off.", difference)
+def _warn_once(difference: str, effect: str = "Its probability may be off") -> None:
+    _log.warning("The selector was fitted %s. %s.", difference, effect)

@@ -8,6 +8,7 @@ from backtrail.adapters.evidence import overrules
 from backtrail.cli.main import app
 from backtrail.cli.methods import create_graphs
 from backtrail.llm_backends import ScriptedBackend, choice
+from backtrail.nodes.selection.applying import _warn_once
 from backtrail.views import curves
 from backtrail.views.report import describe
 from support.endpoint import serving, user
@@ -30,6 +31,14 @@ def test_without_a_selector_there_is_no_probability():
     assert (result["answer"], result["probability"], result["abstained"]) == ("9", None, False)
     with pytest.raises(ValueError, match="needs a selector"):
         gcot().invoke({"question": "lime?"}, context=CAUTIOUS)
+
+
+def test_another_kind_of_answer_has_no_probability_and_says_why(caplog):
+    _warn_once.cache_clear()
+    context = {**CAUTIOUS, "answer_format": "text"}
+    result = gcot(selector=selector()).invoke({"question": "fig?"}, context=context)
+    assert (result["probability"], result["abstained"]) == (None, False)
+    assert "format 'short', and this turn's is 'text'" in caplog.text
 
 
 def test_a_verifier_still_has_the_last_word():
