@@ -1,5 +1,6 @@
 """What one piece of work costs: time, forward passes, arithmetic and memory."""
 
+import copy
 import resource
 import sys
 import time
@@ -30,7 +31,8 @@ class Meter:
         self._cost = Cost()
         self._on_cuda = model.device.type == "cuda"
         with torch.device("meta"):
-            shape = AutoModelForCausalLM.from_config(model.config, attn_implementation="eager")
+            config = copy.deepcopy(model.config)  # building a model changes its config
+            shape = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
         self._head_weights = shape.get_output_embeddings().weight.numel()
         self._layer_weights = shape.base_model.num_parameters(exclude_embeddings=True)
         model.get_input_embeddings().register_forward_pre_hook(self._count_pass)
@@ -64,6 +66,8 @@ class Meter:
 
 
 def peak_resident_bytes() -> int:
+    with suppress(OSError):  # on Linux, getrusage would also count the parent process's peak
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
