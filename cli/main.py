@@ -10,10 +10,6 @@ from . import options
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-_Column = Annotated[
-    str | None, typer.Option(metavar="NAME", help="If it has none of the usual names.")
-]
-
 
 @app.callback()
 def _backtrail() -> None:
@@ -82,14 +78,7 @@ def serve(
 @app.command("eval", cls=options.ListsMethods)
 def evaluate(
     *,
-    task: Annotated[
-        str,
-        typer.Argument(
-            help="A CSV, TSV, JSON or JSON Lines file; a benchmark's own file or folder, such as "
-            "BFCL's; gsm8k, multiarith, sports_understanding, squad, barqa or "
-            "auto_categorization; or a Reasoning Gym task, such as sudoku."
-        ),
-    ],
+    task: options.TaskSource,
     methods: Annotated[
         list[str] | None,
         typer.Option(
@@ -104,18 +93,13 @@ def evaluate(
     shuffle: Annotated[
         bool, typer.Option("--shuffle", help="Put the questions in a fixed random order first.")
     ] = False,
-    shots: Annotated[int, typer.Option(help="Examples in the prompt, from unscored rows.")] = 0,
-    metric: Annotated[
-        str | None, typer.Option(help="accuracy, match, exact_match or f1; by default by task.")
-    ] = None,
-    question_column: _Column = None,
-    answer_column: _Column = None,
-    context_column: _Column = None,
+    shots: options.Shots = 0,
+    metric: options.Metric = None,
+    question_column: options.Column = None,
+    answer_column: options.Column = None,
+    context_column: options.Column = None,
     encoding: options.Encoding = None,
-    gym_options: Annotated[
-        list[str] | None,
-        typer.Option("--option", metavar="NAME=VALUE", help="Of a Reasoning Gym task."),
-    ] = None,
+    gym_options: options.GymOptions = None,
     model: options.Model = None,
     server: options.Server = None,
     assignments: options.Assignments = None,
@@ -205,6 +189,71 @@ def fit(
 
     with short_errors():
         fit_on(folders, method, out=out, precision=precision)
+
+
+@app.command()
+def train(
+    *,
+    task: options.TaskSource,
+    model: Annotated[str, typer.Option(help="A Hugging Face id or a folder.")] = DEFAULT_MODEL,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The adapter's folder. Training resumes from it.")
+    ],
+    demonstrations: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="JSON or JSON Lines, for the cold start.",
+            show_default="the model's own right runs",
+        ),
+    ] = None,
+    steps: Annotated[int, typer.Option(min=0, help="Of reinforcement learning.")] = 100,
+    held_out: Annotated[
+        int | None,
+        typer.Option(min=0, help="Questions to score on.", show_default="a tenth, up to 100"),
+    ] = None,
+    assignments: options.Assignments = None,
+    training: Annotated[
+        list[str] | None,
+        typer.Option("--train", metavar="NAME=VALUE", help="Change a setting of training."),
+    ] = None,
+    limit: options.Limit = None,
+    shots: options.Shots = 0,
+    metric: options.Metric = None,
+    question_column: options.Column = None,
+    answer_column: options.Column = None,
+    context_column: options.Column = None,
+    encoding: options.Encoding = None,
+    gym_options: options.GymOptions = None,
+) -> None:
+    """Fine-tune a LoRA adapter for RecRoll, on a task or a file of questions and answers."""
+    from ..experiments import load_task
+    from .errors import short_errors
+    from .methods import parse_assignments
+    from .training import train_on
+
+    with short_errors():
+        loaded = load_task(
+            task,
+            limit=limit,
+            shots=shots,
+            metric=metric,
+            question_column=question_column,
+            answer_column=answer_column,
+            context_column=context_column,
+            encoding=encoding,
+            options=parse_assignments(gym_options or [], "--option"),
+        )
+        train_on(
+            model,
+            loaded,
+            assignments or [],
+            training or [],
+            out=out,
+            demonstrations=demonstrations,
+            steps=steps,
+            held_out=held_out,
+        )
 
 
 @app.command()

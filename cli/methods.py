@@ -57,7 +57,7 @@ def create_graphs(
         if fixed := sorted(own.keys() & graphs[name].settings._pinned.keys()):
             raise ValueError(f"{method} fixes {fixed[0]}. To vary it, start from gcot.")
         known |= fields
-    _check_names(shared, list(known))
+    check_names(shared, list(known))
     if not any(graph._given["selector"] for graph in graphs.values()):
         if loaded:
             raise ValueError(
@@ -103,7 +103,7 @@ def _create(
     name: str, backend: Backend, values: Mapping[str, Any], task: "Task | None", selector: object
 ) -> ReasoningGraph[Any]:
     method = method_named(name)
-    _check_names(values, list(method.settings.model_fields))
+    check_names(values, list(method.settings.model_fields))
     settings = method.make_settings(**values)
     options = {"selector": selector} if selector else {}
     if not method.needs_gold:
@@ -113,7 +113,7 @@ def _create(
     return method.create(backend, settings, **options, verifier=task.gold_verifier())
 
 
-def _check_names(values: Mapping[str, object], names: list[str]) -> None:
+def check_names(values: Mapping[str, object], names: list[str]) -> None:
     for name in values:
         if name not in names:
             close = difflib.get_close_matches(name, names, n=1)

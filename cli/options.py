@@ -73,3 +73,22 @@ Cache = Annotated[
         help="Keep decoded tokens here, so that methods share them. Time is then not measured.",
     ),
 ]
+TaskSource = Annotated[
+    str,
+    typer.Argument(
+        help="A CSV, TSV, JSON or JSON Lines file; a benchmark's own file or folder, such as "
+        "BFCL's; gsm8k, multiarith, sports_understanding, squad, barqa or "
+        "auto_categorization; or a Reasoning Gym task, such as sudoku."
+    ),
+]
+Shots = Annotated[int, typer.Option(help="Examples in the prompt, from unscored rows.")]
+Metric = Annotated[
+    str | None, typer.Option(help="accuracy, match, exact_match or f1; by default by task.")
+]
+Column = Annotated[
+    str | None, typer.Option(metavar="NAME", help="If it has none of the usual names.")
+]
+GymOptions = Annotated[
+    list[str] | None,
+    typer.Option("--option", metavar="NAME=VALUE", help="Of a Reasoning Gym task."),
+]

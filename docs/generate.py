@@ -6,6 +6,7 @@ from typing import Any
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, studio
 from backtrail.nodes.runtime.settings import Settings
+from backtrail.training import TrainingSettings
 
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
 
@@ -32,11 +33,11 @@ def _drawings() -> str:
 
 def _settings() -> str:
     text = ""
-    for kind in (Settings, GCoTSettings, RecRollSettings):
+    for kind in (Settings, GCoTSettings, RecRollSettings, TrainingSettings):
         text += f"\n## {'Both methods' if kind is Settings else kind.__name__}\n\n"
         text += "| Setting | Default | Values | Meaning |\n|---|---|---|---|\n"
         for name, field in kind.model_json_schema()["properties"].items():
-            if kind is Settings or name not in Settings.model_fields:
+            if kind in (Settings, TrainingSettings) or name not in Settings.model_fields:
                 default = json.dumps(field["default"])
                 text += f"| `{name}` | `{default}` | {_values(field)} | {field['description']} |\n"
     return text

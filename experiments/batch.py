@@ -65,7 +65,7 @@ class Batch:
             context = {**self._context, **example.settings}
             if self._own_seeds:
                 context.setdefault("seed", derive_seed(self._graph.settings.seed, example.id))
-            result = await self._graph.ainvoke(_input(example), context=context or None)
+            result = await self._graph.ainvoke(graph_input(example), context=context or None)
             if self._task._scorer:
                 row["scores"] = own_scores(self._task, example, result)
             row["result"] = {key: value for key, value in result.items() if key != "messages"}
@@ -89,7 +89,7 @@ class _SharedClock:
         return self._share
 
 
-def _input(example: Example) -> dict[str, Any]:
+def graph_input(example: Example) -> dict[str, Any]:
     if not example._earlier_messages:
         return {"question": example.question}
     return {"messages": [*example._earlier_messages, {"role": "user", "content": example.question}]}

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -26,6 +26,8 @@ from .results import Results
 from .store import RUN_FORMAT, Header, Row, TaskHeader, appending, read_folders
 from .tasks.loading import Source, load_task
 from .tasks.task import Task
+
+T = TypeVar("T")
 
 
 def evaluate(
@@ -90,7 +92,7 @@ def evaluate(
                 options = {"is_timed": is_timed, "own_seeds": header["methods"][name]["own_seeds"]}
                 batch = Batch(name, graph, contexts[name], task, record, **options)
                 with _bar(name, len(examples), len(waiting), is_shown=progress) as bar:
-                    _run_on_a_thread(batch.run(waiting, concurrency or _width(graph), bar))
+                    run_on_a_thread(batch.run(waiting, concurrency or _width(graph), bar))
     return Results(_only(stored, list(named), {example.id for example in examples}))
 
 
@@ -147,18 +149,18 @@ def _bar(name: str, total: int, waiting: int, *, is_shown: bool) -> Any:
     )
 
 
-def _run_on_a_thread(work: Coroutine[Any, Any, None]) -> None:
+def run_on_a_thread(work: Coroutine[Any, Any, T]) -> T:
     """Runs `work` on a new loop, as a notebook's thread has one. An interrupt cancels it."""
     loop = asyncio.new_event_loop()
     job = loop.create_task(work)
 
-    def serve() -> None:
+    def serve() -> T:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(asyncio.wait_for(job, None))
+            return runner.run(asyncio.wait_for(job, None))
 
     with ThreadPoolExecutor(1) as pool:
         try:
-            pool.submit(serve).result()
+            return pool.submit(serve).result()
         finally:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(job.cancel)

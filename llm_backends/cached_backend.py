@@ -8,12 +8,14 @@ from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from typing import Any
 
 from .grammars import check_grammar
 from .identity import model_identity
 from .lazy import Lazy
 from .protocol import Backend, Request, Token, Tokenizer, check_request
 from .token_cache import TokenCache
+from .training_record import trained_settings
 
 # Part of every key, so entries of another layout are never found, and are decoded again.
 _LAYOUT = 1
@@ -42,6 +44,9 @@ class CachedBackend:
 
     def check_grammar(self, lark: str) -> None:
         check_grammar(self._backend, lark)
+
+    def _trained_settings(self) -> dict[str, Any]:
+        return trained_settings(self._backend)
 
     def stream(self, request: Request) -> Generator[Token, None, None]:
         with self._replay(request) as replay:

@@ -13,6 +13,7 @@ from .local.engine.job import Job
 from .local.engine.loop import Engine, Runner, RunnerOptions
 from .protocol import Request, Tokenizer
 from .relay import Deliver
+from .training_record import read_record
 
 if TYPE_CHECKING:
     import torch
@@ -37,6 +38,8 @@ class TransformersBackend(ConstrainedRelay):
     those of transformers' `from_pretrained`.
     """
 
+    _folder: str | None = None
+
     def __init__(
         self,
         model: str | os.PathLike[str] = DEFAULT_MODEL,
@@ -58,6 +61,7 @@ class TransformersBackend(ConstrainedRelay):
         options |= {"revision": revision, "token": token}
         source = Lazy(partial(_open_checkpoint, name, device, dtype, options))
         self._set_up(name, source, RunnerOptions(cache_bytes, cuda_graphs))
+        self._folder = os.path.join(name, options.get("subfolder") or "")
 
     @classmethod
     def from_model(
@@ -104,6 +108,10 @@ class TransformersBackend(ConstrainedRelay):
     def clear_cache(self) -> None:
         """Frees the cached keys and values before the next step. Running requests go on."""
         self._engine.clear_cache()
+
+    def _trained_settings(self) -> dict[str, Any]:
+        record = self._folder and read_record(self._folder)
+        return record["settings"] if record else {}
 
     def _running(self, request: Request, deliver: Deliver) -> AbstractContextManager[None]:
         job = Job(request, self.load_tokenizer().end_ids, deliver, self._constraint(request))

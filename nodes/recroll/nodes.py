@@ -15,6 +15,7 @@ from ..runtime.node import make_node
 from ..runtime.settings import changed
 from ..runtime.state import Update
 from ..selection.applying import selector_of
+from .as_trained import as_trained
 from .criteria import criteria
 from .feedback import feedback
 from .finish import finish
@@ -42,7 +43,8 @@ class RecRollNodes:
         settings = checked_settings(backend, settings, RecRollSettings)
         self.selector = selector_of(options.pop("selector", None), backend)
         check_can_abstain(settings, self.selector)
-        self.settings, strategies = _read_options(backend, settings, **options)
+        settings, strategies = _read_options(backend, settings, **options)
+        self.settings = as_trained(backend, settings, strategies)
         strategies = replace(strategies, selector=self.selector)
         node = partial(make_node, backend, self.settings, strategies)
         self.prepare = node(prepare, starts_run=True)

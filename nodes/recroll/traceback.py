@@ -46,9 +46,7 @@ async def traceback(state: RecRollState, run: RecRollRun, *, strategies: Strateg
 
 async def _built_in(state: RecRollState, run: RecRollRun, strategies: Strategies, most: int) -> int:
     trace, settings = state["trace"], run.settings
-    # What was kept before has already been chosen against, so look at this round's segments.
-    first = state["stack"][-1]["position"] + 1 if state["stack"] else 0
-    fresh = range(first, len(trace))
+    fresh = _fresh(state)
     match settings.traceback:
         case "last":
             return max(0, len(trace) - settings.rollback_segments)
@@ -58,7 +56,7 @@ async def _built_in(state: RecRollState, run: RecRollRun, strategies: Strategies
         case "sdlg":
             return await _most_important_token(state, run, strategies, most)
         case "model" if fresh:
-            return await _first_wrong_step(state, run, fresh)
+            return await _first_wrong_step(state, run)
         case "valley" | "least_confident" if fresh:
             owners = [index for index in fresh for _ in trace[index]["probs"]]
             dips = valleys([p for index in fresh for p in trace[index]["probs"]], settings.delta)
@@ -68,9 +66,22 @@ async def _built_in(state: RecRollState, run: RecRollRun, strategies: Strategies
     return 0
 
 
-async def _first_wrong_step(state: RecRollState, run: RecRollRun, fresh: range) -> int:
-    """Lists the steps under letters, as many as fit, and reads the likeliest letter."""
-    task, encode = state["task"], run.tokenizer.encode
+def _fresh(state: RecRollState) -> range:
+    """Returns this round's segments. What was kept before has already been chosen against."""
+    return range(state["stack"][-1]["position"] + 1 if state["stack"] else 0, len(state["trace"]))
+
+
+async def _first_wrong_step(state: RecRollState, run: RecRollRun) -> int:
+    asked, steps = step_question(state, run)
+    if not steps:
+        return _fresh(state)[0]
+    probs = await label_probs(run, asked, LETTERS[: len(steps)])
+    return steps[probs.index(max(probs))]
+
+
+def step_question(state: RecRollState, run: RecRollRun) -> tuple[list[int], range]:
+    """Asks for the first wrong step, of those that it lists under letters: as many as fit."""
+    task, encode, fresh = state["task"], run.tokenizer.encode, _fresh(state)
     written = trace_ids(state["trace"])
     context = [*task["token_ids"], *written, *thinking.closing(run, task, written)]
     context += encode(_STEPS_HEADING)
@@ -84,13 +95,12 @@ async def _first_wrong_step(state: RecRollState, run: RecRollRun, fresh: range) 
         return encode("".join(lines))
 
     # Too many steps are listed in equal runs of several.
-    for stride in range(-(-len(fresh) // len(LETTERS)), len(fresh)):
+    for stride in range(max(1, -(-len(fresh) // len(LETTERS))), len(fresh)):
         steps = fresh[::stride]
         asked = context + listing(steps) + question
         if len(asked) < run.tokenizer.context_window:
-            probs = await label_probs(run, asked, LETTERS[: len(steps)])
-            return steps[probs.index(max(probs))]
-    return fresh[0]
+            return asked, steps
+    return [], range(0)
 
 
 async def _most_important_token(

@@ -1,0 +1,37 @@
+"""Reads the record that training leaves in an adapter's folder."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from .protocol import Backend
+
+RECORD_NAME = "recroll.json"
+RECORD_FORMAT = 1
+_MAX_BYTES = 10_000_000
+
+
+def read_record(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Returns the folder's record, or None if it has none."""
+    path = Path(folder) / RECORD_NAME
+    if not os.path.isfile(path):
+        return None
+    if path.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {_MAX_BYTES // 10**6} MB.")
+    try:
+        record = json.loads(path.read_bytes())
+        is_newer, _ = record["format"] > RECORD_FORMAT, {**record["settings"]}
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a record of training: {error!r}.") from None
+    if is_newer:
+        raise ValueError(
+            f"{path} has format {record['format']}, and this backtrail reads up to "
+            f"{RECORD_FORMAT}. Upgrade backtrail to use it."
+        )
+    return record
+
+
+def trained_settings(backend: Backend) -> dict[str, Any]:
+    """Returns the RecRoll settings that a backend's model was trained for, if it knows of any."""
+    return getattr(backend, "_trained_settings", dict)()

@@ -1,0 +1,34 @@
+"""Gives a fine-tuned model the settings that it was trained for."""
+
+import logging
+
+from ...llm_backends import Backend
+from ...llm_backends.training_record import trained_settings
+from ..runtime.settings import changed
+from .settings import RecRollSettings
+from .strategies import Strategies
+
+_OF_ONE_RUN = {"min_probability", "record_calls", "reply", "seed"}
+_WORDING = ("answer_template", "summary_prompt", "summary_template", "system_prompt")
+
+_log = logging.getLogger(__name__)
+
+
+def as_trained(
+    backend: Backend, settings: RecRollSettings, strategies: Strategies
+) -> RecRollSettings:
+    """Fills in what the user left unset, and warns of wording that the model has not seen."""
+    if not (recorded := trained_settings(backend)):
+        return settings
+    trained, default = RecRollSettings(**recorded), RecRollSettings()
+    given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
+    for name in given.intersection(_WORDING):
+        if getattr(settings, name) != (value := getattr(trained, name)):
+            _log.warning("The model was trained with %s=%r, and may do worse.", name, value)
+    left_alone = given | _OF_ONE_RUN | ({"criteria"} if strategies.criteria else set())
+    missing = {
+        name: value
+        for name, value in trained
+        if name not in left_alone and value != getattr(default, name)
+    }
+    return changed(settings, missing)

@@ -1,0 +1,117 @@
+"""Training runs on tiny models, and once on a real one."""
+
+import pytest
+import torch
+from accelerate import PartialState
+
+from backtrail.experiments import load_results, load_task
+from backtrail.graphs import RecRollSettings, create_recroll
+from backtrail.llm_backends import TransformersBackend
+from backtrail.llm_backends.local.runners.tree import TreeRunner
+from backtrail.training import TrainingSettings, train_recroll
+from backtrail.training.job import Job
+from backtrail.training.playing import Player
+from backtrail.training.policy import Policy
+from backtrail.training.reinforcement import RecRollTrainer, collate
+from backtrail.training.rows import Row
+from support import toy
+from support.models import SMOL
+
+
+def share_right(folder):
+    graph = create_recroll(
+        TransformersBackend(folder), toy.SETTINGS, verifier=toy.ends_in_round_two
+    )
+    player = Player(graph, task := load_task(toy.TASK))
+    runs = player.play_all(player.play(task[seed % len(task)], seed) for seed in range(40))
+    return sum(run.result["answer"] == "blue" for run in runs) / len(runs)
+
+
+@pytest.mark.parametrize(
+    ("credit", "learns"),
+    [("uniform", True), ("none", False), pytest.param("value", True, marks=pytest.mark.slow)],
+)
+def test_the_first_summary_is_learned_only_with_credit_carried_back(
+    toy_model, tmp_path, credit, learns
+):
+    folder = toy.train(
+        toy_model, tmp_path, steps=12, training={"credit": credit, "summary_weight": 0}
+    )
+    assert share_right(toy_model) < 0.3
+    assert share_right(folder) > 0.7 if learns else share_right(folder) < 0.3
+
+
+def test_training_computes_the_probabilities_that_the_rollout_recorded(tiny_folder, tmp_path):
+    task = load_task([{"question": "One?", "answer": "1"}])
+    settings = RecRollSettings.paper(max_rounds=2, max_new_tokens=6, max_summary_tokens=4)
+    training = TrainingSettings(group_size=2, questions_per_step=1, learning_rate=0.01)
+    unused = dict.fromkeys(["verifier", "task", "held_out", "rows", "rewards"])
+    job = Job(model=str(tiny_folder), settings=settings, training=training, **unused)
+    policy = Policy(job, PartialState(cpu=True))
+    spread = {lambda result, example: sum(result["rounds"][0]["probs"]): 1}
+    trainer = RecRollTrainer(policy, task, spread, tmp_path, steps=2, progress=False)
+
+    def recorded_calls():
+        player = Player(policy.graph, task, temperature=1.0, max_answer_tokens=2)
+        [run] = player.play_all([player.play(task[0], 0)])
+        return [call for one in run.result["rounds"] for call in one["calls"]]
+
+    before = recorded_calls()
+    trainer.train()
+    calls = recorded_calls()
+    assert calls[0]["probs"] != pytest.approx(before[0]["probs"], rel=0.01)
+    batch = collate([(Row(call["context"], call["token_ids"]), 1.0) for call in calls])
+    ids, mask = (
+        torch.cat([batch[f"prompt_{part}"], batch[f"completion_{part}"]], 1)
+        for part in ("ids", "mask")
+    )
+    logs, *_ = trainer._get_per_token_logps_and_entropies(
+        trainer.model, ids, mask, batch["completion_ids"].shape[1]
+    )
+    computed = logs[batch["tool_mask"].bool()].exp().tolist()
+    assert computed == pytest.approx([p for call in calls for p in call["probs"]], rel=1e-3)
+
+
+def test_no_row_is_dropped_however_they_are_split_into_passes(toy_model, tmp_path):
+    logs = [
+        toy.log_of(toy.train(toy_model, tmp_path / str(n), steps=1, training={"rows_per_pass": n}))
+        for n in (3, 1000)
+    ]
+    assert logs[0][0]["grad_norm"] == pytest.approx(logs[1][0]["grad_norm"], rel=1e-4)
+    assert logs[0][0]["grad_norm"] > 0
+
+
+def test_a_cold_start_on_its_own_right_runs(toy_model, tmp_path):
+    training = {"cold_start_epochs": 20, "cold_start_rate": 0.02, "group_size": 12}
+    assert share_right(toy.train(toy_model, tmp_path, steps=0, training=training)) > 0.7
+
+
+@pytest.mark.slow
+def test_a_real_model_learns_to_write_the_summary_that_it_is_shown(tmp_path):
+    words = ["apple", "river", "stone", "cloud", "tiger", "lemon", "piano", "ocean", "candle"]
+    task = [{"question": f"Keep {word}.", "answer": word} for word in words]
+    shown = [
+        {**row, "rounds": [{"text": "Kept.", "summary": row["answer"]}, {"text": row["answer"]}]}
+        for row in task[:-1]
+    ]
+    wording = {"system_prompt": "Go.", "summary_template": "[{summary}]", "temperature": 0}
+    settings = RecRollSettings(
+        max_rounds=2, max_new_tokens=5, max_summary_tokens=4, max_answer_tokens=4, **wording
+    )
+    training = TrainingSettings(
+        cold_start_epochs=2, cold_start_rate=2e-3, group_size=2, questions_per_step=1
+    )
+    folder = train_recroll(
+        SMOL,
+        task,
+        out=tmp_path,
+        settings=settings,
+        demonstrations=shown,
+        steps=1,
+        training=training,
+    )
+    backend = TransformersBackend(folder)
+    result = create_recroll(backend).invoke({"question": "Keep candle."})
+    assert (result["rounds"][0]["summary"], result["answer"]) == ("candle", "candle")
+    assert isinstance(backend._engine._runner, TreeRunner)
+    assert load_results(folder / "held_out").methods == ["untrained", "cold start", "step 1"]

@@ -1,0 +1,180 @@
+"""Reads demonstrations, and has the real graph recite them to find each call's context."""
+
+import os
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from langgraph.config import get_config
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ..experiments import Example, Task
+from ..experiments.tasks.columns import Columns
+from ..experiments.tasks.files import read_file
+from ..graphs import create_recroll
+from ..llm_backends import Request, Token, Tokenizer
+from ..nodes import Attempt
+from ..nodes.answers import spans
+from .playing import Player
+from .rows import Graph, Row, criterion_rows, imitated_rows
+
+Demonstrations = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+
+class _Shown(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    answer: str | None = None
+
+
+class ShownRound(_Shown):
+    text: str
+    summary: str | None = None
+    rollback_to: int | None = Field(default=None, ge=0)
+    finish_reason: str | None = None
+    """Only a real run has one. Its text may take more tokens when it is encoded again."""
+
+
+class Demonstration(_Shown):
+    question: str = Field(pattern=r"\S")
+    rounds: list[ShownRound] = Field(min_length=1)
+
+
+def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
+    """Reads dicts in the shape of RecRoll's output, or a JSON or JSON Lines file of them."""
+    if isinstance(source, str | os.PathLike):
+        source = [dict(cells) for _, cells in read_file(Path(source).expanduser(), Columns(), None)]
+    elif isinstance(source, Mapping):
+        raise TypeError("demonstrations must be a list of dicts or a file, not one dict.")
+    found = []
+    for number, given in enumerate(source, start=1):
+        try:
+            found.append(Demonstration.model_validate(given))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = "".join(f", {p + 1 if isinstance(p, int) else p}" for p in problem["loc"])
+            raise ValueError(
+                f"Demonstration {number}{place}: {problem['msg']}. Its shape is "
+                '{"question": …, "rounds": [{"text": …, "summary": …}, …]}.'
+            ) from None
+    if not found:
+        raise ValueError("There are no demonstrations. Without any, leave them out.")
+    return found
+
+
+def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> list[list[Row]]:
+    """Returns the rows of each demonstration, whose last answer is taken as right."""
+    recital, known = _Recital(graph), {example.question.strip(): example for example in task}
+    asks_itself = "confident" in (graph.settings.criteria or ())
+    verifier: Any = graph._given["verifier"]
+    reciting = create_recroll(
+        recital,
+        graph.settings,
+        verifier=verifier,
+        traceback=recital.rollback_to,
+        criteria=["confident" if asks_itself else "never", recital.is_last],
+    )
+    player = Player(reciting, task, min_confidence=1, require_all=False, max_reply_tokens=0)
+
+    async def rows_of(one: Demonstration) -> list[Row]:
+        question = one.question.strip()
+        example = known.get(question) or Example(id=0, question=question, answers=[])
+        recital.begin(one, example.answers)
+        played = await player.play(replace(example, question=question), seed=0)
+        is_right = played.result["rounds"][-1]["answer"].__eq__
+        checks = criterion_rows(played, recital.load_tokenizer(), is_right)
+        return [*imitated_rows(played, graph, is_right), *(row for row, _ in checks)]
+
+    async def in_turn() -> list[list[Row]]:
+        rows = []
+        for number, one in enumerate(shown, start=1):
+            try:
+                rows.append(await rows_of(one))
+            except ValueError as error:
+                raise ValueError(f"Demonstration {number}: {error}") from None
+        return rows
+
+    return player.play_all([in_turn()])[0]
+
+
+class _Recital:
+    """Stands in for the model, and writes what one demonstration did."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._model, self._settings = graph.backend, graph.settings
+        self._tokenizer = graph.backend.load_tokenizer()
+        self._rounds, self._index, self._final_answer = list[ShownRound](), -1, ""
+        self._end = _end_of_turn(self._tokenizer)
+
+    def begin(self, shown: Demonstration, golds: list[str]) -> None:
+        if len(shown.rounds) > (most := self._settings.max_rounds):
+            raise ValueError(f"it has {len(shown.rounds)} rounds, and max_rounds is {most}.")
+        self._rounds, self._index = shown.rounds, -1
+        self._final_answer = shown.answer or next(iter(golds), "")
+
+    def rollback_to(self, attempt: Attempt) -> int:
+        return self._rounds[attempt.round - 1].rollback_to or 0
+
+    def is_last(self, attempt: Attempt) -> bool:
+        return attempt.round == len(self._rounds)
+
+    def load_tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    def check_grammar(self, lark: str) -> None:
+        raise ValueError("it is for labels, JSON or a tool call, which take no rounds.")
+
+    def stream(self, request: Request) -> Generator[Token, None, None]:
+        node = get_config().get("metadata", {}).get("langgraph_node")
+        if node == "prepare":  # only the model can say whether it opens a thinking block
+            yield from self._model.stream(request)
+            return
+        ids = [] if request.ranks else self._next_tokens(request, is_summary=node == "feedback")
+        for token in [*ids, self._end][: request.max_new_tokens]:
+            yield Token(token, 1.0, 1.0)
+
+    async def astream(self, request: Request) -> AsyncGenerator[Token, None]:
+        for token in self.stream(request):
+            yield token
+
+    def _next_tokens(self, request: Request, *, is_summary: bool) -> list[int]:
+        settings, encode = self._settings, self._tokenizer.encode
+        template = encode(settings.answer_template)
+        if is_summary:
+            if not (summary := (self._rounds[self._index].summary or "").strip()):
+                raise ValueError(f"round {self._index + 1} has no summary, and is not the last.")
+            limit, text = "max_summary_tokens", _after(settings.summary_prompt, summary)
+        elif list(request.context[-len(template) :]) == template:
+            limit, text = "max_answer_tokens", _after(settings.answer_template, self._answer())
+        else:
+            self._index += 1
+            limit, text = "max_new_tokens", self._rounds[self._index].text
+        ids = encode(text)
+        if len(ids) > request.max_new_tokens and not self._rounds[self._index].finish_reason:
+            raise ValueError(
+                f"round {self._index + 1} needs a {limit} of {len(ids)}, "
+                f"and that is {getattr(settings, limit)}."
+            )
+        return ids
+
+    def _answer(self) -> str:
+        shown = self._rounds[self._index]
+        is_last = self._index == len(self._rounds) - 1
+        if given := shown.answer or (is_last and self._final_answer):
+            return given.strip()
+        span = spans.by_rule(shown.text)
+        return shown.text[slice(*span)] if span else ""
+
+
+def _after(prompt: str, text: str) -> str:
+    return text if prompt[-1].isspace() or not text else f" {text}"
+
+
+def _end_of_turn(tokenizer: Tokenizer) -> int:
+    """Returns the end token that the chat template puts after a reply."""
+    turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
+    before, after = tokenizer.encode_chat(turns[:1]) or [], tokenizer.encode_chat(turns) or []
+    ends = [token for token in after if token in tokenizer.end_ids]
+    earlier = sum(token in tokenizer.end_ids for token in before)
+    return ends[earlier] if earlier < len(ends) else min(tokenizer.end_ids)

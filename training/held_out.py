@@ -1,0 +1,61 @@
+"""Sets questions aside, and scores each stage on them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from statistics import mean
+from typing import TYPE_CHECKING
+
+from ..experiments import Task, evaluate, load_task
+from ..experiments.tasks.loading import Source
+from ..nodes.decoding.writing import derive_seed
+from ..nodes.runtime.checks import checked_integer
+from .playing import RUNS_AT_ONCE
+
+if TYPE_CHECKING:
+    from .policy import Policy
+
+_MOST_BY_DEFAULT = 100
+
+
+def split(
+    task: Task, held_out: int | Task | Source | None, demonstrated: Collection[str]
+) -> tuple[Task, Task]:
+    """Returns the questions to train on, in a fixed random order, and those to score on.
+
+    Questions without a demonstration are the first to be held out.
+    """
+    examples = sorted(task, key=lambda example: derive_seed(example.question))
+    if held_out is None or isinstance(held_out, int):
+        questions = [*dict.fromkeys(example.question for example in examples)]
+        questions.sort(key=lambda question: question.strip() in demonstrated)
+        tenth = min(_MOST_BY_DEFAULT, max(1, len(questions) // 10), len(questions) - 1)
+        count = tenth if held_out is None else held_out
+        aside = {*questions[: checked_integer(count, 0, len(questions) - 1, "held_out")]}
+        scored = replace(task, _examples=[one for one in task if one.question in aside])
+    else:
+        scored = held_out if isinstance(held_out, Task) else load_task(held_out)
+    aside = {example.question for example in scored}
+    if not (kept := [example for example in examples if example.question not in aside]):
+        raise ValueError("Every question is held out, so there is none to train on.")
+    # The settings hold any few-shot examples by then.
+    return replace(task, _examples=kept), replace(scored, _shots=())
+
+
+def score(policy: "Policy", task: Task, stage: str, out: Path, *, progress: bool) -> float | None:
+    """Evaluates the model as it is now. Each process takes a share."""
+    from accelerate.utils import gather_object
+
+    processes, scores = policy.processes, list[float]()
+    if (index := processes.process_index) < (count := min(processes.num_processes, len(task))):
+        policy.forget_cache()
+        results = evaluate(
+            {stage: policy.graph},
+            task,
+            out=out,
+            shard=(index + 1, count),
+            concurrency=RUNS_AT_ONCE,
+            progress=progress and processes.is_main_process,
+        )
+        scores = results.to_pandas()["score"].tolist()
+    return mean(scores) if (scores := gather_object(scores)) else None

@@ -1,0 +1,110 @@
+"""Checks what `train_recroll` is given, before anything is trained or written."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from ..experiments import Task
+from ..experiments.batch import graph_input
+from ..experiments.provenance import task_context
+from ..experiments.tasks.task import fingerprint
+from ..graphs import RecRollSettings, create_recroll
+from ..llm_backends import TransformersBackend
+from ..nodes.recroll.strategies import Verifier
+from ..nodes.runtime.arguments import check_kind
+from ..nodes.runtime.settings import changed
+from .demonstrations import Demonstration, demonstrated_rows
+from .rewards import RewardFunction, name_of
+from .rows import Graph, Row, label_token
+from .settings import TrainingSettings
+
+Rewards = Iterable[RewardFunction] | Mapping[RewardFunction, float]
+
+_BUILT_IN_REWARDS = {"score", "credit", "summary", "traceback", "criterion"}
+_LONGEST_TRIED = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """All that one call trains on."""
+
+    model: str
+    settings: RecRollSettings
+    verifier: Verifier | None
+    task: Task
+    held_out: Task
+    rows: list[Row] | None
+    rewards: Mapping[RewardFunction, float]
+    training: TrainingSettings
+
+    def plan(self) -> dict[str, Any]:
+        """Describes the job, so that a folder can tell whether it holds the same one."""
+
+        def digest(task: Task) -> str:
+            return fingerprint([task.metric, *((one.question, one.answers) for one in task)])
+
+        return {
+            "model": os.path.abspath(self.model) if os.path.isdir(self.model) else self.model,
+            "settings": self.settings.model_dump(mode="json"),
+            "training": self.training.model_dump(mode="json"),
+            "task": digest(self.task),
+            "held_out": digest(self.held_out),
+            "demonstration": self.rows and fingerprint([vars(row) for row in self.rows]),
+            "reward": {name_of(function): weight for function, weight in self.rewards.items()},
+        }
+
+
+def graph_to_train(
+    model: str, settings: RecRollSettings | None, task: Task, verifier: Verifier | None
+) -> Graph:
+    """Builds the graph with all that the task implies, and tries whether its questions fit."""
+    backend = TransformersBackend(model)
+    graph = create_recroll(backend, settings, verifier=verifier)
+    if (traceback := graph.settings.traceback) in ("adaptive", "sdlg"):
+        raise ValueError(
+            f"The traceback {traceback} does not go on from the model's summaries, so it has "
+            "nothing to train. Leave it unset, or use model."
+        )
+    implied = {**task_context(graph, task), "traceback": traceback or "start"}
+    if task._has_short_answers and graph.settings.answer_format == "auto":
+        implied["answer_format"] = "short"
+    graph = create_recroll(backend, changed(graph.settings, implied), verifier=verifier)
+    tokenizer = backend.load_tokenizer()
+    for reply in ("Yes", "No") * ("confident" in (graph.settings.criteria or ())):
+        label_token(tokenizer, reply)
+    for example in sorted(task, key=lambda one: -len(one.question))[:_LONGEST_TRIED]:
+        context = {**example.settings}
+        try:
+            graph.invoke(graph_input(example), context=context, interrupt_after=["prepare"])
+        except ValueError as error:
+            raise ValueError(f"Question {example.id + 1}: {error}") from None
+    return graph
+
+
+def rows_to_imitate(
+    shown: list[Demonstration], graph: Graph, task: Task, held_out: Task
+) -> list[Row]:
+    """Returns the rows of the demonstrations, but for those of held-out questions."""
+    aside = {example.question.strip() for example in held_out}
+    pairs = zip(shown, demonstrated_rows(shown, graph, task), strict=True)
+    if rows := [*chain(*(rows for one, rows in pairs if one.question.strip() not in aside))]:
+        return rows
+    raise ValueError("Every demonstration is of a held-out question.")
+
+
+def weighted_rewards(rewards: Rewards) -> dict[RewardFunction, float]:
+    if callable(rewards):
+        raise TypeError("rewards must be a list of functions, or a dict of them and their weights.")
+    weights: Any = dict(rewards) if isinstance(rewards, Mapping) else dict.fromkeys(rewards, 1.0)
+    names = [*_BUILT_IN_REWARDS]
+    for function, weight in weights.items():
+        check_kind("A reward", function, "__call__", "a function")
+        if (name := name_of(function)) in names:
+            raise ValueError(f"Two rewards are named {name}. Give the function another name.")
+        if not (isinstance(weight, int | float) and math.isfinite(weight)):
+            raise ValueError(f"The weight of {name} must be a finite number, not {weight!r}.")
+        names.append(name)
+    return weights

@@ -1,0 +1,180 @@
+"""The second stage: TRL's GRPO trainer, on rows from the real graph in place of completions."""
+
+import asyncio
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean, pstdev
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from datasets import Dataset
+from transformers import Trainer
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.grpo_trainer import GRPOTrainer
+from trl.trainer.utils import pad
+
+from ..experiments import Example, Task
+from ..nodes.decoding.writing import derive_seed
+from .advantages import Reward, advantages
+from .cold_start import NO_REWARD_ADVICE
+from .playing import Player
+from .policy import Policy
+from .rewards import Group, RewardFunction
+from .rows import Row, criterion_rows
+from .values import Values
+
+_PATIENCE = 8  # steps
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What came of one question's runs."""
+
+    scores: list[float]
+    rounds: list[int]
+    rewards: list[Reward]
+    checks: list[tuple[Row, float]]
+
+
+class RecRollTrainer(GRPOTrainer):
+    """Each step plays groups of runs, and adds up the gradients of their rows, a few at a time.
+
+    TRL would split a step into a fixed number of passes, which drops rows and grows with rounds.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        task: Task,
+        own_rewards: Mapping[RewardFunction, float],
+        folder: Path,
+        *,
+        steps: int,
+        progress: bool,
+    ) -> None:
+        training = policy.training
+        options = {
+            "max_steps": steps,
+            "num_generations": training.group_size,
+            "per_device_train_batch_size": training.group_size * training.questions_per_step,
+            "learning_rate": training.learning_rate,
+            "lr_scheduler_type": "constant",  # so that a run can be given more steps
+            "loss_type": "dapo",
+            "disable_dropout": True,
+        }
+        config = GRPOConfig(
+            **policy.trainer_options(folder, progress=progress) | options | training.trainer_options
+        )
+        if config.gradient_accumulation_steps != 1 or config.beta:
+            raise ValueError(
+                "trainer_options cannot set beta or gradient_accumulation_steps. For larger "
+                "steps, raise questions_per_step."
+            )
+        # TRL's sampler leaves out a batch that it cannot fill.
+        count = max(len(task), training.questions_per_step * policy.processes.num_processes)
+        indices = [index % len(task) for index in range(count)]
+        dataset = Dataset.from_dict({"prompt": [""] * count, "index": indices})
+        unused: Any = task.score  # TRL demands a reward function
+        super().__init__(policy.model, unused, config, dataset, processing_class=policy.tokenizer)
+        self._policy, self._task, self._own_rewards = policy, task, own_rewards
+        # At 1 the runs are samples of the very probabilities that the loss computes.
+        self._player = Player(policy.graph, task, temperature=1.0)
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
+        training, step = self._policy.training, self.state.global_step
+        examples = [self._task[one["index"]] for one in inputs[:: training.group_size]]
+        place = (training.seed, step, self.args.process_index)
+        self._policy.forget_cache()
+        work = (self._play(one, derive_seed(*place, n)) for n, one in enumerate(examples))
+        outcomes: list[_Outcome] = gather_object(self._player.play_all(work))
+        self._policy.forget_cache()
+        self._report(outcomes)
+        weights = advantages([one.rewards for one in outcomes], gdpo=training.gdpo)
+        # A constant advantage makes the loss a log loss.
+        weights |= {row: training.criterion_weight for one in outcomes for row, _ in one.checks}
+        losses = [Trainer.training_step(self, model, batch) for batch in self._batches(weights)]
+        return torch.stack(losses).sum()
+
+    def _prepare_inputs(self, generation_batch: Any) -> Any:  # type: ignore[override]
+        return Trainer._prepare_inputs(self, generation_batch)
+
+    async def _play(self, example: Example, seed: int) -> _Outcome:
+        training, graph = self._policy.training, self._policy.graph
+        seeds = [derive_seed(seed, number) for number in range(training.group_size)]
+        runs = await asyncio.gather(*(self._player.play(example, one) for one in seeds))
+        values = Values(self._player, example, runs, training.value_runs, seed)
+        rewards = await Group(example, runs, values, training).rewards(
+            graph, self._own_rewards, seed
+        )
+
+        def is_right(answer: str) -> bool:
+            return self._task.score(answer, example) == 1
+
+        tokenizer = graph.backend.load_tokenizer()
+        checked = runs if training.criterion_weight else []
+        checks = [one for run in checked for one in criterion_rows(run, tokenizer, is_right)]
+        return _Outcome(values.scores, [len(run.decided) for run in runs], rewards, checks)
+
+    def _batches(self, weights: Mapping[Row, float]) -> Iterator[dict[str, Any]]:
+        """Deals out the rows evenly, since all processes must make passes of the same sizes."""
+        merged = defaultdict[tuple[tuple[int, ...], ...], float](float)
+        for row, weight in weights.items():  # equal rows need only one pass
+            merged[tuple(row.context), tuple(row.token_ids)] += weight
+        rows = [(Row(*ids), weight) for ids, weight in merged.items() if abs(weight) > 1e-6]
+        rows.sort(key=lambda pair: len(pair[0].context) + len(pair[0].token_ids))
+        tokens = torch.tensor(float(sum(len(row.token_ids) for row in weights)))
+        count, size = self.args.world_size, self._policy.training.rows_per_pass
+        rows = rows or [(Row([0], [0]), 0.0)]
+        rows += [(rows[-1][0], 0.0)] * (-len(rows) % count)
+        own = rows[self.args.process_index :: count]
+        for start in range(0, len(own), size):
+            yield {**collate(own[start : start + size]), "num_items_in_batch": tokens}
+
+    def _report(self, outcomes: Sequence[_Outcome]) -> None:
+        """Logs each reward where TRL does, and ends a run that has nothing to learn from."""
+        logged = defaultdict[str, list[float]](list)
+        for one in outcomes:
+            logged["score"] += one.scores
+            logged["criterion"] += [math.log(max(given, 1e-6)) for _, given in one.checks]
+            for reward in one.rewards:
+                logged[reward.name].append(reward.value)
+        metrics = self._metrics["train"]
+        for name, values in logged.items():
+            if values:
+                metrics[f"rewards/{name}/mean"].append(mean(values))
+                metrics[f"rewards/{name}/std"].append(pstdev(values))
+        metrics["reward"].append(mean(logged["score"]))
+        metrics["rounds"].append(mean(count for one in outcomes for count in one.rounds))
+
+        earned = any(any(values) for name, values in logged.items() if name != "criterion")
+        metrics["earned"].append(earned)
+        if earned or any(entry.get("earned") for entry in self.state.log_history):
+            return
+        step = self.state.global_step + 1
+        if step >= _PATIENCE:
+            raise ValueError(f"No run has earned a reward in {step} steps. {NO_REWARD_ADVICE}")
+        if step == 1 and self.is_world_process_zero():
+            _log.warning("No run of the first step earned a reward. %s", NO_REWARD_ADVICE)
+
+
+def collate(rows: Sequence[tuple[Row, float]]) -> dict[str, torch.Tensor]:
+    """Lays out weighted rows for TRL's loss. All padding is on the right, so no position moves."""
+    shared = min(len(row.context) for row, _ in rows)
+    rests = [[*row.context[shared:], *row.token_ids] for row, _ in rows]
+    chosen = [[0] * (len(row.context) - shared) + [1] * len(row.token_ids) for row, _ in rows]
+    prompts = torch.tensor([row.context[:shared] for row, _ in rows])
+    return {
+        "prompt_ids": prompts,
+        "prompt_mask": torch.ones_like(prompts),
+        "completion_ids": pad([torch.tensor(rest) for rest in rests]),
+        "completion_mask": pad([torch.ones(len(rest), dtype=torch.long) for rest in rests]),
+        "tool_mask": pad([torch.tensor(mask) for mask in chosen]),  # 0 where there is no loss
+        "advantages": torch.tensor([weight for _, weight in rows]),
+    }

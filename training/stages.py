@@ -1,0 +1,63 @@
+"""Takes a model through the stages that its folder does not hold yet, and scores each."""
+
+import torch
+from accelerate import PartialState
+
+from .cold_start import NO_REWARD_ADVICE, cold_start
+from .folder import TrainingFolder
+from .held_out import score
+from .job import Job
+from .policy import Policy
+from .reinforcement import RecRollTrainer
+from .running import last_checkpoint, run_trainer
+
+
+def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
+    done, checkpoint = last_checkpoint(folder.reinforcement)
+    if steps < done:
+        raise ValueError(f"{folder.path} is already at step {done}, and steps is {steps}.")
+    processes = PartialState(cpu=not torch.accelerator.is_available())
+    policy = Policy(job, processes)
+
+    def save_record() -> None:
+        processes.wait_for_everyone()
+        if processes.is_main_process:
+            folder.save()
+        processes.wait_for_everyone()
+
+    def finish(stage: str) -> None:
+        if stage not in folder.stages:
+            held_out = job.held_out
+            folder.stages[stage] = score(
+                policy, held_out, stage, folder.held_out, progress=progress
+            )
+            save_record()
+
+    save_record()
+    finish("untrained")
+    if job.training.cold_start_epochs and _warm_up(job, policy, folder, progress=progress):
+        if not done:
+            policy.save_adapter(folder.path)
+        finish("cold start")
+    elif not steps:
+        raise ValueError(f"No run was right, so there is nothing to learn from. {NO_REWARD_ADVICE}")
+    if steps > done:
+        options = {"steps": steps, "progress": progress}
+        run_trainer(RecRollTrainer(policy, job.task, job.rewards, folder.reinforcement, **options))
+    elif checkpoint:
+        policy.load_adapter(checkpoint)
+    if steps:
+        policy.save_adapter(folder.path)
+        finish(f"step {steps}")
+
+
+def _warm_up(job: Job, policy: Policy, folder: TrainingFolder, *, progress: bool) -> bool:
+    """Does or loads the cold start, and tells whether there is one."""
+    if (folder.cold_start / "adapter_config.json").exists():  # PEFT writes it last
+        policy.load_adapter(folder.cold_start)
+        return True
+    if folder.reinforcement.exists():  # an earlier call found no right run
+        return False
+    if is_trained := cold_start(policy, job.task, job.rows, folder.cold_start, progress=progress):
+        policy.save_adapter(folder.cold_start)
+    return is_trained
