@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+import pandas as pd
 from accelerate.utils import gather_object
 from datasets import Dataset
 from tqdm import tqdm
@@ -47,20 +47,18 @@ def cold_start(
         if policy.processes.is_main_process:
             _store(rows, stored)
         policy.processes.wait_for_everyone()
-    config = SFTConfig(
-        **policy.trainer_options(folder, progress=progress)
-        | {
-            "max_length": None,
-            "dataset_kwargs": {"skip_prepare_dataset": True},
-            "num_train_epochs": training.cold_start_epochs,
-            "learning_rate": training.cold_start_rate,
-            "warmup_steps": 0.05,
-            "per_device_train_batch_size": training.rows_per_pass,
-        }
-        | training.trainer_options
+    config = policy.config(
+        SFTConfig,
+        folder,
+        progress=progress,
+        max_length=None,
+        dataset_kwargs={"skip_prepare_dataset": True},
+        num_train_epochs=training.cold_start_epochs,
+        learning_rate=training.cold_start_rate,
+        warmup_steps=0.05,
+        per_device_train_batch_size=training.rows_per_pass,
     )
-    with TemporaryDirectory() as cache:
-        dataset = Dataset.from_parquet(str(stored), cache_dir=cache, keep_in_memory=True)
+    dataset = Dataset.from_pandas(pd.read_parquet(stored))
     run_trainer(
         SFTTrainer(policy.model, config, train_dataset=dataset, processing_class=policy.tokenizer)
     )
@@ -73,7 +71,7 @@ def _store(rows: Sequence[Row], path: Path) -> None:
         "labels": [[_IGNORED] * len(row.context) + [*row.token_ids] for row in rows],
     }
     path.parent.mkdir(exist_ok=True)
-    Dataset.from_dict(columns).to_parquet(unfinished := path.with_suffix(".part"))
+    pd.DataFrame(columns).to_parquet(unfinished := path.with_suffix(".part"))
     unfinished.replace(path)
 
 
@@ -101,6 +99,8 @@ def _own_rows(policy: Policy, task: Task, *, progress: bool) -> list[Row]:
 
     with bar:
         for start in range(0, len(share), _QUESTIONS_AT_ONCE):
+            if start == _QUESTIONS_AT_ONCE and not imitated:
+                _log.warning("No run of the first questions was right. %s", NO_REWARD_ADVICE)
             if start >= _PATIENCE and not imitated:
                 break
             some, size = share[start : start + _QUESTIONS_AT_ONCE], training.group_size

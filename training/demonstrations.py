@@ -21,6 +21,8 @@ from .rows import Graph, Row, criterion_rows, imitated_rows
 
 Demonstrations = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
+_WRITTEN_WHOLE = "only a short answer is worked out in rounds, and these settings ask for another."
+
 
 class _Shown(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -82,6 +84,8 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
         example = known.get(question) or Example(id=0, question=question, answers=[])
         recital.begin(one, example.answers)
         played = await player.play(replace(example, question=question), seed=0)
+        if played.result["answer_format"] != "short":
+            raise ValueError(_WRITTEN_WHOLE)
         is_right = played.result["rounds"][-1]["answer"].__eq__
         checks = criterion_rows(played, recital.load_tokenizer(), is_right)
         return [*imitated_rows(played, graph, is_right), *(row for row, _ in checks)]
@@ -123,7 +127,7 @@ class _Recital:
         return self._tokenizer
 
     def check_grammar(self, lark: str) -> None:
-        raise ValueError("it is for labels, JSON or a tool call, which take no rounds.")
+        raise ValueError(_WRITTEN_WHOLE)
 
     def stream(self, request: Request) -> Generator[Token, None, None]:
         node = get_config().get("metadata", {}).get("langgraph_node")

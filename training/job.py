@@ -58,7 +58,12 @@ class Job:
 
 
 def graph_to_train(
-    model: str, settings: RecRollSettings | None, task: Task, verifier: Verifier | None
+    model: str,
+    settings: RecRollSettings | None,
+    task: Task,
+    verifier: Verifier | None,
+    *,
+    is_demonstrated: bool,
 ) -> Graph:
     """Builds the graph with all that the task implies, and tries whether its questions fit."""
     backend = TransformersBackend(model)
@@ -69,7 +74,7 @@ def graph_to_train(
             "nothing to train. Leave it unset, or use model."
         )
     implied = {**task_context(graph, task), "traceback": traceback or "start"}
-    if task._has_short_answers and graph.settings.answer_format == "auto":
+    if (is_demonstrated or task._has_short_answers) and graph.settings.answer_format == "auto":
         implied["answer_format"] = "short"
     graph = create_recroll(backend, changed(graph.settings, implied), verifier=verifier)
     tokenizer = backend.load_tokenizer()

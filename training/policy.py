@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from accelerate import PartialState
@@ -16,6 +16,8 @@ from ..llm_backends import TransformersBackend
 from ..llm_backends.lazy import naming_the_cause
 from ..llm_backends.local.hardware import default_cache_bytes, pick_dtype
 from .job import Job
+
+C = TypeVar("C")
 
 _LEAST_CACHE_BYTES = 2**26
 
@@ -54,10 +56,10 @@ class Policy:
             self.model.save_pretrained(str(folder), save_embedding_layers=False)
         self.processes.wait_for_everyone()
 
-    def trainer_options(self, folder: Path, *, progress: bool) -> dict[str, Any]:
-        """Returns what the two stages' configs share."""
+    def config(self, kind: type[C], folder: Path, *, progress: bool, **of_stage: Any) -> C:
+        """Makes one of TRL's configs, from what the stages share and the user's own options."""
         is_cpu = self.processes.device.type == "cpu"
-        return {
+        shared = {
             "output_dir": str(folder),
             "use_cpu": is_cpu,
             "bf16": self._dtype == torch.bfloat16,
@@ -71,6 +73,8 @@ class Policy:
             "disable_tqdm": not progress,
             "seed": self.training.seed,
         }
+        options: Any = shared | of_stage | self.training.trainer_options
+        return kind(**options)
 
     def _load(self, name: str) -> tuple[Any, str]:
         is_adapter = find_adapter_config_file(name) is not None

@@ -60,17 +60,17 @@ class RecRollTrainer(GRPOTrainer):
         progress: bool,
     ) -> None:
         training = policy.training
-        options = {
-            "max_steps": steps,
-            "num_generations": training.group_size,
-            "per_device_train_batch_size": training.group_size * training.questions_per_step,
-            "learning_rate": training.learning_rate,
-            "lr_scheduler_type": "constant",  # so that a run can be given more steps
-            "loss_type": "dapo",
-            "disable_dropout": True,
-        }
-        config = GRPOConfig(
-            **policy.trainer_options(folder, progress=progress) | options | training.trainer_options
+        config = policy.config(
+            GRPOConfig,
+            folder,
+            progress=progress,
+            max_steps=steps,
+            num_generations=training.group_size,
+            per_device_train_batch_size=training.group_size * training.questions_per_step,
+            learning_rate=training.learning_rate,
+            lr_scheduler_type="constant",  # so that a run can be given more steps
+            loss_type="dapo",
+            disable_dropout=True,
         )
         if config.gradient_accumulation_steps != 1 or config.beta:
             raise ValueError(

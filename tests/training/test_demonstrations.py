@@ -76,6 +76,8 @@ def test_a_reply_ends_as_the_chat_template_ends_it(smol_backend):
         ({**SHOWN, "rounds": []}, {}, "Demonstration 1, rounds: List should have at least 1"),
         ({**SHOWN, "rounds": [ROUNDS[0], {}]}, {}, "Demonstration 1, rounds, 2, text"),
         ({**SHOWN, "rounds": ROUNDS[::-1]}, {}, "Demonstration 1: round 1 has no summary"),
+        (SHOWN, {"labels": ("a", "b")}, "only a short answer is worked out in rounds"),
+        (SHOWN, {"answer_format": "code"}, "only a short answer is worked out in rounds"),
         (SHOWN, {"max_rounds": 1}, "it has 2 rounds, and max_rounds is 1"),
         (SHOWN, {"max_new_tokens": 4}, "round 1 needs a max_new_tokens of 5, and that is 4"),
         (SHOWN, {"max_summary_tokens": 2}, "round 1 needs a max_summary_tokens of 5"),

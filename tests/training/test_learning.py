@@ -27,9 +27,10 @@ def share_right(folder):
     return sum(run.result["answer"] == "blue" for run in runs) / len(runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("credit", "learns"),
-    [("uniform", True), ("none", False), pytest.param("value", True, marks=pytest.mark.slow)],
+    [("uniform", True), ("none", False), ("value", True)],
 )
 def test_the_first_summary_is_learned_only_with_credit_carried_back(
     toy_model, tmp_path, credit, learns
@@ -81,6 +82,7 @@ def test_no_row_is_dropped_however_they_are_split_into_passes(toy_model, tmp_pat
     assert logs[0][0]["grad_norm"] > 0
 
 
+@pytest.mark.slow
 def test_a_cold_start_on_its_own_right_runs(toy_model, tmp_path):
     training = {"cold_start_epochs": 20, "cold_start_rate": 0.02, "group_size": 12}
     assert share_right(toy.train(toy_model, tmp_path, steps=0, training=training)) > 0.7

@@ -26,6 +26,7 @@ def weights(folder):
     return load_file(folder / "adapter_model.safetensors")
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(toy_model, tmp_path):
     calls = []
 
