@@ -54,8 +54,18 @@ def random_setup(family: str, folder: Path) -> Setup:
 
 
 def granite(folder: Path) -> Iterator[Row]:
-    costs = against_generate(Setup("ibm-granite/granite-4.0-350m"))
-    yield "granite-4.0-350m ÷ `generate`", ratio(costs["GCoT"], costs["generate"]), "1.5"
+    exact = Setup("ibm-granite/granite-4.0-350m")
+    with ExitStack() as stack:
+        sides = {"generate": (stack.enter_context(started(Stock, exact)), "one")}
+        for dtype in ("float32", "int8"):
+            sides[dtype] = (
+                stack.enter_context(started(Backtrail, replace(exact, dtype=dtype))),
+                "gcot",
+            )
+        costs = in_turns(sides)
+    for dtype, target in {"float32": "1.5", "int8": ""}.items():
+        figure = ratio(costs[dtype], costs["generate"])
+        yield f"granite-4.0-350m in {dtype} ÷ `generate` in float32", figure, target
 
 
 def precisions(folder: Path) -> Iterator[Row]:
@@ -74,15 +84,17 @@ def precisions(folder: Path) -> Iterator[Row]:
     fastest = f"`generate` in its fastest ({stock.split()[1]})"
     for dtype, target in {"int8": "1.25", "bfloat16": "", "float32": ""}.items():
         yield f"SmolLM2-360M in {dtype} ÷ {fastest}", ratio(costs[dtype], costs[stock]), target
-    same = ratio(costs["float32"], costs["generate float32"])
-    yield "SmolLM2-360M in float32 ÷ `generate` in float32", same, ""
+    if stock != "generate float32":
+        same = ratio(costs["float32"], costs["generate float32"])
+        yield "SmolLM2-360M in float32 ÷ `generate` in float32", same, ""
     if not peer:
         yield "llama.cpp", "Not run: `llama-server` is not on PATH", ""
         return
+    kind = "Q8_0" if peer.uses_avx2() else "Q8_0, in a build without AVX2"
     served = ratio(costs["int8"], costs["server"])
-    yield "SmolLM2-360M in int8 ÷ the same graph on `llama-server`, Q8_0", served, ""
+    yield f"SmolLM2-360M in int8 ÷ the same graph on `llama-server`, {kind}", served, ""
     bare = ratio(costs["int8"], [peer.decode_as_much(cost) for cost in costs["int8"]])
-    yield "SmolLM2-360M in int8 ÷ llama.cpp's bare decoding of as many tokens, Q8_0", bare, ""
+    yield f"SmolLM2-360M in int8 ÷ llama.cpp's bare decoding of as many tokens, {kind}", bare, ""
 
 
 def throughput(folder: Path) -> Iterator[Row]:

@@ -34,6 +34,11 @@ class LlamaCpp:
         write_gguf(model, AutoTokenizer.from_pretrained(name), folder / "float32.gguf")
         _output_of("llama-quantize", folder / "float32.gguf", self._file, "Q8_0")
 
+    def uses_avx2(self) -> bool:
+        """Some packaged builds do not, and are then several times slower than they need be."""
+        command = ["llama-completion", "--model", self._file, "--prompt=Hi", "-n", "1", "-no-cnv"]
+        return "AVX2 = 1" in subprocess.run(command, capture_output=True, text=True).stderr
+
     @contextmanager
     def serving(self) -> Generator[Callable[..., Cost]]:
         """Gives a function like that of `started`, for GCoT through `ServerBackend`."""
