@@ -2,14 +2,18 @@ import platform
 import random
 import statistics
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import peft
 import pytest
+import torch
 from torch.nn.functional import pad
 from transformers.models.llama.modeling_llama import LlamaMLP
+from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
 
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local.attention import recurrent
+from backtrail.llm_backends.local.attention.delta_rule import _CheckedStep
 from backtrail.llm_backends.local.runners.serial import SerialRunner
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
@@ -186,3 +190,19 @@ def test_a_wrapped_forward_is_still_called(model):
     list(backend.stream(Request([1], max_new_tokens=3)))
     assert len(calls) == 3
     assert_decodes_plainly(backend, model)
+
+
+@pytest.mark.parametrize("is_varied", [False, True])
+def test_the_delta_rule_is_stepped_in_place_only_where_that_agrees(is_varied):
+    def stock(*inputs, **options):
+        output, state = torch_recurrent_gated_delta_rule(*inputs, **options)
+        return output + is_varied, state
+
+    noise = partial(torch.rand, generator=torch.Generator().manual_seed(0))
+    inputs = noise(3, 1, 2, 8), noise(3, 1, 2, 8), noise(3, 1, 4, 6)
+    options = {"g": -noise(3, 1, 4), "beta": noise(3, 1, 4), "use_qk_l2norm_in_kernel": True}
+    options |= {"initial_state": noise(3, 4, 8, 6), "output_final_state": True}
+    expected, step = stock(*inputs, **options), _CheckedStep(stock)
+    for _ in range(2):
+        torch.testing.assert_close(step(*inputs, **options), expected)
+    assert step.agrees is not is_varied

@@ -15,6 +15,7 @@ from transformers import Cache
 from transformers.cache_utils import LinearAttentionLayer
 
 from ..engine.snapshots import Wave
+from .delta_rule import with_step_in_place
 from .pools import Pools
 
 # On a CPU, a scan pads every run to whole chunks and costs their size squared.
@@ -36,7 +37,10 @@ class RecurrentLayers:
         self._waves: list[tuple[Tensor, Tensor | None, Tensor]] = []
         self.layers = [module for module in model.modules() if _keeps_state(module)]
         for layer in self.layers:
-            layer.forward = partial(self._forward, layer)
+            forward = type(layer).forward
+            if self._device.type == "cpu" and not hasattr(model, "hf_device_map"):
+                forward = with_step_in_place(forward)  # it lacks the hook for offloaded weights
+            layer.forward = partial(self._forward, layer, forward)
             if self._device.type == "cpu" and hasattr(layer, "chunk_size"):
                 layer.chunk_size = min(layer.chunk_size, _CPU_SCAN_CHUNK)
 
@@ -55,7 +59,9 @@ class RecurrentLayers:
             for part in (slice(start, start + width) for start in range(0, len(wave.rows), width))
         ]
 
-    def _forward(self, layer: Any, hidden_states: Tensor, *_: object, **__: object) -> Any:
+    def _forward(
+        self, layer: Any, forward: Any, hidden_states: Tensor, *_: object, **__: object
+    ) -> Any:
         stock: Any = self._cache.layers[layer.layer_idx]
         outputs, order = [], []
         for rows, sources, targets in self._waves:
@@ -66,7 +72,7 @@ class RecurrentLayers:
             for run in (
                 rows.split(1, dim=1) if self._is_stepwise and sources is not None else [rows]
             ):
-                outputs.append(type(layer).forward(layer, hidden_states[0, run], cache=cache))
+                outputs.append(forward(layer, hidden_states[0, run], cache=cache))
                 order.append(run.flatten())
             self._save(layer, state, targets)
         places = torch.cat(order).argsort()
