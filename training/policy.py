@@ -27,15 +27,16 @@ class Policy:
 
     def __init__(self, job: Job, processes: PartialState) -> None:
         self.training, self.processes = job.training, processes
-        self._dtype = pick_dtype(None, processes.device)
+        self._device = torch.device(processes.device or "cpu")
+        self._dtype = pick_dtype(None, self._device)
         set_seed(job.training.seed)
         with naming_the_cause(f"the weights of {job.model!r}"):
             self.model, base = self._load(job.model)
-        self.model.to(processes.device)
+        self.model.to(self._device)
         self.tokenizer: Any = AutoTokenizer.from_pretrained(base)
         # Finished text would fill the default budget, and memory would grow with the rounds.
         size = max(_LEAST_CACHE_BYTES, self.model.get_memory_footprint())
-        budget = min(size, default_cache_bytes(processes.device))
+        budget = min(size, default_cache_bytes(self._device))
         self._backend = TransformersBackend.from_model(
             self.model, self.tokenizer, cache_bytes=budget
         )
@@ -58,7 +59,7 @@ class Policy:
 
     def config(self, kind: type[C], folder: Path, *, progress: bool, **of_stage: Any) -> C:
         """Makes one of TRL's configs, from what the stages share and the user's own options."""
-        is_cpu = self.processes.device.type == "cpu"
+        is_cpu = self._device.type == "cpu"
         shared = {
             "output_dir": str(folder),
             "use_cpu": is_cpu,
