@@ -99,14 +99,15 @@ def long_work(backend: Any, args: argparse.Namespace) -> None:
     """Word Sorting on a thinking model. Without a token cache, each method pays for its own."""
     task = load_task("word_sorting", limit=args.problems, options={"min_words": 5, "max_words": 5})
     shared: dict[str, Any] = {"max_reply_tokens": 64, "max_answer_tokens": 40}
-    rounds = RecRollSettings(max_new_tokens=192, max_rounds=4, max_depth=2, **shared)
-    # The summary takes half a round, and the round after it begins with half of the one before.
+    rounds: dict[str, Any] = {"max_new_tokens": 192, "max_rounds": 4, **shared}
     whole = RecRollSettings(max_new_tokens=4 * 192, **shared)
     graphs = {
-        "recroll": create_recroll(backend, rounds),
+        "recroll": create_recroll(backend, RecRollSettings(**rounds)),
+        "summarised": create_recroll(backend, RecRollSettings(**rounds, max_depth=2)),
         "native": create_baseline(backend, "greedy", whole),
     }
     for name, graph in graphs.items():
+        backend.clear_cache()
         start = time.process_time()
         results = evaluate({name: graph}, task, out=args.out / "long", concurrency=32)
         seconds, outputs = time.process_time() - start, [results.result(name, e.id) for e in task]
@@ -116,7 +117,8 @@ def long_work(backend: Any, args: argparse.Namespace) -> None:
         print(
             f"{name}: longest context {max(contexts)}, on average {sum(contexts) / len(task):.0f}"
         )
-    report([evaluate(graphs, task, out=args.out / "long")], {"recroll": ["native"]})
+    rivals = {"recroll": ["native"], "summarised": ["native"]}
+    report([evaluate(graphs, task, out=args.out / "long")], rivals)
 
 
 def longest_context(output: dict[str, Any]) -> int:
