@@ -3,19 +3,23 @@
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 from langgraph.config import get_config
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from ..experiments import Example, Task
+from ..experiments.tasks.cells import cell_text
 from ..experiments.tasks.columns import Columns
 from ..experiments.tasks.files import read_file
 from ..graphs import create_recroll
 from ..llm_backends import Request, Token, Tokenizer
 from ..nodes import Attempt
 from ..nodes.answers import spans
+from ..nodes.prompt.saved_text import plain
+from ..nodes.recroll.state import Round
 from .playing import Player
 from .rows import Graph, Row, criterion_rows, imitated_rows
 
@@ -23,11 +27,14 @@ Demonstrations = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 _WRITTEN_WHOLE = "only a short answer is worked out in rounds, and these settings ask for another."
 
+# Read as a task's cells are, or a question would not be known for a held-out one.
+_Cell = Annotated[str, BeforeValidator(lambda value: cell_text(value, "value"))]
+
 
 class _Shown(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    answer: str | None = None
+    answer: _Cell = ""
 
 
 class ShownRound(_Shown):
@@ -37,9 +44,26 @@ class ShownRound(_Shown):
     finish_reason: str | None = None
     """Only a real run has one. Its text may take more tokens when it is encoded again."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_misspelt_key(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            missing = cls.model_fields.keys() - given.keys()
+            for key in given.keys() - Round.__annotations__.keys():
+                if close := get_close_matches(str(key).lower(), missing, n=1, cutoff=0.8):
+                    raise ValueError(f"{key!r} must be spelt {close[0]}")
+        return given
+
+    @model_validator(mode="after")
+    def _is_as_it_looks(self) -> Self:
+        if not self.finish_reason:  # the space around a text is the writer's choice
+            self.text = self.text.replace(self.text.strip(), plain(self.text))
+            self.summary = self.summary and plain(self.summary)
+        return self
+
 
 class Demonstration(_Shown):
-    question: str = Field(pattern=r"\S")
+    question: _Cell = Field(min_length=1)
     rounds: list[ShownRound] = Field(min_length=1)
 
 
@@ -47,8 +71,9 @@ def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
     """Reads dicts in the shape of RecRoll's output, or a JSON or JSON Lines file of them."""
     if isinstance(source, str | os.PathLike):
         source = [dict(cells) for _, cells in read_file(Path(source).expanduser(), Columns(), None)]
-    elif isinstance(source, Mapping):
-        raise TypeError("demonstrations must be a list of dicts or a file, not one dict.")
+    elif hasattr(source, "keys") or not isinstance(source, Iterable):  # a dict or a DataFrame
+        kind = type(source).__name__
+        raise TypeError(f"demonstrations must be a list of dicts or a file, not one {kind}.")
     found = []
     for number, given in enumerate(source, start=1):
         try:
@@ -56,8 +81,9 @@ def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
         except ValidationError as error:
             problem = error.errors()[0]
             place = "".join(f", {p + 1 if isinstance(p, int) else p}" for p in problem["loc"])
+            cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
             raise ValueError(
-                f"Demonstration {number}{place}: {problem['msg']}. Its shape is "
+                f"Demonstration {number}{place}: {cause}. Its shape is "
                 '{"question": …, "rounds": [{"text": …, "summary": …}, …]}.'
             ) from None
     if not found:
@@ -80,10 +106,9 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
     player = Player(reciting, task, min_confidence=1, require_all=False, max_reply_tokens=0)
 
     async def rows_of(one: Demonstration) -> list[Row]:
-        question = one.question.strip()
-        example = known.get(question) or Example(id=0, question=question, answers=[])
+        example = known.get(one.question) or Example(id=0, question=one.question, answers=[])
         recital.begin(one, example.answers)
-        played = await player.play(replace(example, question=question), seed=0)
+        played = await player.play(replace(example, question=one.question), seed=0)
         if played.result["answer_format"] != "short":
             raise ValueError(_WRITTEN_WHOLE)
         is_right = played.result["rounds"][-1]["answer"].__eq__
@@ -168,6 +193,11 @@ class _Recital:
         if given := shown.answer or (is_last and self._final_answer):
             return given.strip()
         span = spans.by_rule(shown.text)
+        if is_last and not span:
+            raise ValueError(
+                "its question is not one of the task's, and its last text has no number, yes or "
+                'no. Give it an "answer".'
+            )
         return shown.text[slice(*span)] if span else ""
 
 

@@ -95,7 +95,7 @@ def rows_to_imitate(
     """Returns the rows of the demonstrations, but for those of held-out questions."""
     aside = {example.question.strip() for example in held_out}
     pairs = zip(shown, demonstrated_rows(shown, graph, task), strict=True)
-    if rows := [*chain(*(rows for one, rows in pairs if one.question.strip() not in aside))]:
+    if rows := [*chain(*(rows for one, rows in pairs if one.question not in aside))]:
         return rows
     raise ValueError("Every demonstration is of a held-out question.")
 

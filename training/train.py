@@ -52,7 +52,7 @@ def train_recroll(
     name, weights = os.path.expanduser(model), weighted_rewards(rewards)
     task = task if isinstance(task, Task) else load_task(task)
     shown = [] if demonstrations is None else read_demonstrations(demonstrations)
-    kept, aside = split(task, held_out, {one.question.strip() for one in shown})
+    kept, aside = split(task, held_out, {one.question for one in shown})
     graph = graph_to_train(name, settings, task, verifier, is_demonstrated=bool(shown))
     rows = rows_to_imitate(shown, graph, task, aside) if shown else None
     job = Job(

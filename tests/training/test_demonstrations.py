@@ -63,6 +63,24 @@ def test_the_answer_of_an_unknown_question_is_given_or_read_from_the_text():
     assert rows_of({**SHOWN, "question": "Other?"})[-1][1] == " 7<end>"
 
 
+@pytest.mark.parametrize(("answer", "read"), [(float("nan"), ""), (7.0, "7"), (True, "True")])
+def test_a_question_and_its_answer_are_read_as_a_tasks_are(answer, read):
+    question = "Cafe\u0301\xa0sum? \r\nSay."
+    [shown] = read_demonstrations([{"question": question, "answer": answer, "rounds": ROUNDS}])
+    assert shown.question == load_task([{"question": question, "answer": 7}])[0].question
+    assert shown.answer == read
+
+
+def test_what_an_editor_adds_unseen_is_not_taught_but_a_real_run_stays_as_it_is():
+    written = {"text": " 1\xa0+ 2 \r\n= 3\n", "summary": "At\xa03."}
+    rounds = [written, {**written, "finish_reason": "stop"}]
+    [shown] = read_demonstrations([{**SHOWN, "rounds": rounds}])
+    assert [(one.text, one.summary) for one in shown.rounds] == [
+        (" 1 + 2\n= 3\n", "At 3."),
+        (written["text"], written["summary"]),
+    ]
+
+
 def test_a_reply_ends_as_the_chat_template_ends_it(smol_backend):
     graph = create_recroll(smol_backend, RecRollSettings(**WORDING))
     [rows] = demonstrated_rows(read_demonstrations([SHOWN]), graph, TASK)
@@ -76,6 +94,8 @@ def test_a_reply_ends_as_the_chat_template_ends_it(smol_backend):
         ({**SHOWN, "rounds": []}, {}, "Demonstration 1, rounds: List should have at least 1"),
         ({**SHOWN, "rounds": [ROUNDS[0], {}]}, {}, "Demonstration 1, rounds, 2, text"),
         ({**SHOWN, "rounds": ROUNDS[::-1]}, {}, "Demonstration 1: round 1 has no summary"),
+        ({**SHOWN, "rounds": [{"text": "7", "Rollback": 1}]}, {}, "must be spelt rollback_to"),
+        ({"question": "Other?", "rounds": [{"text": "Paris"}]}, {}, 'Give it an "answer"'),
         (SHOWN, {"labels": ("a", "b")}, "only a short answer is worked out in rounds"),
         (SHOWN, {"answer_format": "code"}, "only a short answer is worked out in rounds"),
         (SHOWN, {"max_rounds": 1}, "it has 2 rounds, and max_rounds is 1"),
