@@ -26,7 +26,7 @@ def split(
     Questions without a demonstration are the first to be held out.
     """
     examples = sorted(task, key=lambda example: derive_seed(example.question))
-    if held_out is None or isinstance(held_out, int):
+    if held_out is None or isinstance(held_out, int | float):
         questions = [*dict.fromkeys(example.question for example in examples)]
         questions.sort(key=lambda question: question.strip() in demonstrated)
         tenth = min(_MOST_BY_DEFAULT, max(1, len(questions) // 10), len(questions) - 1)

@@ -1,5 +1,6 @@
 """Checks what `train_recroll` is given, before anything is trained or written."""
 
+import inspect
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -101,7 +102,7 @@ def rows_to_imitate(
 
 
 def weighted_rewards(rewards: Rewards) -> dict[RewardFunction, float]:
-    if callable(rewards):
+    if isinstance(rewards, str) or not isinstance(rewards, Iterable):
         raise TypeError("rewards must be a list of functions, or a dict of them and their weights.")
     weights: Any = dict(rewards) if isinstance(rewards, Mapping) else dict.fromkeys(rewards, 1.0)
     names = [*_BUILT_IN_REWARDS]
@@ -111,5 +112,17 @@ def weighted_rewards(rewards: Rewards) -> dict[RewardFunction, float]:
             raise ValueError(f"Two rewards are named {name}. Give the function another name.")
         if not (isinstance(weight, int | float) and math.isfinite(weight)):
             raise ValueError(f"The weight of {name} must be a finite number, not {weight!r}.")
+        if inspect.iscoroutinefunction(function) or not _takes_two(function):
+            raise TypeError(f"The reward {name} must be a plain function of (result, example).")
         names.append(name)
     return weights
+
+
+def _takes_two(function: RewardFunction) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # compiled code may have no signature
+        pass
+    return True

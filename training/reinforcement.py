@@ -72,11 +72,6 @@ class RecRollTrainer(GRPOTrainer):
             loss_type="dapo",
             disable_dropout=True,
         )
-        if config.gradient_accumulation_steps != 1 or config.beta:
-            raise ValueError(
-                "trainer_options cannot set beta or gradient_accumulation_steps. For larger "
-                "steps, raise questions_per_step."
-            )
         # TRL's sampler leaves out a batch that it cannot fill.
         count = max(len(task), training.questions_per_step * policy.processes.num_processes)
         indices = [index % len(task) for index in range(count)]

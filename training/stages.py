@@ -1,7 +1,11 @@
 """Takes a model through the stages that its folder does not hold yet, and scores each."""
 
+from dataclasses import fields
+
 import torch
 from accelerate import PartialState
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.sft_config import SFTConfig
 
 from .cold_start import NO_REWARD_ADVICE, cold_start
 from .folder import TrainingFolder
@@ -10,9 +14,11 @@ from .job import Job
 from .policy import Policy
 from .reinforcement import RecRollTrainer
 from .running import last_checkpoint, run_trainer
+from .settings import TrainingSettings
 
 
 def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
+    _check_trainer_options(job.training, steps)
     done, checkpoint = last_checkpoint(folder.reinforcement)
     if steps < done:
         raise ValueError(f"{folder.path} is already at step {done}, and steps is {steps}.")
@@ -49,6 +55,25 @@ def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) 
     if steps:
         policy.save_adapter(folder.path)
         finish(f"step {steps}")
+
+
+def _check_trainer_options(training: TrainingSettings, steps: int) -> None:
+    """Refuses at once what a stage would fail on, perhaps hours later, or would get wrong."""
+    options = training.trainer_options
+    for name, instead in {"output_dir": "out", "max_steps": "steps"}.items():
+        if name in options:
+            raise ValueError(f"trainer_options cannot set {name}. Give {instead}.")
+    if steps and (options.get("beta") or options.get("gradient_accumulation_steps", 1) != 1):
+        raise ValueError(
+            "trainer_options cannot set beta or gradient_accumulation_steps. For larger "
+            "steps, raise questions_per_step."
+        )
+    for config, is_used in ((SFTConfig, training.cold_start_epochs), (GRPOConfig, steps)):
+        if is_used and (unknown := options.keys() - {field.name for field in fields(config)}):
+            raise ValueError(
+                f"trainer_options go to every stage, and TRL's {config.__name__} has no "
+                f"{min(unknown)!r}."
+            )
 
 
 def _warm_up(job: Job, policy: Policy, folder: TrainingFolder, *, progress: bool) -> bool:

@@ -1,5 +1,6 @@
 """`train_recroll` fine-tunes a LoRA adapter, so that a model makes use of RecRoll's rounds."""
 
+import logging
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,8 @@ from .folder import TrainingFolder
 from .held_out import split
 from .job import Job, Rewards, graph_to_train, rows_to_imitate, weighted_rewards
 from .settings import TrainingSettings
+
+_log = logging.getLogger(__name__)
 
 
 def train_recroll(
@@ -52,6 +55,8 @@ def train_recroll(
     name, weights = os.path.expanduser(model), weighted_rewards(rewards)
     task = task if isinstance(task, Task) else load_task(task)
     shown = [] if demonstrations is None else read_demonstrations(demonstrations)
+    if shown and not training.cold_start_epochs:
+        _log.warning("cold_start_epochs is 0, so the demonstrations are not trained on.")
     kept, aside = split(task, held_out, {one.question for one in shown})
     graph = graph_to_train(name, settings, task, verifier, is_demonstrated=bool(shown))
     rows = rows_to_imitate(shown, graph, task, aside) if shown else None

@@ -82,6 +82,10 @@ def test_it_says_early_that_no_run_earns_a_reward(toy_model, tmp_path, caplog):
         ({"settings": RecRollSettings(traceback="adaptive")}, "nothing to train"),
         ({"settings": RecRollSettings(criteria=("confident",))}, "no single token for 'Yes'"),
         ({"task": [{"question": "A " * 3000, "answer": "B"}]}, "Question 1: .* context window"),
+        ({"held_out": 0.2}, "held_out must be an integer"),
+        ({"training": {"trainer_options": {"reprot_to": "none"}}}, "has no 'reprot_to'"),
+        ({"training": {"trainer_options": {"beta": 0.1}}}, "cannot set beta"),
+        ({"training": {"trainer_options": {"output_dir": "other"}}}, "cannot set output_dir"),
         ({"rewards": {len: float("nan")}}, "The weight of len"),
         ({"rewards": [lambda *_: 0, lambda *_: 1]}, "Two rewards are named"),
     ],
@@ -90,6 +94,22 @@ def test_bad_input_is_refused_before_anything_is_written(toy_model, tmp_path, op
     with pytest.raises(ValueError, match=message):
         toy.train(toy_model, tmp_path / "out", **{"steps": 1, **options})
     assert not (tmp_path / "out").exists()
+
+
+async def awaited(result, example):
+    return 1
+
+
+@pytest.mark.parametrize("rewards", [[lambda result: 1], [awaited], "brevity", None, awaited])
+def test_a_reward_that_cannot_be_called_is_refused_before_the_cold_start(tmp_path, rewards):
+    with pytest.raises(TypeError, match=r"function of \(result, example\)|a list of functions"):
+        toy.train("no model is needed", tmp_path, steps=1, rewards=rewards)
+
+
+def test_demonstrations_without_a_cold_start_are_warned_of(tmp_path, caplog):
+    with pytest.raises(ValueError, match="held_out"):
+        toy.train("no model is needed", tmp_path, steps=1, demonstrations=SHOWN, held_out=99)
+    assert "the demonstrations are not trained on" in caplog.text
 
 
 def test_a_folder_with_other_files_is_left_alone(toy_model):
