@@ -9,6 +9,12 @@ from ..llm_backends.training_record import RECORD_FORMAT, RECORD_NAME, read_reco
 
 # These change no result, so a run may resume with others.
 _FREE_TO_CHANGE = {"save_steps", "trainer_options"}
+_UNFINISHED = f"{RECORD_NAME}.part"
+_DIGESTS = {
+    "task": "another set of training questions",
+    "held_out": "another set of held-out questions",
+    "demonstration": "other demonstrations",
+}
 
 
 class TrainingFolder:
@@ -18,18 +24,19 @@ class TrainingFolder:
         self.path = path
         self.cold_start, self.reinforcement = path / "cold_start", path / "reinforcement"
         self.held_out = path / "held_out"
-        self._unfinished = path / f"{RECORD_NAME}.part"
         if path.exists() and not path.is_dir():
             raise ValueError(f"{path} is a file. Give a folder to write the adapter in.")
         plan = json.loads(json.dumps(plan))
         stored = read_record(path)
-        if stored is None and {*path.glob("*")} - {self._unfinished}:
+        if stored is None and {*path.glob("*")} - {path / _UNFINISHED}:
             raise ValueError(f"{path} holds other files, which training could overwrite.")
-        if stored and (name := _first_difference(stored, plan)):
-            raise ValueError(
-                f"{path} holds a training run with another {name}. To train that adapter further, "
-                "give it as the model, and a new folder."
+        if stored and (difference := _difference(stored, plan)):
+            advice = (
+                "To train that adapter further, give it as the model, and a new folder."
+                if (path / "adapter_config.json").exists()
+                else "It has no adapter yet. To begin anew, delete it or give a new folder."
             )
+            raise ValueError(f"{path} holds a training run with {difference}. {advice}")
         self._record = {
             "format": RECORD_FORMAT,
             **plan,
@@ -40,20 +47,26 @@ class TrainingFolder:
         """Those that are finished, with their scores on the held-out questions."""
 
     def save(self) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._unfinished.write_text(json.dumps(self._record, indent=2) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise ValueError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        self._unfinished.replace(self.path / RECORD_NAME)
+        """Writes the record, also beside the cold start's adapter, which needs the settings too."""
+        text = json.dumps(self._record, indent=2) + "\n"
+        for folder in [self.path, *[self.cold_start] * self.cold_start.is_dir()]:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / _UNFINISHED).write_text(text, encoding="utf-8")
+            except OSError as error:
+                raise ValueError(f"Cannot write to {folder}: {error.strerror}.") from error
+            (folder / _UNFINISHED).replace(folder / RECORD_NAME)
 
 
-def _first_difference(stored: dict[str, Any], plan: dict[str, Any]) -> str | None:
-    """Names what differs. A setting that the stored run did not know yet does not."""
+def _difference(stored: dict[str, Any], plan: dict[str, Any]) -> str | None:
+    """Says what differs first. A setting that the stored run did not know yet does not."""
+    # Demonstrations imply a setting, which would be named in their place.
+    if "demonstration" in stored and bool(stored["demonstration"]) != bool(plan["demonstration"]):
+        return "demonstrations" if stored["demonstration"] else "no demonstrations"
     for name in [name for name in plan if name in stored and name not in _FREE_TO_CHANGE]:
         if name in ("settings", "training"):
-            if inner := _first_difference(stored[name], plan[name]):
+            if inner := _difference(stored[name], plan[name]):
                 return inner
         elif stored[name] != plan[name]:
-            return name.replace("held_out", "set of held-out questions")
+            return _DIGESTS.get(name) or f"another {name}: {stored[name]!r:.200}"
     return None

@@ -57,7 +57,7 @@ def test_a_killed_run_resumes_to_the_same_weights(toy_model, tmp_path):
     assert record.keys() == json.loads(SAMPLE.read_text()).keys()
     with pytest.raises(ValueError, match="already at step 5"):
         toy.train(toy_model, resumed, steps=2, **options)
-    with pytest.raises(ValueError, match="a training run with another rank"):
+    with pytest.raises(ValueError, match="a training run with another rank: 4"):
         toy.train(toy_model, resumed, steps=5, **options | {"training": training | {"rank": 2}})
 
 
@@ -68,6 +68,17 @@ def test_it_says_early_that_no_run_earns_a_reward(toy_model, tmp_path, caplog):
     with pytest.raises(ValueError, match="No run has earned a reward in 8 steps"):
         toy.train(toy_model, tmp_path, task=HOPELESS, steps=100, training=training)
     assert "No run of the first step earned a reward" in caplog.text
+    with pytest.raises(ValueError, match=r"with no demonstrations\. It has no adapter yet"):
+        toy.train(
+            toy_model, tmp_path, task=HOPELESS, steps=0, training=training, demonstrations=SHOWN
+        )
+
+
+def test_the_cold_starts_own_adapter_knows_its_settings(toy_model, tmp_path):
+    training = {"cold_start_epochs": 1}
+    toy.train(toy_model, tmp_path, steps=0, training=training, demonstrations=SHOWN)
+    settings = create_recroll(TransformersBackend(tmp_path / "cold_start")).settings
+    assert (settings.max_rounds, settings.summary_prompt) == (2, " sum")
 
 
 @pytest.mark.parametrize(
