@@ -19,16 +19,21 @@ def read_record(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
         return None
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {_MAX_BYTES // 10**6} MB.")
+    refusal = f"{path} is not a record of training"
     try:
         record = json.loads(path.read_bytes())
-        is_newer, _ = record["format"] > RECORD_FORMAT, {**record["settings"]}
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a record of training: {error!r}.") from None
-    if is_newer:
+    except (RecursionError, ValueError) as error:
+        raise ValueError(f"{refusal}: it is not JSON ({error}).") from None
+    if not (isinstance(record, dict) and isinstance(record.get("format"), int | float)):
+        raise ValueError(f"{refusal}: it has no format number.")
+    if record["format"] > RECORD_FORMAT:
         raise ValueError(
             f"{path} has format {record['format']}, and this backtrail reads up to "
             f"{RECORD_FORMAT}. Upgrade backtrail to use it."
         )
+    for name, default in {"settings": None, "training": {}, "stages": {}}.items():
+        if not isinstance(record.get(name, default), dict):
+            raise ValueError(f"{refusal}: {name} must be an object.")
     return record
 
 

@@ -2,8 +2,10 @@
 
 import logging
 
+from pydantic import ValidationError
+
 from ...llm_backends import Backend
-from ...llm_backends.training_record import trained_settings
+from ...llm_backends.training_record import RECORD_NAME, trained_settings
 from ..runtime.settings import changed
 from .settings import RecRollSettings
 from .strategies import Strategies
@@ -20,7 +22,12 @@ def as_trained(
     """Fills in what the user left unset, and warns of wording that the model has not seen."""
     if not (recorded := trained_settings(backend)):
         return settings
-    trained, default = RecRollSettings(**recorded), RecRollSettings()
+    try:
+        trained, default = RecRollSettings(**recorded), RecRollSettings()
+    except ValidationError as error:  # it would look like a mistake in the user's own settings
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"][:1]), problem["msg"]])
+        raise ValueError(f"The model's {RECORD_NAME} has a bad setting. {cause}.") from None
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     for name in given.intersection(_WORDING):
         if getattr(settings, name) != (value := getattr(trained, name)):

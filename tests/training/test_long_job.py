@@ -156,7 +156,13 @@ def test_a_graph_takes_what_is_unset_from_the_stored_record(trained, tmp_path, c
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format": 2, "settings": {}}', "Upgrade backtrail"), ("[1", "not a record of training")],
+    [
+        ('{"format": 2}', "Upgrade backtrail"),
+        ("[1", "not a record of training: it is not JSON"),
+        ('{"format": "1", "settings": {}}', "it has no format number"),
+        ('{"format": 1, "settings": {}, "stages": null}', "stages must be an object"),
+        ('{"format": 1, "settings": {"max_rounds": 0}}', "json has a bad setting. max_rounds"),
+    ],
 )
 def test_a_record_that_cannot_be_read_is_named(trained, tmp_path, text, message):
     (tmp_path / "recroll.json").write_text(text)
