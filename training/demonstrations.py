@@ -93,7 +93,7 @@ def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
 
 def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> list[list[Row]]:
     """Returns the rows of each demonstration, whose last answer is taken as right."""
-    recital, known = _Recital(graph), {example.question.strip(): example for example in task}
+    recital, known = _Recital(graph), {plain(example.question): example for example in task}
     asks_itself = "confident" in (graph.settings.criteria or ())
     verifier: Any = graph._given["verifier"]
     reciting = create_recroll(
@@ -108,7 +108,7 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
     async def rows_of(one: Demonstration) -> list[Row]:
         example = known.get(one.question) or Example(id=0, question=one.question, answers=[])
         recital.begin(one, example.answers)
-        played = await player.play(replace(example, question=one.question), seed=0)
+        played = await player.play(replace(example, question=example.question.strip()), seed=0)
         if played.result["answer_format"] != "short":
             raise ValueError(_WRITTEN_WHOLE)
         is_right = played.result["rounds"][-1]["answer"].__eq__

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..experiments import Task, evaluate, load_task
 from ..experiments.tasks.loading import Source
 from ..nodes.decoding.writing import derive_seed
+from ..nodes.prompt.saved_text import plain
 from ..nodes.runtime.checks import checked_integer
 from .playing import RUNS_AT_ONCE
 
@@ -28,7 +29,7 @@ def split(
     examples = sorted(task, key=lambda example: derive_seed(example.question))
     if held_out is None or isinstance(held_out, int | float):
         questions = [*dict.fromkeys(example.question for example in examples)]
-        questions.sort(key=lambda question: question.strip() in demonstrated)
+        questions.sort(key=lambda question: plain(question) in demonstrated)
         tenth = min(_MOST_BY_DEFAULT, max(1, len(questions) // 10), len(questions) - 1)
         count = tenth if held_out is None else held_out
         aside = {*questions[: checked_integer(count, 0, len(questions) - 1, "held_out")]}

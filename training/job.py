@@ -14,6 +14,7 @@ from ..experiments.provenance import task_context
 from ..experiments.tasks.task import fingerprint
 from ..graphs import RecRollSettings, create_recroll
 from ..llm_backends import TransformersBackend
+from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.arguments import check_kind
 from ..nodes.runtime.settings import changed
@@ -94,7 +95,7 @@ def rows_to_imitate(
     shown: list[Demonstration], graph: Graph, task: Task, held_out: Task
 ) -> list[Row]:
     """Returns the rows of the demonstrations, but for those of held-out questions."""
-    aside = {example.question.strip() for example in held_out}
+    aside = {plain(example.question) for example in held_out}
     pairs = zip(shown, demonstrated_rows(shown, graph, task), strict=True)
     if rows := [*chain(*(rows for one, rows in pairs if one.question not in aside))]:
         return rows

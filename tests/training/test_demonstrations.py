@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -6,6 +7,7 @@ from backtrail.experiments import load_task
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.training.demonstrations import demonstrated_rows, read_demonstrations
+from backtrail.training.job import rows_to_imitate
 from backtrail.training.playing import Player
 from backtrail.training.rows import imitated_rows
 
@@ -69,6 +71,14 @@ def test_a_question_and_its_answer_are_read_as_a_tasks_are(answer, read):
     [shown] = read_demonstrations([{"question": question, "answer": answer, "rounds": ROUNDS}])
     assert shown.question == load_task([{"question": question, "answer": 7}])[0].question
     assert shown.answer == read
+
+
+def test_a_generated_question_with_spaces_at_its_line_ends_is_known_as_held_out():
+    task = replace(TASK, _examples=[replace(TASK[0], question="1 2 \n4 \nSum?")])
+    shown = read_demonstrations([{**SHOWN, "question": task[0].question}])
+    graph = create_recroll(ScriptedBackend(LABELS), RecRollSettings(**WORDING))
+    with pytest.raises(ValueError, match="Every demonstration is of a held-out question"):
+        rows_to_imitate(shown, graph, task, task)
 
 
 def test_what_an_editor_adds_unseen_is_not_taught_but_a_real_run_stays_as_it_is():
