@@ -50,6 +50,7 @@ _PLEASANTRY = re.compile(
     r"|much appreciated|(?:great|perfect|cool|nice|awesome)(?! \w))\b(?!.*\bwh(?:at|ich|o)\b)"
 )
 _NUMBER = re.compile(r"\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|half|twice|dozen)\b")
+_FIGURE = re.compile(rf"\d[\d.,]*|{_NUMBER.pattern}")
 _CALCULATION = re.compile(
     rf"\bhow (?:many|much(?! longer)|old|far|fast|tall)\b|\d ?[+*\u00d7\u00f7^=] ?\d|\d [-/] \d"
     rf"|{_ASKS}(?:calculate|compute|solve|evaluate|simplify|convert|subtract|multiply|divide"
@@ -57,13 +58,20 @@ _CALCULATION = re.compile(
     r"|total|value|product|area|average|mean|probability|remainder|result|next|speed|ratio"
     r"|percentage)\b)|\bwhich is (?:bigger|larger|greater|smaller)\b"
 )
+_NEEDS_PROSE = "best|meaning|purpose|point|reason|cause|problem|issue|fix|history|story|plot|role"
+_ASKS_FOR_A_QUANTITY = re.compile(
+    r"[.,]\s(?:what (?:percent|fraction|number|time)|how (?:long|wide|high|deep|heavy|big)"
+    r"|what(?:'s| is| was| are| were| will(?: be)?) (?:his|her|its|their|the|\w+'s)\b"
+    rf"(?! (?:{_NEEDS_PROSE})\b))[^.!?\n]*\?$"
+)
 _OPTIONS = re.compile(r"(?:^|\s)\(?a[).] .{1,300}?\s\(?b[).] ", re.DOTALL)
 _ASKS_FOR_A_FACT = re.compile(
     r"(?:^|[.!?]\s|\n)(?:who|whom|whose|when|where|which|how (?:many|much|old|far|tall)"
-    r"|what (?:year|colou?r|day|country|city)|what(?:'s| is| was) the (?!difference|best|meaning"
-    r"|purpose|point|reason|history|story|plot|role)|is|was|does|did)\b[^.!?\n]*\?$"
+    r"|what (?:year|colou?r|day|country|city)|what(?:'s| is| was) the "
+    rf"(?!difference|{_NEEDS_PROSE})|is|was|does|did)\b[^.!?\n]*\?$"
 )
-_PERSONAL = re.compile(r"\b(?:i|me|my|we|our|you|your|it|there)\b")
+_ONESELF = re.compile(r"\b(?:i|me|my|we|our|you|your)\b")
+_PERSONAL = re.compile(rf"{_ONESELF.pattern}|\b(?:it|there)\b")
 
 
 def guess_format(
@@ -96,6 +104,14 @@ def guess_format(
         return "short"
     if says(_WRITING):
         return "text"
+    if _is_word_problem(last):
+        return "short"
     if not has_context and _ASKS_FOR_A_FACT.search(last) and not _PERSONAL.search(last):
         return "short"
     return "text" if is_chat or (_PLEASANTRY.match(request) and len(request) < 80) else "short"
+
+
+def _is_word_problem(text: str) -> bool:
+    """Tells whether the text gives two figures about someone else, and then asks for another."""
+    asked = _ASKS_FOR_A_QUANTITY.search(text)
+    return bool(asked and len(_FIGURE.findall(text)) > 1 and not _ONESELF.search(text))

@@ -126,6 +126,9 @@ REQUESTS = {
         "Write to us, the sign said. It hung in Oslo.\n\nWhere did the sign hang?",
         "Which is a bird?\nA) cod\nB) wren",
         "A class of 30 students needs a program each. They cost $2. How much is that?",
+        "Ada scores 12 points, then 16, and then loses 9. What is her score?",
+        "A rope of 12 m is cut into three equal parts. How long is each?",
+        "Of 40 seats, 10 are empty. What fraction is taken?",
     ],
     "code": [
         "Write a function that returns how many of 3 numbers are even.",
@@ -159,6 +162,9 @@ ONLY_IN_A_CHAT = [
     "Add 2 bottles of milk to my list",
     "My order 4412 hasn't arrived. How much longer will it take?",
     "Write the fraction 6/8 in lowest terms",
+    "I paid 40 for order 4412. What is its status?",
+    "The build fails on 3 of 5 machines. What is the cause?",
+    "The parcel weighs 2.5 kg. What is its way through customs?",
     "Danke, das war alles.",
 ]
 
