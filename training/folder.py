@@ -1,8 +1,12 @@
 """The folder that training writes: its record, and whether a call may resume there."""
 
 import json
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from ..experiments.provenance import library_versions
 from ..llm_backends.training_record import RECORD_FORMAT, RECORD_NAME, read_record
@@ -10,6 +14,7 @@ from ..llm_backends.training_record import RECORD_FORMAT, RECORD_NAME, read_reco
 # These change no result, so a run may resume with others.
 _FREE_TO_CHANGE = {"save_steps", "trainer_options"}
 _UNFINISHED = f"{RECORD_NAME}.part"
+_LOCK = ".training.lock"
 _DIGESTS = {
     "task": "another set of training questions",
     "held_out": "another set of held-out questions",
@@ -28,7 +33,7 @@ class TrainingFolder:
             raise ValueError(f"{path} is a file. Give a folder to write the adapter in.")
         plan = json.loads(json.dumps(plan))
         stored = read_record(path)
-        if stored is None and {*path.glob("*")} - {path / _UNFINISHED}:
+        if stored is None and {*path.glob("*")} - {path / _UNFINISHED, path / _LOCK}:
             raise ValueError(f"{path} holds other files, which training could overwrite.")
         if stored and (difference := _difference(stored, plan)):
             advice = (
@@ -45,6 +50,19 @@ class TrainingFolder:
         }
         self.stages: dict[str, float | None] = self._record["stages"]
         """Those that are finished, with their scores on the held-out questions."""
+
+    @contextmanager
+    def locked(self) -> Generator[None]:
+        """Keeps out a second training, which would overwrite this one's checkpoints."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / _LOCK, timeout=0).acquire()
+        except Timeout:
+            raise ValueError(f"Another training is writing to {self.path}.") from None
+        except OSError as error:
+            raise ValueError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        with lock:
+            yield
 
     def save(self) -> None:
         """Writes the record, also beside the cold start's adapter, which needs the settings too."""

@@ -1,5 +1,6 @@
 """Takes a model through the stages that its folder does not hold yet, and scores each."""
 
+from contextlib import nullcontext
 from dataclasses import fields
 
 import torch
@@ -19,11 +20,17 @@ from .settings import TrainingSettings
 
 def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
     _check_trainer_options(job.training, steps)
+    processes = PartialState(cpu=not torch.accelerator.is_available())
+    policy = Policy(job, processes)
+    with folder.locked() if processes.is_main_process else nullcontext():
+        _run(job, policy, folder, steps=steps, progress=progress)
+
+
+def _run(job: Job, policy: Policy, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
     done, checkpoint = last_checkpoint(folder.reinforcement)
     if steps < done:
         raise ValueError(f"{folder.path} is already at step {done}, and steps is {steps}.")
-    processes = PartialState(cpu=not torch.accelerator.is_available())
-    policy = Policy(job, processes)
+    processes = policy.processes
 
     def save_record() -> None:
         processes.wait_for_everyone()

@@ -74,6 +74,15 @@ def test_it_says_early_that_no_run_earns_a_reward(toy_model, tmp_path, caplog):
         )
 
 
+def test_a_second_training_in_the_same_folder_is_refused(toy_model, tmp_path):
+    def start_another(result, example):
+        toy.train(toy_model, tmp_path, **options)
+
+    options = {"steps": 1, "rewards": [start_another]}
+    with pytest.raises(ValueError, match="Another training is writing"):
+        toy.train(toy_model, tmp_path, **options)
+
+
 def test_the_cold_starts_own_adapter_knows_its_settings(toy_model, tmp_path):
     training = {"cold_start_epochs": 1}
     toy.train(toy_model, tmp_path, steps=0, training=training, demonstrations=SHOWN)
