@@ -36,8 +36,9 @@ class LlamaCpp:
 
     def uses_avx2(self) -> bool:
         """Some packaged builds do not, and are then several times slower than they need be."""
-        command = ["llama-completion", "--model", self._file, "--prompt=Hi", "-n", "1", "-no-cnv"]
-        return "AVX2 = 1" in subprocess.run(command, capture_output=True, text=True).stderr
+        command = ["llama-completion", "--model", self._file, "-p", "Hi", "-n", "1", "-no-cnv"]
+        ran = subprocess.run(command, check=True, capture_output=True, text=True)
+        return "AVX2 = 1" in ran.stderr
 
     @contextmanager
     def serving(self) -> Generator[Callable[..., Cost]]:
