@@ -33,6 +33,7 @@ def test_it_runs_at_a_small_size(path, tmp_path):
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     ]
     parameters.source += f"\nMODEL, MAX_TOKENS, LIMIT = {SMOL!r}, 12, 2"
-    shutil.copy(FOLDER / "questions.csv", tmp_path)
+    for file in FOLDER.glob("*.csv"):
+        shutil.copy(file, tmp_path)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert code_cells(notebook)[-1].outputs
