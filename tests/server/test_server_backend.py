@@ -49,9 +49,13 @@ def test_both_methods_give_what_the_local_backend_gives(server, backend, call):
         settings = RecRollSettings(**SHORT, max_rounds=2, max_summary_tokens=4, temperature=0)
         paths = call(gcot, QUESTION)["paths"]
         rounds = call(create_recroll(backend, settings), QUESTION)["rounds"]
-        return [(p["token_ids"], p["answer"], round(p["confidence"], 3)) for p in paths], rounds
+        probs = [p for one in rounds for p in one.pop("probs") + one.pop("answer_probs")]
+        probs += [path["confidence"] for path in paths]
+        return [(p["token_ids"], p["answer"]) for p in paths], rounds, probs
 
-    assert texts(connect(server)) == texts(backend)
+    (*served, served_probs), (*local, local_probs) = texts(connect(server)), texts(backend)
+    assert served == local
+    assert served_probs == pytest.approx(local_probs, abs=1e-4)
 
 
 @pytest.mark.parametrize("server", ["sglang"], indirect=True)
