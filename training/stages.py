@@ -1,5 +1,6 @@
 """Takes a model through the stages that its folder does not hold yet, and scores each."""
 
+import shutil
 from contextlib import nullcontext
 from dataclasses import fields
 
@@ -59,6 +60,8 @@ def _run(job: Job, policy: Policy, folder: TrainingFolder, *, steps: int, progre
         run_trainer(RecRollTrainer(policy, job.task, job.rewards, folder.reinforcement, **options))
     elif checkpoint:
         policy.load_adapter(checkpoint)
+        if processes.is_main_process:  # a kill may have come before the trainer wrote its log
+            shutil.copy(checkpoint / "trainer_state.json", folder.reinforcement)
     if steps:
         policy.save_adapter(folder.path)
         finish(f"step {steps}")

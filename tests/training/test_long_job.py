@@ -48,7 +48,9 @@ def test_a_killed_run_resumes_to_the_same_weights(toy_model, tmp_path):
     torch.testing.assert_close(weights(resumed), weights(whole))
     assert {"rewards/fuse/mean", "rewards/summary/mean"} <= toy.log_of(resumed)[-1].keys()
 
+    (resumed / "reinforcement/trainer_state.json").unlink()
     toy.train(toy_model, resumed, steps=4, **options)
+    assert toy.log_of(resumed)[-1]["step"] == 4
     torch.testing.assert_close(weights(resumed), weights(whole))
     assert len(calls) == 2 * 8
     toy.train(toy_model, resumed, steps=5, **options)
