@@ -39,8 +39,6 @@ async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategi
     is_checked = strategies.verifier or tests or run.settings.criteria is not None
     if format_of(state["task"]).name != "short" and current["answer"] and not is_checked:
         met.append("answered")
-    if adapts and state["round"] >= run.settings.max_rounds:
-        met.append("max_rounds")  # no round is left to read its feedback
     if met:
         return {"stop_reason": met[0], "history": [current]}
     return {"stop_reason": None, "current": current}

@@ -21,6 +21,8 @@ async def feedback(state: RecRollState, run: RecRollRun, *, strategies: Strategi
     # Checked again, since a person or a user's node may have set it.
     keep = checked_rollback(state["rollback_to"], state)
     adapts = state["summary"] is None and is_adaptive(run, strategies, state["task"])
+    if adapts and state["round"] >= run.settings.max_rounds:  # no round is left to read a move
+        return {"stop_reason": "max_rounds", "history": [state["current"]]}
     keep = min(keep, (most_that_fits if adapts else most_to_keep)(state, run, strategies))
     state = state.copy()
     state["rollback_to"] = keep

@@ -272,6 +272,16 @@ def test_a_persons_summary_replaces_the_move(saver, pause):
     assert ("Mine." in second["kept_text"], second["text"]) == (True, "")
 
 
+@pytest.mark.parametrize("pause", ["interrupt_before", "interrupt_after"])
+def test_the_last_round_pauses_for_a_summary_too(saver, pause):
+    graph = create_recroll(Recording(openings(*"12")), checkpointer=saver)
+    graph.invoke(QUESTION, thread(), context={"max_rounds": 1}, **{pause: ["feedback"]})
+    graph.update_state(thread(), {"summary": "Mine."})
+    result = graph.invoke(None, thread())
+    assert [one["summary"] for one in result["rounds"]] == ["Mine."]
+    assert graph.get_state(thread()).values["stop_reason"] == "max_rounds"
+
+
 def test_a_run_that_pauses_at_every_node_is_the_same_run(saver):
     settings = RecRollSettings(answer_pattern=".+")
     graph = create_recroll(Recording(SORTING), settings, verifier=in_order, checkpointer=saver)

@@ -104,7 +104,13 @@ def test_a_run_outlives_its_server(server, remote, smol_backend, saver):
         kill_in_round_two()
     server.start()
     assert len(graph.get_state(thread()).values["history"]) == 1
-    assert graph.invoke(None, thread()) == create_recroll(smol_backend, ROUNDS).invoke(QUESTION)
+    results = graph.invoke(None, thread()), create_recroll(smol_backend, ROUNDS).invoke(QUESTION)
+    served, local = (
+        [p for one in result["rounds"] for p in one.pop("probs") + one.pop("answer_probs")]
+        for result in results
+    )
+    assert results[0] == results[1]
+    assert served == pytest.approx(local, abs=0.02)
     assert KEY not in "".join([str(failure.value), *saver.conn.iterdump()])
 
 

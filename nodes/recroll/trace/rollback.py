@@ -50,7 +50,11 @@ def segment_at(state: RecRollState, offset: int) -> int:
 
 def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Update:
     """Does the last rollback again if its summary has been reworded since."""
-    if not state["history"] or (last := state["history"][-1])["summary"] is None:
+    if not state["history"]:
+        return {}
+    # An adaptive run's last round has no summary of its own, but may be given one.
+    is_added = state["stop_reason"] == "max_rounds" and state["summary"]
+    if (last := state["history"][-1])["summary"] is None and not is_added:
         return {}
     if state["rollback_to"] != last["rollback_to"]:
         raise ValueError(
