@@ -13,7 +13,7 @@ from support.scripts import Vectors, both_ways
     [
         ("Who wrote Dracula?", 8, 4),
         pytest.param(
-            "I have 3 bags of 4 pears and eat 5. How many?", 40, 12, marks=pytest.mark.slow
+            "I have 3 bags of 4 pears and eat 5. How many?", 16, 6, marks=pytest.mark.slow
         ),
     ],
 )

@@ -116,4 +116,4 @@ def test_a_real_model_learns_to_write_the_summary_that_it_is_shown(tmp_path):
     result = create_recroll(backend).invoke({"question": "Keep candle."})
     assert (result["rounds"][0]["summary"], result["answer"]) == ("candle", "candle")
     assert isinstance(backend._engine._runner, TreeRunner)
-    assert load_results(folder / "held_out").methods == ["untrained", "cold start", "step 1"]
+    assert [*load_results(folder / "held_out").methods] == ["untrained", "cold start", "step 1"]
