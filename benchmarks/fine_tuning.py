@@ -1,6 +1,6 @@
 """Trains SmolLM2-135M-Instruct for RecRoll on chains of sums, and scores each stage and control.
 
-It takes about two hours on one core, and resumes.
+It takes about three hours on one core, and resumes.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from typing import Any
 
 from meter import peak_resident_bytes
 
-from backtrail.experiments import Results, evaluate, intervals, load_results, load_task
+from backtrail.experiments import Results, Task, evaluate, intervals, load_results, load_task
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_baseline, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from backtrail.nodes import Attempt
@@ -63,11 +63,13 @@ def chain(seed: int, steps_a_round: int = STEPS_A_ROUND) -> dict[str, Any]:
     return {"question": f"{question}. What is the total?", "answer": str(total), "rounds": rounds}
 
 
-def questions(seeds: range) -> Any:
+def questions(seeds: range) -> Task:
     return load_task([{key: chain(seed)[key] for key in ("question", "answer")} for seed in seeds])
 
 
 TASK, UNSEEN = questions(range(1000)), questions(range(10**6, 10**6 + 100))
+# The longer cold start was planned after reading the runs on UNSEEN, so it is scored on others.
+FRESH = questions(range(2 * 10**6, 2 * 10**6 + 100))
 
 
 def stages(out: Path, given: argparse.Namespace) -> None:
@@ -81,18 +83,30 @@ def stages(out: Path, given: argparse.Namespace) -> None:
         training=TRAINING,
         held_out=UNSEEN,
     )
-    results = load_results(out / "adapter/held_out")
-    print_scores(results, "cold start")
-    for stage in results.methods:
-        print_criterion(results, stage)
+    print_stages(out / "adapter", UNSEEN, "cold start")
+
+
+def longer(out: Path, given: argparse.Namespace) -> None:
+    """Gives the cold start's adapter twice as many demonstrations again."""
+    train_recroll(
+        out / "adapter/cold_start",
+        TASK,
+        out=out / "longer",
+        settings=SETTINGS,
+        demonstrations=[chain(s) for s in range(given.demonstrations, 3 * given.demonstrations)],
+        steps=0,
+        training=TRAINING.model_copy(update={"trainer_options": {"bf16": given.bf16}}),
+        held_out=FRESH,
+    )
+    print_stages(out / "longer", FRESH, "untrained")
 
 
 def swapped(out: Path, given: argparse.Namespace) -> None:
     """Gives each question the summaries that the trained model wrote for the one before it."""
-    backend, folder = TransformersBackend(out / "adapter"), out / "controls"
-    own = evaluate({"trained": create_recroll(backend)}, UNSEEN, out=folder)
-    runs = [own.result("trained", example.id)["rounds"] for example in UNSEEN]
-    place = {example.question: index for index, example in enumerate(UNSEEN)}
+    backend, folder = TransformersBackend(out / "longer"), out / "swapped"
+    own = evaluate({"trained": create_recroll(backend)}, FRESH, out=folder)
+    runs = [own.result("trained", example.id)["rounds"] for example in FRESH]
+    place = {example.question: index for index, example in enumerate(FRESH)}
 
     def anothers_summary(attempt: Attempt) -> str:
         index, number = place[attempt.question], attempt.round
@@ -100,13 +114,12 @@ def swapped(out: Path, given: argparse.Namespace) -> None:
         written = (one["summary"] for run in others for one in run if one["round"] == number)
         return next(filter(None, written), "")
 
-    plain = GCoTSettings(**SHARED, max_new_tokens=WHOLE)
     graphs = {
         "trained": create_recroll(backend),
         "swapped": create_recroll(backend, feedback=anothers_summary),
-        "untrained greedy": create_baseline(TransformersBackend(MODEL), "greedy", plain),
+        "untrained": create_recroll(TransformersBackend(MODEL), SETTINGS),
     }
-    print_scores(evaluate(graphs, UNSEEN, out=folder), "trained")
+    print_scores(evaluate(graphs, FRESH, out=folder), "trained")
 
 
 def without_rounds(out: Path, given: argparse.Namespace) -> None:
@@ -176,11 +189,18 @@ def print_scores(results: Results, baseline: str) -> None:
         )
 
 
-def print_criterion(results: Results, stage: str) -> None:
-    runs = [(results.result(stage, example.id)["rounds"], example) for example in UNSEEN]
+def print_stages(folder: Path, task: Task, baseline: str) -> None:
+    results = load_results(folder / "held_out")
+    print_scores(results, baseline)
+    for stage in results.methods:
+        print_criterion(results, task, stage)
+
+
+def print_criterion(results: Results, task: Task, stage: str) -> None:
+    runs = [(results.result(stage, example.id)["rounds"], example) for example in task]
     for name, part in {"every round": slice(None), "last rounds": slice(-1, None)}.items():
         pairs = [
-            (one["self_check"], UNSEEN.score(one["answer"], example) == 1)
+            (one["self_check"], task.score(one["answer"], example) == 1)
             for rounds, example in runs
             for one in rounds[part]
         ]
@@ -192,7 +212,7 @@ def shown(estimate: intervals.Estimate) -> str:
     return f"{100 * estimate.value:.0f} [{100 * estimate.low:.0f}, {100 * estimate.high:.0f}]"
 
 
-PARTS = {part.__name__: part for part in (stages, swapped, without_rounds, memory)}
+PARTS = {part.__name__: part for part in (stages, longer, swapped, without_rounds, memory)}
 
 
 def main() -> None:
@@ -200,7 +220,8 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--demonstrations", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--bf16", action="store_true", help="For the longer cold start.")
     given = parser.parse_args()
     for name in given.parts:
         PARTS[name](given.out, given)
