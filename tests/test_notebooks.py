@@ -30,7 +30,7 @@ def test_it_is_committed_with_the_outputs_of_one_clean_run(path):
 @each_notebook
 def test_it_runs_at_a_small_size(path, tmp_path):
     if path.stem == "5-train" and not os.environ.get("TRAIN_NOTEBOOK"):
-        pytest.skip("It trains for over five minutes at any size. Set TRAIN_NOTEBOOK=1 to run it.")
+        pytest.skip("It trains for minutes, even at this size. Set TRAIN_NOTEBOOK=1 to run it.")
     notebook = nbformat.read(path, 4)
     [parameters] = [
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
