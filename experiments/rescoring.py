@@ -10,11 +10,12 @@ from ..graphs import GCoTSettings
 from ..graphs.functions import describe_function
 from ..llm_backends.auxiliary.embeddings import default_embeddings
 from ..nodes.answers.conclusion import abstains
+from ..nodes.answers.formats import format_of
+from ..nodes.gcot.cluster import vote_again
 from ..nodes.gcot.equations import fibonacci_ranks
 from ..nodes.gcot.strategies import Strategies
-from ..nodes.gcot.voting import vote_again
 from ..nodes.runtime.arguments import check_can_abstain, split_strategies
-from ..nodes.runtime.settings import changed
+from ..nodes.runtime.settings import Settings, changed
 from ..nodes.selection.applying import applicable, read_selector
 from ..nodes.selection.vote import Vote
 from .store import Method, Row
@@ -63,7 +64,7 @@ def rescore(
     return method, [_voted_again(row, name, old, new, strategies) for row in rows]
 
 
-def users_stages(settings: GCoTSettings, functions: Mapping[str, Any]) -> set[str]:
+def users_stages(settings: Settings, functions: Mapping[str, Any]) -> set[str]:
     """Names the stages for which a run had the user's own function or model."""
     return {stage for stage, f in functions.items() if f != getattr(settings, stage, None)}
 
@@ -97,7 +98,7 @@ def _voted_again(
 ) -> Row:
     if not (result := row["result"]):
         return {**row, "method": name}
-    if result["answer_format"] not in ("short", "code"):
+    if not format_of(result).is_voted_on:
         # None of the vote's settings bears on it, so a selector only adds its probability.
         selector = applicable(strategies.selector, new, result)
         probability = selector and selector._probability(stored_vote(row["question"], result))

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..nodes.gcot.lineage import with_parents
+from ..nodes.gcot.vote.lineage import with_parents
 
 
 def up_to_date(output: Mapping[str, Any]) -> dict[str, Any]:
     """Adds the keys that outputs have gained. Without `decoded_by`, it is one of two methods."""
     if "answer" in output:
-        output = {"probability": None, "abstained": False, **output}
+        output = {"probability": None, "abstained": False, "algorithm": None, **output}
     if "decoded_by" in output:
         return dict(output)
     short = {"parsed": None, "tool_calls": [], "answer_format": "short", **output}

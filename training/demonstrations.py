@@ -18,6 +18,7 @@ from ..graphs import create_recroll
 from ..llm_backends import Request, Token, Tokenizer
 from ..nodes import Attempt
 from ..nodes.answers import spans
+from ..nodes.answers.formats import format_of
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.state import Round
 from .playing import Player
@@ -109,7 +110,7 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
         example = known.get(one.question) or Example(id=0, question=one.question, answers=[])
         recital.begin(one, example.answers)
         played = await player.play(replace(example, question=example.question.strip()), seed=0)
-        if played.result["answer_format"] != "short":
+        if not format_of(played.result).follows_reasoning:
             raise ValueError(_WRITTEN_WHOLE)
         is_right = played.result["rounds"][-1]["answer"].__eq__
         checks = criterion_rows(played, recital.load_tokenizer(), is_right)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...nodes import Selector
+from ...nodes.answers.formats import format_of
 from ...nodes.selection.applying import UNRECORDED_SETTINGS
 from ...nodes.selection.features import Features
 from ...nodes.selection.report import FitReport
@@ -15,7 +16,7 @@ from ...nodes.selection.vote import Vote, probability, vote_features
 from .. import intervals
 from ..results import Results
 from .models import fit_calibration, fit_ranker
-from .questions import RANKED_FORMATS, Question, labelled_questions
+from .questions import Question, labelled_questions
 from .thresholds import thresholds
 
 _FOLDS = 10
@@ -45,7 +46,8 @@ def fit_selector(results: Results | Sequence[Results], method: str | None = None
     folds = _folds(questions)
     defaults = [question.vote(None) for question in questions]
     votes = list(defaults)
-    for fold in set(folds) if answer_format in RANKED_FORMATS else ():
+    # The candidates of other formats already have a probability each, and hardly any reasoning.
+    for fold in set(folds) if format_of(facts).is_voted_on else ():
         ranker = fit_ranker([q for q, f in zip(questions, folds, strict=True) if f != fold])
         draft = Selector.model_construct(**facts, settings={}, ranker=ranker)
         for index in np.flatnonzero(folds == fold):

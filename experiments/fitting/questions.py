@@ -9,9 +9,9 @@ from typing import Any
 from ...graphs import GCoTSettings, RecRollSettings
 from ...nodes import Selector
 from ...nodes.answers.formats import format_of
+from ...nodes.gcot.cluster import vote_again
 from ...nodes.gcot.strategies import Strategies
-from ...nodes.gcot.voting import vote_again
-from ...nodes.recroll.choosing import choose_round
+from ...nodes.recroll.policies import policy_for
 from ...nodes.selection.applying import may_be_one_model
 from ...nodes.selection.features import Candidate, Features, candidate_features
 from ...nodes.selection.vote import Vote
@@ -19,9 +19,6 @@ from ..joining import Stored
 from ..rescoring import stored_vote, users_stages
 from ..scoring import score
 from ..store import Method, Row
-
-# The candidates of other formats already have a probability each, and hardly any reasoning.
-RANKED_FORMATS = ("short", "code")
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,8 @@ class Question:
     result: dict[str, Any]
     metric: str
     settings: GCoTSettings | RecRollSettings
+    given: set[str]
+    """The stages for which the run had the user's own function or model."""
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -48,12 +47,11 @@ class Question:
     def vote(self, selector: Selector | None) -> Vote:
         """Holds the vote as the graph would with `selector`. Answers keep their stored clusters."""
         question, result, settings = self.row["question"], self.result, self.settings
+        form = format_of(result)
         if isinstance(settings, RecRollSettings):
-            rounds = result["rounds"]
-            is_adaptive = "move" in rounds[-1] or rounds[0]["summary"] is None
-            rule = settings.final_answer or ("supported" if is_adaptive else "last")
-            return choose_round(format_of(result), question, rounds, rule, selector)
-        if result["answer_format"] not in RANKED_FORMATS:
+            policy = policy_for(result, settings, self.given)
+            return policy.vote(settings, form, question, result["rounds"], selector)
+        if not form.is_voted_on:
             return stored_vote(question, result)
         groups = [cluster["paths"] for cluster in result["clusters"]]
         strategies = Strategies(aggregation=lambda paths: groups, selector=selector)
@@ -73,8 +71,9 @@ def labelled_questions(runs: Sequence[Stored], name: str | None) -> tuple[Method
         if name not in run.methods:
             raise ValueError(f"There is no method {name!r} among {list(run.methods)}.")
         settings = _settings_of(name, run.methods[name], runs[0].methods[name])
+        given = users_stages(settings, run.methods[name]["functions"])
         questions += [
-            Question(row, row["result"], run.task["metric"], settings)
+            Question(row, row["result"], run.task["metric"], settings, given)
             for _, row in sorted(run.rows[name].items())
             if row["result"]
         ]

@@ -20,8 +20,7 @@ from .equivalence import (
     text_key,
 )
 from .reading import Reading, read_answer
-
-Groups = list[list[int]]
+from .votes import Groups
 
 # A new answer is compared with this many members of a cluster, and this many clusters for a key.
 _MAX_COMPARED = 32

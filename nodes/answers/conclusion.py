@@ -19,6 +19,7 @@ def conclude(
     task: PreparedTask,
     *,
     decoded_by: str,
+    algorithm: str,
     answer: str,
     confidence: float,
     probability: float | None,
@@ -31,8 +32,7 @@ def conclude(
     `written` is the text that gave the answer. It raises if a call or an object is not whole.
     """
     form, thought = format_of(task), task.get("thought", [])
-    is_silence = form.name == "tools" and not (written.strip() or is_cut_off)
-    if form.must_be_whole and not (answer or is_silence):
+    if form.is_missing(answer, written, is_cut_off):
         raise CutOffError(
             f"The model did not finish its answer within max_new_tokens="
             f"{run.settings.max_new_tokens}. Raise that, or bound the schema's strings, numbers "
@@ -58,12 +58,13 @@ def conclude(
         "answer_format": form.name,
         "usage": usage,
         "decoded_by": decoded_by,
+        "algorithm": algorithm,
     }
     if not task["from_messages"]:
         return output
     text, reasoning = form.render(run, answer, reply)
     hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
-    reason = "length" if is_cut_off and form.name != "short" else "stop"
+    reason = "length" if is_cut_off and not form.follows_reasoning else "stop"
     return {**output, "messages": [_reply(text, hidden, reason, output)]}
 
 

@@ -1,7 +1,6 @@
 """Opens and closes thinking blocks. Both methods work inside one, never on its opening tag."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ...llm_backends import Token
@@ -113,7 +112,7 @@ async def let_reply(
     text = replayed(new_transcript(run, task, after, limit), kept)
     start = len(text.text) if forced else 0
     # The reply alone is recorded, as the model did not choose to close the block.
-    await write(replace(run, calls=None), text, label, streamed=min(whole, text.settled))
+    await write(run.unrecorded, text, label, streamed=min(whole, text.settled))
     record(run, "answer", [*text.context, *text.token_ids[: len(kept)]], text.received[len(kept) :])
     return text, start
 

@@ -64,6 +64,11 @@ class Transcript:
         return [token.gap for token in self.tokens]
 
     @property
+    def end(self) -> list[Token]:
+        """The end token in a list, or an empty list if something else ended the text."""
+        return [token for token in self.received[-1:] if token.id in self._tokenizer.end_ids]
+
+    @property
     def settled(self) -> int:
         """Counts the tokens that are sure to stay, whatever follows."""
         if self.finish_reason:

@@ -83,8 +83,7 @@ async def write(
             **request_options,
         )
         await run.decode(request, take)
-    end = [token for token in transcript.received[-1:] if token.id in run.tokenizer.end_ids]
-    record(run, label["part"], transcript.context, [*transcript.tokens, *end])
+    record(run, label["part"], transcript.context, [*transcript.tokens, *transcript.end])
 
 
 async def peek(

@@ -1,22 +1,31 @@
 """The cluster node: holds the vote, and writes the output."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from langgraph.types import Overwrite
 
 from ..answers.conclusion import conclude
 from ..answers.formats import format_of
 from ..runtime.events import ClusterEvent
+from ..runtime.run import call_blocking, run_blocking
 from ..runtime.state import Update
-from .judging import judge
-from .state import GCoTState, Saved
+from .searches import search_for, search_of
+from .settings import GCoTSettings
+from .state import AnsweredDraft, GCoTState, Saved
 from .strategies import GCoTRun, Strategies
-from .voting import count_votes
+from .vote.judging import judge
+from .vote.tally import Tally, count_votes
+
+_DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
 
 
 async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
-    task, settings = state["task"], run.settings
-    tally = await count_votes(run.call, settings, strategies, task, state["answered"])
+    task, search = state["task"], search_of(state, run, strategies)
+    weighing = search.weighing(run.settings, search.form)
+    tally = await count_votes(run.call, weighing, strategies, task, state["answered"])
     place = 0
-    if len(tally.ranking) > 1 and (settings.aggregation == "judge" or strategies.judge):
+    if len(tally.ranking) > 1 and (run.settings.aggregation == "judge" or strategies.judge):
         answers = [tally.clusters[index]["answer"] for index in tally.ranking]
         place = await judge(run, task, answers, strategies.judge)
     for index, found in enumerate(tally.clusters):
@@ -25,14 +34,11 @@ async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
     vote, skipped = await run.call(tally.result, place), len(state["queued"])
     generated = sum(path["generated_tokens"] for path in tally.paths)
     best = tally.paths[vote["best_path"]]
-    parent = best if best["parent"] is None else tally.paths[best["parent"]]
-    # A fork that fits only because it stops early, as `[]` does, is not what the model meant.
-    if format_of(task).must_be_whole and not parent["answer"] and best["verifier_score"] != 1:
-        best, vote["answer"] = parent, ""
     shared = conclude(
         run,
         task,
         decoded_by="gcot",
+        algorithm=search.name,
         answer=vote["answer"],
         confidence=vote["confidence"],
         probability=vote["probability"],
@@ -42,3 +48,10 @@ async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
     )
     saved = Saved(branches=skipped, tokens=generated * skipped // tally.branch_count)
     return {**vote, **shared, "saved": saved, "answered": Overwrite([])}
+
+
+def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Tally:
+    """Repeats the vote on a stored output and its `question`, with other settings and no model."""
+    drafts: Any = [{k: v for k, v in path.items() if k in _DRAFT_KEYS} for path in output["paths"]]
+    weighing = search_for(output, settings, ()).weighing(settings, format_of(output))
+    return run_blocking(count_votes(call_blocking, weighing, strategies, output, drafts))

@@ -1,20 +1,24 @@
 """The extract_answer node: finds one path's answer, and has it checked."""
 
-from ..answers.answer import Answer
+from dataclasses import replace
+
+from ..answers.answer import Answer, Extractor, Reasoning
 from ..answers.formats import format_of
 from ..answers.self_check import probability_right
 from ..answers.verdict import read_verdict
-from ..runtime.state import Update
-from .replying import answer_of
-from .state import AnsweredDraft, Draft, DraftJob
+from ..decoding.thinking import let_reply
+from ..runtime.state import PreparedTask, Update
+from .prepare import room_needed
+from .state import Draft, DraftJob
+from .stems import label, make_draft, start_of, with_answer
 from .strategies import GCoTRun, Strategies
 
 
 async def extract_answer(job: DraftJob, run: GCoTRun, *, strategies: Strategies) -> Update:
     task = job["task"]
-    draft, answer = await answer_of(run, task, job["draft"], strategies.extractor)
-    answered = _answered(draft, answer)
-    if answer.text and run.settings.self_check and format_of(task).name == "short":
+    draft, answer = await _answer_of(run, task, job["draft"], strategies.extractor)
+    answered = with_answer(draft, answer)
+    if answer.text and run.settings.self_check and format_of(task).follows_reasoning:
         answered["self_check"] = await probability_right(run, task, draft["token_ids"], answer.text)
     if answer.text and strategies.verifier:
         verdict = await run.call(strategies.verifier, task["question"], answered)
@@ -22,23 +26,23 @@ async def extract_answer(job: DraftJob, run: GCoTRun, *, strategies: Strategies)
     return {"answered": [answered]}
 
 
-def _answered(draft: Draft, answer: Answer) -> AnsweredDraft:
-    """Adds the answer to a path, with the tokens that spell it, by which it is scored."""
-    if written := answer.written:
-        columns = (written.pieces, written.token_ids, written.probs, written.gaps)
-    else:
-        columns = (draft["tokens"], draft["token_ids"], draft["probs"], draft["gaps"])
-    inside = answer.tokens_in(columns[0])
-    return AnsweredDraft(
-        answer=answer.text,
-        **draft,
-        answer_source="template" if written else "path",
-        answer_finish_reason=(written and written.finish_reason) or "stop",
-        answer_tokens=columns[0][inside],
-        answer_token_ids=columns[1][inside],
-        answer_probs=columns[2][inside],
-        answer_gaps=columns[3][inside],
-        self_check=None,
-        verifier_score=None,
-        generated_tokens=len(draft["token_ids"]) + answer.generated_tokens,
-    )
+async def _answer_of(
+    run: GCoTRun, task: PreparedTask, draft: Draft, extractor: Extractor | None
+) -> tuple[Draft, Answer]:
+    """Returns the path and its answer. A thought that was cut off first gains a reply."""
+    is_cut_off, half_thought = draft["finish_reason"] == "length", 0
+    if is_cut_off and task["thinking"]:
+        tokens, reserved = (
+            start_of(draft).tokens,
+            room_needed(run, task) - run.settings.max_new_tokens,
+        )
+        if replied := await let_reply(run, task, [], tokens, label(draft), reserved):
+            path, half_thought = replied
+            draft, is_cut_off = make_draft(draft, path), path.finish_reason == "length"
+    reasoning = Reasoning(draft["text"][half_thought:], draft["token_ids"], is_cut_off)
+    answer = await format_of(task).extract(run, task, reasoning, label(draft), extractor)
+    if not half_thought:
+        return draft, answer
+    if (span := answer.span) and not answer.written:
+        answer = replace(answer, span=(half_thought + span[0], half_thought + span[1]))
+    return {**draft, "finish_reason": "length"}, answer

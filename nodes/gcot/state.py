@@ -16,10 +16,10 @@ class Stem(TypedDict):
     ranks: list[int]
     text: str
     valley: int | None
-    """For a fork, the position of the token that caused it."""
+    """For a fork, the position after the token that it replaces: in the paper, the valley's."""
     chance: NotRequired[float]
     is_constrained: NotRequired[bool]
-    """These two are those of its `Start`, if the answer format chose how it begins."""
+    """These two are copied from the `Start`, if the answer format chose how the path begins."""
     first_length: NotRequired[int]
     """For a path that goes on after a review, the length of the stem that it began with."""
     token_ids: list[int]

@@ -1,81 +1,48 @@
-"""Between the backend's tokens and the builtins in state."""
+"""Converts between the backend's tokens and the paths in state, which hold builtins only."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 from ...llm_backends import Token
+from ..answers.answer import Answer
 from ..answers.formats import Start
+from ..decoding.forks import Fork
 from ..decoding.transcript import Transcript
-from ..decoding.writing import derive_seed, new_transcript, replayed, write
+from ..decoding.writing import new_transcript, replayed
 from ..runtime.events import Label
-from .state import Draft, Stem, StemJob
+from .state import AnsweredDraft, Draft, Stem, StemJob
 from .strategies import GCoTRun
 
+_OF_A_START = ("chance", "is_constrained")
 
-def make_stem(run: GCoTRun, ranks: list[int], valley: int | None, tokens: Sequence[Token]) -> Stem:
+
+def make_stem(run: GCoTRun, ranks: list[int], tokens: Sequence[Token]) -> Stem:
     ids = [token.id for token in tokens]
     return Stem(
         ranks=ranks,
         text=run.tokenizer.decode(ids),
-        valley=valley,
+        valley=None,
         token_ids=ids,
         probs=[token.prob for token in tokens],
         gaps=[token.gap for token in tokens],
     )
 
 
-def stem_of(run: GCoTRun, ranks: list[int], valley: int | None, start: Start) -> Stem:
-    stem = make_stem(run, ranks, valley, start.tokens)
+def stem_of(run: GCoTRun, ranks: list[int], start: Start) -> Stem:
+    stem = make_stem(run, ranks, start.tokens)
     return {**stem, "chance": start.chance, "is_constrained": start.is_constrained}
+
+
+def fork_stem(run: GCoTRun, parent: Stem, fork: Fork, passed: list[int]) -> Stem:
+    """Makes a fork's stem. `passed` has a rank for each earlier place at which `parent` forks."""
+    stem = make_stem(run, [*parent["ranks"], *passed, fork.rank], fork.tokens)
+    inherited = {key: value for key, value in parent.items() if key in _OF_A_START}
+    return cast(Stem, {**stem, **inherited, "valley": fork.place + 2})
 
 
 def start_of(stem: Stem) -> Start:
     tokens = list(map(Token, stem["token_ids"], stem["probs"], stem["gaps"]))
     return Start(tokens, stem.get("chance", 1.0), stem.get("is_constrained", False))
-
-
-def make_draft(stem: Stem, path: Transcript) -> Draft:
-    draft: Draft = {
-        **stem,
-        "text": path.text,
-        "token_ids": path.token_ids,
-        "probs": path.probs,
-        "gaps": path.gaps,
-        "finish_reason": path.finish_reason or "length",
-        "tokens": path.pieces,
-    }
-    draft.pop("first_length", None)
-    return draft
-
-
-def first_length(stem: Stem) -> int:
-    return stem.get("first_length", len(stem["token_ids"]))
-
-
-def paused(stem: Stem, path: Transcript) -> Draft:
-    """Stores an unfinished path as it will stand if it is dropped."""
-    dropped: Draft = {**make_draft(stem, path), "finish_reason": "dropped"}
-    return {**dropped, "first_length": first_length(stem)}
-
-
-async def write_stem(
-    run: GCoTRun,
-    job: StemJob,
-    path: Transcript,
-    pause: Callable[[], bool] = lambda: False,
-    **request_options: Any,
-) -> None:
-    """Extends the job's path until it ends, `pause()` holds, or a review is due."""
-    stem, due = job["stem"], job.get("pause_at") or math.inf
-    await write(
-        run,
-        path,
-        label(stem),
-        pause=lambda: pause() or len(path.tokens) >= due,
-        streamed=path.settled if "first_length" in stem else 0,
-        **request_options,
-    )
 
 
 def path_of(run: GCoTRun, job: StemJob) -> Transcript:
@@ -87,11 +54,35 @@ def label(stem: Stem) -> Label:
     return {"path": stem["ranks"], "part": "reasoning"}
 
 
-def sampling_options(run: GCoTRun, stem: Stem) -> dict[str, Any]:
-    settings = run.settings
+def make_draft(stem: Stem, path: Transcript) -> Draft:
     return {
-        "temperature": settings.temperature,
-        "top_k": settings.top_k,
-        "top_p": settings.top_p,
-        "seed": derive_seed(settings.seed, stem["ranks"], "path"),
+        **stem,
+        "text": path.text,
+        "token_ids": path.token_ids,
+        "probs": path.probs,
+        "gaps": path.gaps,
+        "finish_reason": path.finish_reason or "length",
+        "tokens": path.pieces,
     }
+
+
+def with_answer(draft: Draft, answer: Answer) -> AnsweredDraft:
+    """Adds the answer to a path, with the tokens that spell it, by which it is scored."""
+    if written := answer.written:
+        columns = (written.pieces, written.token_ids, written.probs, written.gaps)
+    else:
+        columns = (draft["tokens"], draft["token_ids"], draft["probs"], draft["gaps"])
+    inside = answer.tokens_in(columns[0])
+    return AnsweredDraft(
+        answer=answer.text,
+        **draft,
+        answer_source="template" if written else "path",
+        answer_finish_reason=(written and written.finish_reason) or "stop",
+        answer_tokens=columns[0][inside],
+        answer_token_ids=columns[1][inside],
+        answer_probs=columns[2][inside],
+        answer_gaps=columns[3][inside],
+        self_check=None,
+        verifier_score=None,
+        generated_tokens=len(draft["token_ids"]) + answer.generated_tokens,
+    )

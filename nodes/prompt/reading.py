@@ -1,6 +1,6 @@
 """Reads a graph's input, and encodes it as the prompt's tokens."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -32,31 +32,6 @@ _TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
 
 
-async def read_task(
-    state: Mapping[str, Any],
-    run: Run[Any],
-    room: Callable[[PreparedTask], int],
-    lower: str,
-    strategies: Any,
-) -> PreparedTask:
-    """Encodes the input, and opens a thinking block if the model would.
-
-    A prompt that leaves fewer than `room(task)` tokens of the window is refused, with the advice
-    to reduce the settings that `lower` names.
-    """
-    task, template_thinks = await run.call(_encode_input, state, run, strategies)
-    _check_room(task, run.tokenizer, room(task), lower)
-    if not task["thinking"] and (opening := await thinking.opening(run, task, template_thinks)):
-        task["token_ids"] += opening
-        task["thinking"] = True
-        _check_room(task, run.tokenizer, room(task), lower)
-    # A short answer is searched for inside the block. Every other kind starts after it.
-    if task["thinking"] and task.get("answer_format") != "short":
-        _check_room(task, run.tokenizer, room(task) + run.settings.max_new_tokens, lower)
-        task = await thinking.think_first(run, task)
-    return task
-
-
 def encode_turns(
     turns: Sequence[Any], tokenizer: Tokenizer, template_args: Mapping[str, object]
 ) -> tuple[list[int], list[str]]:
@@ -67,7 +42,7 @@ def encode_turns(
     return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
 
 
-def _encode_input(
+def encode_input(
     state: Mapping[str, Any], run: Run[Any], strategies: Any
 ) -> tuple[PreparedTask, bool]:
     """Returns the task, and whether the template leaves it to the model to open its thinking."""
@@ -149,24 +124,6 @@ def _encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[st
         raise ValueError(f"prompt_ids must be a list of integers, not {type(value).__name__}.")
     check_token_ids(value, tokenizer, "prompt_ids")
     return tokenizer.decode(value), list(value)
-
-
-def _check_room(
-    task: PreparedTask, tokenizer: Tokenizer, needed: int, settings_to_lower: str
-) -> None:
-    length, window = len(task["token_ids"]), tokenizer.context_window
-    advice = f" {getattr(tokenizer, 'window_advice', '')}".rstrip()
-    if length >= window:
-        raise ValueError(
-            f"The prompt is too long: it has {length} tokens, "
-            f"and the model's context window holds {window}.{advice}"
-        )
-    if length + needed > window:
-        raise ValueError(
-            f"The prompt has {length} tokens and the run needs {needed} more, but the model's "
-            f"context window holds {window}. Shorten the prompt, or lower {settings_to_lower}."
-            f"{advice}"
-        )
 
 
 def _checked_text(value: object, name: str) -> str:

@@ -2,19 +2,20 @@
 
 from ..answers.formats import format_of
 from ..answers.self_check import probability_right
+from ..answers.votes import agreeing
 from ..runtime.state import Update
-from .adaptive.support import is_settled
 from .attempt import view_attempt
+from .policies import policy_of
 from .state import RecRollState, Round, with_calls
-from .strategies import RecRollRun, Strategies, criteria_names, is_adaptive
+from .strategies import RecRollRun, Strategies, criteria_names
 from .trace.segments import trace_ids
+from .vote.support import is_settled
 
 
 async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
     names, keep = criteria_names(run.settings, strategies), state["rollback_to"]
-    adapts = is_adaptive(run, strategies, state["task"])
-    if adapts and run.settings.criteria is None and not (names or strategies.criteria):
-        names = ["settled"]
+    if run.settings.criteria is None and not (names or strategies.criteria):
+        names = policy_of(state, run, strategies).unchecked_criteria
     current: Round = {**state["current"], "rollback_to": keep}
     if "confident" in names:
         written = trace_ids(state["trace"])
@@ -35,10 +36,6 @@ async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         met = []
     if "budget" in names and _holds("budget", current, state, run):
         met.append("budget")
-    # Without a check, nothing can show that another reply, call or object is better.
-    is_checked = strategies.verifier or tests or run.settings.criteria is not None
-    if format_of(state["task"]).name != "short" and current["answer"] and not is_checked:
-        met.append("answered")
     if met:
         return {"stop_reason": met[0], "history": [current]}
     return {"stop_reason": None, "current": current}
@@ -46,16 +43,20 @@ async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategi
 
 def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> bool:
     settings, rounds = run.settings, [*state["history"], current]
+    form, answer = format_of(state["task"]), current["answer"]
     match name:
+        case "answered":
+            return bool(answer)
         case "verified":
             return current["verdict"] is not None and current["verdict"]["score"] == 1
         case "settled":
-            return is_settled(format_of(state["task"]), state["task"]["question"], rounds)
+            return is_settled(form, state["task"]["question"], rounds)
         case "stable":
-            answers = [played["answer"] for played in rounds[-settings.stable_rounds :]]
-            same = [a for a in answers if a and format_of(state["task"]).same(a, current["answer"])]
-            return len(same) == settings.stable_rounds
+            last = {
+                played["round"]: played["answer"] for played in rounds[-settings.stable_rounds :]
+            }
+            return len(agreeing(answer, last, form.same)) == settings.stable_rounds
         case "budget":
             return sum(played["generated_tokens"] for played in rounds) >= settings.token_budget
     confidence = current["self_check" if name == "confident" else "vote_confidence"]
-    return bool(current["answer"]) and (confidence or 0.0) >= settings.min_confidence
+    return bool(answer) and (confidence or 0.0) >= settings.min_confidence

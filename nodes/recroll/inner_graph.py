@@ -1,14 +1,58 @@
-"""Reads the winning text's tokens and probabilities from the output of a `generate` graph."""
+"""Writes a round by running the user's `generate` graph, and takes that graph's winning text."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...llm_backends import Token, Tokenizer
+from ..answers.answer import Answer
+from ..answers.formats import format_of
+from ..decoding import thinking
 from ..decoding.transcript import FinishReason
+from ..decoding.writing import new_transcript, replayed, write
+from ..runtime.settings import changed
 from ..runtime.state import ModelCall
+from .settings import RecRollSettings
+from .state import RecRollState, planned_tokens
+from .strategies import RecRollRun, Strategies
+from .trace.room import inner_settings, round_room
+from .trace.segments import trace_ids
+from .writing import Written, draw_answer, round_label, round_seed
+
+_CONSTRAINTS = {"labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"}
 
 
-def winning_tokens(
+async def write_by_graph(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Written:
+    task, graph, limit = state["task"], strategies.generate, run.settings.max_new_tokens
+    after = trace_ids(state["trace"])
+    # Its winner may have had to reply past the budget.
+    reserved = round_room(run, strategies, task, partial=True) - limit
+    room = limit + thinking.reply_room(run, task, len(after) + limit, reserved)
+    text = replayed(new_transcript(run, task, after, room), planned_tokens(state)[: limit - 1])
+    inner = inner_settings(run, graph.settings)
+    changes = {
+        "seed": round_seed(state, run),
+        "stop": [*task["stop"], *run.settings.stop, *inner.stop],
+        "max_new_tokens": min(inner.max_new_tokens, limit - len(text.tokens)),
+        **run.settings.model_dump(include=_CONSTRAINTS),
+    }
+    if not (form := format_of(task)).must_be_whole:  # the others follow from the constraints
+        changes["answer_format"] = form.name
+    if isinstance(inner, RecRollSettings):
+        changes["record_calls"] = True
+    context = [*text.context, *text.token_ids]
+    result = await run.invoke(graph, {"prompt_ids": context}, context=changed(inner, changes))
+    tokens, reason = _winning_tokens(result, len(context), run.tokenizer)
+    replayed(text, tokens)
+    text.finish_reason = text.finish_reason or reason
+    await write(run, text, round_label(state))  # it has ended, so this only streams it
+    answer = Answer(result["answer"])
+    if strategies.extractor or run.settings.answer_pattern:
+        answer = await draw_answer(state, run, strategies, text)
+    spent = result["usage"]["generated_tokens"] + answer.generated_tokens
+    return Written(text, answer, spent, vote_confidence=result["confidence"])
+
+
+def _winning_tokens(
     output: Mapping[str, Any], prompt_length: int, tokenizer: Tokenizer
 ) -> tuple[list[Token], FinishReason]:
     """Returns the tokens of the output's `reasoning`, and why they ended.
@@ -17,9 +61,8 @@ def winning_tokens(
     """
     if "paths" in output:
         best = output["paths"][output["best_path"]]
-        return list(map(Token, best["token_ids"], best["probs"], best["gaps"])), best[
-            "finish_reason"
-        ]
+        tokens = map(Token, best["token_ids"], best["probs"], best["gaps"])
+        return list(tokens), best["finish_reason"]
     written = [
         (played, call)
         for played in output.get("rounds", [])

@@ -1,9 +1,8 @@
 """RecRoll's nodes and routers, ready for a `StateGraph`."""
 
 import os
-from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
 from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
@@ -12,8 +11,6 @@ from ...llm_backends import Backend
 from ...llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL, shared_word_ranker
 from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
-from ..runtime.settings import changed
-from ..runtime.state import Update
 from ..selection.applying import selector_of
 from .as_trained import as_trained
 from .criteria import criteria
@@ -21,13 +18,10 @@ from .feedback import feedback
 from .finish import finish
 from .generate import generate
 from .prepare import prepare
-from .settings import RecRollSettings, earlier_defaults
+from .settings import RecRollSettings
 from .state import RecRollState
-from .strategies import RecRollRun, Strategies
+from .strategies import Strategies
 from .traceback import traceback
-
-_Body = Callable[..., Coroutine[Any, Any, Update]]
-_FIRST_ADAPTIVE_FORMAT = 4
 
 
 class RecRollNodes:
@@ -48,29 +42,17 @@ class RecRollNodes:
         strategies = replace(strategies, selector=self.selector)
         node = partial(make_node, backend, self.settings, strategies)
         self.prepare = node(prepare, starts_run=True)
-        self.generate = node(_as_begun(generate))
-        self.traceback = node(_as_begun(traceback))
-        self.criteria = node(_as_begun(criteria))
-        self.feedback = node(_as_begun(feedback))
-        self.finish = node(_as_begun(finish))
+        self.generate = node(generate)
+        self.traceback = node(traceback)
+        self.criteria = node(criteria)
+        self.feedback = node(feedback)
+        self.finish = node(finish)
 
     def after_criteria(self, state: RecRollState) -> Literal["feedback", "finish"]:
         return "finish" if state["stop_reason"] else "feedback"
 
     def after_feedback(self, state: RecRollState) -> Literal["generate", "finish"]:
         return "finish" if state["stop_reason"] else "generate"
-
-
-def _as_begun(body: _Body) -> _Body:
-    """Has a run that was checkpointed before `adaptive` go on under the defaults that it had."""
-
-    @wraps(body)
-    def resume(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Any:
-        if state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
-            run = replace(run, settings=changed(run.settings, earlier_defaults(run.settings)))
-        return body(state, run, strategies=strategies)
-
-    return resume
 
 
 def _read_options(

@@ -1,9 +1,11 @@
-"""The prepare node: reads the input, checks the strategies and clears the last run's state."""
+"""The prepare node: reads the input, chooses the policy, and clears the last run's state."""
 
 from langgraph.types import Overwrite
 
-from ..prompt.reading import read_task
+from ..answers.task import read_task
+from ..runtime.arguments import stages_given
 from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
+from .policies import policy_for
 from .state import RecRollState
 from .strategies import RecRollRun, Strategies, criteria_names, feedback_name, has_own_feedback
 from .trace.room import round_room
@@ -16,14 +18,10 @@ async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategie
     def room(task: PreparedTask) -> int:
         return summary_room(run) + round_room(run, strategies, task, partial=False)
 
+    task = await read_task(state, run, room, "max_new_tokens or max_summary_tokens", strategies)
+    policy = policy_for(task, run.settings, stages_given(strategies))
     return {
-        "task": await read_task(
-            state,
-            run,
-            room,
-            "max_new_tokens or max_summary_tokens",
-            strategies,
-        ),
+        "task": {**task, "algorithm": policy.name},
         "round": 0,
         "summary": None,
         "plan": None,
@@ -46,7 +44,7 @@ def _check_strategies(run: RecRollRun, strategies: Strategies) -> None:
     for stage, is_used in uses_verifier.items():
         if is_used and not strategies.verifier:
             raise ValueError(f"The {stage} setting needs a verifier: pass verifier=.")
-    if settings.traceback == "adaptive" and has_own_feedback(settings, strategies):
+    if settings.traceback == "adaptive" and has_own_feedback(settings, stages_given(strategies)):
         raise ValueError("The traceback adaptive gives its own feedback. Leave out one of the two.")
     if ("vote" in criteria or settings.generate_context) and not strategies.generate:
         raise ValueError("The criterion vote and generate_context need a graph: pass generate=.")

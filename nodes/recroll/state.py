@@ -86,6 +86,17 @@ class RecRollOutput(Output):
     rounds: list[Round]
 
 
+def score_of(played: Round) -> float:
+    """Returns the verifier's score of a round, or 0 if it has none."""
+    return played["verdict"]["score"] if played["verdict"] else 0.0
+
+
+def rejected_answers(rounds: Sequence[Round]) -> dict[int, str]:
+    """Returns the answers that the verifier did not pass, by their rounds' indices."""
+    failed = (i for i, played in enumerate(rounds) if played["verdict"] and score_of(played) < 1)
+    return {index: rounds[index]["answer"] for index in failed}
+
+
 def with_calls(played: Round, calls: list[ModelCall] | None) -> Round:
     """Returns a copy of the round that also lists a node's model calls, if they were recorded."""
     return {**played, "calls": [*played.get("calls", []), *calls]} if calls else played.copy()

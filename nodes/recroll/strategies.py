@@ -1,15 +1,13 @@
 """The user's functions and models. A function may be async."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
 from ..answers.answer import Extractor
-from ..answers.formats import format_of
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask
 from ..selection.selector import Selector
 from .attempt import Attempt
 from .settings import SAMPLING_TEMPERATURE, RecRollSettings
@@ -40,25 +38,12 @@ class Strategies:
     selector: Selector | None = None
 
 
-def is_adaptive(run: RecRollRun, strategies: Strategies, task: PreparedTask) -> bool:
-    """Tells whether the default moves apply: to a short answer, unless the user chose others."""
-    settings, fields = run.settings, RecRollSettings.model_fields
-    if strategies.traceback or format_of(task).name != "short":
-        return False
-    is_worded = any(
-        getattr(settings, name) != fields[name].default
-        for name in ("summary_prompt", "summary_template")
-    )
-    is_left_open = not (settings.traceback or has_own_feedback(settings, strategies) or is_worded)
-    return is_left_open or settings.traceback == "adaptive"
-
-
-def has_own_feedback(settings: RecRollSettings, strategies: Strategies) -> bool:
-    return bool(settings.feedback or strategies.feedback or strategies.summariser)
+def has_own_feedback(settings: RecRollSettings, given: Collection[str]) -> bool:
+    return bool(settings.feedback) or "feedback" in given or "summariser" in given
 
 
 def temperature_of(settings: RecRollSettings, *, is_greedy: bool = False) -> float:
-    """Returns the user's temperature. `is_greedy` says what applies without one."""
+    """Returns the `temperature` setting; if that is unset, 0 where `is_greedy` and else 0.6."""
     if settings.temperature is None:
         return 0.0 if is_greedy else SAMPLING_TEMPERATURE
     return settings.temperature

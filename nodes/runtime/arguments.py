@@ -32,6 +32,11 @@ def split_strategies(settings: S, **given: object) -> tuple[S, dict[str, Any]]:
     return changed(settings, names), functions
 
 
+def stages_given(strategies: object) -> set[str]:
+    """Names the stages for which the user has given a function or a model."""
+    return {stage for stage, given in vars(strategies).items() if given}
+
+
 def check_can_abstain(settings: Settings, selector: object) -> None:
     if settings.min_probability is not None and selector is None:
         raise ValueError(

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -53,6 +53,16 @@ class Run(Generic[S]):
     def chat(self) -> ChatFormat:
         return chat_format_of(self.tokenizer)
 
+    @property
+    def quiet(self) -> "Run[S]":
+        """The same run, but sending no events to the stream."""
+        return replace(self, emit=lambda event: None)
+
+    @property
+    def unrecorded(self) -> "Run[S]":
+        """The same run, but not adding to `calls`."""
+        return replace(self, calls=None)
+
     async def decode(self, request: Request, take: Callable[[Token], bool]) -> None:
         """Hands `take` each token for as long as it returns True."""
         if self.is_async:
@@ -70,6 +80,8 @@ class Run(Generic[S]):
 
     async def gather(self, bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
         """Runs them at once, so that their requests share passes. A failure stops the rest."""
+        if len(bodies) < 2:
+            return [await body for body in bodies]
         return await _gather_tasks(bodies) if self.is_async else _gather_threads(bodies)
 
     async def invoke(self, runnable: Runnable[Any, T], given: object, **options: Any) -> T:

@@ -7,7 +7,7 @@ from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
@@ -39,6 +39,8 @@ class PreparedTask(TypedDict):
     """The fingerprint of the tokenizer that all token ids in the state belong to."""
     answer_format: NotRequired[FormatName]
     """Absent before checkpoint format 3, when every answer was short."""
+    algorithm: NotRequired[str]
+    """The name of GCoT's search or RecRoll's policy. Absent before checkpoint format 6."""
     thought: NotRequired[list[int]]
     """What the model thought before any answer but a short one. `token_ids` includes it."""
     token_ids: list[int]
@@ -74,6 +76,8 @@ class Output(TypedDict):
     usage: Usage
     decoded_by: str
     """The method whose nodes made this output, by its name in the registry."""
+    algorithm: str | None
+    """The name of that method's search or policy; None in an output stored without one."""
     messages: NotRequired[Annotated[list[AnyMessage], add_messages]]
 
 

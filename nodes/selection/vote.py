@@ -11,7 +11,7 @@ OF_THE_VOTE = ("confidence", "backers")
 """The other features of a vote are those of its leader."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Vote:
     """A finished vote among GCoT's paths or RecRoll's rounds."""
 

@@ -7,8 +7,6 @@ from pydantic import BaseModel
 
 from support.endpoint import KEY, WEATHER, assistant, graphs_on, serving, user
 
-pytestmark = pytest.mark.slow
-
 
 class Place(BaseModel):
     city: str

@@ -139,5 +139,7 @@ def test_checkpoints_of_every_format_resume(gcot, recroll, saver, version):
     for node in ("explore", "cluster"):
         result = gcot(checkpointer=saver).invoke(None, thread(node))
         assert (result["answer"], len(result["paths"])) == ("no", 3)
+        assert result["algorithm"] == "branching"
     result = recroll(checkpointer=saver).invoke(None, thread("feedback"))
     assert [played["answer"] for played in result["rounds"]] == ["4", *"5" * 7]
+    assert result["algorithm"] == "summarising"

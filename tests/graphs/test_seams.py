@@ -9,7 +9,8 @@ import pytest
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_recroll
 from backtrail.llm_backends import Token
 from backtrail.llm_backends.chat_format import ChatFormat
-from backtrail.nodes.gcot.selector import RuleSelector
+from backtrail.nodes.answers.formats import format_of
+from backtrail.nodes.gcot.vote.weighing import ByAnswer
 from backtrail.views import show
 from support.scripts import (
     ASKED,
@@ -100,12 +101,13 @@ def test_a_fork_names_its_parent_and_position_even_in_an_older_output(gcot):
     assert show(result)._repr_html_() == page
 
 
-def test_the_selector_is_a_function_of_paths():
+def test_the_weights_are_a_function_of_paths():
     paths = [
         {"ranks": [1], "confidence": 0.8, "probs": [0.5, 0.5], "text": "2 + 3"},
         {"ranks": [5], "confidence": 0.5, "probs": [1.0], "text": "2"},
     ]
-    weights = RuleSelector(GCoTSettings(prior="likely_early", coverage=True))("2 and 3?", paths)
+    weighing = ByAnswer(GCoTSettings(prior="likely_early", coverage=True), format_of({}))
+    weights = weighing.weights("2 and 3?", paths)
     assert weights == pytest.approx([0.8 * 0.5**4, 0.5 * 0.3 / 2**0.5])
 
 
@@ -117,8 +119,8 @@ def test_no_vote_is_counted_on_the_event_loop(gcot, recroll, monkeypatch):
         return 1
 
     for name in (
-        "gcot.scoring.span_align",
-        "gcot.selector.unused_numbers",
+        "gcot.vote.weighing.span_align",
+        "gcot.vote.weighing.unused_numbers",
         "answers.equivalence.same_answer",
     ):
         monkeypatch.setattr(f"backtrail.nodes.{name}", note)

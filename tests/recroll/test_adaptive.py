@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.nodes.recroll.adaptive.support import support
+from backtrail.nodes.recroll.vote.support import support
 from support.scripts import ASKED, Recording, Vectors, both_ways, invoke, says, thread
 from support.thinkers import FAMILIES, thinker
 

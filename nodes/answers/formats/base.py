@@ -31,12 +31,17 @@ class Start:
 class AnswerFormat:
     """Constrains, extracts, compares and renders one kind of answer.
 
-    As it stands here, the answer is all that the model writes, freely.
+    The defaults suit free text, where the answer is everything that the model writes.
     """
 
     name: FormatName
     must_be_whole = False
     """Whether a run without a finished answer is an error."""
+    follows_reasoning = False
+    """Whether the model reasons first, and the answer is then extracted from that text."""
+    is_voted_on = False
+    """Whether separate paths often give equal answers, so that a vote tells something."""
+    calls_tools = False
 
     async def starts(
         self, run: Run[Any], task: PreparedTask, after: Sequence[int], *, is_greedy: bool
@@ -72,6 +77,14 @@ class AnswerFormat:
     def read(self, run: Run[Any], reasoning: Reasoning) -> str:
         """Finds the answer without the model."""
         return reasoning.text.strip()
+
+    def fallback(self, written: str) -> str:
+        """Returns what stands for the answer when no path or round has one."""
+        return "" if self.must_be_whole else written.strip()
+
+    def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:
+        """Tells whether a run that ends with this answer and text must raise `CutOffError`."""
+        return self.must_be_whole and not answer
 
     def same(self, first: str, second: str) -> bool:
         """Tells whether two answers differ only in form."""

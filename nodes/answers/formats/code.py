@@ -23,6 +23,7 @@ _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 class Code(AnswerFormat):
     name = "code"
+    is_voted_on = True
 
     def read(self, run: Run[Any], reasoning: Reasoning) -> str:
         """Takes the fenced block that looks most like the code, unless that was cut off."""

@@ -109,7 +109,7 @@ async def _choices(run: Run[Any], context: list[int], spellings: dict[Ids, str])
         return {token: probs.get(token, 0.0) for token in ids}
 
     shared = [beginning for beginning in labels if len(labels[beginning]) > 1]
-    found = await run.gather([ask(beginning) for beginning in shared]) if shared else []
+    found = await run.gather([ask(beginning) for beginning in shared])
     return dict(zip(shared, found, strict=True))
 
 

@@ -12,6 +12,7 @@ from .base import AnswerFormat
 
 class ShortAnswer(AnswerFormat):
     name = "short"
+    follows_reasoning = is_voted_on = True
 
     async def extract(
         self,

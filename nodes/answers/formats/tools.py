@@ -28,6 +28,7 @@ class ToolCalls(Constrained):
     """Its answer is the JSON list of the calls' names and arguments, or the reply's text."""
 
     name = "tools"
+    calls_tools = True
 
     def grammar(self, run: Run[Any], task: PreparedTask) -> str:
         settings = run.settings
@@ -95,6 +96,9 @@ class ToolCalls(Constrained):
             return JsonValue().read(run, reasoning)
         has_begun_a_call = words != reasoning.text or run.settings.tool_choice != "auto"
         return "" if has_begun_a_call else words.strip()
+
+    def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:
+        return not answer and bool(written.strip() or is_cut_off)  # the model may say nothing
 
     def same(self, first: str, second: str) -> bool:
         return super().same(_in_order(first), _in_order(second))

@@ -4,10 +4,9 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from ....llm_backends.protocol import check_token_ids
-from ...answers.formats import format_of
 from ...runtime.checks import checked_integer
 from ...runtime.state import Update
-from ..state import Frame, RecRollState, Round, TraceSegment
+from ..state import Frame, RecRollState, TraceSegment, with_calls
 from ..strategies import RecRollRun, Strategies
 from .room import trace_room
 from .segments import trace_ids, trace_text
@@ -25,8 +24,6 @@ def most_to_keep(state: RecRollState, run: RecRollRun, strategies: Strategies) -
     The stack's depth and the window limit it, and the summary must stay inside a thinking block.
     """
     trace, task = state["trace"], state["task"]
-    if format_of(task).name != "short":
-        return 0  # such an answer is written whole, after the summary
     most = limit_depth(len(trace), state["stack"], run.settings.max_depth)
     room = trace_room(run, strategies, task, partial=True) - summary_room(run)
     most = limit_length(most, [len(segment["token_ids"]) for segment in trace], room)
@@ -52,7 +49,7 @@ def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) ->
     """Does the last rollback again if its summary has been reworded since."""
     if not state["history"]:
         return {}
-    # An adaptive run's last round has no summary of its own, but may be given one.
+    # The last round may have no summary of its own, and still be given one.
     is_added = state["stop_reason"] == "max_rounds" and state["summary"]
     if (last := state["history"][-1])["summary"] is None and not is_added:
         return {}
@@ -63,30 +60,25 @@ def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) ->
         )
     if state["summary"] in (None, last["summary"]):
         return {}
-    state = state.copy()
-    if state.get("plan"):  # it kept no room for a summary
-        state["rollback_to"] = min(state["rollback_to"], most_to_keep(state, run, strategies))
-    redone = roll_back(state, run, strategies, last, state["summary"])
-    return {**redone, "rollback_to": state["rollback_to"], "plan": None}
-
-
-def cut_back(state: RecRollState, played: Round) -> Update:
-    """Removes the trace after `rollback_to`, and puts nothing in its place."""
     keep = state["rollback_to"]
-    trace = state["trace"][:keep]
-    kept = len(trace_text(trace))
-    return {
-        "stack": [frame for frame in state["stack"] if frame["position"] < keep],
-        "history": [{**played, "rollback_to": keep, "kept_characters": kept, "summary": ""}],
-        "trace": trace,
-    }
+    if state.get("plan"):  # it kept no room for a summary
+        keep = min(keep, most_to_keep(state, run, strategies))
+    return roll_back({**state, "current": last}, run.unrecorded, strategies, keep, state["summary"])
 
 
 def roll_back(
-    state: RecRollState, run: RecRollRun, strategies: Strategies, played: Round, result: object
+    state: RecRollState,
+    run: RecRollRun,
+    strategies: Strategies,
+    keep: int,
+    result: object,
+    spent: int = 0,
 ) -> Update:
-    """Replaces the trace after `rollback_to` with `result`: a summary's text, or token ids."""
-    task, number, keep = state["task"], state["round"], state["rollback_to"]
+    """Replaces the trace after `keep` segments with `result`: a summary's text, or token ids.
+
+    `spent` is the number of tokens that the model generated for it.
+    """
+    task, number = state["task"], state["round"]
     segment = summary_segment(run, task, result) if isinstance(result, str) else _bare(run, result)
     summary = result if isinstance(result, str) else segment["text"]
     trace = [*state["trace"][:keep], segment]
@@ -97,10 +89,21 @@ def roll_back(
             f"the model's context window of {run.tokenizer.context_window}. Shorten it, or raise "
             "max_summary_tokens so that room is kept for it."
         )
-    kept = len(trace_text(trace[:keep]))
+    stack = push_frame(state["stack"], Frame(position=keep, text=summary, round=number))
+    return {**cut_back(state, run, keep, summary, spent), "stack": stack, "trace": trace}
+
+
+def cut_back(state: RecRollState, run: RecRollRun, keep: int, summary: str, spent: int) -> Update:
+    """Removes the trace after `keep` segments, and adds the current round to the history."""
+    trace, played = state["trace"][:keep], with_calls(state["current"], run.calls)
+    played["generated_tokens"] += spent
+    played["kept_characters"] = len(trace_text(trace))
     return {
-        "stack": push_frame(state["stack"], Frame(position=keep, text=summary, round=number)),
-        "history": [{**played, "rollback_to": keep, "kept_characters": kept, "summary": summary}],
+        "rollback_to": keep,
+        "summary": summary,
+        "plan": None,
+        "stack": [frame for frame in state["stack"] if frame["position"] < keep],
+        "history": [{**played, "rollback_to": keep, "summary": summary}],
         "trace": trace,
     }
 

@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
+from ....llm_backends import Token
 from ...decoding.transcript import Transcript
 from ..state import TraceSegment
 
@@ -64,6 +65,12 @@ def split_segments(transcript: Transcript, starts: Iterable[int]) -> list[TraceS
 
 def trace_ids(trace: Sequence[TraceSegment]) -> list[int]:
     return [token for segment in trace for token in segment["token_ids"]]
+
+
+def trace_tokens(trace: Sequence[TraceSegment]) -> list[Token]:
+    """Returns the tokens of segments that the model wrote. A summary has no probabilities."""
+    pairs = (zip(segment["token_ids"], segment["probs"], strict=True) for segment in trace)
+    return [Token(id, prob, 0.0) for id, prob in chain.from_iterable(pairs)]
 
 
 def trace_text(trace: Sequence[TraceSegment]) -> str:

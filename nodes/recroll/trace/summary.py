@@ -29,13 +29,13 @@ _SENTENCE_END = re.compile(r".*(?:[.!?](?=\s)|[\u3002\uff01\uff1f]|\S(?=\s*\n))"
 
 
 async def write_summary(
-    state: RecRollState, run: RecRollRun, message: str, *, of_progress: bool = False
+    state: RecRollState, run: RecRollRun, keep: int, message: str, *, of_progress: bool = False
 ) -> tuple[str, int]:
-    """Has the model summarise the segments to be removed, and counts what it generated.
+    """Has the model summarise the segments after the first `keep`, and counts what it generated.
 
     A summary of progress is written inside the thought: outside, the model begins a whole reply.
     """
-    task, trace, keep = state["task"], state["trace"], state["rollback_to"]
+    task, trace = state["task"], state["trace"]
     written, settings = trace_ids(trace), run.settings
     quote = opening_words(run, trace[keep:]) if keep else ""
     request = _request(run, run.tokenizer.encode(quote), run.tokenizer.encode(message))
@@ -55,9 +55,9 @@ async def write_summary(
 
 
 async def ask_for_summary(
-    state: RecRollState, run: RecRollRun, chat_model: BaseChatModel, message: str
+    state: RecRollState, run: RecRollRun, keep: int, chat_model: BaseChatModel, message: str
 ) -> str:
-    trace, keep = state["trace"], state["rollback_to"]
+    trace = state["trace"]
     prompt = _FOR_A_CHAT_MODEL.format(
         question=state["task"]["question"],
         kept=trace_text(trace[:keep]).strip() or "(none)",
@@ -66,6 +66,13 @@ async def ask_for_summary(
         words=max(1, run.settings.max_summary_tokens // 2),
     )
     return USUAL_FORMAT.after_thinking((await run.invoke(chat_model, prompt)).text).strip()
+
+
+def removed_text(state: RecRollState, keep: int) -> str:
+    """Returns the text after the first `keep` segments, with summaries out of their template."""
+    summaries = {frame["position"]: frame["text"] + "\n" for frame in state["stack"]}
+    texts = [summaries.get(index, segment["text"]) for index, segment in enumerate(state["trace"])]
+    return "".join(texts[keep:]).strip()
 
 
 def fit(run: RecRollRun, task: PreparedTask, text: str, *, keep_end: bool = False) -> str:

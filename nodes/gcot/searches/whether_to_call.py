@@ -12,8 +12,8 @@ from typing import Any
 
 from langchain_core.embeddings import Embeddings
 
-from ...llm_backends.auxiliary.embeddings import default_embeddings
-from ..answers.clustering import cosine
+from ....llm_backends.auxiliary.embeddings import default_embeddings
+from ...answers.clustering import cosine
 
 # The embedder knows nothing of the model or of other languages, so it only tips a close decision.
 _MOST_RELEVANCE = 4.0

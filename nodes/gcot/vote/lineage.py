@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .equations import kept_before_valley
-from .state import Path
+from ..equations import kept_before_valley
+from ..state import Path
 
 
 def with_parents(paths: Sequence[Mapping[str, Any]]) -> list[Any]:

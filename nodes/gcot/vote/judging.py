@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from langchain_core.language_models import BaseChatModel
 
-from ...llm_backends.chat_format import USUAL_FORMAT
-from ..decoding import thinking
-from ..decoding.asking import LETTERS, label_probs
-from ..prompt.reading import encode_turns
-from ..runtime.state import PreparedTask
-from .strategies import GCoTRun
+from ....llm_backends.chat_format import USUAL_FORMAT
+from ...decoding import thinking
+from ...decoding.asking import LETTERS, label_probs
+from ...prompt.reading import encode_turns
+from ...runtime.state import PreparedTask
+from ..strategies import GCoTRun
 
 _REPLY_START = "The best option is"
 

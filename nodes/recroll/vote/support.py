@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...answers.echoes import unused_numbers
 from ...answers.formats import AnswerFormat
+from ...answers.votes import grouped
 from ...decoding.valleys import geometric_mean
 from ...selection.sums import written_sums
 from ..state import Round
@@ -34,10 +35,9 @@ def is_settled(form: AnswerFormat, question: str, rounds: Sequence[Round]) -> bo
 
     Two rounds are enough while none dissents, and otherwise three.
     """
-    votes: dict[str, list[float]] = {}
-    for played, weight in zip(rounds, support(question, rounds), strict=True):
-        if weight and played["finish_reason"] == "stop":
-            known = (answer for answer in votes if form.same(answer, played["answer"]))
-            votes.setdefault(next(known, played["answer"]), []).append(weight)
-    leader, rival, *_ = [*sorted(votes.values(), key=sum, reverse=True), [], []]
+    weights = support(question, rounds)
+    ended = {i: one["answer"] for i, one in enumerate(rounds) if one["finish_reason"] == "stop"}
+    groups = grouped({index: ended[index] for index in ended if weights[index]}, form.same)
+    votes = [[weights[index] for index in group] for group in groups]
+    leader, rival, *_ = [*sorted(votes, key=sum, reverse=True), [], []]
     return len(leader) >= (3 if rival else 2) and sum(leader) >= _SETTLING_RATIO * sum(rival)

@@ -1,12 +1,33 @@
 """Beam search, with the scoring and stopping that transformers uses by default."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from ...llm_backends import Token
-from ..decoding.writing import peek
-from ..runtime.state import PreparedTask
-from .strategies import GCoTRun
+from ....llm_backends import Token
+from ...answers.formats import AnswerFormat
+from ...decoding.writing import peek
+from ...runtime.state import PreparedTask, Update
+from ..settings import GCoTSettings
+from ..stems import make_stem
+from ..strategies import GCoTRun, how_paths_start
+from .branching import Branching
+
+
+class Beam(Branching):
+    name = "beam"
+    is_greedy = False
+
+    @staticmethod
+    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
+        return how_paths_start(settings, given) == "beam"
+
+    async def start(self) -> Update:
+        """Runs the whole search, and returns the best sequence as the only stem."""
+        ranks = await self.ranks()
+        tokens, generated = await _beam_search(self.run, self.task)
+        stem = make_stem(self.run, ranks, tokens)
+        return {"wave": [stem], "search_tokens": generated - len(tokens)}
 
 
 @dataclass(frozen=True)
@@ -23,7 +44,7 @@ class _Beam:
         return self.log_prob / len(self.tokens)
 
 
-async def beam_search(run: GCoTRun, task: PreparedTask) -> tuple[tuple[Token, ...], int]:
+async def _beam_search(run: GCoTRun, task: PreparedTask) -> tuple[tuple[Token, ...], int]:
     """Returns the best sequence, and how many tokens all beams generated."""
     width, tokenizer = run.settings.k, run.tokenizer
     # Enough that `width` candidates go on, however many of them are end tokens.

@@ -5,23 +5,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..answers.clustering import Answers, Cluster, Groups
-from ..answers.formats import AnswerFormat, format_of
-from ..runtime.checks import checked_integer, checked_list
-from ..runtime.run import Call, call_blocking, run_blocking
-from ..runtime.settings import changed
-from ..runtime.state import Update
-from ..selection.applying import applicable
-from ..selection.selector import Selector
-from ..selection.vote import Vote
+from ...answers.clustering import Answers, Cluster
+from ...answers.formats import AnswerFormat
+from ...answers.votes import Groups
+from ...runtime.arguments import stages_given
+from ...runtime.checks import checked_integer, checked_list, checked_score
+from ...runtime.run import Call
+from ...runtime.settings import changed
+from ...runtime.state import Update
+from ...selection.applying import applicable
+from ...selection.selector import Selector
+from ...selection.vote import Vote
+from ..settings import GCoTSettings
+from ..state import AnsweredDraft, Path
+from ..strategies import Strategies, how_paths_start
 from .lineage import name_parents_as_forks, with_parents
-from .scoring import are_samples, score_paths
-from .selector import PathSelector, selector_for
-from .settings import GCoTSettings
-from .state import AnsweredDraft, Path
-from .strategies import Strategies, how_paths_start
-
-_DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
+from .weighing import Weighing
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,9 @@ class Tally:
     ranking: list[int]
     """The indices of the clusters that may win, strongest first. The earlier one wins a tie."""
     total: float
-    """The weight that would be certainty."""
+    """The weight at which a cluster's confidence is 1."""
     question: str
+    form: AnswerFormat
     selector: Selector | None
 
     @property
@@ -51,20 +51,19 @@ class Tally:
             winner = self.clusters[self.ranking[place]]
             best, backers = self.leaders[self.ranking[place]], winner["paths"]
             confidence = min(1.0, winner["confidence"] / self.total) if self.total else 0.0
-        return Vote(
-            question=self.question,
-            candidates=self.paths,
-            backers=backers,
-            leader=best,
-            confidence=confidence,
-        )
+        # A fork that fits only because it stops early, as `[]` does, is not what the model meant.
+        parent, is_verified = self.paths[best]["parent"], self.paths[best]["verifier_score"] == 1
+        is_stand_in = parent is not None and not self.paths[parent]["answer"] and not is_verified
+        if self.form.must_be_whole and is_stand_in:
+            best, backers, confidence = parent or 0, [], 0.0
+        return Vote(self.question, self.paths, backers, best, confidence)
 
     def result(self, place: int = 0) -> Update:
         """Returns GCoT's output keys for that vote."""
         vote = self.vote(place)
         best = self.paths[vote.leader]
         return {
-            "answer": best["answer"] if vote.backers else best["text"].strip(),
+            "answer": best["answer"] if vote.backers else self.form.fallback(best["text"]),
             "confidence": vote.confidence,
             "probability": self.selector and self.selector._probability(vote),
             "reasoning": best["text"],
@@ -76,7 +75,7 @@ class Tally:
 
 async def count_votes(
     call: Call,
-    settings: GCoTSettings,
+    weighing: Weighing,
     strategies: Strategies,
     task: Mapping[str, Any],
     drafts: list[AnsweredDraft],
@@ -85,22 +84,20 @@ async def count_votes(
 
     Of `task` it reads the `question` and the `answer_format`.
     """
-    question, form = task["question"], format_of(task)
+    question, settings = task["question"], weighing.settings
+    selector = applicable(strategies.selector, settings, task)
+    ranker = selector if selector and selector.ranker else None
+    if ranker and settings.representative == "first":
+        settings = changed(settings, {"representative": "most_confident"})
     # The order of ranks puts a backtrack's forks in their parent's place.
     drafts = sorted(drafts, key=lambda draft: draft["ranks"])
-    scores = await score_paths(call, settings, strategies, form, drafts)
-    selector = applicable(strategies.selector, settings, task)
-    is_learned = bool(selector and selector.ranker)
-    weigh = selector._weigh if selector and is_learned else selector_for(form, settings)
-    paths = await call(_weighed, weigh, question, drafts, scores)
-    if is_learned and settings.representative == "first":
-        settings = changed(settings, {"representative": "most_confident"})
+    paths = await _weighed(call, weighing, strategies, ranker, question, drafts)
     answers = Answers([path["answer"] for path in paths], strategies.embeddings, question)
     if strategies.aggregation:
         groups = _checked_groups(await call(strategies.aggregation, paths), paths, answers)
     else:
-        groups = await call(_group, settings, form, answers)
-    if how_paths_start(settings, strategies) not in ("sampled", "beam"):
+        groups = await call(weighing.groups, answers)
+    if how_paths_start(settings, stages_given(strategies)) not in ("sampled", "beam"):
         name_parents_as_forks(paths)
 
     leaders, clusters, strengths = list[int](), list[Cluster](), list[float]()
@@ -117,24 +114,28 @@ async def count_votes(
     best = max(verdicts, default=0)
     contenders = [index for index, verdict in enumerate(verdicts) if verdict == best]
     ranking = sorted(contenders, key=strengths.__getitem__, reverse=True)
-    # A probability stands by itself. Any other weight means something only beside the rest.
-    is_share = form.name in ("short", "code") or strategies.scoring or are_samples(settings, drafts)
-    total = sum(cluster["confidence"] for cluster in clusters) if is_share else 1.0
-    return Tally(paths, clusters, leaders, ranking, total, question, selector)
+    is_relative = strategies.scoring or weighing.is_relative(drafts)
+    total = sum(cluster["confidence"] for cluster in clusters) if is_relative else 1.0
+    return Tally(paths, clusters, leaders, ranking, total, question, weighing.form, selector)
 
 
-def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Tally:
-    """Repeats the vote on a stored output and its `question`, with other settings and no model."""
-    drafts: Any = [{k: v for k, v in path.items() if k in _DRAFT_KEYS} for path in output["paths"]]
-    return run_blocking(count_votes(call_blocking, settings, strategies, output, drafts))
-
-
-def _weighed(
-    selector: PathSelector, question: str, drafts: list[AnsweredDraft], scores: list[float]
+async def _weighed(
+    call: Call,
+    weighing: Weighing,
+    strategies: Strategies,
+    ranker: Selector | None,
+    question: str,
+    drafts: list[AnsweredDraft],
 ) -> list[Path]:
-    pairs = zip(drafts, scores, strict=True)
-    paths = with_parents([{"confidence": s, "weight": s, "cluster": None, **d} for d, s in pairs])
-    for path, weight in zip(paths, selector(question, paths), strict=True):
+    """Gives each path its confidence and its weight. A path with no answer gets 0 for both."""
+    scored, confidence = [], strategies.scoring or weighing.confidence
+    for draft in drafts:
+        score = await call(confidence, draft, drafts) if draft["answer"] else 0
+        score = checked_score(score, "scoring")
+        scored.append({"confidence": score, "weight": score, "cluster": None, **draft})
+    paths = with_parents(scored)
+    weights = await call(ranker._weigh if ranker else weighing.weights, question, paths)
+    for path, weight in zip(paths, weights, strict=True):
         checks = [c for c in (path["self_check"], path["verifier_score"]) if c is not None]
         path["weight"] = weight * math.prod(checks)
     return paths
@@ -151,24 +152,6 @@ def _verdict(path: Path) -> int:
     """Ranks a passed answer above a partly right one, and that above a rejected one."""
     score = path["verifier_score"]
     return 1 if score is None else (score > 0) + (score == 1)
-
-
-def _group(settings: GCoTSettings, form: AnswerFormat, answers: Answers) -> Groups:
-    if form.name != "short":
-        groups: Groups = []
-        for index, text in answers.texts.items():
-            same = (group for group in groups if form.same(answers.texts[group[0]], text))
-            if home := next(same, None):
-                home.append(index)
-            else:
-                groups.append([index])
-        return groups
-    if settings.aggregation in ("vote", "max_path"):
-        return answers.group_equal()
-    groups = answers.group_greedily(settings.tau, match_facts=settings.match_facts)
-    if settings.aggregation in ("greedy", "judge"):
-        return groups
-    return answers.group_with_sklearn(settings.aggregation, len(groups), settings.seed)
 
 
 def _checked_groups(given: object, paths: list[Path], answers: Answers) -> Groups:

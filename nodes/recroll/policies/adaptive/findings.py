@@ -1,10 +1,10 @@
-"""What the verifier has said so far: the answers that it rejected, and why."""
+"""Reads the verifier's messages: which of them say something, and when to show them."""
 
 import re
 from collections.abc import Sequence
 
-from ..state import Round
-from .attempts import attempts
+from ...state import Round
+from ...vote.attempts import attempts
 
 # A message of nothing but these and the answer would only remind the model of its mistake.
 _BARE_REFUSAL = (
@@ -13,18 +13,6 @@ _BARE_REFUSAL = (
     "or try this again. Error. Fail."
 )
 _WORD = re.compile(r"\w+")
-
-
-def rejected_answers(rounds: Sequence[Round]) -> list[str]:
-    """Lists the answers that failed. Where the verifier named a step, the answer may be right."""
-    return [
-        played["answer"]
-        for played in rounds
-        if played["answer"]
-        and (verdict := played["verdict"])
-        and verdict["score"] < 1
-        and verdict["segment"] is None
-    ]
 
 
 def findings(rounds: Sequence[Round]) -> list[str]:
@@ -37,6 +25,19 @@ def findings(rounds: Sequence[Round]) -> list[str]:
         and _words(verdict["message"]) - _words(work.last["answer"]) - _words(_BARE_REFUSAL)
     )
     return list(dict.fromkeys(found))
+
+
+def has_news(rounds: list[Round]) -> bool:
+    """Tells whether there is a finding that no round has been shown, and it is time to show it.
+
+    Informed starts alternate with restarts, since a small model often copies an answer from the
+    very message that rejects it.
+    """
+    starts = [i for i, played in enumerate(rounds) if played.get("move") in ("inform", "restart")]
+    if starts and rounds[starts[-1]].get("move") == "inform":
+        return False
+    shown = max((i for i in starts if rounds[i].get("move") == "inform"), default=0)
+    return len(findings(rounds)) > len(findings(rounds[:shown]))
 
 
 def _words(text: str) -> set[str]:

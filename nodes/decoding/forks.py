@@ -1,0 +1,83 @@
+"""Finds forks: the tokens that the model could have written in place of those that it did."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from ...llm_backends import Token
+from ..runtime.run import Run
+from ..runtime.state import PreparedTask
+from .transcript import Transcript
+from .writing import new_transcript, peek, write
+
+RANKS = (1, 2, 3)
+"""The ranks that a request must report for `likeliest_forks`."""
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A text that keeps the first `place` tokens of `source`, and then has `token`."""
+
+    source: Sequence[Token]
+    place: int
+    rank: int
+    token: Token
+
+    @property
+    def tokens(self) -> list[Token]:
+        return [*self.source[: self.place], self.token]
+
+
+async def forks_at(
+    run: Run[Any],
+    context: Sequence[int],
+    source: Sequence[Token],
+    places: Sequence[int],
+    ranks: Sequence[int],
+) -> list[Fork]:
+    """Returns a fork for each of `ranks` at each of `places` in `source`, which follows `context`.
+
+    A place may be the end of `source`. The model is asked only where a token does not already
+    carry its alternatives at these ranks.
+    """
+    found = {place: token.alternatives for place, token in enumerate(source) if token.alternatives}
+    ids, unknown = [token.id for token in source], [p for p in places if p not in found]
+    asked = await run.gather([peek(run, [*context, *ids[:place]], ranks) for place in unknown])
+    found.update(zip(unknown, asked, strict=True))
+    return [
+        Fork(source, place, rank, token)
+        for place in places
+        for rank, token in zip(ranks, found[place], strict=True)
+    ]
+
+
+async def likeliest_forks(run: Run[Any], text: Transcript, floor: float) -> list[Fork]:
+    """Returns the forks of `text` whose tokens' joint probability is above `floor`, best first."""
+    source = text.received
+    before = list(accumulate((token.prob for token in source), operator.mul, initial=1.0))
+
+    def chance(fork: Fork) -> float:
+        return before[fork.place] * fork.token.prob
+
+    places = [place for place, token in enumerate(source) if token.alternatives]
+    forks = await forks_at(run, text.context, source, places, RANKS)
+    others = (fork for fork in forks if fork.token.id != source[fork.place].id)
+    return sorted((fork for fork in others if chance(fork) > floor), key=chance, reverse=True)
+
+
+async def up_to_a_choice(run: Run[Any], task: PreparedTask, least: float) -> list[Token]:
+    """Returns the greedy tokens before the first whose runner-up has probability `least`.
+
+    If the thought or the budget ends first, it stops before the token with the likeliest runner-up.
+    """
+
+    def runner_up(token: Token) -> float:
+        return round(token.prob - token.gap, 6)
+
+    stop = [run.chat.close_thinking] if task["thinking"] else []
+    text = new_transcript(run, task, [], run.settings.max_new_tokens, stop=stop)
+    quiet = run.quiet  # each path streams these tokens as its own
+    await write(quiet, text, {"part": "trunk"}, pause=lambda: runner_up(text.tokens[-1]) >= least)
+    return text.tokens[: text.tokens.index(max(text.tokens, key=runner_up))] if text.tokens else []

@@ -1,0 +1,58 @@
+"""The search in a turn with tools: first whether to call, and then the call's values."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ...answers.answer import Reasoning
+from ...answers.formats import AnswerFormat, Start
+from ...decoding.transcript import Transcript
+from ...prompt.instructions import callable_tools
+from ...runtime.state import Update
+from ..settings import GCoTSettings
+from ..state import Stem
+from ..stems import make_draft, start_of, stem_of
+from .constrained import Constrained
+from .whether_to_call import chance_of_calling, is_worth_drafting
+
+
+class Calling(Constrained):
+    name = "calling"
+
+    @staticmethod
+    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
+        return form.calls_tools
+
+    def among(self, starts: list[Start]) -> list[Start]:
+        """Returns the call or the reply, or both if a verifier can choose between them."""
+        if self.strategies.verifier and self.settings.k > 1 and self.branching != "sampled":
+            return starts
+        calls = [one for one in starts if one.is_constrained and is_worth_drafting(one.chance)]
+        return super().among(calls if calls and self._reconsiders() else starts[:1])
+
+    async def fork(self, stem: Stem, path: Transcript) -> Update:
+        """Forks the call, or writes the reply if the call has turned out to be the worse choice."""
+        if not (reply := await self._reply_instead(start_of(stem), path)):
+            return await super().fork(stem, path)
+        other = stem_of(self.run, [2], reply)
+        overruled = make_draft({**stem, "chance": 0.0}, path)
+        return {"forks": [], "drafts": [overruled, make_draft(other, await self.write(other))]}
+
+    def _reconsiders(self) -> bool:
+        """Tells whether the search may overrule the model's first token on whether to call.
+
+        Later turns are left to the model, since a follow-up need not resemble its tool.
+        """
+        searches = self.settings.k > 1 and self.branching not in ("sampled", "beam")
+        return searches and self.task.get("is_first_turn", False) and not self.strategies.verifier
+
+    async def _reply_instead(self, call: Start, path: Transcript) -> Start | None:
+        run, chance = self.run, call.chance
+        if not (call.is_constrained and chance < 1 and self._reconsiders()):
+            return None
+        if draft := self.form.read(run, Reasoning(path.text, [], path.finish_reason == "length")):
+            signs = (draft, path.probs, self.task["question"], callable_tools(self.settings))
+            chance = await run.call(chance_of_calling, chance, *signs, self.strategies.embeddings)
+        if chance >= 0.5:
+            return None
+        starts = await self.form.starts(run, self.task, [], is_greedy=False)
+        return next((replace(s, chance=1 - chance) for s in starts if not s.is_constrained), None)

@@ -1,0 +1,52 @@
+"""The search among labels and JSON values.
+
+A grammar forces most tokens, so there are few valleys. A path forks at its likeliest alternatives.
+"""
+
+from collections.abc import Collection
+
+from ...answers.formats import AnswerFormat, Start
+from ...decoding.forks import RANKS, likeliest_forks
+from ...decoding.transcript import Transcript
+from ...runtime.state import Update
+from ..settings import GCoTSettings
+from ..state import Stem, StemJob
+from ..stems import fork_stem, make_draft, start_of
+from ..vote.weighing import ByProbability, Weighing
+from .base import Search
+
+# A fork less likely than this can hardly change the vote or its confidence.
+_WORTH_DECODING = 0.03
+
+
+class Constrained(Search):
+    name = "constrained"
+
+    @staticmethod
+    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
+        return form.must_be_whole
+
+    @staticmethod
+    def weighing(settings: GCoTSettings, form: AnswerFormat) -> Weighing:
+        return ByProbability(settings, form)
+
+    def among(self, starts: list[Start]) -> list[Start]:
+        is_sampled = self.branching == "sampled" and starts[0].is_constrained
+        return starts * self.settings.k if is_sampled else starts
+
+    async def branch(self, job: StemJob) -> Update:
+        stem = job["stem"]
+        path = await self.write(stem, **self.sampling(stem) or {"ranks": RANKS})
+        return await self.fork(stem, path)
+
+    async def fork(self, stem: Stem, path: Transcript) -> Update:
+        """Returns the path and its likeliest forks, up to `k` paths in all."""
+        k, forks = self.settings.k, []
+        if start_of(stem).is_constrained:
+            # A verifier may accept only an unlikely answer.
+            floor = 0.0 if self.strategies.verifier else _WORTH_DECODING
+            room = min(k, self.settings.max_paths or k) - 1
+            forks = (await likeliest_forks(self.run, path, floor))[:room]
+        places = sorted({fork.place for fork in forks})
+        stems = [fork_stem(self.run, stem, fork, [1] * places.index(fork.place)) for fork in forks]
+        return {"forks": stems, "drafts": [make_draft(stem, path)]}

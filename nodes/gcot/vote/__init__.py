@@ -1,0 +1,1 @@
+"""Decides which of GCoT's finished paths wins."""

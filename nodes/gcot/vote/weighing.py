@@ -1,0 +1,110 @@
+"""Says what a path's vote weighs, and which answers pool their weight. It needs no model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...answers.clustering import Answers
+from ...answers.echoes import unused_numbers
+from ...answers.formats import AnswerFormat
+from ...answers.votes import Groups, grouped
+from ...decoding.valleys import geometric_mean
+from ..equations import path_confidence, span_align
+from ..settings import GCoTSettings
+from ..state import AnsweredDraft, Path
+from ..stems import start_of
+
+_UNUSED_NUMBER_WEIGHT = 0.3
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """The rules of a vote. These suit code and free text, where the whole path is the answer."""
+
+    settings: GCoTSettings
+    form: AnswerFormat
+
+    def confidence(self, draft: AnsweredDraft, drafts: Sequence[AnsweredDraft]) -> float:
+        """Scores a path that has an answer."""
+        if self._are_samples(drafts):
+            return 1.0  # a likelier answer is already drawn more often
+        return self.form.probability(draft["probs"], start_of(draft))
+
+    def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
+        """Favours early branches, so that the greedy text wins unless others agree."""
+        return [path["confidence"] * _early_prior(path, paths) for path in paths]
+
+    def groups(self, answers: Answers) -> Groups:
+        return grouped(answers.texts, self.form.same)
+
+    def is_relative(self, drafts: Sequence[AnsweredDraft]) -> bool:
+        """Tells whether the winner's confidence is its share of all weight, or else its weight."""
+        return self.form.is_voted_on or self._are_samples(drafts)
+
+    def _are_samples(self, drafts: Sequence[AnsweredDraft]) -> bool:
+        return self.settings.branching == "sampled" and not self.settings.ranks and len(drafts) > 1
+
+
+class ByAnswer(Weighing):
+    """The paper's rules and their variants, for an answer that is extracted from reasoning."""
+
+    def confidence(self, draft: AnsweredDraft, drafts: Sequence[AnsweredDraft]) -> float:
+        length, gaps = len(draft["token_ids"]), draft["answer_gaps"]
+        match self.settings.scoring:
+            case "length_gap":
+                return path_confidence(length, max(len(d["token_ids"]) for d in drafts), gaps)
+            case "gap":
+                return path_confidence(length, length, gaps)
+            case "count":
+                return 1.0
+        path = list(zip(draft["tokens"], draft["gaps"], strict=True))
+        answer = list(zip(draft["answer_tokens"], gaps, strict=True))
+        return span_align(path, answer, mean=self.settings.scoring == "span_align_mean")
+
+    def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
+        """Multiplies each path's confidence by the `prior` and `coverage` of the settings."""
+
+        def prior(path: Path) -> float:
+            settings, prior = self.settings, 1.0
+            if "likely" in settings.prior:
+                prior = geometric_mean(path["probs"]) ** settings.prior_power
+            if "early" in settings.prior:
+                prior *= _early_prior(path, paths)
+            if settings.coverage:
+                prior *= _UNUSED_NUMBER_WEIGHT ** min(2, unused_numbers(path["text"], question))
+            return prior
+
+        return [path["confidence"] * prior(path) for path in paths]
+
+    def groups(self, answers: Answers) -> Groups:
+        settings = self.settings
+        if settings.aggregation in ("vote", "max_path"):
+            return answers.group_equal()
+        groups = answers.group_greedily(settings.tau, match_facts=settings.match_facts)
+        if settings.aggregation in ("greedy", "judge"):
+            return groups
+        return answers.group_with_sklearn(settings.aggregation, len(groups), settings.seed)
+
+
+class ByProbability(Weighing):
+    """The rules for labels, objects and calls, each of which has a probability of its own."""
+
+    def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
+        """Caps a shorter fork at its parent's probability, and any other start at the first's.
+
+        A fork would gain by stopping sooner, and a reply is measured otherwise than a call.
+        """
+
+        def cap(path: Path) -> float:
+            if path["parent"] is None:
+                return paths[0]["confidence"] or math.inf
+            parent = paths[path["parent"]]
+            is_shorter = parent["answer"] and len(path["token_ids"]) < len(parent["token_ids"])
+            return parent["confidence"] if is_shorter else math.inf
+
+        return [min(path["confidence"], cap(path)) for path in paths]
+
+
+def _early_prior(path: Path, paths: Sequence[Path]) -> float:
+    """Returns one over the square root of the place of the path's branch among all branches."""
+    return 1 / math.sqrt(len({p["ranks"][0] for p in paths if p["ranks"][0] <= path["ranks"][0]}))

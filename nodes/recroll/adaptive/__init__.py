@@ -1,1 +1,0 @@
-"""RecRoll's default way from one round to the next, which depends on how the round ended."""

@@ -1,0 +1,35 @@
+"""RecRoll's policies. `prepare` chooses one, and the other nodes only call it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ...answers.formats import format_of
+from ...runtime.arguments import stages_given
+from ..settings import RecRollSettings
+from ..state import RecRollState
+from ..strategies import RecRollRun, Strategies
+from .adaptive.policy import Adaptive
+from .base import Policy
+from .summarising import Summarising
+from .whole import Whole
+
+POLICIES: list[type[Policy]] = [Whole, Adaptive, Summarising]
+"""A run takes the first that suits it."""
+
+_FIRST_ADAPTIVE_FORMAT = 4
+
+
+def policy_for(
+    record: Mapping[str, Any], settings: RecRollSettings, given: Collection[str]
+) -> type[Policy]:
+    """Returns the policy that a task or an output names, or else the first that suits it."""
+    if name := record.get("algorithm"):
+        return {policy.name: policy for policy in POLICIES}[name]
+    return next(policy for policy in POLICIES if policy.suits(settings, format_of(record), given))
+
+
+def policy_of(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Policy:
+    policy = policy_for(state["task"], run.settings, stages_given(strategies))
+    if policy is Adaptive and state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
+        policy = Summarising  # the default when that checkpoint was written
+    return policy(state, run, strategies)

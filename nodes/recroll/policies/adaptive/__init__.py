@@ -1,0 +1,1 @@
+"""The adaptive policy, and the questions that it asks about a round."""

@@ -1,0 +1,76 @@
+"""The interface between RecRoll's nodes and its policies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import ClassVar
+
+from ...answers.formats import AnswerFormat, format_of
+from ...runtime.state import Update
+from ...selection.selector import Selector
+from ...selection.vote import Vote
+from ..settings import RecRollSettings
+from ..state import RecRollState, Round
+from ..strategies import RecRollRun, Strategies, temperature_of
+from ..trace.rollback import most_to_keep
+from ..vote.choosing import choose_round
+from ..writing import Written, write_reasoning
+
+
+class Policy(ABC):
+    """A policy says where to roll back to, what to put there, when to stop and which round wins.
+
+    Each node makes its own instance, so anything that must last goes in the state.
+    """
+
+    name: ClassVar[str]
+    unchecked_criteria: ClassVar[tuple[str, ...]] = ()
+    """The criteria that end a run which has no verifier and names none."""
+    final_answer: ClassVar[str] = "last"
+    """What an unset `final_answer` means."""
+
+    def __init__(self, state: RecRollState, run: RecRollRun, strategies: Strategies) -> None:
+        self.state, self.run, self.strategies = state, run, strategies
+        self.settings, self.task = run.settings, state["task"]
+        self.form = format_of(self.task)
+
+    @staticmethod
+    def suits(settings: RecRollSettings, form: AnswerFormat, given: Collection[str]) -> bool:
+        """Tells whether a run should use this policy. `given` names the user's own stages."""
+        return True
+
+    async def write(self) -> Written:
+        """Writes the next round, after the trace, and extracts its answer."""
+        temperature = temperature_of(self.settings)
+        return await write_reasoning(self.state, self.run, self.strategies, [], temperature)
+
+    @abstractmethod
+    async def trace_back(self) -> Update:
+        """Returns `rollback_to`, the number of segments to keep, and any `plan`."""
+
+    @abstractmethod
+    async def feed_back(self, keep: int) -> Update:
+        """Replaces the trace after at most `keep` segments, and adds the round to `history`."""
+
+    def most_to_keep(self) -> int:
+        """Returns the most segments that a summary may follow."""
+        return most_to_keep(self.state, self.run, self.strategies)
+
+    @classmethod
+    def vote(
+        cls,
+        settings: RecRollSettings,
+        form: AnswerFormat,
+        question: str,
+        rounds: Sequence[Round],
+        selector: Selector | None,
+    ) -> Vote:
+        """Picks the winning round. It needs no model, so a stored run can vote again."""
+        rule = settings.final_answer or cls.final_answer
+        return choose_round(form, question, rounds, rule, selector)
+
+    def reasoning(self, winner: Round) -> str:
+        return winner["kept_text"] + winner["text"]
+
+    def fallback(self, rounds: Sequence[Round], winner: Round) -> str:
+        """Returns what stands for the answer if the winner has none."""
+        return self.form.fallback(winner["text"])

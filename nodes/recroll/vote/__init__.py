@@ -1,0 +1,1 @@
+"""Decides which of RecRoll's rounds wins."""

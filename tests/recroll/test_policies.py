@@ -1,0 +1,94 @@
+"""One contract for all of RecRoll's policies. A new one needs an entry in CASES."""
+
+import pytest
+
+from backtrail.graphs import RecRollSettings, create_recroll
+from backtrail.nodes.answers.formats import format_of
+from backtrail.nodes.recroll.policies import POLICIES, policy_for
+from backtrail.nodes.recroll.policies.base import Policy
+from backtrail.nodes.recroll.trace.rollback import roll_back
+from support.contract import QUESTION, any_age, check_result, check_resuming, streamed
+from support.scripts import ASKED, RETRY, RETRY_SETTINGS, Recording, thread
+
+# Each first answers 4, which the verifier rejects, and then 5.
+CASES = {
+    "summarising": (RETRY, RETRY_SETTINGS),
+    "adaptive": ({"A:": {" a": 0.6, " b": 0.4}, f"a{ASKED}": " 4", f"b{ASKED}": " 5"}, {}),
+    "whole": ({"": {" 4": 0.6, " 5": 0.4}, "4": Recording.END}, {"labels": ["4", "5"]}),
+}
+
+
+@pytest.fixture(params=[policy.name for policy in POLICIES])
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def create(name):
+    script, settings = CASES[name]
+
+    def create(verifier=lambda attempt: attempt.answer == "5", **options):
+        chosen = RecRollSettings(**settings, max_rounds=3)
+        return create_recroll(Recording(script), chosen, verifier=verifier, **options)
+
+    return create
+
+
+def test_it_goes_on_from_a_rejected_answer_to_one_that_passes(create, name):
+    result = check_result(create, name)
+    first, second = result["rounds"]
+    assert (first["answer"], result["answer"], result["stop_reason"]) == ("4", "5", "verified")
+    assert second["kept_text"].startswith(first["text"][: first["kept_characters"]])
+    spent = first["generated_tokens"] + second["generated_tokens"]
+    assert result["usage"]["generated_tokens"] == spent
+    assert streamed(create, round=2, part="reasoning") == second["text"]
+
+
+def test_it_stops_at_max_rounds_with_the_verifiers_best(create):
+    result = create(lambda attempt: 0.5 * (attempt.round == 1)).invoke(QUESTION)
+    assert (len(result["rounds"]), result["stop_reason"]) == (3, "max_rounds")
+    assert result["answer"] == "4"
+
+
+@any_age
+def test_it_resumes(create, name, saver, is_older):
+    check_resuming(create, name, saver, is_older=is_older)
+
+
+def test_it_takes_a_persons_summary(create, saver):
+    graph = create(checkpointer=saver)
+    graph.invoke(QUESTION, thread(), interrupt_before=["feedback"])
+    graph.update_state(thread(), {"summary": "Mine."})
+    assert "Mine." in graph.invoke(None, thread())["rounds"][1]["kept_text"]
+
+
+@pytest.mark.parametrize("stored", [{}, {"algorithm": None}], ids=["named", "older"])
+def test_its_stored_output_votes_the_same_again(create, name, stored):
+    graph = create()
+    result = graph.invoke(QUESTION) | stored
+    policy = policy_for(result, graph.settings, {"verifier"})
+    vote = policy.vote(graph.settings, format_of(result), "Who?", result["rounds"], None)
+    assert (policy.name, vote.leader, vote.confidence) == (name, 1, result["confidence"])
+
+
+def test_the_choice_outlasts_a_later_context(saver):
+    graph = create_recroll(Recording(CASES["adaptive"][0]), checkpointer=saver)
+    graph.invoke(QUESTION, thread(), context={"max_rounds": 2}, interrupt_after=["prepare"])
+    result = graph.invoke(None, thread(), context={"summary_prompt": "Sum:"})
+    assert (result["algorithm"], result["rounds"][1]["move"]) == ("adaptive", "restart")
+
+
+def test_a_new_policy_is_one_class_and_one_entry(monkeypatch):
+    class Doubting(Policy):
+        name = "doubting"
+
+        async def trace_back(self):
+            return {"rollback_to": 1}
+
+        async def feed_back(self, keep):
+            return roll_back(self.state, self.run, self.strategies, keep, "Or not?")
+
+    monkeypatch.setattr("backtrail.nodes.recroll.policies.POLICIES", [Doubting, *POLICIES])
+    graph = create_recroll(Recording(RETRY), RecRollSettings(**RETRY_SETTINGS, max_rounds=2))
+    result = graph.invoke(QUESTION)
+    assert (result["algorithm"], result["reasoning"]) == ("doubting", " a\n\n[Or not?]d\n\ne")
