@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..nodes.answers.echoes import without_trailing_zeros
 from ..nodes.answers.equivalence import same_answer
-from ..nodes.answers.quantities import without_thousands_commas
+from ..nodes.answers.notation import without_thousands_commas
 from ..nodes.prompt.conversation import REWORDINGS
 
 # The agent's model is seldom the weaker one, so its draft weighs half as much as the whole search.
@@ -73,8 +74,7 @@ def _rests_on(facts: Sequence[str], draft: str, answer: str, asked: set[str]) ->
 
 
 def _words(text: str) -> list[str]:
-    words = _WORD.findall(without_thousands_commas(text.casefold()))
-    return [word.rstrip("0").rstrip(".") if "." in word else word for word in words]
+    return [*map(without_trailing_zeros, _WORD.findall(without_thousands_commas(text.casefold())))]
 
 
 def _last_number(words: Sequence[str]) -> str | None:

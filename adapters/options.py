@@ -16,7 +16,7 @@ def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     if limit := settings.pop("max_tokens", None):
         settings["max_new_tokens"] = limit
     if response_format := settings.pop("response_format", None):
-        settings["response_schema"] = _response_schema(response_format)
+        settings["response_schema"] = schema_of(response_format)
     match choice := settings.get("tool_choice", "auto"):
         case {"function": {"name": name}}:
             settings["tool_choice"] = name
@@ -41,7 +41,7 @@ def as_json_schema(schema: Any) -> dict[str, Any]:
     return convert_to_json_schema(schema)
 
 
-def _response_schema(response_format: Any) -> dict[str, Any] | None:
+def schema_of(response_format: Any) -> dict[str, Any] | None:
     match response_format:
         case {"type": "text"}:
             return None

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from meter import peak_resident_bytes
+from printing import points
 
 from backtrail.experiments import Results, Task, evaluate, intervals, load_results, load_task
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_baseline, create_recroll
@@ -184,7 +185,7 @@ def print_scores(results: Results, baseline: str) -> None:
     for name, rows in frame.groupby("method", sort=False):
         gain = intervals.paired_difference(rows.score.to_numpy(), base)
         print(
-            f"{name:18} {shown(intervals.mean(rows.score))}, less {baseline} {shown(gain)},",
+            f"{name:18} {points(intervals.mean(rows.score))}, less {baseline} {points(gain)},",
             f"{rows.tokens.mean():.0f} tokens, {rows.error.count()} failed",
         )
 
@@ -205,11 +206,7 @@ def print_criterion(results: Results, task: Task, stage: str) -> None:
             for one in rounds[part]
         ]
         auroc = intervals.auroc(*zip(*pairs, strict=True))
-        print(f"{stage:18} criterion's AUROC on {len(pairs)} answers of {name}: {shown(auroc)}")
-
-
-def shown(estimate: intervals.Estimate) -> str:
-    return f"{100 * estimate.value:.0f} [{100 * estimate.low:.0f}, {100 * estimate.high:.0f}]"
+        print(f"{stage:18} criterion's AUROC on {len(pairs)} answers of {name}: {points(auroc)}")
 
 
 PARTS = {part.__name__: part for part in (stages, longer, swapped, without_rounds, memory)}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from printing import points
 
 from backtrail.experiments import Results, evaluate, intervals, load_task
 from backtrail.graphs import RecRollSettings, create_baseline, create_recroll
@@ -140,10 +141,6 @@ def report(runs: list[Results], rivals: dict[str, list[str]]) -> None:
         for rival in rivals.get(name, []):
             gain = intervals.paired_difference(own.score, methods[rival].score)
             print(f"  less {rival}: {points(gain)}")
-
-
-def points(estimate: intervals.Estimate) -> str:
-    return "{:.0f} [{:.0f}, {:.0f}]".format(*(100 * value for value in estimate))
 
 
 if __name__ == "__main__":

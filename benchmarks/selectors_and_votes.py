@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from printing import points
 
 from backtrail.experiments import Results, evaluate, fit_selector, intervals, load_task
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
@@ -65,19 +66,19 @@ def print_table(title: str, runs: list[Results]) -> None:
     frame = pd.concat([run.to_pandas() for run in runs])
     default = frame[frame.method == "default"]
     ceiling = intervals.mean(default.best_candidate)
-    print(f"\n{title}, {len(default)} questions. Ceiling {shown(ceiling)}")
+    print(f"\n{title}, {len(default)} questions. Ceiling {points(ceiling)}")
     for name, rows in frame[frame.method != "gcot"].groupby("method", sort=False):
         sure = rows.probability.fillna(rows.confidence)
         gain = intervals.paired_difference(rows.score.to_numpy(), default.score.to_numpy())
         print(
-            f"{name:24} {shown(intervals.mean(rows.score))}  gain {shown(gain)}",
-            f"AUROC {shown(intervals.auroc(sure, rows.score == 1))}",
+            f"{name:24} {points(intervals.mean(rows.score))}  gain {points(gain)}",
+            f"AUROC {points(intervals.auroc(sure, rows.score == 1))}",
             f"mean {sure.mean():.2f}  tokens {rows.tokens.mean():.0f}",
             sep="  ",
         )
         if name == "selector":
-            print("  Share of the gap:", shown(share_of_gap(rows, default)))
-            print("  Probability less score:", shown(bias(rows)))
+            print("  Share of the gap:", points(share_of_gap(rows, default)))
+            print("  Probability less score:", points(bias(rows)))
 
 
 def share_of_gap(rows: pd.DataFrame, default: pd.DataFrame) -> intervals.Estimate:
@@ -89,10 +90,6 @@ def share_of_gap(rows: pd.DataFrame, default: pd.DataFrame) -> intervals.Estimat
 def bias(rows: pd.DataFrame) -> intervals.Estimate:
     errors = (rows.probability - rows.score).to_numpy()
     return intervals.bootstrap(lambda chosen: np.mean(errors[chosen]), len(errors))
-
-
-def shown(estimate: intervals.Estimate) -> str:
-    return f"{100 * estimate.value:.1f} [{100 * estimate.low:.1f}, {100 * estimate.high:.1f}]"
 
 
 def with_selectors(run: Results, own: Selector, others: dict[str, Selector]) -> Results:

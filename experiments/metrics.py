@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from ..nodes.answers.equivalence import same_answer, same_quantities
-from ..nodes.answers.notation import plain
-from ..nodes.answers.quantities import Quantity, without_thousands_commas
+from ..nodes.answers.notation import plain, without_thousands_commas
+from ..nodes.answers.quantities import Quantity
 from ..nodes.answers.reading import Reading, read_answer
 from . import commitment
 

@@ -116,13 +116,8 @@ def _voted_again(
 def stored_vote(question: str, result: Mapping[str, Any]) -> Vote:
     """Returns the vote of a GCoT result as it was held."""
     cluster = result["paths"][result["best_path"]]["cluster"]
-    return Vote(
-        question=question,
-        candidates=result["paths"],
-        backers=[] if cluster is None else result["clusters"][cluster]["paths"],
-        leader=result["best_path"],
-        confidence=result["confidence"],
-    )
+    backers = [] if cluster is None else result["clusters"][cluster]["paths"]
+    return Vote(question, result["paths"], backers, result["best_path"], result["confidence"])
 
 
 def _pruned(paths: list[Any], old: GCoTSettings, new: GCoTSettings) -> list[Any]:

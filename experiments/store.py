@@ -6,7 +6,7 @@ Whenever a run starts or resumes, it appends a header, and then a row for each f
 import json
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -73,14 +73,7 @@ def run_files(folder: Path) -> list[Path]:
 def appending(folder: Path, shard: tuple[int, int]) -> Generator[Callable[[Header | Row], None]]:
     """Holds the shard's file, which only one process may write."""
     path = folder / f"run-{shard[0]}-of-{shard[1]}.jsonl"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path.with_name(f".{path.stem}.lock"), timeout=0).acquire()
-    except Timeout:
-        raise ValueError(f"Another run is writing to {path}.") from None
-    except OSError as error:
-        raise ValueError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
-    with lock:
+    with locked(path.with_name(f".{path.stem}.lock"), f"Another run is writing to {path}."):
         if path.exists():
             os.truncate(path, sum(map(len, _whole_lines(path))))
 
@@ -89,6 +82,17 @@ def appending(folder: Path, shard: tuple[int, int]) -> Generator[Callable[[Heade
                 file.write(json.dumps(line, default=str).encode() + b"\n")
 
         yield write
+
+
+def locked(lock: Path, refusal: str) -> AbstractContextManager[object]:
+    """Takes a lock file, making its folder. Raises `refusal` if another process holds it."""
+    try:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(lock, timeout=0).acquire()
+    except Timeout:
+        raise ValueError(refusal) from None
+    except OSError as error:
+        raise ValueError(f"Cannot write to the folder {lock.parent}: {error.strerror}.") from error
 
 
 def _whole_lines(path: Path) -> Iterator[bytes]:

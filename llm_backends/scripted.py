@@ -8,7 +8,7 @@ import zlib
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 
 from .protocol import Request, Token, Tokenizer, check_request, fingerprint_of
-from .sampling import draw
+from .sampling import draw, token_at
 from .scripted_grammar import END, Ranked, ScriptConstraint
 
 _END_ID = sys.maxunicode + 1
@@ -104,14 +104,8 @@ class ScriptedBackend:
     def _choose(
         self, ranked: Ranked, allowed: float, request: Request, rng: random.Random
     ) -> Token:
-        gap = ranked[0][1] - (ranked[1][1] if len(ranked) > 1 else 0.0)
-
-        def at(rank: int, alternatives: tuple[Token, ...] = ()) -> Token:
-            token, prob = ranked[rank - 1] if rank <= len(ranked) else (END, 0.0)
-            return Token(self._tokenizer.id_of(token), prob, gap, alternatives, allowed)
-
-        rank = 1 + draw([prob for _, prob in ranked], request, rng)
-        return at(rank, tuple(at(rank) for rank in request.ranks))
+        ids, probs = [self._tokenizer.id_of(token) for token, _ in ranked], [p for _, p in ranked]
+        return token_at([*ids, _END_ID], probs, draw(probs, request, rng), request.ranks, allowed)
 
 
 def _ranked(ending: str, distribution: Mapping[str, float] | str) -> Ranked:

@@ -21,6 +21,7 @@ from ..nodes.answers import spans
 from ..nodes.answers.formats import format_of
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.state import Round
+from ..nodes.runtime.checks import first_problem
 from .playing import Player
 from .rows import Graph, Row, criterion_rows, imitated_rows
 
@@ -80,9 +81,8 @@ def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
         try:
             found.append(Demonstration.model_validate(given))
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = "".join(f", {p + 1 if isinstance(p, int) else p}" for p in problem["loc"])
-            cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            path, cause = first_problem(error)
+            place = "".join(f", {p + 1 if isinstance(p, int) else p}" for p in path)
             raise ValueError(
                 f"Demonstration {number}{place}: {cause}. Its shape is "
                 '{"question": …, "rounds": [{"text": …, "summary": …}, …]}.'

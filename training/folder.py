@@ -1,14 +1,12 @@
 """The folder that training writes: its record, and whether a call may resume there."""
 
 import json
-from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..experiments.provenance import library_versions
+from ..experiments.store import locked
 from ..llm_backends.training_record import RECORD_FORMAT, RECORD_NAME, read_record
 
 # These change no result, so a run may resume with others.
@@ -51,18 +49,9 @@ class TrainingFolder:
         self.stages: dict[str, float | None] = self._record["stages"]
         """Those that are finished, with their scores on the held-out questions."""
 
-    @contextmanager
-    def locked(self) -> Generator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Keeps out a second training, which would overwrite this one's checkpoints."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / _LOCK, timeout=0).acquire()
-        except Timeout:
-            raise ValueError(f"Another training is writing to {self.path}.") from None
-        except OSError as error:
-            raise ValueError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        with lock:
-            yield
+        return locked(self.path / _LOCK, f"Another training is writing to {self.path}.")
 
     def save(self) -> None:
         """Writes the record, also beside the cold start's adapter, which needs the settings too."""

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from ...nodes.answers.formats import CutOffError
+from ...nodes.runtime.checks import first_problem
 
 _logger = logging.getLogger(__name__)
 
@@ -41,9 +42,8 @@ def for_the_client(error: Exception) -> ApiError:
             routes = "The routes are POST /v1/chat/completions and GET /v1/models."
             return ApiError(f"{error.detail}. {routes}", status=error.status_code)
         case ValidationError():
-            problem = error.errors()[0]
-            param = ".".join(map(str, problem["loc"])) or None
-            reason = problem["msg"].removeprefix("Value error, ")
+            place, reason = first_problem(error)
+            param = ".".join(map(str, place)) or None
             return ApiError(f"{param or 'The request'}: {reason}", param=param)
         case CutOffError():
             return ApiError(str(error), param="max_completion_tokens", code="max_tokens_reached")

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ...nodes.runtime.settings import Settings, changed
+from ..options import schema_of
 from . import limits
 from .errors import ApiError
 from .messages import Message
@@ -110,7 +111,7 @@ class ChatRequest(BaseModel):
         if tokens := self.max_completion_tokens or self.max_tokens:
             values["max_new_tokens"] = tokens
         if self.response_format:
-            values["response_schema"] = self.response_format.as_schema()
+            values["response_schema"] = schema_of(self.response_format.model_dump(by_alias=True))
         result = changed(settings, values)
         self._check_limits(result, settings)
         return result

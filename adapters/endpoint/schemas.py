@@ -50,8 +50,3 @@ class ResponseFormat(BaseModel):
         if (self.type == "json_schema") != bool(self.json_schema):
             raise ValueError("json_schema goes with the type 'json_schema', and only with that")
         return self
-
-    def as_schema(self) -> dict[str, Any] | None:
-        if self.json_schema:
-            return self.json_schema.definition
-        return {"type": "object"} if self.type == "json_object" else None

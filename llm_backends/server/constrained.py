@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..grammars import Constraint, allows, certain_token
 from ..protocol import Request, Token
-from ..sampling import draw
+from ..sampling import draw, token_at
 from .decoding import Server, TooFewAlternatives, rest_of
 
 # How many of a step's likeliest tokens to ask for, in turn. vLLM's default limit is the first.
@@ -55,15 +55,9 @@ class _Choice:
             mass = max(mass, 1 - sum(forbidden))
         ids = sorted(self.seen, key=self.seen.__getitem__, reverse=True)
         probs = [self.seen[token] / mass for token in ids]
-        gap = probs[0] - sum(probs[1:2])
-
-        def at(index: int, alternatives: tuple[Token, ...] = ()) -> Token:
-            token, prob = (ids[index], probs[index]) if index < len(ids) else (ids[0], 0.0)
-            return Token(token, prob, gap, alternatives, min(mass, 1.0))
-
         # Drawing again only after a forbidden draw gives the renormalised distribution.
         index = ids.index(self.free.id) if self.free.id in ids else draw(probs, request, rng)
-        return at(index, tuple(at(rank - 1) for rank in request.ranks))
+        return token_at([*ids, ids[0]], probs, index, request.ranks, min(mass, 1.0))
 
     def _is_free_text(self) -> bool:
         return self._bits.bit_count() > self._vocab_size / 2

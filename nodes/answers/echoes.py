@@ -2,14 +2,14 @@
 
 import re
 
-from .quantities import without_thousands_commas
+from .notation import without_thousands_commas
 
 _WORD = re.compile(r"\w+")
 
 
 def without_question_words(answer: str, question: str) -> str:
     """Gives what the answer adds to the question, or all of it if it adds nothing."""
-    asked = set(_WORD.findall(asking_part(question).casefold()))
+    asked = set(words_in(asking_part(question)))
     rest = _WORD.sub(lambda word: "" if word[0].casefold() in asked else word[0], answer)
     return " ".join(rest.split()).strip(" ,.") if rest != answer and _WORD.search(rest) else answer
 
@@ -24,7 +24,15 @@ def asking_part(question: str) -> str:
     return re.split(r"\n[ \t]*\n", question.strip())[-1]
 
 
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
 def numbers_in(text: str) -> set[str]:
     """Lists the numbers in one spelling: 1,000 is 1000, and 2.50 is 2.5."""
     numbers = re.findall(r"\d+(?:\.\d+)?", without_thousands_commas(text))
-    return {number.rstrip("0").rstrip(".") if "." in number else number for number in numbers}
+    return set(map(without_trailing_zeros, numbers))
+
+
+def without_trailing_zeros(number: str) -> str:
+    return number.rstrip("0").rstrip(".") if "." in number else number

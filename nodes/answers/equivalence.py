@@ -6,19 +6,15 @@ from collections.abc import Hashable, Sequence
 from . import wording
 from .quantities import Quantity
 from .reading import Reading, read_answer
-from .values.value import Group, Relation, solution_of, value_keys
+from .values.value import Group, Relation, same_items, solution_of, value_keys
 
 _MAX_UNORDERED = 32
 _MIN_RESTATED_WORDS = 2
 _LIST = re.compile(r", \w+(?:,|$)|\bthen\b|→")
 
 
-def same_text(a: str, b: str) -> bool:
-    """Tells whether two answers are equal but for case, spacing, emphasis and a full stop."""
-    return text_key(a) == text_key(b)
-
-
 def text_key(answer: str) -> str:
+    """Returns an answer without its case, spacing, emphasis and full stop."""
     return " ".join(answer.split()).lstrip("* ").rstrip(".\u3002* ").casefold()
 
 
@@ -27,13 +23,8 @@ def same_answer(a: str, b: str) -> bool:
     return a == b or are_same(read_answer(a), read_answer(b))
 
 
-def conflict(a: str, b: str) -> bool:
-    """Tells whether two answers differ in a value, an option, a negation or an opposite."""
-    return are_in_conflict(read_answer(a), read_answer(b))
-
-
 def are_same(x: Reading, y: Reading) -> bool:
-    """Does for two readings what `same_answer` does for texts."""
+    """Tells whether two answers that have been read differ only in form."""
     if _have_same_text(x, y):
         return True
     if are_in_conflict(x, y):
@@ -53,7 +44,7 @@ def are_same(x: Reading, y: Reading) -> bool:
 
 
 def are_in_conflict(x: Reading, y: Reading) -> bool:
-    """Does for two readings what `conflict` does for texts."""
+    """Tells whether two answers differ in a value, an option, a negation or an opposite."""
     if _have_same_text(x, y):
         return False
     both_count = bool(x.quantities and y.quantities)
@@ -103,19 +94,16 @@ def add_the_same(x: Reading, y: Reading, asked: frozenset[str]) -> bool:
 
 def same_quantities(x: Reading, y: Reading) -> bool:
     """Tells whether two answers have the same values, in the same order where that matters."""
-    if len(x.quantities) == len(y.quantities) and all(
-        map(Quantity.agrees_with, x.quantities, y.quantities)
-    ):
+    if same_items(x.quantities, y.quantities, Quantity.agrees_with, is_ordered=True):
         return True
     if len(x.quantities) <= 1 and len(y.quantities) <= 1:
         return False
     (ours, our_order), (theirs, their_order) = _listed(x), _listed(y)
     if len(ours) != len(theirs) or len(ours) > _MAX_UNORDERED:
         return False
-    if "fixed" in (our_order, their_order) or our_order == their_order == "written":
-        is_choice = ("or" in x.stems) != ("or" in y.stems)
-        return not is_choice and all(map(Quantity.agrees_with, ours, theirs))
-    return _covers(ours, theirs) and _covers(theirs, ours)
+    is_ordered = "fixed" in (our_order, their_order) or our_order == their_order == "written"
+    is_choice = is_ordered and ("or" in x.stems) != ("or" in y.stems)
+    return not is_choice and same_items(ours, theirs, Quantity.agrees_with, is_ordered)
 
 
 def lookup_keys(reading: Reading, asked: frozenset[str]) -> set[Hashable]:
@@ -153,10 +141,6 @@ def _listed(reading: Reading) -> tuple[Sequence[Quantity], str]:
         return quantities, "fixed"
     are_solutions = all(isinstance(quantity.value, Relation | Group) for quantity in quantities)
     return quantities, "free" if any(between) or are_solutions else "written"
-
-
-def _covers(ours: Sequence[Quantity], theirs: Sequence[Quantity]) -> bool:
-    return all(any(map(quantity.agrees_with, theirs)) for quantity in ours)
 
 
 def _counts_other_things(x: Reading, y: Reading) -> bool:

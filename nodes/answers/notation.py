@@ -116,6 +116,10 @@ def without_emphasis(text: str) -> str:
     return _EMPHASIS.sub(lambda m: m[0] if m[1] == "__" and m[2].islower() else m[2], text)
 
 
+def without_thousands_commas(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+
+
 def _rewritten(text: str, rewrites: tuple[tuple[str, _Replacement], ...]) -> str:
     for pattern, replacement in rewrites:
         text = re.sub(pattern, replacement, text)

@@ -100,10 +100,6 @@ def read_quantities(text: str) -> tuple[list[Quantity], list[str]]:
     return _with_parts_summed(quantities, gaps)
 
 
-def without_thousands_commas(text: str) -> str:
-    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
-
-
 def _with_parts_summed(
     quantities: list[Quantity], gaps: list[str]
 ) -> tuple[list[Quantity], list[str]]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import regex
 
+from .echoes import words_in
+
 Span = tuple[int, int]
 
 PATTERN_SECONDS = 2.0
@@ -96,10 +98,10 @@ def without_restatement(answer: str, question: str) -> str:
     """Drops the answer's opening sentences if they only ask the question again."""
     answer = re.sub(r"^(Q|Question):\s*", "", answer)
     sentences = _SENTENCE.findall(question)
-    asked = [_words(s) for s in sentences if s.endswith(_QUESTION_MARKS)] or [_words(question)]
-    opening, copied, is_copy, end = _words(question), 0, True, 0
+    asked = [words_in(s) for s in sentences if s.endswith(_QUESTION_MARKS)] or [words_in(question)]
+    opening, copied, is_copy, end = words_in(question), 0, True, 0
     for sentence in _SENTENCE.finditer(answer):
-        own = _words(sentence[0])
+        own = words_in(sentence[0])
         is_copy = is_copy and opening[copied : copied + len(own)] == own
         copied += len(own)
         # A word problem's opening statements count once the copy has run on into the next.
@@ -113,10 +115,6 @@ def _asks_again(sentence: str, words: list[str], asked: list[str]) -> bool:
     if sentence.endswith(_QUESTION_MARKS):
         return 2 * len(set(words) & set(asked)) > len(set(words))
     return words == asked or (len(words) >= _MIN_RESTATED_WORDS and asked[: len(words)] == words)
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())
 
 
 def _boxes(text: str, start: int) -> Iterator[Span]:

@@ -7,4 +7,4 @@ from .strategies import GCoTRun, Strategies
 
 
 async def branch(job: StemJob, run: GCoTRun, *, strategies: Strategies) -> Update:
-    return await search_of(job, run, strategies).branch(job)
+    return await search_of(job["task"], run, strategies).branch(job)

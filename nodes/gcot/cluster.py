@@ -10,7 +10,7 @@ from ..answers.formats import format_of
 from ..runtime.events import ClusterEvent
 from ..runtime.run import call_blocking, run_blocking
 from ..runtime.state import Update
-from .searches import search_for, search_of
+from .searches import search_named, search_of
 from .settings import GCoTSettings
 from .state import AnsweredDraft, GCoTState, Saved
 from .strategies import GCoTRun, Strategies
@@ -21,7 +21,7 @@ _DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
 
 
 async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
-    task, search = state["task"], search_of(state, run, strategies)
+    task, search = state["task"], search_of(state["task"], run, strategies)
     weighing = search.weighing(run.settings, search.form)
     tally = await count_votes(run.call, weighing, strategies, task, state["answered"])
     place = 0
@@ -53,5 +53,7 @@ async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
 def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Tally:
     """Repeats the vote on a stored output and its `question`, with other settings and no model."""
     drafts: Any = [{k: v for k, v in path.items() if k in _DRAFT_KEYS} for path in output["paths"]]
-    weighing = search_for(output, settings, ()).weighing(settings, format_of(output))
+    weighing = search_named(output["algorithm"] or "branching").weighing(
+        settings, format_of(output)
+    )
     return run_blocking(count_votes(call_blocking, weighing, strategies, output, drafts))

@@ -7,16 +7,15 @@ from langgraph.types import Overwrite
 from ..answers.extraction import answer_room
 from ..answers.self_check import check_room
 from ..answers.task import read_task
-from ..runtime.arguments import stages_given
 from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
-from .searches import search_for
+from .searches import search_of
 from .state import GCoTState
 from .strategies import GCoTRun, Strategies
 
 
 async def prepare(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
     task = await read_task(state, run, partial(room_needed, run), "max_new_tokens", strategies)
-    search = search_for(task, run.settings, stages_given(strategies))
+    search = search_of(task, run, strategies)
     return {
         "task": {**task, "algorithm": search.name},
         "queued": [],
@@ -26,7 +25,7 @@ async def prepare(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> 
         "pause_at": None,
         "search_tokens": 0,
         "format_version": FORMAT_VERSION,
-        **await search(run, task, strategies).start(),
+        **await search.start(),
     }
 
 

@@ -11,12 +11,13 @@ from .vote.tally import Tally, count_votes
 
 async def review(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
     """Sends on what the search asks for, or the next wave, or the forks that `max_paths` allows."""
-    search, settings, queued = search_of(state, run, strategies), run.settings, state["queued"]
+    task, settings, queued = state["task"], run.settings, state["queued"]
+    search = search_of(task, run, strategies)
     if update := await search.review(state):
         return update
     if queued:
         weighing = search.weighing(settings, search.form)
-        tally = await count_votes(run.call, weighing, strategies, state["task"], state["answered"])
+        tally = await count_votes(run.call, weighing, strategies, task, state["answered"])
         if _leader_is_safe(tally, len(queued), settings.wave_margin):
             return {"wave": []}
         size = settings.wave_size or len(queued)

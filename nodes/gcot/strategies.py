@@ -1,6 +1,6 @@
 """The user's functions. Each replaces the strategy that the settings name, and may be async."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,6 @@ class Strategies:
             raise ValueError("A selector weighs the paths itself, so it takes no scoring function.")
 
 
-def how_paths_start(settings: GCoTSettings, given: Collection[str]) -> str:
+def how_paths_start(settings: GCoTSettings, strategies: Strategies) -> str:
     """Returns the `branching` setting, or "given" if the user has chosen the ranks."""
-    return "given" if "branching" in given or settings.ranks else settings.branching
+    return "given" if strategies.branching or settings.ranks else settings.branching

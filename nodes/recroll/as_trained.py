@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from ...llm_backends import Backend
 from ...llm_backends.training_record import RECORD_NAME, trained_settings
+from ..runtime.checks import first_problem
 from ..runtime.settings import changed
 from .settings import RecRollSettings
 from .strategies import Strategies
@@ -25,8 +26,8 @@ def as_trained(
     try:
         trained, default = RecRollSettings(**recorded), RecRollSettings()
     except ValidationError as error:  # it would look like a mistake in the user's own settings
-        problem = error.errors()[0]
-        cause = ": ".join([*map(str, problem["loc"][:1]), problem["msg"]])
+        place, problem = first_problem(error)
+        cause = ": ".join([*map(str, place[:1]), problem])
         raise ValueError(f"The model's {RECORD_NAME} has a bad setting. {cause}.") from None
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     for name in given.intersection(_WORDING):

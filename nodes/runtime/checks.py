@@ -1,8 +1,10 @@
-"""Checks on what users' functions return."""
+"""Checks on what users' functions return, and the wording of a failed validation."""
 
 import math
 from collections.abc import Iterable
 from typing import Any
+
+from pydantic import ValidationError
 
 
 def checked_integer(value: Any, lowest: int, highest: int, what: str) -> int:
@@ -22,3 +24,9 @@ def checked_score(value: Any, name: str) -> float:
     if not (hasattr(value, "__float__") and 0 <= value < math.inf):
         raise ValueError(f"{name} must return a finite number of at least 0, not {value!r}.")
     return float(value)
+
+
+def first_problem(error: ValidationError) -> tuple[tuple[int | str, ...], str]:
+    """Returns the place and the cause of the first fault that Pydantic found."""
+    problem = error.errors()[0]
+    return problem["loc"], problem["msg"].removeprefix("Value error, ").rstrip(".")

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import lru_cache
 from itertools import combinations
 
-from ..answers.quantities import without_thousands_commas
+from ..answers.notation import without_thousands_commas
 from .sums import written_sums
 
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,15})?")

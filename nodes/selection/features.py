@@ -11,7 +11,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from ..answers.echoes import asking_part, numbers_in
+from ..answers.echoes import asking_part, numbers_in, words_in
 from .arithmetic import arithmetic_features
 
 Candidate = Mapping[str, Any]
@@ -20,7 +20,6 @@ Features = dict[str, float]
 
 _WINDOW = 16
 _LEAST = 1e-6
-_WORD = re.compile(r"\w+")
 
 
 def candidate_features(question: str, candidates: Sequence[Candidate]) -> list[Features]:
@@ -80,7 +79,7 @@ def _of_wording(
     candidate: Candidate, added: set[str], question: set[str], source: set[str]
 ) -> Features:
     """`added` are the answer's words that are not in the question's last paragraph."""
-    words, written = _words(candidate["answer"]), _WORD.findall(candidate["text"].casefold())
+    words, written = _words(candidate["answer"]), words_in(candidate["text"])
     phrases = list(zip(written, written[1:], written[2:], written[3:], strict=False))
     return {
         "answer_length": math.log1p(len(words)),
@@ -114,7 +113,7 @@ def _share(words: set[str], among: set[str]) -> float:
 
 
 def _words(text: str) -> set[str]:
-    return set(_WORD.findall(text.casefold()))
+    return set(words_in(text))
 
 
 def _log(prob: float) -> float:

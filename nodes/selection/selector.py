@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, ValidationError, model_validator
 
 from ..prompt.saved_text import decode
+from ..runtime.checks import first_problem
 from ..runtime.state import FormatName
 from .features import Candidate, candidate_features
 from .report import FitReport, Frozen
@@ -81,12 +82,9 @@ class Selector(Frozen):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problem = error.errors()[0]
-            cause = [
-                ".".join(map(str, problem["loc"])),
-                problem["msg"].removeprefix("Value error, "),
-            ]
-            raise ValueError(f"{refusal}: {': '.join(filter(None, cause))}.") from None
+            place, cause = first_problem(error)
+            named = f"{'.'.join(map(str, place))}: " if place else ""
+            raise ValueError(f"{refusal}: {named}{cause}.") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the selector as a JSON file."""

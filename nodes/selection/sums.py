@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ..answers.quantities import without_thousands_commas
+from ..answers.notation import without_thousands_commas
 
 _PLAIN = str.maketrans("\N{MULTIPLICATION SIGN}\N{DIVISION SIGN}", "*/", "$")
 _NUMBER = r"\d{1,15}+(?:\.\d{1,15}+)?+"

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from backtrail.experiments.metrics import accuracy, match
 from backtrail.nodes import cluster_answers
 from backtrail.nodes.answers.clustering import Answers, cosine
-from backtrail.nodes.answers.equivalence import conflict, same_answer
+from backtrail.nodes.answers.equivalence import are_in_conflict, same_answer
+from backtrail.nodes.answers.reading import read_answer
 from support.scripts import Vectors
 
 SAME = [
@@ -65,6 +66,10 @@ UNDECIDED = [
     ("A. Lincoln", "A. Johnson"),
     ("John F. Kennedy", "John Kennedy"),
 ]
+
+
+def conflict(a, b):
+    return are_in_conflict(read_answer(a), read_answer(b))
 
 
 def pairs(groups):

@@ -11,7 +11,6 @@ from backtrail.graphs import GCoTSettings, create_gcot
 from support.endpoint import CITY, KEY, WEATHER, assistant, graphs_on, serving, user
 from support.scripts import VALLEY, Recording
 
-
 ASKED = {"model": "gcot", "messages": user("Thanks!")}
 PATH = "chat/completions"
 

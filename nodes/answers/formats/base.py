@@ -43,24 +43,16 @@ class AnswerFormat:
     """Whether separate paths often give equal answers, so that a vote tells something."""
     calls_tools = False
 
-    async def starts(
-        self, run: Run[Any], task: PreparedTask, after: Sequence[int], *, is_greedy: bool
-    ) -> list[Start]:
-        """Lists the ways to begin after the prompt and `after`, best first."""
+    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
+        """Lists the ways to begin after the prompt, best first."""
         return [Start()]
 
     async def write(
-        self,
-        run: Run[Any],
-        task: PreparedTask,
-        after: Sequence[int],
-        start: Start,
-        label: Label,
-        **request_options: Any,
+        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
     ) -> Transcript:
-        """Has the model complete `start`."""
-        text = new_transcript(run, task, after, run.settings.max_new_tokens)
-        await write(run, replayed(text, start.tokens), label, **request_options)
+        """Has the model complete `start`. `options` go into the request."""
+        text = new_transcript(run, task, [], run.settings.max_new_tokens)
+        await write(run, replayed(text, start.tokens), label, **options)
         return text
 
     async def extract(

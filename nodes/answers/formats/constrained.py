@@ -25,24 +25,16 @@ class Constrained(AnswerFormat, ABC):
     def grammar(self, run: Run[Any], task: PreparedTask) -> str:
         """Returns the Lark grammar of all that the model may write."""
 
-    async def starts(
-        self, run: Run[Any], task: PreparedTask, after: Sequence[int], *, is_greedy: bool
-    ) -> list[Start]:
+    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
         await run.call(check_grammar, run.backend, self.grammar(run, task))
         return [Start(is_constrained=True)]
 
     async def write(
-        self,
-        run: Run[Any],
-        task: PreparedTask,
-        after: Sequence[int],
-        start: Start,
-        label: Label,
-        **request_options: Any,
+        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
     ) -> Transcript:
-        text = replayed(unstopped(run, task, after), start.tokens)
+        text = replayed(unstopped(run, task), start.tokens)
         grammar = Grammar(self.grammar(run, task), len(text.context))
-        await write(run, text, label, grammar=grammar, **request_options)
+        await write(run, text, label, grammar=grammar, **options)
         return text
 
     def same(self, first: str, second: str) -> bool:
@@ -55,10 +47,9 @@ class Constrained(AnswerFormat, ABC):
         return super().probability(probs, start)
 
 
-def unstopped(run: Run[Any], task: PreparedTask, after: Sequence[int]) -> Transcript:
+def unstopped(run: Run[Any], task: PreparedTask) -> Transcript:
     """Returns an empty transcript without stop strings, which would cut an answer in half."""
-    context = [*task["token_ids"], *after]
-    return Transcript(run.tokenizer, context, max_tokens=run.settings.max_new_tokens)
+    return Transcript(run.tokenizer, task["token_ids"], max_tokens=run.settings.max_new_tokens)
 
 
 def as_json(value: object) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 from ....llm_backends import Token
@@ -26,12 +25,10 @@ class Labels(AnswerFormat):
     name = "labels"
     must_be_whole = True
 
-    async def starts(
-        self, run: Run[Any], task: PreparedTask, after: Sequence[int], *, is_greedy: bool
-    ) -> list[Start]:
+    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
         """Returns every label, likeliest first, or only the one that greedy decoding spells."""
         spellings = await run.call(_spellings, run)
-        choices = await _choices(run, [*task["token_ids"], *after], spellings)
+        choices = await _choices(run, task["token_ids"], spellings)
         chances = dict.fromkeys(run.settings.labels, 0.0)
         for beginning, label in {_decided(s, choices): spellings[s] for s in spellings}.items():
             chances[label] += math.prod(
@@ -50,15 +47,9 @@ class Labels(AnswerFormat):
         ]
 
     async def write(
-        self,
-        run: Run[Any],
-        task: PreparedTask,
-        after: Sequence[int],
-        start: Start,
-        label: Label,
-        **request_options: Any,
+        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
     ) -> Transcript:
-        text = replayed(unstopped(run, task, after), start.tokens)
+        text = replayed(unstopped(run, task), start.tokens)
         if len(text.tokens) == len(start.tokens):
             text.finish_reason = "stop"
         await write(run, text, label)  # it has ended, so this only streams it

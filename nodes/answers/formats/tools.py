@@ -1,8 +1,8 @@
 """A turn with tools: calls that fit their schemas, or else the model's own reply."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ....llm_backends.grammars import check_grammar
@@ -42,24 +42,17 @@ class ToolCalls(Constrained):
             return f"start: calls\n{rules}"
         return f"start: calls | value\nvalue: {json_rule(settings.response_schema)}\n{rules}"
 
-    async def starts(
-        self, run: Run[Any], task: PreparedTask, after: Sequence[int], *, is_greedy: bool
-    ) -> list[Start]:
+    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
         """Returns a call and a reply, first the one that the likeliest token begins."""
         try:
-            [call] = await super().starts(run, task, after, is_greedy=is_greedy)
+            [call] = await super().starts(run, task, is_greedy=is_greedy)
         except ValueError:
             await run.call(_name_the_bad_tool, run)
             raise
         if run.settings.tool_choice != "auto" or run.settings.response_schema is not None:
             return [call]
-        context = [*task["token_ids"], *after]
-        free, openers = await run.gather(
-            [
-                peek(run, context, _RANKS_READ),
-                peek(run, context, _RANKS_READ, self.grammar(run, task)),
-            ]
-        )
+        first_tokens = partial(peek, run, task["token_ids"], _RANKS_READ)
+        free, openers = await run.gather([first_tokens(), first_tokens(self.grammar(run, task))])
         chance = min(1.0, openers[0].allowed)
         opening = {token.id for token in openers if token.prob}
         word = next((token for token in free if token.prob and token.id not in opening), None)
@@ -67,25 +60,19 @@ class ToolCalls(Constrained):
         return starts if free[0].id in opening else starts[::-1]
 
     async def write(
-        self,
-        run: Run[Any],
-        task: PreparedTask,
-        after: Sequence[int],
-        start: Start,
-        label: Label,
-        **request_options: Any,
+        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
     ) -> Transcript:
         if start.is_constrained:
-            return await super().write(run, task, after, start, label, **request_options)
+            return await super().write(run, task, start, label, **options)
         marker = _tool_format(run).markers[:1]
-        words = new_transcript(run, task, after, run.settings.max_new_tokens, stop=marker)
-        await write(run, replayed(words, start.tokens), label, **request_options)
+        words = new_transcript(run, task, [], run.settings.max_new_tokens, stop=marker)
+        await write(run, replayed(words, start.tokens), label, **options)
         if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
             return words
         # The model has said what it is about to do, and now calls.
-        text, said = replayed(unstopped(run, task, after), words.tokens), len(words.tokens)
+        text, said = replayed(unstopped(run, task), words.tokens), len(words.tokens)
         grammar = Grammar(self.grammar(run, task), len(text.context) + said)
-        await write(run, text, label, streamed=said, grammar=grammar, **request_options)
+        await write(run, text, label, streamed=said, grammar=grammar, **options)
         return text
 
     def read(self, run: Run[Any], reasoning: Reasoning) -> str:

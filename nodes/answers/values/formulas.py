@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
 
+from ..notation import without_thousands_commas
 from .value import Expression, Group, Relation, Value
 from .vocabulary import FUNCTIONS
 
@@ -138,7 +139,7 @@ def _difference(left: str, right: str) -> Expression | None:
 
 
 def _scalar(text: str) -> Value:
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text).strip()
+    text = without_thousands_commas(text).strip()
     if re.fullmatch(r"[-+]? ?∞", text):
         return "-∞" if "-" in text else "∞"
     if _NUMBER.fullmatch(text):

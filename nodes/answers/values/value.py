@@ -1,8 +1,11 @@
 """The kinds of value, and when two are equal: numbers, expressions, groups and relations."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def same_value(a: Value, b: Value) -> bool:
             pairs = [(x, y) for x, y in zip(a.samples, b.samples, strict=True) if x and y]
             return bool(pairs) and all(x == y for x, y in pairs)
         case Group(), Group():
-            return a.kind == b.kind and _same_items(a.items, b.items, is_ordered=a.is_ordered)
+            return a.kind == b.kind and same_items(a.items, b.items, same_value, a.is_ordered)
         case Relation(), Relation():
             is_solved = a.name is not None and a.name == b.name
             return (is_solved and _solves(a, b.solution)) or _is_multiple(a, b)
@@ -61,12 +64,12 @@ def same_value(a: Value, b: Value) -> bool:
     return a == b
 
 
-def _same_items(a: Sequence[Value], b: Sequence[Value], *, is_ordered: bool) -> bool:
+def same_items(
+    a: Sequence[T], b: Sequence[T], same: Callable[[T, T], bool], is_ordered: bool
+) -> bool:
     if is_ordered:
-        return len(a) == len(b) and all(map(same_value, a, b))
-    return all(any(same_value(x, y) for y in b) for x in a) and all(
-        any(same_value(x, y) for x in a) for y in b
-    )
+        return len(a) == len(b) and all(map(same, a, b))
+    return all(any(same(x, y) for y in b) for x in a) and all(any(same(x, y) for x in a) for y in b)
 
 
 def value_keys(value: Value) -> list[Hashable]:

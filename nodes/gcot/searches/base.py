@@ -1,12 +1,10 @@
 """The interface between GCoT's nodes and its searches."""
 
-from collections.abc import Collection
 from typing import Any, ClassVar
 
 from ...answers.formats import AnswerFormat, Start, format_of
 from ...decoding.transcript import Transcript
 from ...decoding.writing import derive_seed
-from ...runtime.arguments import stages_given
 from ...runtime.state import PreparedTask, Update
 from ..settings import GCoTSettings
 from ..state import GCoTState, Stem, StemJob
@@ -27,11 +25,10 @@ class Search:
     def __init__(self, run: GCoTRun, task: PreparedTask, strategies: Strategies) -> None:
         self.run, self.task, self.strategies = run, task, strategies
         self.settings, self.form = run.settings, format_of(task)
-        self.branching = how_paths_start(run.settings, stages_given(strategies))
+        self.branching = how_paths_start(run.settings, strategies)
 
-    @staticmethod
-    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        """Tells whether a run should use this search. `given` names the user's own stages."""
+    def suits(self) -> bool:
+        """Tells whether a run should use this search."""
         return True
 
     @staticmethod
@@ -42,7 +39,7 @@ class Search:
     async def start(self) -> Update:
         """Returns the first stems as `wave`, and any that can wait as `queued`."""
         is_greedy = self.branching == "sampled" or self.settings.k == 1
-        starts = await self.form.starts(self.run, self.task, [], is_greedy=is_greedy)
+        starts = await self.form.starts(self.run, self.task, is_greedy=is_greedy)
         numbered = enumerate(self.among(starts), start=1)
         return {"wave": [stem_of(self.run, [number], start) for number, start in numbered]}
 
@@ -66,8 +63,7 @@ class Search:
 
     async def write(self, stem: Stem, **options: Any) -> Transcript:
         """Has the model complete a stem. `options` go into the request."""
-        start = start_of(stem)
-        return await self.form.write(self.run, self.task, [], start, label(stem), **options)
+        return await self.form.write(self.run, self.task, start_of(stem), label(stem), **options)
 
     def sampling(self, stem: Stem) -> dict[str, Any]:
         """Returns the request options of a sampled path, and none for a greedy one."""

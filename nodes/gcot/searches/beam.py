@@ -1,16 +1,13 @@
 """Beam search, with the scoring and stopping that transformers uses by default."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from ....llm_backends import Token
-from ...answers.formats import AnswerFormat
 from ...decoding.writing import peek
 from ...runtime.state import PreparedTask, Update
-from ..settings import GCoTSettings
 from ..stems import make_stem
-from ..strategies import GCoTRun, how_paths_start
+from ..strategies import GCoTRun
 from .branching import Branching
 
 
@@ -18,9 +15,8 @@ class Beam(Branching):
     name = "beam"
     is_greedy = False
 
-    @staticmethod
-    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        return how_paths_start(settings, given) == "beam"
+    def suits(self) -> bool:
+        return self.branching == "beam"
 
     async def start(self) -> Update:
         """Runs the whole search, and returns the best sequence as the only stem."""

@@ -1,14 +1,12 @@
 """The search in a turn with tools: first whether to call, and then the call's values."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from ...answers.answer import Reasoning
-from ...answers.formats import AnswerFormat, Start
+from ...answers.formats import Start
 from ...decoding.transcript import Transcript
 from ...prompt.instructions import callable_tools
 from ...runtime.state import Update
-from ..settings import GCoTSettings
 from ..state import Stem
 from ..stems import make_draft, start_of, stem_of
 from .constrained import Constrained
@@ -18,9 +16,8 @@ from .whether_to_call import chance_of_calling, is_worth_drafting
 class Calling(Constrained):
     name = "calling"
 
-    @staticmethod
-    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        return form.calls_tools
+    def suits(self) -> bool:
+        return self.form.calls_tools
 
     def among(self, starts: list[Start]) -> list[Start]:
         """Returns the call or the reply, or both if a verifier can choose between them."""
@@ -54,5 +51,5 @@ class Calling(Constrained):
             chance = await run.call(chance_of_calling, chance, *signs, self.strategies.embeddings)
         if chance >= 0.5:
             return None
-        starts = await self.form.starts(run, self.task, [], is_greedy=False)
+        starts = await self.form.starts(run, self.task, is_greedy=False)
         return next((replace(s, chance=1 - chance) for s in starts if not s.is_constrained), None)

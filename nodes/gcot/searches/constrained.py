@@ -3,8 +3,6 @@
 A grammar forces most tokens, so there are few valleys. A path forks at its likeliest alternatives.
 """
 
-from collections.abc import Collection
-
 from ...answers.formats import AnswerFormat, Start
 from ...decoding.forks import RANKS, likeliest_forks
 from ...decoding.transcript import Transcript
@@ -22,9 +20,8 @@ _WORTH_DECODING = 0.03
 class Constrained(Search):
     name = "constrained"
 
-    @staticmethod
-    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        return form.must_be_whole
+    def suits(self) -> bool:
+        return self.form.must_be_whole
 
     @staticmethod
     def weighing(settings: GCoTSettings, form: AnswerFormat) -> Weighing:

@@ -4,20 +4,18 @@ The rules read only tokens. So timing cannot change the result, and a stored run
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langgraph.types import Overwrite
 
 from ...answers.answer import Answer
-from ...answers.formats import AnswerFormat
 from ...answers.votes import grouped
 from ...decoding.transcript import Transcript
 from ...decoding.valleys import geometric_mean
 from ...decoding.writing import write
 from ...runtime.state import Update
 from ..equations import fibonacci_ranks
-from ..settings import GCoTSettings
 from ..state import AnsweredDraft, Draft, GCoTState, Stem, StemJob
 from ..stems import label, make_draft, path_of, with_answer
 from .branching import Branching
@@ -31,9 +29,8 @@ _LEAST_LEAD = 2
 class Pruning(Branching):
     name = "pruning"
 
-    @staticmethod
-    def suits(settings: GCoTSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        return settings.early_stop and form.follows_reasoning
+    def suits(self) -> bool:
+        return self.settings.early_stop and self.form.follows_reasoning
 
     @property
     def _stride(self) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 from ...answers.clustering import Answers, Cluster
 from ...answers.formats import AnswerFormat
 from ...answers.votes import Groups
-from ...runtime.arguments import stages_given
 from ...runtime.checks import checked_integer, checked_list, checked_score
 from ...runtime.run import Call
 from ...runtime.settings import changed
@@ -97,7 +96,7 @@ async def count_votes(
         groups = _checked_groups(await call(strategies.aggregation, paths), paths, answers)
     else:
         groups = await call(weighing.groups, answers)
-    if how_paths_start(settings, stages_given(strategies)) not in ("sampled", "beam"):
+    if how_paths_start(settings, strategies) not in ("sampled", "beam"):
         name_parents_as_forks(paths)
 
     leaders, clusters, strengths = list[int](), list[Cluster](), list[float]()

@@ -40,8 +40,9 @@ class Whole(Summarising):
 
     async def _tries(self, run: RecRollRun) -> Tries:
         """Yields an answer for each way to begin, each followed by its likeliest forks."""
-        state, form, after = self.state, self.form, trace_ids(self.state["trace"])
-        starts = await form.starts(run, self.task, after, is_greedy=False)
+        state, form, task = self.state, self.form, self.task.copy()
+        task["token_ids"] = task["token_ids"] + trace_ids(state["trace"])
+        starts = await form.starts(run, task, is_greedy=False)
         if rejected_answers(state["history"]):
             # After a tool's error, a small model would rather make up the result than call again.
             starts.sort(key=lambda start: not start.is_constrained)
@@ -50,7 +51,7 @@ class Whole(Summarising):
         spent = 0
         while starts:
             start = starts.pop(0)
-            text = await form.write(run, self.task, after, start, round_label(state), **options)
+            text = await form.write(run, task, start, round_label(state), **options)
             answer = await draw_answer(state, run, self.strategies, text)
             spent += len(text.tokens)
             yield Written(text, answer, spent, vote_confidence=form.probability(text.probs, start))

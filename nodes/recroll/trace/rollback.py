@@ -10,7 +10,6 @@ from ..state import Frame, RecRollState, TraceSegment, with_calls
 from ..strategies import RecRollRun, Strategies
 from .room import trace_room
 from .segments import trace_ids, trace_text
-from .stack import limit_depth, limit_length, push_frame
 from .summary import summary_room, summary_segment
 
 
@@ -23,26 +22,24 @@ def most_to_keep(state: RecRollState, run: RecRollRun, strategies: Strategies) -
 
     The stack's depth and the window limit it, and the summary must stay inside a thinking block.
     """
-    trace, task = state["trace"], state["task"]
-    most = limit_depth(len(trace), state["stack"], run.settings.max_depth)
-    room = trace_room(run, strategies, task, partial=True) - summary_room(run)
-    most = limit_length(most, [len(segment["token_ids"]) for segment in trace], room)
-    if task["thinking"] and (end := trace_text(trace).find(run.chat.close_thinking)) >= 0:
-        most = min(most, segment_at(state, end))
-    return most
+    stack, depth = state["stack"], run.settings.max_depth
+    most = most_that_fits(state, run, strategies, summary_room(run))
+    if len(stack) >= depth:  # the new frame must replace the top one
+        most = min(most, stack[depth - 1]["position"])
+    end = trace_text(state["trace"]).find(run.chat.close_thinking)
+    return min(most, segment_at(state, end)) if state["task"]["thinking"] and end >= 0 else most
 
 
-def most_that_fits(state: RecRollState, run: RecRollRun, strategies: Strategies) -> int:
-    """Returns the most segments that leave room for another round, if no summary follows them."""
-    lengths = [len(segment["token_ids"]) for segment in state["trace"]]
-    room = trace_room(run, strategies, state["task"], partial=True)
-    return limit_length(len(lengths), lengths, room)
+def most_that_fits(
+    state: RecRollState, run: RecRollRun, strategies: Strategies, more: int = 0
+) -> int:
+    """Returns the most segments that leave room for `more` tokens, and then another round."""
+    lengths = accumulate(len(segment["token_ids"]) for segment in state["trace"])
+    return bisect_right([*lengths], trace_room(run, strategies, state["task"], partial=True) - more)
 
 
 def segment_at(state: RecRollState, offset: int) -> int:
-    return bisect_right(
-        list(accumulate(len(segment["text"]) for segment in state["trace"])), offset
-    )
+    return bisect_right([*accumulate(len(segment["text"]) for segment in state["trace"])], offset)
 
 
 def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Update:
@@ -89,12 +86,13 @@ def roll_back(
             f"the model's context window of {run.tokenizer.context_window}. Shorten it, or raise "
             "max_summary_tokens so that room is kept for it."
         )
-    stack = push_frame(state["stack"], Frame(position=keep, text=summary, round=number))
-    return {**cut_back(state, run, keep, summary, spent), "stack": stack, "trace": trace}
+    update = cut_back(state, run, keep, summary, spent)
+    frame = Frame(position=keep, text=summary, round=number)
+    return {**update, "stack": [*update["stack"], frame], "trace": trace}
 
 
 def cut_back(state: RecRollState, run: RecRollRun, keep: int, summary: str, spent: int) -> Update:
-    """Removes the trace after `keep` segments, and adds the current round to the history."""
+    """Removes the trace and its frames after `keep` segments, and adds the round to `history`."""
     trace, played = state["trace"][:keep], with_calls(state["current"], run.calls)
     played["generated_tokens"] += spent
     played["kept_characters"] = len(trace_text(trace))

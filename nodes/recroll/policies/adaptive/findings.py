@@ -1,8 +1,8 @@
 """Reads the verifier's messages: which of them say something, and when to show them."""
 
-import re
 from collections.abc import Sequence
 
+from ....answers.echoes import words_in
 from ...state import Round
 from ...vote.attempts import attempts
 
@@ -12,7 +12,6 @@ _BARE_REFUSAL = (
     "invalid. It isn't correct, and has failed the check. Your result is rejected. Please retry, "
     "or try this again. Error. Fail."
 )
-_WORD = re.compile(r"\w+")
 
 
 def findings(rounds: Sequence[Round]) -> list[str]:
@@ -22,7 +21,7 @@ def findings(rounds: Sequence[Round]) -> list[str]:
         for work in attempts(rounds)
         if (verdict := work.last["verdict"])
         and verdict["score"] < 1
-        and _words(verdict["message"]) - _words(work.last["answer"]) - _words(_BARE_REFUSAL)
+        and {*words_in(verdict["message"])} - {*words_in(f"{work.last['answer']} {_BARE_REFUSAL}")}
     )
     return list(dict.fromkeys(found))
 
@@ -38,7 +37,3 @@ def has_news(rounds: list[Round]) -> bool:
         return False
     shown = max((i for i in starts if rounds[i].get("move") == "inform"), default=0)
     return len(findings(rounds)) > len(findings(rounds[:shown]))
-
-
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(text.casefold()))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from .....llm_backends import Token
+from ....answers.echoes import words_in
 from ....decoding.forks import Fork, forks_at, up_to_a_choice
 from ....decoding.transcript import Transcript
 from ....decoding.writing import new_transcript, replayed
@@ -16,7 +17,6 @@ _RANKS = range(1, 11)
 _MOST_PLACES = 8
 _LEAST_FOR_A_REPAIR = 0.01
 _LEAST_FOR_A_CHOICE = 0.1
-_WORD = re.compile(r"\w+")
 
 
 async def new_opening(state: RecRollState, run: RecRollRun) -> list[Token]:
@@ -50,16 +50,16 @@ async def forks_in(run: RecRollRun, text: Transcript, words: set[str] | None) ->
 
 def key_words(text: str, quoted_in: str | None = None) -> set[str]:
     """Returns a text's numbers, or else its words. With `quoted_in`, only those that it has too."""
-    words = set(_WORD.findall(text.casefold()))
+    words = set(words_in(text))
     words = {word for word in words if word.isdecimal()} or words
-    return words if quoted_in is None else words & set(_WORD.findall(quoted_in.casefold()))
+    return words if quoted_in is None else words & set(words_in(quoted_in))
 
 
 def _places(text: Transcript, words: set[str] | None) -> Iterator[int]:
     """Yields the index of each token that is part of one of `words`."""
     wanted = {
         offset
-        for word in _WORD.finditer(text.text)
+        for word in re.finditer(r"\w+", text.text)
         if words is None or word[0].casefold() in words
         for offset in range(*word.span())
     }
