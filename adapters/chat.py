@@ -76,7 +76,7 @@ class ChatReasoner(BaseChatModel):
         return {**params, "ls_provider": "backtrail"}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
-        """Returns the key by which LangChain's response cache tells models apart."""
+        """Returns the key under which LangChain's response cache stores this model's replies."""
         context = self._context(stop, kwargs).model_dump()
         return json.dumps(describe_method(self.graph, context, describe_closely))
 

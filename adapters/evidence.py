@@ -52,7 +52,7 @@ def _votes(result: Mapping[str, Any]) -> list[tuple[str, float, bool]]:
 
 
 def _states(draft: str, answer: str, asked: set[str]) -> bool:
-    """Tells whether the draft gives the answer. A number that was asked about must end it."""
+    """Tells whether the draft gives the answer. A number from the question counts only last."""
     words, drafted = _words(answer), _words(draft)
     if number := _last_number(words):
         is_there = number == _last_number(drafted) or number in set(drafted) - asked
@@ -62,9 +62,9 @@ def _states(draft: str, answer: str, asked: set[str]) -> bool:
 
 
 def _rests_on(facts: Sequence[str], draft: str, answer: str, asked: set[str]) -> bool:
-    """Tells whether the draft passes on what tools said, which no search can know better.
+    """Tells whether the draft repeats a tool's result, and so should not be overruled.
 
-    A sum that both have worked out from a tool's numbers is open to the vote.
+    It is False if the draft and the answer both end in numbers that no tool gave.
     """
     told = {word for fact in facts for word in _words(fact)} - asked
     results = [_last_number(_words(text)) for text in (draft, answer)]

@@ -56,7 +56,7 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
         return await asyncio.to_thread(_settle, request, draft, result)
 
     def _wants_a_short_answer(self, request: ModelRequest[Any]) -> bool:
-        """Spares the search where it could find no evidence, or could not read the messages."""
+        """Tells whether the graph can read the messages, and would give a short answer."""
         try:
             turns = to_turns(request.messages)
         except ValueError:  # such as an image, which the agent's own model has seen

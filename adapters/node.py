@@ -11,7 +11,7 @@ from .checks import Graph, check_graph
 def as_node(
     graph: Graph, *, input_key: str = "question", output_key: str = "result"
 ) -> Runnable[Any, dict[str, Any]]:
-    """Reads a question or a list of messages at `input_key`, and writes the whole result."""
+    """Makes a node that gives `graph` the state's `input_key`, and writes to `output_key`."""
     check_graph(graph)
 
     def invoke(state: object) -> dict[str, Any]:

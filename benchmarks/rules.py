@@ -193,19 +193,24 @@ def recroll_scores() -> dict[str, list[float]]:
     return {name: frame.score.tolist() for name, frame in frames.items()} | {"tokens": tokens}
 
 
+def passes(tests: list[str]) -> bool:
+    for name in [name for name in sys.modules if name.rpartition(".")[2].startswith("test_")]:
+        del sys.modules[name]  # so that they import the rules as they are now
+    with redirect_stdout(StringIO()):
+        return pytest.main([*PYTEST, *(str(ROOT / "tests" / path) for path in tests)]) == 0
+
+
 def trial(module_name: str, name: str | None) -> dict[str, Any]:
     """Takes one rule away, or none, and returns the scores and whether the tests still pass."""
     module, is_recroll = importlib.import_module(f"backtrail.{module_name}"), module_name in RECROLL
     if name:
         absent = (RECROLL[module_name] if is_recroll else dict(rules(module)))[name]
         take_away(module, name, absent, everywhere=not is_recroll)
-    tests = [str(ROOT / "tests" / path) for path in (RECROLL_TESTS if is_recroll else TESTS)]
     try:
         scores = recroll_scores() if is_recroll else gcot_scores(extracts=module_name in EXTRACTING)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         scores = None  # the code around the rule cannot do without it
-    with redirect_stdout(StringIO()):
-        is_guarded = pytest.main([*PYTEST, *tests]) != 0
+    is_guarded = not passes(RECROLL_TESTS if is_recroll else TESTS)
     return {"module": module_name, "rule": name, "is_guarded": is_guarded, "scores": scores}
 
 
@@ -231,6 +236,8 @@ def main() -> None:
     log = GIVEN.out / "trials.jsonl"
     log.touch()
     done = {(t["module"], t["rule"]): t for t in map(json.loads, log.read_text().splitlines())}
+    if not passes(TESTS + RECROLL_TESTS):  # this also imports them, once for all forks
+        sys.exit("The tests fail with every rule in place.")
     if not set(GIVEN.modules) <= RECROLL.keys():
         gcot_scores(extracts=False)  # each fork then has the paths and their embeddings
     for module in GIVEN.modules:
@@ -242,8 +249,6 @@ def main() -> None:
                     print(json.dumps(done[module, name]), file=file)
             if name:
                 print(describe(done[module, name], done[module, None]), flush=True)
-            elif done[module, None]["is_guarded"]:
-                sys.exit("The tests fail with every rule in place.")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def compare(
     *,
     heading: str | None = None,
 ) -> bool:
-    """Returns whether a method failed on every question."""
+    """Runs the methods and prints their tables. Returns True if one failed on every question."""
     gc.collect()  # an earlier model's graphs hold it in cycles, and this one needs the room
     note = "\nStopped. The same command goes on from here."
     with redirect_stdout(sys.stderr), exit_on_interrupt(lambda: print(note, flush=True)):

@@ -1,4 +1,4 @@
-"""From `--method` and `--set` to graphs."""
+"""Builds graphs from the values of `--method` and `--set`."""
 
 import difflib
 import json

@@ -10,7 +10,7 @@ from ..llm_backends.transformers_backend import DEFAULT_MODEL
 
 
 class ListsMethods(TyperCommand):
-    """A command whose help ends with the methods. They are slow to import, so it waits to."""
+    """A command whose help lists the methods, which it imports only when help is shown."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         from ..graphs.methods import METHODS

@@ -1,4 +1,4 @@
-"""Where results go."""
+"""Checks the files that a command will write, and keeps its terminal output tidy."""
 
 import io
 import os

@@ -55,7 +55,7 @@ PAPERS = {
 def plan(
     paper: str, tasks: Sequence[str], model: str | None, *, is_served: bool
 ) -> list[tuple[str | None, list[tuple[Table, str]]]]:
-    """Lists a paper's runs by model, so that each loads once. A server has only its own."""
+    """Lists a paper's runs, grouped by model so that each model loads once."""
     if paper.lower() not in PAPERS:
         raise ValueError(f"Unknown paper {paper!r}. The papers are {', '.join(PAPERS)}.")
     known = {task: table for table in PAPERS[paper.lower()] for task in table.tasks}

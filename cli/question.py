@@ -1,4 +1,4 @@
-"""The question, from an argument or standard input."""
+"""Reads the question from an argument or from standard input."""
 
 import sys
 

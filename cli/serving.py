@@ -36,7 +36,7 @@ def serve_methods(
         raise ValueError(f"Serving needs {error.name}: install backtrail[serve].") from error
 
     class Server(uvicorn.Server):
-        """Ends at once on Ctrl-C. SIGTERM still lets the running requests finish."""
+        """A uvicorn server that exits at once on Ctrl-C, and finishes its requests on SIGTERM."""
 
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             if sig == signal.SIGINT:
@@ -55,7 +55,7 @@ def serve_methods(
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Takes the port, so that one in use is refused before the wait for the model."""
+    """Opens the socket before the model loads, so that a port in use is reported at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)

@@ -70,7 +70,7 @@ def statement(answer: str) -> Reading:
 
 
 def main_quantity(reading: Reading) -> Quantity | None:
-    """Picks the last value that is not the setting of an earlier one: "12 eggs in 3 boxes"."""
+    """Returns the value that an answer gives as its result: 12 in "12 eggs in 3 boxes"."""
     affirmed = [
         i for i in range(len(reading.quantities)) if not _DENIED.search(_before(reading, i))
     ]
@@ -124,7 +124,7 @@ def verdict(answer: str) -> bool | None:
 
 
 def is_affirmed(before: Sequence[str], after: Sequence[str]) -> bool:
-    """Tells from the words and commas around a phrase that it is neither denied nor one choice."""
+    """Tells from the words around a phrase whether it is stated without denial or hedge."""
     left, right = " ".join(before[-8:]), " ".join(after[:8])
     return not (
         re.search(r"\b(?:not|t|never|neither|nor)(?<!or not)(?: (?!but|only|is )\w+){0,2}$", left)

@@ -1,4 +1,4 @@
-"""Joins all that is stored of one task, from any number of files, and keeps unlike runs apart."""
+"""Joins a task's stored results from many files, and refuses those with unlike settings."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Stored:
     planned: dict[str, set[int]] = field(default_factory=dict)
 
     def plan(self, header: Header, where: object) -> None:
-        """Refuses what would mix unlike runs. A method with only failures gives way."""
+        """Adds a new start's header. Raises if it conflicts with a method that has answers."""
         task = header["task"]
         if task["source"] != self.task["source"]:
             raise ValueError(
@@ -42,7 +42,7 @@ class Stored:
             self.planned[name].update(header["planned"])
 
     def add(self, section: Section) -> None:
-        """Passes over a method that got nowhere here, and has run under other settings since."""
+        """Adds a section's rows, but not of a method that only failed and was later changed."""
         (path, header, rows), answered = section, section.answered()
         methods = {
             name: method
@@ -65,7 +65,7 @@ class Stored:
 
 
 def join(sections: Sequence[Section]) -> list[Stored]:
-    """Joins the sections of each task. A method's name gains its model's if needed."""
+    """Joins the sections of each task. A method run on two models is named after each."""
     models: dict[tuple[str, str], set[str]] = defaultdict(set)
     for section in sections:
         for name in section.answered():
@@ -103,7 +103,7 @@ def _differences(first: Method, second: Method) -> str:
 
 
 class _Newer(list[Any]):
-    """A setting that is newer than a run. The run goes on under its default or published value."""
+    """The values that a setting may have in a run stored before that setting existed."""
 
     def __str__(self) -> str:
         return str(self[0])

@@ -34,7 +34,7 @@ def accuracy(answer: str, golds: Sequence[str]) -> float:
 
 
 def match(answer: str, golds: Sequence[str]) -> float:
-    """Scores 1 if a gold answer occurs, early enough that length cannot buy it (MATCH)."""
+    """Scores 1 if a gold answer occurs in the answer's first 25 words (MATCH)."""
     return _score(answer, golds, _occurs)
 
 
@@ -67,7 +67,7 @@ def is_closed(gold: str) -> bool:
 
 
 def _score(answer: str, golds: Sequence[str], is_right: Callable[[str, str], bool]) -> float:
-    """Beside a gold letter, the other gold answers are its option's text."""
+    """Scores by the option letter if the gold answers have one, and else by `is_right`."""
     wanted = set(filter(None, map(_gold_letter, golds)))
     texts = [gold for gold in golds if not _gold_letter(gold)]
     # The option "vitamin C" names no letter, but "A. wren" is option A whatever follows.
@@ -148,7 +148,7 @@ def _gold_letter(gold: str) -> str | None:
 
 
 def _is_in_prose(gold: Reading) -> bool:
-    """Tells plain numbers and dates, which a sentence may mention in passing, from formulas."""
+    """Tells whether a gold answer is a plain number or date, and not a formula."""
     return not re.search(r"[\\^=<>≤≥(\[{+*|]", gold.text)
 
 

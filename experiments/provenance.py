@@ -31,7 +31,7 @@ def task_context(graph: ReasoningGraph[Any], task: Task) -> dict[str, Any]:
 
 
 def kept_coverage(graph: ReasoningGraph[Any], stored: Method) -> dict[str, Any]:
-    """Lets a run that began when `coverage` was on by default go on with it."""
+    """Returns `coverage=True` if a stored run had it and the graph leaves it unset."""
     is_unset = "coverage" not in graph.settings.model_fields_set
     return {"coverage": True} if is_unset and stored["settings"].get("coverage") else {}
 

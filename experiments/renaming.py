@@ -8,7 +8,7 @@ from .store import Method, Section
 
 
 def with_full_model_names(sections: Sequence[Section]) -> list[Section]:
-    """Renames a model after the one that went on with its run, which repeated none of its rows."""
+    """Gives older sections the fuller model name of the section that resumed them."""
     answered: dict[str, set[object]] = defaultdict(set)
     for _, header, rows in sections:
         for row in rows:

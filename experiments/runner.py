@@ -126,7 +126,7 @@ def _share(task: Task, shard: tuple[int, int]) -> Task:
 
 
 def _warm_up(backend: Backend) -> bool:
-    """Leaves no method to pay for loading, or to gain from another's cache. False if it may."""
+    """Loads the model and empties its cache. Returns False if timings would mean nothing."""
     if isinstance(backend, TransformersBackend):
         list(backend.stream(Request([0], max_new_tokens=1)))
         backend.clear_cache()

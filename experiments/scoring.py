@@ -34,7 +34,7 @@ def score(row: Row, text: str, metric: str) -> float:
 
 @lru_cache(maxsize=2**15)
 def _built_in(metric: str, text: str, golds: tuple[str, ...]) -> float:
-    """Scores by a built-in metric, once: a sweep meets the same answers again and again."""
+    """Scores by a built-in metric. It is cached, since a sweep repeats the same answers."""
     return METRICS[metric](text, golds)
 
 

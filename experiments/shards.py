@@ -1,4 +1,4 @@
-"""Refuses shards that are not parts of one run, though each is sound alone."""
+"""Checks that stored shards are parts of one run."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def check_shards(sections: Sequence[Section]) -> None:
 
 
 def _check_questions(name: str, sections: list[Section]) -> None:
-    """Shards must have been started on the same questions. One may have gained more since."""
+    """Raises unless the shards were started on the same questions."""
     longest = max(sections, key=lambda section: len(section.header["planned"]))
     sizes: dict[Path, set[int]] = defaultdict(set)
     for path, header, _ in sections:
@@ -44,7 +44,7 @@ def _check_questions(name: str, sections: list[Section]) -> None:
 
 
 def _check_models(name: str, by_model: dict[str, list[Section]]) -> None:
-    """Two models may stand side by side, but not each on its own part of the questions."""
+    """Raises if a method's questions are split between two models."""
     ours, theirs = ({_shard(one.path) for one in sections} for sections in by_model.values())
     if ours.isdisjoint(theirs) and len({count for _, count in ours | theirs}) == 1:
         shards = (f"{sections[0].path} has {model}" for model, sections in by_model.items())

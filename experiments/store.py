@@ -45,11 +45,11 @@ class Row(TypedDict):
     error: str | None
     seconds: float | None
     scores: NotRequired[dict[str, float]]
-    """Of each candidate answer, if the task has its own scorer."""
+    """The score of each candidate answer, if the task has its own scorer."""
 
 
 class Section(NamedTuple):
-    """A section is what one start of one shard wrote."""
+    """The header and the rows that one start of one shard wrote."""
 
     path: Path
     header: Header
@@ -71,7 +71,7 @@ def run_files(folder: Path) -> list[Path]:
 
 @contextmanager
 def appending(folder: Path, shard: tuple[int, int]) -> Generator[Callable[[Header | Row], None]]:
-    """Holds the shard's file, which only one process may write."""
+    """Locks a shard's file, and yields a function that appends one line to it."""
     path = folder / f"run-{shard[0]}-of-{shard[1]}.jsonl"
     with locked(path.with_name(f".{path.stem}.lock"), f"Another run is writing to {path}."):
         if path.exists():

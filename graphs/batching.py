@@ -107,7 +107,7 @@ def _running(
 
 
 def _with_threaded_saver(config: RunnableConfig) -> RunnableConfig:
-    """Treats the checkpointer of a parent graph, which comes in the config, like our own."""
+    """Returns the config with any parent graph's checkpointer wrapped by `_threaded`."""
     saver = config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
     if not saver:
         return config

@@ -1,4 +1,4 @@
-"""Naming users' functions and models, so that a run notices when they change."""
+"""Describes users' functions and models, so that a run notices when they change."""
 
 import ast
 import hashlib
@@ -35,9 +35,10 @@ def describe_function(value: Any) -> str:
 
 
 def describe_closely(value: Any) -> str:
-    """Also tells apart lambdas on one line, functions without source, and the sets that they read.
+    """Describes a function by its bytecode and the sets that it reads, as well as its source.
 
-    It may change with Python's version, which suits a cache but not a stored run.
+    That tells apart lambdas on one line. It may change with Python's version, which suits a cache
+    but not a stored run.
     """
     if not inspect.isfunction(value):
         return describe_function(value)

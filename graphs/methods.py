@@ -24,7 +24,7 @@ class Method:
     """Takes a backend, settings and any `selector=`, and with `needs_gold` also `verifier=`."""
     settings: type[Settings]
     picture: Literal["paths", "rounds"]
-    """The output key that holds its work, and so how that is drawn."""
+    """The output key that holds its paths or rounds, which decides how it is drawn."""
     is_published: bool = False
     """Whether its settings start from `.paper()`."""
     needs_gold: bool = False

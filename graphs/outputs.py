@@ -7,7 +7,7 @@ from ..nodes.gcot.vote.lineage import with_parents
 
 
 def up_to_date(output: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds the keys that outputs have gained. Without `decoded_by`, it is one of two methods."""
+    """Returns a stored output with defaults for the keys that were added since."""
     if "answer" in output:
         output = {"probability": None, "abstained": False, "algorithm": None, **output}
     if "decoded_by" in output:

@@ -33,7 +33,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
         settings: S,
         **given: object,
     ) -> Self:
-        """Gives a graph of your own wiring all that the built-in ones have.
+        """Wraps a graph of your own wiring, adding our call checks, batching and Ctrl-C.
 
         An experiment records the functions and models in `given` beside the settings.
         """

@@ -73,7 +73,7 @@ class CachedBackend:
 
 
 class _Replay:
-    """One request's way through the cache. Closing it stores what was learnt."""
+    """Serves one request from the cache as far as it can. Closing it stores new tokens."""
 
     def __init__(
         self, cache: TokenCache, model: str, request: Request, tokenizer: Tokenizer

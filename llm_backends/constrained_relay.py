@@ -12,7 +12,7 @@ _by_tokenizer = weakref.WeakKeyDictionary[Tokenizer, Lazy[Grammars]]()
 
 
 class ConstrainedRelay(Relay):
-    """A relay that compiles a request's grammar while it may still block."""
+    """A relay that compiles a request's grammar before handing it to the decoding thread."""
 
     def check_grammar(self, lark: str) -> None:
         self._grammars().compile(lark)

@@ -1,4 +1,4 @@
-"""Defines all that nodes know of a language model."""
+"""Defines the interface through which nodes use a language model."""
 
 import hashlib
 import math
@@ -46,7 +46,7 @@ class Request:
     top_k: int | None = None
     """Sample among the likeliest this many tokens."""
     top_p: float = 1.0
-    """Then among the fewest whose tempered probabilities reach this sum."""
+    """Of those, sample among the fewest whose tempered probabilities reach this sum."""
     seed: int = 0
     ranks: Sequence[int] = ()
     """The ranks, counted from 1, to report at every step."""
@@ -60,7 +60,7 @@ class Tokenizer(Protocol):
     context_window: int
     end_ids: frozenset[int]
     fingerprint: str
-    """Differs between vocabularies. A checkpoint resumes only where it is the same."""
+    """A digest of the vocabulary. A checkpoint resumes only if it is unchanged."""
 
     def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
         """Encodes text without a BOS. A special token's text stays text, unless `verbatim`."""

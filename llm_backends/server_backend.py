@@ -1,4 +1,4 @@
-"""This is the server backend's public face. It loads and contacts nothing until first used."""
+"""The backend for inference servers. It loads and contacts nothing until first used."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ _switches: ContextVar[tuple["StopSwitch", ...]] = ContextVar("stop_switches", de
 
 
 class StopSwitch:
-    """Stops all the work that it governs, in whichever thread that runs."""
+    """A flag that stops a run's decoding, in whichever threads that is going on."""
 
     def __init__(self, *, stops_on_failure: bool = False) -> None:
         self.stops_on_failure = stops_on_failure
@@ -25,9 +25,9 @@ class StopSwitch:
 
     @contextmanager
     def governing(self) -> Generator[None]:
-        """Governs the block and the tasks that it starts. An exception in it stops them.
+        """Makes the block, and the tasks that it starts, stop together when one fails.
 
-        The block raises the failure that stopped the work, and not the cancellations that follow.
+        The block raises that first failure, and not the cancellations that follow.
         """
         token = _switches.set((*_switches.get(), self))
         try:

@@ -1,4 +1,4 @@
-"""This is the local backend's public face. torch and transformers are imported on first use."""
+"""The backend for local models. torch and transformers are imported on first use."""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from backtrail import llm_backends
+from backtrail.llm_backends.transformers_backend import DEFAULT_MODEL, TransformersBackend
 from support.scripts import Recording, says
 from support.selecting import SCRIPT, selector
 from support.tools import GRANITE, granite
@@ -24,16 +25,36 @@ def load(path):
 @pytest.mark.parametrize(
     "page", [path for path in PAGES if "```python" in PAGES[path]], ids=lambda path: path.name
 )
-def test_the_code_blocks_run_on_the_small_model(page, smol_backend, monkeypatch):
-    def small(name=None, **options):
-        return granite() if name == GRANITE else smol_backend
+def test_the_code_blocks_run_and_print_what_is_shown(page, smol_backend, monkeypatch, capsys):
+    """A `text` block right after the code is its output, on the model that the code names."""
+    blocks = re.findall(
+        r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", PAGES[page], re.S | re.M
+    )
 
-    monkeypatch.setattr(llm_backends, "TransformersBackend", small)
+    def model(name=DEFAULT_MODEL, **options):
+        if name == GRANITE:
+            return granite()
+        return (
+            TransformersBackend(name, **options)
+            if any(shown for _, shown in blocks)
+            else smol_backend
+        )
+
+    monkeypatch.setattr(llm_backends, "TransformersBackend", model)
     names = {}
-    blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
-    assert blocks
-    for block in blocks:
-        exec(block, names)
+    for code, shown in blocks:
+        exec(code, names)
+        printed = capsys.readouterr().out
+        if shown:
+            assert [line.rstrip() for line in printed.splitlines()] == shown.splitlines()
+    assert len(blocks) == PAGES[page].count("```python")
+
+
+@pytest.mark.slow
+def test_the_demo_prints_what_the_readme_shows(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["demo"])
+    runpy.run_path(str(ROOT / "examples/sort_with_checker.py"), run_name="__main__")
+    assert f"```text\n{capsys.readouterr().out}```" in PAGES[ROOT / "README.md"]
 
 
 def test_the_generated_parts_are_current():

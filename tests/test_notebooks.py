@@ -1,10 +1,10 @@
-import os
 import shutil
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.models import SMOL
 
@@ -18,6 +18,13 @@ def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def small_model(folder):
+    """The test model with its first two layers only, which trains in seconds."""
+    AutoModelForCausalLM.from_pretrained(SMOL, num_hidden_layers=2).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMOL).save_pretrained(folder)
+    return str(folder)
+
+
 @each_notebook
 def test_it_is_committed_with_the_outputs_of_one_clean_run(path):
     cells = code_cells(nbformat.read(path, 4))
@@ -29,13 +36,12 @@ def test_it_is_committed_with_the_outputs_of_one_clean_run(path):
 @pytest.mark.slow
 @each_notebook
 def test_it_runs_at_a_small_size(path, tmp_path):
-    if path.stem == "5-train" and not os.environ.get("TRAIN_NOTEBOOK"):
-        pytest.skip("It trains for minutes, even at this size. Set TRAIN_NOTEBOOK=1 to run it.")
+    model = small_model(tmp_path / "model") if path.stem == "5-train" else SMOL
     notebook = nbformat.read(path, 4)
     [parameters] = [
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     ]
-    parameters.source += f"\nMODEL, MAX_TOKENS, LIMIT = {SMOL!r}, 12, 2"
+    parameters.source += f"\nMODEL, MAX_TOKENS, LIMIT = {model!r}, 12, 2"
     for file in FOLDER.glob("*.csv"):
         shutil.copy(file, tmp_path)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

@@ -12,7 +12,7 @@ _EPSILON = 1e-4  # as in TRL
 
 
 class Reward(NamedTuple):
-    """What some rows earned. It is compared with those of the same `name` and `among`."""
+    """A reward for some rows. It is compared with those of the same `name` and `among`."""
 
     name: str
     value: float
@@ -49,7 +49,7 @@ def _weighted_sums(rewards: Sequence[Reward], *, standardise: bool) -> dict[Row,
 
 
 def _standardised(sums: dict[Row, float]) -> dict[Row, float]:
-    """Only scales: every group is centred already, and a row with no signal must stay at 0."""
+    """Divides by the spread. It does not centre, so that a row with no signal stays at 0."""
     scale = _spread(sums.values())
     return {row: value / scale for row, value in sums.items()}
 

@@ -1,4 +1,4 @@
-"""Reads demonstrations, and has the real graph recite them to find each call's context."""
+"""Reads demonstrations, and replays them through the graph to find each call's context."""
 
 import os
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
@@ -44,7 +44,7 @@ class ShownRound(_Shown):
     summary: str | None = None
     rollback_to: int | None = Field(default=None, ge=0)
     finish_reason: str | None = None
-    """Only a real run has one. Its text may take more tokens when it is encoded again."""
+    """Set only if the round comes from a real run, whose text may re-encode longer."""
 
     @model_validator(mode="before")
     @classmethod
@@ -129,7 +129,7 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
 
 
 class _Recital:
-    """Stands in for the model, and writes what one demonstration did."""
+    """A backend that writes a demonstration's texts in place of a model's."""
 
     def __init__(self, graph: Graph) -> None:
         self._model, self._settings = graph.backend, graph.settings

@@ -66,7 +66,7 @@ class TrainingFolder:
 
 
 def _difference(stored: dict[str, Any], plan: dict[str, Any]) -> str | None:
-    """Says what differs first. A setting that the stored run did not know yet does not."""
+    """Describes the first difference between two plans, ignoring settings that one lacks."""
     # Demonstrations imply a setting, which would be named in their place.
     if "demonstration" in stored and bool(stored["demonstration"]) != bool(plan["demonstration"]):
         return "demonstrations" if stored["demonstration"] else "no demonstrations"

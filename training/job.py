@@ -31,7 +31,7 @@ _LONGEST_TRIED = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """All that one call trains on."""
+    """The checked arguments of one call to `train_recroll`."""
 
     model: str
     settings: RecRollSettings

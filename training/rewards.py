@@ -1,4 +1,4 @@
-"""Pays the rows of one question's runs: credit for the score, and the rewards by value."""
+"""Computes the rewards of the rows of one question's runs."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ def name_of(function: RewardFunction) -> str:
 
 
 class Group:
-    """The runs of one question. Their answers are greedy, and so earn nothing here."""
+    """The runs of one question. Their answers are extracted greedily, and get no reward."""
 
     def __init__(
         self, example: Example, runs: Sequence[Played], values: Values, training: TrainingSettings
@@ -70,7 +70,7 @@ class Group:
         ]
 
     async def _for_summaries(self, run: int) -> list[Reward]:
-        """A summary earns V(with it) - V(a fresh retry)."""
+        """Rewards each summary with the value of going on from it, less that of a retry."""
         played, weight = self._runs[run], self._training.summary_weight
 
         async def reward(index: int, rows: list[Row]) -> Reward:
@@ -84,7 +84,7 @@ class Group:
         return await asyncio.gather(*(reward(index, rows) for index, rows in written if rows))
 
     async def _for_tracebacks(self, run: int, graph: Graph, rng: random.Random) -> list[Reward]:
-        """A point earns its V, less the mean of those tried: the model's choice, and others."""
+        """Rewards each rollback point tried with its value, less the mean of them all."""
         rewards, weight = [], self._training.traceback_weight
         for state in self._runs[run].decided[:-1]:
             offered = traceback_rows(state, graph)

@@ -58,7 +58,7 @@ def traceback_rows(state: RecRollState, graph: Graph) -> dict[int, Row]:
 
 
 def imitated_rows(played: Played, graph: Graph, is_right: Callable[[str], bool]) -> list[Row]:
-    """Returns the rows that teach a model to repeat a run, but for its wrong answers."""
+    """Returns the rows that teach a model to repeat a run, leaving out wrong answers."""
     rows, rounds = list[Row](), played.result["rounds"]
     for index, one in enumerate(rounds):
         purposes = ["reasoning", "summary", *["answer"] * is_right(one["answer"])]

@@ -87,7 +87,7 @@ def _check_trainer_options(training: TrainingSettings, steps: int) -> None:
 
 
 def _warm_up(job: Job, policy: Policy, folder: TrainingFolder, *, progress: bool) -> bool:
-    """Does or loads the cold start, and tells whether there is one."""
+    """Trains or loads the cold start's adapter. Returns False if there is none."""
     if (folder.cold_start / "adapter_config.json").exists():  # PEFT writes it last
         policy.load_adapter(folder.cold_start)
         return True

@@ -9,7 +9,7 @@ from .report import Report
 _BINS, _FEWEST_IN_A_BIN, _MOST_STEPS = 5, 10, 50
 
 Points = list[tuple[float, float]]
-"""Each is across and up, from 0 to 1."""
+"""A curve's (x, y) points, each from 0 to 1."""
 
 
 @dataclass(frozen=True)

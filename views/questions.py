@@ -70,5 +70,5 @@ def list_questions(
 
 
 def _shortened(text: str, limit: int) -> str:
-    """Cuts out the middle, since a question comes after its passage."""
+    """Shortens a text by cutting out its middle, since a question follows its passage."""
     return text if len(text) <= limit else f"{text[: limit // 4]} … {text[-3 * limit // 4 :]}"

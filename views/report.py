@@ -24,7 +24,7 @@ _BACKTRACKING = {
 
 @runtime_checkable
 class Comparison(Protocol):
-    """A comparison has what a report needs of `experiments.Results`, mostly as DataFrames."""
+    """The parts of `experiments.Results` that a report reads."""
 
     def summary(self, *, metric: str | None = None, baseline: str | None = None) -> Any: ...
     def to_pandas(self, *, metric: str | None = None) -> Any: ...

@@ -34,7 +34,7 @@ class ApiError(Exception):
 
 
 def for_the_client(error: Exception) -> ApiError:
-    """Says what was wrong with a request. Any other cause goes only to the server's log."""
+    """Turns an exception into an API error. The cause of a server fault is only logged."""
     match error:
         case ApiError():
             return error

@@ -14,7 +14,7 @@ MAX_TOOLS = 128
 MAX_LABELS = 128
 MAX_STOPS = 16
 MAX_PHRASE_CHARACTERS = 200
-"""Of a label or a stop string."""
+"""The longest label or stop string."""
 MAX_SETTINGS = {"k": 16, "max_rounds": 16, "max_new_tokens": 4096}
 MAX_RUNNING = 32
 MAX_WAITING = 96
@@ -45,7 +45,7 @@ class Queue:
 
 
 async def read_body(request: Request) -> bytes:
-    """Reads a body up to the limit, which a chunked one shows only as it arrives."""
+    """Reads a request's body, and refuses it as soon as it exceeds the size limit."""
     _check_size(int(request.headers.get("content-length", 0)))
     body = bytearray()
     async for chunk in request.stream():

@@ -32,7 +32,7 @@ class Completion:
         return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
 
     def ending(self, reply: AIMessage, *, sent: Mapping[str, str], with_usage: bool) -> list[str]:
-        """Returns the chunks that complete a stream, whose fields have had the text `sent`."""
+        """Returns a stream's last chunks. `sent` is the text that each field has had so far."""
         if not reply.text.startswith(sent["content"]):
             raise RuntimeError("The reply does not begin with the text that was streamed.")
         message = _message(reply)

@@ -6,10 +6,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 
 def _inert(schema: Any) -> Any:
-    """Refuses a schema that would have the server open a document.
-
-    It looks everywhere, as a `$ref` can make a schema of any part.
-    """
+    """Returns the schema, or raises if a `$ref` anywhere in it points to another document."""
     match schema:
         case {"$ref": str(target)} if not target.startswith("#"):
             raise ValueError(f"a $ref must point into its own schema, and {target!r} does not")

@@ -99,7 +99,7 @@ def _scores(questions: Sequence[Question], votes: Sequence[Vote]) -> Any:
 
 
 def _calibrate(votes: Sequence[Vote], are_right: Any, folds: Any) -> tuple[Features, float, Any]:
-    """Fits on winners that their ranker had not seen, and gives each a held-out probability."""
+    """Fits the calibration. Returns its weights, its bias and held-out probabilities."""
     features = {index: vote_features(vote) for index, vote in enumerate(votes) if vote.backers}
     if not features:
         raise ValueError("No question has an answer, so there is nothing to fit a selector on.")

@@ -79,5 +79,5 @@ def _matrix(features: Sequence[Features]) -> NDArray[np.float64]:
 
 
 def _floored(scales: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Keeps a feature that hardly varies from being blown up into a large weight."""
+    """Raises scales to at least 0.1, so that a near-constant feature gets no huge weight."""
     return np.maximum(scales, 0.1)

@@ -27,7 +27,7 @@ _Row = tuple[dict[str, Any], list[ExpectedCall] | None]
 
 
 def is_bfcl(record: Record) -> bool:
-    """Tells BFCL's rows by their question, which is a list of turns, or of messages."""
+    """Tells whether records are BFCL's, whose questions are lists of turns or messages."""
     row = dict(record[1])
     turns = row.get("question")
     return isinstance(turns, list) and bool(turns) and ("function" in row or type(turns[0]) is list)

@@ -124,7 +124,7 @@ def _fits(given: Any, accepted: Any) -> bool:
 
 
 def _first_choices(option: Any) -> Any:
-    """Makes a value of a right one, whose objects list the right values of each key."""
+    """Builds a value by taking the first of the right values listed for each key."""
     if isinstance(option, list):
         return [_first_choices(item) for item in option]
     if not isinstance(option, dict):

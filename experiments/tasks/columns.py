@@ -30,7 +30,7 @@ _RARER_NAMES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """These are the column names that the user gave. The others are known by their usual names."""
+    """The column names that the user gave. Other columns are found by their usual names."""
 
     question: str | None = None
     answer: str | None = None

@@ -63,7 +63,7 @@ def _or_zero(score: Callable[[], float]) -> float:
 
 
 def _literal(answer: str, entry: Entry) -> str | None:
-    """Lets through a right answer, and a Python list, which `eval` then gets in our own words."""
+    """Passes the right answer, or a Python list rewritten so that `eval` is safe on it."""
     for right in entry["metadata"].get("valid_answers", [entry["answer"]]):
         if answer.strip() == right.strip():
             return right
@@ -101,7 +101,7 @@ def _is_small(node: ast.AST) -> bool:
 
 
 def _turns(answer: str, entry: Entry) -> str:
-    """Shortens `R999`, which the scorer would spell out, since four turns are none."""
+    """Reduces a repeat count such as `R999` modulo four, as the scorer would spell it out."""
     return re.sub(r"\d+(?P<rest>\S*)", lambda n: n[0] if n["rest"] else str(int(n[0]) % 4), answer)
 
 
@@ -116,7 +116,7 @@ def _fraction(answer: str, entry: Entry) -> str | None:
 
 
 def _proposition(answer: str, entry: Entry) -> str | None:
-    """Lets through a well-formed one. Any other text is a variable, and doubles the truth table."""
+    """Passes only a well-formed proposition, as each stray word doubles the truth table."""
     depths = list(accumulate((char == "(") - (char == ")") for char in answer))
     is_formed = len(answer) <= _MAX_FORMULA and re.fullmatch(f"{_ATOM}(?:[∧∨→↔]{_ATOM})*", answer)  # noqa: RUF001
     return answer if is_formed and min(depths) >= 0 and depths[-1] == 0 else None
@@ -129,7 +129,7 @@ def _small_json(answer: str, entry: Entry) -> str | None:
 
 
 def _no_nan(answer: str, entry: Entry) -> str | None:
-    """Refuses `nan`, which is too far from no number, and so would score 1."""
+    """Refuses `nan`, which the scorer's test of distance would accept for any number."""
     return None if "nan" in answer.replace(" ", "").lower() else answer
 
 

@@ -15,7 +15,7 @@ _ROWS_WITH_LISTS = ({"id", "function"}, {"id", "ground_truth"}, {"passage", "qa_
 
 
 class _Object(dict[str, Any]):
-    """Keeps its pairs, so that a repeated key is noticed."""
+    """A JSON object that keeps all its pairs, so that a repeated key is noticed."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)

@@ -181,7 +181,7 @@ def _with_metric(task: Task, metric: str | Scorer | None) -> Task:
 
 
 def _shuffled(examples: Iterable[Example]) -> list[Example]:
-    """Orders examples by hash: the same in every Python, with a small sample in a larger."""
+    """Orders examples by a hash, so that the order is the same in every Python version."""
     return sorted(examples, key=lambda example: derive_seed("shuffle", example.id))
 
 

@@ -12,7 +12,7 @@ _HUB_MMLU = {"question", "subject", "choices", "answer"}
 
 @dataclass(frozen=True)
 class Options:
-    """These are one question's options, with the file's own names for them."""
+    """One question's options, with the file's own names for them."""
 
     texts: list[str]
     labels: Sequence[str] = ()

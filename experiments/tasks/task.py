@@ -19,7 +19,7 @@ class Example:
     """Its place in the source, counted from 0."""
     question: str
     answers: list[str]
-    """Any of them is right."""
+    """The gold answers, any of which is right."""
     solution: str | None = None
     """The worked answer, for use in a few-shot prompt."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -38,16 +38,16 @@ class Task(Sequence[Example]):
     metric: str
     _examples: Sequence[Example]
     _source: str
-    """The same for all selections from one source, so that their results can be joined."""
+    """Identifies the source, so that results on different selections can be joined."""
     _is_metric_guessed: bool = False
     """Whether the gold answers chose the metric, which a stored run's then overrules."""
     _has_short_answers: bool = False
     """Whether `answer_format="auto"` is to mean short, whatever a question looks like."""
     _scorer: Scorer | None = None
-    """In place of a built-in metric."""
+    """A function that replaces the built-in metric."""
     _shots: Sequence[Example] = ()
     _settings: Mapping[str, Any] = field(default_factory=dict)
-    """What the task needs of the settings that a graph leaves unset."""
+    """The task's defaults for settings that a graph leaves unset."""
 
     def __len__(self) -> int:
         return len(self._examples)

@@ -1,4 +1,4 @@
-"""SDLG's measure of which words a text's meaning hangs on."""
+"""Ranks a text's words by how much its meaning depends on them, as SDLG does."""
 
 import re
 import threading

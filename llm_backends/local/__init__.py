@@ -1,1 +1,1 @@
-"""This is the engine behind `TransformersBackend`; docs/architecture.md has the map."""
+"""The engine behind `TransformersBackend`; docs/architecture.md has the map."""

@@ -31,7 +31,7 @@ def without_peft_wrapper(model: Any) -> PreTrainedModel:
 
 
 def twin_of(model: M, *, keeps_hooks: bool = True) -> M:
-    """Makes a twin with the same weights, but its own layers, config, flags and scales."""
+    """Copies a model's layers, config and flags, but shares its weights."""
     copies, twins = dict[int, Any](), dict[int, Any]()
 
     def share(module: Any) -> Any:

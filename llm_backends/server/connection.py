@@ -31,7 +31,7 @@ class PassingFault(Exception):
 
 
 class BadRequest(ValueError):
-    """The server has the route, and refuses what was sent to it."""
+    """An error for a request that reached the right route and was refused."""
 
 
 class Connection:
@@ -126,7 +126,7 @@ class Connection:
         return BadRequest(f"The server at {self.url} {said}.")
 
     def _quote(self, text: str) -> str:
-        """Servers and proxies do echo the key."""
+        """Returns a server's message without the API key, which servers and proxies may echo."""
         if key := self._api_key.get_secret_value():
             text = text.replace(key, "***").replace(json.dumps(key)[1:-1], "***")
         return ascii(" ".join(text.split())[:_QUOTED_CHARACTERS])[1:-1]

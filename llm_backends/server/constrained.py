@@ -64,7 +64,7 @@ class _Choice:
 
 
 class ConstrainedDecoding:
-    """Takes the server's tokens while the grammar allows them. Else it picks, and asks again."""
+    """Accepts the server's tokens while the grammar allows them, and else chooses one itself."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class ConstrainedDecoding:
                 await self._server.decode(self._widened(rest, width), self._take)
 
     def _take(self, free: Token) -> bool:
-        """Handles the server's own step, and tells whether the rest of its reply is of use."""
+        """Handles one step of a reply. Returns whether the reply's later steps can be used."""
         choice = _Choice(free, self._constraint.mask, self._server.tokenizer.vocab_size)
         if not choice.is_clear():
             self._unclear = choice

@@ -101,7 +101,7 @@ class Server:
             yield await self._left_out_step(rest_of(request, seen))
 
     def _as_an_end(self, step: Step) -> Step:
-        """Reports a token at which only the server knows to stop as one of our end tokens."""
+        """Replaces a token that only the server treats as an end with one of our end tokens."""
         theirs, ends = step.chosen[0], self.tokenizer.end_ids
         closing = chat_format_of(self.tokenizer).close_thinking
         # A server may also stop at the end of a thought, which the reply has yet to follow.
@@ -114,7 +114,7 @@ class Server:
         return Step(renamed(step.chosen), list(map(renamed, step.likeliest)))
 
     async def _left_out_step(self, request: Request) -> Step:
-        """Reads its distribution from a step that is forced to a whole character."""
+        """Recovers a step that the server did not report, by forcing a whole character there."""
         among = min(_REDRAW_AMONG if request.temperature else 1, self.tokenizer.vocab_size)
         peek = Request(request.context, max_new_tokens=1, ranks=[*request.ranks, among])
         forcing = self.dialect.forcing(self.tokenizer.encode("a")[-1])

@@ -43,7 +43,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def met_an_end_token(self, event: Any) -> bool:
-        """Tells whether the event ends the reply because the server takes its last token so."""
+        """Tells whether the reply ended because the server took its last token for an end."""
 
     def forcing(self, token: int) -> dict[str, Any]:
         """Returns options that make the server choose `token`, if it ever leaves steps out."""

@@ -53,7 +53,7 @@ class Answers:
 
     @cached_property
     def _additions(self) -> "Answers":
-        """These answers without the question's words, which make any two of them look alike."""
+        """The answers without the question's words, which would make any two look alike."""
         texts = (self.texts.get(index, "") for index in range(max(self.texts) + 1))
         rest = Answers([without_question_words(t, self._question) for t in texts], self._embeddings)
         return self if rest.texts == self.texts else rest
@@ -110,7 +110,7 @@ class Answers:
             yield leader
 
     def _by_facts(self, distinct: list[int], tau: float) -> Iterator[int]:
-        """Does the same, but tries `are_same` first, and never joins answers in conflict."""
+        """Like `_by_closeness`, but tries `are_same` first, and never joins a conflict."""
         asked = read_answer(asking_part(self._question)).stems if distinct[1:] else frozenset[str]()
         members = defaultdict[int, list[Reading]](list)
         leaders_with = defaultdict[Hashable, set[int]](set)
@@ -149,7 +149,7 @@ class Answers:
             yield leader
 
     def _close_to(self, new: int, others: list[int], tau: float) -> Iterator[int]:
-        """Gives those of `others` that are within `tau`. One product shortlists them."""
+        """Yields those of `others` whose cosine with `new` is at least `tau`."""
         if not others:
             return
         for place in (self._matrix[others] @ self._matrix[new] >= tau - 1e-9).nonzero()[0]:

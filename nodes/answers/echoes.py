@@ -20,7 +20,7 @@ def unused_numbers(reasoning: str, question: str) -> int:
 
 
 def asking_part(question: str) -> str:
-    """Gives the last paragraph. A passage before it holds the answer, and much else."""
+    """Returns a question's last paragraph, leaving out any passage before it."""
     return re.split(r"\n[ \t]*\n", question.strip())[-1]
 
 

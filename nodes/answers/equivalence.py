@@ -107,7 +107,7 @@ def same_quantities(x: Reading, y: Reading) -> bool:
 
 
 def lookup_keys(reading: Reading, asked: frozenset[str]) -> set[Hashable]:
-    """Gives keys of which answers that are the same share one, so that few pairs are compared."""
+    """Returns index keys, of which equal answers share at least one."""
     keys: set[Hashable] = {reading.option, reading.verdict, reading.text.casefold()} - {None}
     if not reading.quantities:
         return {*keys, reading.stems - asked or reading.words}
@@ -158,7 +158,7 @@ def _is_negative(reading: Reading, other: Reading) -> bool:
 
 
 def _are_reordered(x: Reading, y: Reading, asked: frozenset[str] = frozenset()) -> bool:
-    """A list keeps its order, but in a sentence a phrase may move."""
+    """Tells whether shared words change order in a list, or swap roles in a sentence."""
     are_sentences = (
         len(x.quantities) == 1
         or len(x.stems & y.stems & asked) >= _MIN_RESTATED_WORDS
@@ -168,5 +168,5 @@ def _are_reordered(x: Reading, y: Reading, asked: frozenset[str] = frozenset()) 
 
 
 def _are_names(x: Reading, y: Reading) -> bool:
-    """Two names are two things, unless one is an abbreviation."""
+    """Tells whether both answers are capitalised names, and neither an abbreviation."""
     return all(re.fullmatch(r"(?:[A-Z][^\sA-Z]+ ?){1,9}", reading.text) for reading in (x, y))

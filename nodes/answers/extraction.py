@@ -135,7 +135,7 @@ async def _carefully_after_template(
 
 
 def _runs_past(limit: int, answer: Transcript) -> FinishReason | None:
-    """Past the limit, an answer ends where a new word starts."""
+    """Returns "length" if the answer is past `limit` and its last token starts a word."""
     starts_word = re.match(r"\s+[^\W\d]|\n", answer.pieces[-1])
     return "length" if len(answer.tokens) > limit and starts_word else None
 
@@ -157,7 +157,7 @@ def _answer_lines(text: str) -> tuple[str, bool]:
 
 
 def _cell_count(line: str) -> int:
-    """A grid's row is two or more numbers or single characters, and nothing else."""
+    """Counts a grid row's cells, or returns 0 if the line is no row of a grid."""
     cells = re.findall(r"-?\w+", line)
     is_row = re.fullmatch(r"[\w\s,|&\[\]\\-]+", line) and all(
         len(cell) == 1 or cell.lstrip("-").isdecimal() for cell in cells

@@ -54,7 +54,7 @@ class Quantity:
     unit: Unit | None = None
 
     def agrees_with(self, other: "Quantity") -> bool:
-        """Units convert, a missing unit agrees with any, and a percentage with its fraction."""
+        """Tells whether two quantities are equal, converting units. A missing unit fits any."""
         if self.unit == other.unit:
             return same_value(self.value, other.value)
         if self.unit and other.unit:
@@ -70,7 +70,7 @@ class Quantity:
 
     @property
     def readings(self) -> list[Value]:
-        """What it may mean without its unit."""
+        """Its values without the unit: for 50%, both 50 and 0.5."""
         number = solution_of(self.value)
         if self.unit == UNITS["%"] and isinstance(number, Fraction):
             return [self.value, number / 100]

@@ -97,7 +97,7 @@ def _is_symbol(letters: str) -> bool:
 
 
 def _result(text: str) -> str:
-    """Of "She bakes 6, so 15 + 6 = 21 buns", gives what follows the last calculation."""
+    """Returns what follows the last calculation: "21 buns" of "15 + 6 = 21 buns"."""
     last = max(text.rfind("="), 0)
     result = _RESULT.match(text, last)
     if result and _ARITHMETIC.search(text[max(last - 100, 0) : last]):

@@ -1,4 +1,4 @@
-"""Trims a reply down to its answer: no dress, no answer that it corrects, and no chatter."""
+"""Trims a reply down to its answer, removing markup, corrected answers and chatter."""
 
 import re
 

@@ -132,12 +132,12 @@ def are_swapped(a: Words, b: Words) -> bool:
 
 
 def changes_a_number(word: str) -> bool:
-    """Tells whether a stem makes a number another, as "over" and signs do."""
+    """Tells whether a word stem changes a number's meaning, as "over" and signs do."""
     return word in _BOUND_STEMS or not word.isalnum()
 
 
 def narrows(word: str) -> bool:
-    """Tells whether adding a stem makes another answer: "West Virginia", "I and II", "C#"."""
+    """Tells whether adding a word stem changes an answer, as in "West Virginia" or "C#"."""
     is_numeral = bool(re.fullmatch(r"[ivx]+|\w*\d\w*", word))
     return word in _QUALIFIERS or is_numeral or not word.isalnum()
 

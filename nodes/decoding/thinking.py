@@ -14,7 +14,7 @@ _TAIL_TOKENS = 64
 
 
 def ends_in_open_block(run: Run[Any], ids: Sequence[int]) -> bool:
-    """Tells whether a prompt's last tokens open a block. An earlier tag is an old turn's."""
+    """Tells whether a prompt ends with the tag that opens a thinking block."""
     return _tail(run, ids).endswith(run.chat.open_thinking)
 
 

@@ -45,7 +45,7 @@ def thinking_switch(system_prompt: str | None, turns: Sequence[Turn]) -> dict[st
 
 
 def without_overruled_switches(turns: Sequence[Turn], switch: Mapping[str, bool]) -> list[Turn]:
-    """Takes those out of the system turn, where SmolLM3's template would let them decide."""
+    """Removes from the system turn any /think or /no_think that a later one overrules."""
     last = "/think" if switch.get("enable_thinking") else "/no_think"
 
     def kept(found: re.Match[str]) -> str:

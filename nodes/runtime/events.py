@@ -16,7 +16,7 @@ class Label(TypedDict):
 
 
 class TokenEvent(Label):
-    """More of one text. A label's events add up to all of it."""
+    """A new piece of a text. The events with one label add up to the whole text."""
 
     type: Literal["token"]
     text: str

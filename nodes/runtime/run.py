@@ -79,7 +79,7 @@ class Run(Generic[S]):
                         return
 
     async def gather(self, bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-        """Runs them at once, so that their requests share passes. A failure stops the rest."""
+        """Runs coroutines at once, so that they share passes. A failure stops the rest."""
         if len(bodies) < 2:
             return [await body for body in bodies]
         return await _gather_tasks(bodies) if self.is_async else _gather_threads(bodies)

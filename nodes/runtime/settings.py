@@ -155,7 +155,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def named_by(context: object, settings: Settings) -> dict[str, Any]:
-    """Returns the fields that a run's context sets. A parent graph's own context sets none."""
+    """Returns the settings that a run's context sets; none if it is of another class."""
     if not isinstance(context, type(settings)):
         return {}
     return context.model_dump(mode="json", exclude_unset=True)

@@ -17,7 +17,7 @@ _DIGITS = 6
 
 
 def arithmetic_features(question: str, text: str, answer: str) -> dict[str, float]:
-    """Counts stop at 2, so that no long text is far outside what a selector has seen."""
+    """Describes a text's arithmetic. Counts stop at 2, so that long texts are no outliers."""
     given, sums = _numbers(question), written_sums(text)
     stated = _numbers(answer)[-1:]
     at_hand, used, unfounded = Counter(given), Counter[float](), 0

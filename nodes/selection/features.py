@@ -78,7 +78,7 @@ def _of_numbers(question: str, candidate: Candidate) -> Features:
 def _of_wording(
     candidate: Candidate, added: set[str], question: set[str], source: set[str]
 ) -> Features:
-    """`added` are the answer's words that are not in the question's last paragraph."""
+    """Describes word overlap. `added` is the answer's words that were not asked."""
     words, written = _words(candidate["answer"]), words_in(candidate["text"])
     phrases = list(zip(written, written[1:], written[2:], written[3:], strict=False))
     return {

@@ -24,7 +24,7 @@ _BLANK = {"text": "", "answer": "", "finish_reason": "stop"}
 
 
 class Selector(Frozen):
-    """A selector has learnt from labelled questions which paths of one model to trust.
+    """Weights, learnt from labelled questions, that say which paths of a model to trust.
 
     `fit_selector` makes one, and `Selector.load` reads one that was saved. A graph that is given it
     votes with its weights, and reports the `probability` that the answer is right.

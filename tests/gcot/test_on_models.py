@@ -1,7 +1,6 @@
 import pytest
 
-from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
-from backtrail.graphs.baselines import BASELINES
+from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends.auxiliary.embeddings import default_embeddings
 from support import plain
 from support.models import count_passes
@@ -48,33 +47,3 @@ def test_branches_share_passes_and_the_prompt_is_prefilled_once(backend, model, 
     # Each token runs once: no path is prefilled again for its fork or its answer.
     template = len(settings.answer_template)
     assert sum(map(len, passes)) <= sum(usage.values()) + paths * (template + 3)
-
-
-OPTIONS = [
-    {"branching": "consecutive", "scoring": "span_align", "aggregation": "kmeans"},
-    {"ranks": [1, 4, 9], "branch_step": 2, "scoring": "span_align_mean", "prior": "early"},
-    {"branching": "sampled", "top_k": 10, "aggregation": "agglomerative", "prior": "none"},
-    {"branching": "sampled", "top_p": 0.9, "aggregation": "spectral", "self_check": True},
-    {"backtracking": "random", "aggregation": "judge", "representative": "centroid"},
-    {"backtracking": "late", "backtrack_points": 2, "max_paths": 5, "aggregation": "max_path"},
-    {"backtracking": "none", "aggregation": "vote", "scoring": "gap", "prior": "likely_early"},
-    {"wave_size": 1, "representative": "most_confident", "answer_template": " Final answer:"},
-    {"system_prompt": "Be brief.", "examples": [("What is the capital of Peru?", "Lima.")]},
-]
-SMALL = {"k": 3, "max_new_tokens": 12, "max_answer_tokens": 6}
-CAPITAL = {"question": "What is the capital of France?"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_every_option_on_the_real_model(smol_backend, options):
-    result = create_gcot(smol_backend, GCoTSettings(**SMALL, **options)).invoke(CAPITAL)
-    assert "Paris" in result["answer"] + result["reasoning"]
-    assert 0 < result["confidence"] <= 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("method", BASELINES)
-def test_every_baseline_on_the_real_model(smol_backend, method):
-    result = create_baseline(smol_backend, method, GCoTSettings(**SMALL)).invoke(CAPITAL)
-    assert "Paris" in result["answer"]

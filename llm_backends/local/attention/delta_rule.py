@@ -31,7 +31,7 @@ def with_step_in_place(forward: Any) -> Callable[..., Any]:
 
 
 class _CheckedStep:
-    """Takes our step once it has agreed with the stock one, since families vary the rule."""
+    """Uses the in-place step only after it has once given the stock step's result."""
 
     def __init__(self, stock: Step) -> None:
         self._stock = stock

@@ -45,7 +45,7 @@ class Fan:
         self._places: dict[tuple[int, int], tuple[Tensor, Tensor, Tensor]] = {}
 
     def attend(self, query: Tensor, pool: Tensor, scoring: Scoring) -> Tensor:
-        """Takes all rows of the pass, and gives this fan's."""
+        """Returns the attention output of this fan's rows, given the queries of all rows."""
         (count, length), (key_heads, size) = self._tails.shape, pool.shape[2:]
         repeats, vectors = query.shape[1] // key_heads, pool.view(-1, size)
         key_places, value_places, starts = self._places_in_pool(key_heads, repeats)

@@ -51,7 +51,7 @@ class PassCache(DynamicCache):
 def _mask(
     *, mask_function: Callable[..., Any], config: Any, local_size: int | None = None, **_: object
 ) -> Reach | None:
-    """Returns how far back rows see, which the model then hands to its layers as their mask."""
+    """Returns how far back a row may attend. The model passes that on as the layers' mask."""
     if local_size is None:
         return None
     if local_size != getattr(config, "attention_chunk_size", None):

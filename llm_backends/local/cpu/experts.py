@@ -14,7 +14,7 @@ def has_stacked_experts(module: nn.Module) -> bool:
 
 
 class SeparateExperts(nn.Module):
-    """Computes what `stock` does, and takes its weights away."""
+    """A mixture with separate linear layers for each expert. It takes over `stock`'s weights."""
 
     def __init__(self, stock: Any) -> None:
         super().__init__()

@@ -83,7 +83,7 @@ class PackedLinear(nn.Module):
 
 
 class OneDnnLinear(nn.Module):
-    """Reads the weights where they lie, so a borrowed model's are neither copied nor changed."""
+    """A oneDNN layer that reads a borrowed model's weights without copying or changing them."""
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -189,7 +189,7 @@ def _one_dnn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _half_scale(weight: Tensor) -> float:
-    """Lifts the weights to the top of float16's range. A power of two rounds nothing."""
+    """Returns the power of two that scales the weights to the top of float16's range."""
     least, most = weight.aminmax()
     return 2.0 ** min(15 - math.frexp(max(-least.item(), most.item()))[1], 30)
 

@@ -13,7 +13,7 @@ class Guesser:
         self._indexed = _SHORTEST_MATCH
 
     def guess(self, tokens: Sequence[int], limit: int) -> list[int]:
-        """Returns what followed the last match of the ending, and more for a longer match."""
+        """Returns the tokens that last followed the current ending; more after a longer match."""
         for end in range(self._indexed, len(tokens)):
             self._after[tuple(tokens[end - _SHORTEST_MATCH : end])] = end
         self._indexed = max(self._indexed, len(tokens))

@@ -27,7 +27,7 @@ class Job:
         self._end_if_forced()
 
     def guess(self, limit: int, unsure_limit: int) -> list[int]:
-        """Returns the next tokens that the grammar forces, or else fewer that are likely."""
+        """Returns the tokens that the grammar forces next, or else a few likely ones."""
         limit = min(limit, self.max_length - len(self.tokens) - 1)
         if limit > 0 and self.constraint and (forced := self.constraint.forced()):
             return forced[:limit]

@@ -13,7 +13,7 @@ class Limits:
         self._restore()
 
     def shrink(self, rows: int, slots: int) -> bool:
-        """Halves the sizes that did not fit. False if nothing smaller is left to try."""
+        """Halves the sizes that did not fit. Returns False if they cannot be made smaller."""
         if self.rows == 1:
             self._restore()
             return False

@@ -113,7 +113,7 @@ class Scheduler:
             self._paths[job] = []
 
     def _keys(self, job: Job, tokens: list[int]) -> list[int]:
-        """Returns the tokens as the tree knows them. A long text has another first one."""
+        """Returns a job's keys in the prefix tree. Under LongRoPE, a long text's first differs."""
         return [~tokens[0], *tokens[1:]] if job in self._long_jobs else tokens
 
     def _admit(self, job: Job) -> bool:

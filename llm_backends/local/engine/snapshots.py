@@ -13,7 +13,7 @@ _RECENT_PER_JOB = 6
 
 @dataclass
 class Wave:
-    """Runs of equally many rows, each of which starts from a state that is ready."""
+    """Runs of rows that have equal length and whose starting states are ready."""
 
     rows: list[list[int]] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)
@@ -22,9 +22,9 @@ class Wave:
 
 
 class Snapshots:
-    """Gives a place in the pools to the state after some slots' tokens.
+    """Records where in the pools the recurrent state after a slot's token is kept.
 
-    Those at the ends of prompts and replies outlast those of single steps.
+    Snapshots at the ends of prompts and replies are evicted after those of single steps.
     """
 
     def __init__(self, capacity: int) -> None:

@@ -22,14 +22,14 @@ class Suspects:
         return chosen
 
     def acquit(self, advanced: Collection[Job], release: Callable[[Job], None]) -> None:
-        """Clears the suspects that got a token, and has them make room for the other groups."""
+        """Drops from suspicion the jobs that have got a token, so that the next group runs."""
         if self._groups:
             for job in advanced:
                 release(job)
             self._groups[0] = [job for job in self._groups[0] if job not in advanced]
 
     def blame(self, jobs: Sequence[Job]) -> Job | None:
-        """Notes that a pass has failed and the cache is emptied. Returns the culprit, if sure."""
+        """Records a failed pass. Returns the job at fault once it has failed alone."""
         was_shared, self._cache_is_shared = self._cache_is_shared, False
         if not was_shared:
             return jobs[0]

@@ -26,7 +26,7 @@ Recorder = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 
 
 class _Buffers:
-    """All that one size of pass reads. Filling them takes two copies to the device."""
+    """The input tensors of one size of pass. Filling them takes two copies to the device."""
 
     def __init__(self, rows: int, keys: int, device: torch.device) -> None:
         self._sizes = [rows] * 4 + [keys] * 2
@@ -38,7 +38,7 @@ class _Buffers:
         self.visible = torch.zeros(rows, keys, dtype=torch.bool, device=device)
 
     def fill(self, plan: Plan, group: Group) -> None:
-        """Pads with copies of the last row, which store what it does, and with unseen keys."""
+        """Copies a pass in, padded with repeats of its last row and with masked keys."""
         of_rows = plan.tokens, plan.positions, list(plan.row_of_slot), plan.wanted_rows()
         parts = zip((*of_rows, group.slots(), group.positions()), self._sizes, strict=True)
         numbers = [np.pad(part, (0, size - len(part)), "edge") for part, size in parts]
@@ -77,7 +77,7 @@ class StaticPasses:
         self._recorded.clear()
 
     def logits(self, plan: Plan, pools: Pools, forward: Forward) -> Tensor | None:
-        """Returns None for a pass that is too large, or a model that cannot be recorded."""
+        """Returns a pass's logits, or None if it is too large or cannot be recorded."""
         wanted = len(plan.wanted_rows())
         rows = next((n for n in ROW_COUNTS if n >= max(len(plan.tokens), wanted)), None)
         if not (rows and self._record):

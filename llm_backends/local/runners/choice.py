@@ -25,9 +25,10 @@ _log = logging.getLogger(__name__)
 def runner_for(
     model: Any, options: RunnerOptions, *, owns_weights: bool, packing: torch.dtype | None = None
 ) -> Runner:
-    """Changes `model` in place, so it must not be the user's own object.
+    """Returns the fastest runner that suits `model`.
 
-    `packing` is the precision for a model that `adopt_weights` has prepared.
+    It changes `model` in place, so that must not be the user's own object. `packing` is the
+    precision for a model that `adopt_weights` has prepared.
     """
     if options.cuda_graphs and model.device.type != "cuda":
         raise ValueError(f"cuda_graphs needs a CUDA device, and the model is on {model.device}.")

@@ -53,7 +53,7 @@ class Batching:
 
 
 class Evidence:
-    """The trials of one model. Each raises a ValueError if even its plain forward pass fails."""
+    """Tests how a model can be run. A test raises ValueError if the plain pass fails too."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -106,7 +106,7 @@ class Evidence:
     @cached_property
     @torch.inference_mode()
     def _plain(self) -> Tensor:
-        """The texts' logits by each plain pass that counts: [passes, texts, tokens, vocabulary]."""
+        """Returns the test texts' reference logits, as [passes, texts, tokens, vocabulary]."""
         eager = self._twin()
         eager.config._attn_implementation = "eager"  # the others may leave out a soft cap
         # In 16 bits it also rounds the scores, which some models' large keys make very coarse.

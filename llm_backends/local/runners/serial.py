@@ -62,6 +62,6 @@ class SerialRunner:
 
 
 def _is_plain(cache: object) -> bool:
-    """Tells whether a cache is attention's alone. Others may go wrong on several new tokens."""
+    """Tells whether a cache holds only attention's keys and values, and no other state."""
     kinds = {type(layer) for layer in getattr(cache, "layers", [None])}
     return kinds <= {DynamicLayer, DynamicSlidingWindowLayer}

@@ -20,7 +20,7 @@ _LEAST_SLOT_BYTES = 256
 
 
 class TreeRunner:
-    """Keeps the cache within `cache_bytes`, which slots and any snapshots share equally."""
+    """Runs all jobs together. Its slots and any snapshots share `cache_bytes` equally."""
 
     def __init__(
         self, model: BatchedModel, sizes: Batching, cache_bytes: int, *, guesses: bool

@@ -47,7 +47,7 @@ class _Block:
     is_closed: bool
 
     def rank(self) -> tuple[int, ...]:
-        """Puts code before its output, and a definition before an example of its use."""
+        """Returns a sort key that prefers code to output, and a definition to an example."""
         is_output = self.language.strip().lower() in _NOT_THE_CODE
         return not is_output, bool(_DEFINES.search(self.text)), bool(self.language), len(self.text)
 

@@ -1,4 +1,4 @@
-"""What the formats share whose text a grammar holds to its form."""
+"""The base of the answer formats that are decoded under a grammar."""
 
 import json
 import math

@@ -25,7 +25,7 @@ _RANKS_READ = range(1, 9)
 
 
 class ToolCalls(Constrained):
-    """Its answer is the JSON list of the calls' names and arguments, or the reply's text."""
+    """A turn whose answer is a JSON list of calls, or else the text of a reply."""
 
     name = "tools"
     calls_tools = True
@@ -43,7 +43,7 @@ class ToolCalls(Constrained):
         return f"start: calls | value\nvalue: {json_rule(settings.response_schema)}\n{rules}"
 
     async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
-        """Returns a call and a reply, first the one that the likeliest token begins."""
+        """Returns the starts of a call and of a reply. The greedy choice comes first."""
         try:
             [call] = await super().starts(run, task, is_greedy=is_greedy)
         except ValueError:

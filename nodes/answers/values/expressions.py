@@ -96,7 +96,7 @@ def _check_size(latex: str) -> None:
 
 
 class _TreeBuilder(_Latex2Sympy):
-    """Hides each part behind a fresh symbol, so that sympy never has anything to compute."""
+    """Parses LaTeX, with a symbol for each part so that sympy computes nothing."""
 
     def __init__(self) -> None:
         super().__init__(config=ConversionConfig(lowercase_symbols=False))
@@ -208,14 +208,14 @@ class _Evaluator:
         return self._in_domain(base) ** exponent
 
     def _in_domain(self, value: Any) -> Any:
-        """A constant may be the root of a negative number, but a variable keeps roots real."""
+        """Returns `value`, or raises if an expression with variables makes it negative."""
         if self._point is not None and not value.imag and value.real < 0:
             raise ValueError("The point is outside the domain.")
         return value
 
 
 def _name(node: Any) -> str:
-    """The letter E is a variable, and sympy's E is Euler's number."""
+    """Returns an atom's name. The variable E becomes "E_", since sympy's E is a constant."""
     if node.is_Symbol:
         return node.name + ("_" if node.name == "E" else "")
     return str(node) if node.is_Atom else ""

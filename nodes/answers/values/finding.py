@@ -55,7 +55,7 @@ def _between_words(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _are_variables(token: re.Match[str]) -> bool:
-    """A few letters beside an operator, as in `2xy` or `ab + c`, are a product."""
+    """Tells whether letters are a product of variables, as in `2xy` or `ab + c`."""
     letters, text = token[0], token.string
     if len(letters) > 3 or letters.lower() in _SHORT_WORDS:
         return False
@@ -66,7 +66,7 @@ def _are_variables(token: re.Match[str]) -> bool:
 
 
 def _trimmed(part: str) -> str:
-    """Drops what belongs to the words around: quotes, currency, and brackets that they close."""
+    """Removes the quotes, currency signs and unmatched brackets around a formula."""
     part = part.lstrip(" \"'$€£=≈*/)]<>≤≥").rstrip(" \"'%°+-*/([")
     if re.search(r"\D!$", part) and not re.search(r"[)a-z]!$", part):
         part = part[:-1]

@@ -73,7 +73,7 @@ def same_items(
 
 
 def value_keys(value: Value) -> list[Hashable]:
-    """Gives keys of which equal values share one."""
+    """Returns index keys, of which equal values share at least one."""
     match value:
         case Fraction():
             return [round(value * 997)]  # coarse enough for a number and its rounding

@@ -8,7 +8,7 @@ from ..state import Round
 
 @dataclass(frozen=True)
 class Work:
-    """The rounds of one attempt at the question. Only the last one's answer counts."""
+    """The rounds of one attempt at the question. The last round has its answer."""
 
     rounds: list[Round]
 
