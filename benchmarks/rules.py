@@ -138,14 +138,16 @@ def extract_again(model: str, task: str) -> None:
     """Replaces the answers of the stored paths in this process."""
     settings = GCoTSettings(max_new_tokens=PATHS[model][task][1])
     tokenizer = backend(model).load_tokenizer()
-    run = Run(backend(model), tokenizer, settings, {}, lambda event: None, is_async=False)
+    run = Run(
+        backend(model), tokenizer, settings, Strategies(), {}, lambda event: None, is_async=False
+    )
     for row in stored_paths(model, task)._stored.rows["gcot"].values():
         ids = tokenizer.encode_chat([{"role": "user", "content": row["question"]}])
         prepared = {"question": row["question"], "token_ids": ids, "thinking": False, "stop": []}
         for path in row["result"]["paths"]:
             draft = {key: path[key] for key in Draft.__required_keys__}
             job: Any = {"task": prepared, "draft": draft}
-            path |= run_blocking(extract_answer(job, run, strategies=Strategies()))["answered"][0]
+            path |= run_blocking(extract_answer(job, run))["answered"][0]
 
 
 def pairs(tasks: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:

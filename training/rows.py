@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..graphs import ReasoningGraph, RecRollSettings
 from ..llm_backends import Tokenizer
@@ -49,7 +50,9 @@ def traceback_rows(state: RecRollState, graph: Graph) -> dict[int, Row]:
     if graph.settings.traceback != "model":
         return {}
     tokenizer = graph.backend.load_tokenizer()
-    run = Run(graph.backend, tokenizer, graph.settings, {}, lambda event: None, is_async=False)
+    run = Run(
+        graph.backend, tokenizer, graph.settings, None, {}, lambda event: None, is_async=False
+    )
     asked, steps = step_question(state, run)
     return {
         step: Row(asked, [label_token(tokenizer, letter)])

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 from ...llm_backends import Token
 from ..decoding.transcript import Transcript
+from ..runtime.events import Label
 from . import spans
 
 Extractor = Callable[[str], str | Awaitable[str | None] | None]
@@ -21,6 +22,8 @@ class Reasoning:
     text: str
     token_ids: Sequence[int]
     is_cut_off: bool
+    label: Label
+    """Names its path or round in the stream."""
     answer_start: Sequence[Token] = ()
     """The tokens with which a reply to the answer template must begin."""
 

@@ -1,13 +1,13 @@
 """Extracts a short answer from reasoning, by rule or by asking the model for it."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..decoding import thinking
 from ..decoding.transcript import FinishReason, Transcript
 from ..decoding.writing import new_transcript, replayed, write
-from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
 from . import spans, trimming
@@ -19,27 +19,21 @@ _FINISHED_SUM = re.compile(r"[\d.,$ ()*/+\u00d7\u00f7-]+= ?(-?\$?\d[^=*/+]*)")
 _UNFINISHED_NUMBER = re.compile(r"\d[\d,./]{0,999}$")
 
 
-async def extract(
-    run: Run[Any],
-    task: PreparedTask,
-    reasoning: Reasoning,
-    label: Label,
-    extractor: Extractor | None,
-) -> Answer:
+async def extract(run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
     """Takes the answer by the user's extractor, else by their pattern, else by `extraction`."""
-    settings, text = run.settings, reasoning.text
+    settings, text, extractor = run.settings, reasoning.text, run.strategies.extractor
     if extractor and (answer := await _by_user(run, extractor, text)):
         return answer
     pattern = settings.answer_pattern
     span = await run.call(spans.by_pattern, text, pattern) if pattern else None
     if span or settings.extraction == "rule":
         return _at(text, span or spans.by_rule(text))
-    label = {**label, "part": "answer"}
+    reasoning = replace(reasoning, label={**reasoning.label, "part": "answer"})
     if settings.extraction == "template":
-        return await _after_template(run, task, reasoning, label)
+        return await _after_template(run, task, reasoning)
     if answer := _marked(text, run.chat.close_thinking):
         return answer
-    answer = await _carefully_after_template(run, task, reasoning, label)
+    answer = await _carefully_after_template(run, task, reasoning)
     if answer.text:
         return answer
     span = spans.concluded(text, task["question"], is_cut_off=reasoning.is_cut_off)
@@ -84,9 +78,7 @@ def _span_of(answer: str, text: str) -> spans.Span:
     return (start, start + len(answer)) if start >= 0 else (0, len(text))
 
 
-async def _after_template(
-    run: Run[Any], task: PreparedTask, reasoning: Reasoning, label: Label
-) -> Answer:
+async def _after_template(run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
     """Asks for the answer as published: one line, in the same turn."""
     after = [*reasoning.token_ids, *run.tokenizer.encode(run.settings.answer_template)]
     line = new_transcript(
@@ -96,12 +88,12 @@ async def _after_template(
         run.settings.max_answer_tokens,
         ends_before=lambda line: "stop" if "\n" in line.text.lstrip() else None,
     )
-    await write(run, replayed(line, reasoning.answer_start), label)
+    await write(run, replayed(line, reasoning.answer_start), reasoning.label)
     return Answer(line.text.strip(), written=line, generated_tokens=len(line.tokens))
 
 
 async def _carefully_after_template(
-    run: Run[Any], task: PreparedTask, reasoning: Reasoning, label: Label
+    run: Run[Any], task: PreparedTask, reasoning: Reasoning
 ) -> Answer:
     ids, limit = list(reasoning.token_ids), run.settings.max_answer_tokens
     # The model would take half a number for the result.
@@ -120,7 +112,7 @@ async def _carefully_after_template(
     def has_ended() -> bool:
         return "\n" in "".join(written.pieces[-1:]) and _answer_lines(written.text)[1]
 
-    await write(run, replayed(written, reasoning.answer_start), label, pause=has_ended)
+    await write(run, replayed(written, reasoning.answer_start), reasoning.label, pause=has_ended)
     text, _ = _answer_lines(written.text)
     if len(written.tokens) == written.max_tokens:
         text = _UNFINISHED_NUMBER.sub("", text)

@@ -16,14 +16,13 @@ async def read_task(
     run: Run[Any],
     room: Callable[[PreparedTask], int],
     lower: str,
-    strategies: Any,
 ) -> PreparedTask:
     """Encodes the input, and opens a thinking block if the model would.
 
     A prompt that leaves fewer than `room(task)` tokens of the window is refused, with the advice
     to reduce the settings that `lower` names.
     """
-    task, template_thinks = await run.call(encode_input, state, run, strategies)
+    task, template_thinks = await run.call(encode_input, state, run)
     _check_room(task, run.tokenizer, room(task), lower)
     if not task["thinking"] and (opening := await thinking.opening(run, task, template_thinks)):
         task["token_ids"] += opening

@@ -3,8 +3,8 @@
 from ..runtime.state import Update
 from .searches import search_of
 from .state import StemJob
-from .strategies import GCoTRun, Strategies
+from .strategies import GCoTRun
 
 
-async def backtrack(job: StemJob, run: GCoTRun, *, strategies: Strategies) -> Update:
-    return await search_of(job["task"], run, strategies).backtrack(job)
+async def backtrack(job: StemJob, run: GCoTRun) -> Update:
+    return await search_of(job["task"], run).backtrack(job)

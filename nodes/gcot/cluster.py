@@ -20,14 +20,14 @@ from .vote.tally import Tally, count_votes
 _DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
 
 
-async def cluster(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
-    task, search = state["task"], search_of(state["task"], run, strategies)
+async def cluster(state: GCoTState, run: GCoTRun) -> Update:
+    task, search = state["task"], search_of(state["task"], run)
     weighing = search.weighing(run.settings, search.form)
-    tally = await count_votes(run.call, weighing, strategies, task, state["answered"])
+    tally = await count_votes(run.call, weighing, run.strategies, task, state["answered"])
     place = 0
-    if len(tally.ranking) > 1 and (run.settings.aggregation == "judge" or strategies.judge):
+    if len(tally.ranking) > 1 and (run.settings.aggregation == "judge" or run.strategies.judge):
         answers = [tally.clusters[index]["answer"] for index in tally.ranking]
-        place = await judge(run, task, answers, strategies.judge)
+        place = await judge(run, task, answers, run.strategies.judge)
     for index, found in enumerate(tally.clusters):
         run.emit(ClusterEvent(type="cluster", **found, is_winner=index == tally.ranking[place]))
 

@@ -10,12 +10,12 @@ from ..answers.task import read_task
 from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
 from .searches import search_of
 from .state import GCoTState
-from .strategies import GCoTRun, Strategies
+from .strategies import GCoTRun
 
 
-async def prepare(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
-    task = await read_task(state, run, partial(room_needed, run), "max_new_tokens", strategies)
-    search = search_of(task, run, strategies)
+async def prepare(state: GCoTState, run: GCoTRun) -> Update:
+    task = await read_task(state, run, partial(room_needed, run), "max_new_tokens")
+    search = search_of(task, run)
     return {
         "task": {**task, "algorithm": search.name},
         "queued": [],

@@ -5,19 +5,19 @@ from langgraph.types import Overwrite
 from ..runtime.state import Update
 from .searches import search_of
 from .state import GCoTState
-from .strategies import GCoTRun, Strategies
+from .strategies import GCoTRun
 from .vote.tally import Tally, count_votes
 
 
-async def review(state: GCoTState, run: GCoTRun, *, strategies: Strategies) -> Update:
+async def review(state: GCoTState, run: GCoTRun) -> Update:
     """Sends on what the search asks for, or the next wave, or the forks that `max_paths` allows."""
     task, settings, queued = state["task"], run.settings, state["queued"]
-    search = search_of(task, run, strategies)
+    search = search_of(task, run)
     if update := await search.review(state):
         return update
     if queued:
         weighing = search.weighing(settings, search.form)
-        tally = await count_votes(run.call, weighing, strategies, task, state["answered"])
+        tally = await count_votes(run.call, weighing, run.strategies, task, state["answered"])
         if _leader_is_safe(tally, len(queued), settings.wave_margin):
             return {"wave": []}
         size = settings.wave_size or len(queued)

@@ -13,8 +13,6 @@ from ..selection.selector import Selector
 from .settings import GCoTSettings
 from .state import AnsweredDraft, Path
 
-GCoTRun = Run[GCoTSettings]
-
 Branching = Callable[[int], Sequence[int] | Awaitable[Sequence[int]]]
 Backtracking = Callable[[list[float]], Sequence[int] | Awaitable[Sequence[int]]]
 Scoring = Callable[[AnsweredDraft, list[AnsweredDraft]], float | Awaitable[float]]
@@ -39,6 +37,9 @@ class Strategies:
     def __post_init__(self) -> None:
         if self.selector and self.scoring:
             raise ValueError("A selector weighs the paths itself, so it takes no scoring function.")
+
+
+GCoTRun = Run[GCoTSettings, Strategies]
 
 
 def how_paths_start(settings: GCoTSettings, strategies: Strategies) -> str:

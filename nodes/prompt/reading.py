@@ -42,9 +42,7 @@ def encode_turns(
     return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
 
 
-def encode_input(
-    state: Mapping[str, Any], run: Run[Any], strategies: Any
-) -> tuple[PreparedTask, bool]:
+def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask, bool]:
     """Returns the task, and whether the template leaves it to the model to open its thinking."""
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
     if callable_tools(settings) and not run.chat.tool_calls:
@@ -75,8 +73,8 @@ def encode_input(
             settings,
             turns,
             is_chat=kind == "messages",
-            has_extractor=bool(strategies.extractor),
-            has_verifier=bool(strategies.verifier),
+            has_extractor=bool(run.strategies.extractor),
+            has_verifier=bool(run.strategies.verifier),
         ),
         thinking=is_open,
         stop=stop,

@@ -7,15 +7,15 @@ from ..runtime.state import Update
 from .attempt import view_attempt
 from .policies import policy_of
 from .state import RecRollState, Round, with_calls
-from .strategies import RecRollRun, Strategies, criteria_names
+from .strategies import RecRollRun, criteria_names
 from .trace.segments import trace_ids
 from .vote.support import is_settled
 
 
-async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
-    names, keep = criteria_names(run.settings, strategies), state["rollback_to"]
-    if run.settings.criteria is None and not (names or strategies.criteria):
-        names = policy_of(state, run, strategies).unchecked_criteria
+async def criteria(state: RecRollState, run: RecRollRun) -> Update:
+    names, keep = criteria_names(run), state["rollback_to"]
+    if run.settings.criteria is None and not (names or run.strategies.criteria):
+        names = policy_of(state, run).unchecked_criteria
     current: Round = {**state["current"], "rollback_to": keep}
     if "confident" in names:
         written = trace_ids(state["trace"])
@@ -29,7 +29,7 @@ async def criteria(state: RecRollState, run: RecRollRun, *, strategies: Strategi
         for name in names
         if name != "budget"
     ]
-    for function in strategies.criteria:
+    for function in run.strategies.criteria:
         tests.append(("criteria", bool(await run.call(function, view_attempt(state, keep)))))
     met = [name for name, holds in tests if holds]
     if run.settings.require_all and len(met) < len(tests):

@@ -4,20 +4,20 @@ from ..runtime.events import RollbackEvent
 from ..runtime.state import Update
 from .policies import policy_of
 from .state import RecRollState
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun
 from .trace.rollback import checked_rollback, roll_back
 from .trace.segments import trace_text
 
 
-async def feedback(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
-    policy, number = policy_of(state, run, strategies), state["round"]
+async def feedback(state: RecRollState, run: RecRollRun) -> Update:
+    policy, number = policy_of(state, run), state["round"]
     # Checked again, since a person or a user's node may have set it.
     keep = checked_rollback(state["rollback_to"], state)
     if state["summary"] is None:
         update = await policy.feed_back(keep)
     else:
         keep = min(keep, policy.most_to_keep())
-        update = roll_back(state, run, strategies, keep, state["summary"])
+        update = roll_back(state, run, keep, state["summary"])
     if "trace" in update:
         run.emit(
             RollbackEvent(

@@ -5,14 +5,14 @@ from ..runtime.state import Update
 from ..selection.applying import applicable
 from .policies import policy_of
 from .state import RecRollState, add_rounds
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun
 from .trace.rollback import apply_edits
 
 
-async def finish(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
-    edits, policy = apply_edits(state, run, strategies), policy_of(state, run, strategies)
+async def finish(state: RecRollState, run: RecRollRun) -> Update:
+    edits, policy = apply_edits(state, run), policy_of(state, run)
     rounds, task = add_rounds(state["history"], [edits.get("history", [])]), state["task"]
-    selector = applicable(strategies.selector, run.settings, task)
+    selector = applicable(run.strategies.selector, run.settings, task)
     vote = await run.call(
         policy.vote, run.settings, policy.form, task["question"], rounds, selector
     )

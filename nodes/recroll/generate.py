@@ -8,20 +8,20 @@ from ..runtime.state import Update
 from .inner_graph import write_by_graph
 from .policies import policy_of
 from .state import RecRollState, Round, TraceSegment, with_calls
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun
 from .trace.rollback import apply_edits
 from .trace.segments import split_segments, starts_by_unit, starts_of_parts, trace_text
 
 
-async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
-    edits = apply_edits(state, run, strategies)
+async def generate(state: RecRollState, run: RecRollRun) -> Update:
+    edits = apply_edits(state, run)
     state, number = cast(RecRollState, {**state, **edits}), state["round"] + 1
-    if strategies.generate:
-        written = await write_by_graph(state, run, strategies)
+    if run.strategies.generate:
+        written = await write_by_graph(state, run)
     else:
-        written = await policy_of(state, run, strategies).write()
+        written = await policy_of(state, run).write()
     text = written.text
-    segments = await _segments(run, strategies, text)
+    segments = await _segments(run, text)
     current = Round(
         round=number,
         text=trace_text(segments),
@@ -50,11 +50,9 @@ async def generate(state: RecRollState, run: RecRollRun, *, strategies: Strategi
     }
 
 
-async def _segments(
-    run: RecRollRun, strategies: Strategies, text: Transcript
-) -> list[TraceSegment]:
-    if strategies.segmenter:
-        parts = checked_list(await run.call(strategies.segmenter, text.text), "segmenter")
+async def _segments(run: RecRollRun, text: Transcript) -> list[TraceSegment]:
+    if run.strategies.segmenter:
+        parts = checked_list(await run.call(run.strategies.segmenter, text.text), "segmenter")
         return split_segments(text, starts_of_parts(text.text, parts))
     unit = "token" if run.settings.traceback == "sdlg" else run.settings.segment_by
     return split_segments(text, starts_by_unit(text, unit))

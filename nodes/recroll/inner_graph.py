@@ -13,7 +13,7 @@ from ..runtime.settings import changed
 from ..runtime.state import ModelCall
 from .settings import RecRollSettings
 from .state import RecRollState, planned_tokens
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun
 from .trace.room import inner_settings, round_room
 from .trace.segments import trace_ids
 from .writing import Written, draw_answer, round_label, round_seed
@@ -21,11 +21,11 @@ from .writing import Written, draw_answer, round_label, round_seed
 _CONSTRAINTS = {"labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"}
 
 
-async def write_by_graph(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Written:
-    task, graph, limit = state["task"], strategies.generate, run.settings.max_new_tokens
+async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
+    task, graph, limit = state["task"], run.strategies.generate, run.settings.max_new_tokens
     after = trace_ids(state["trace"])
     # Its winner may have had to reply past the budget.
-    reserved = round_room(run, strategies, task, partial=True) - limit
+    reserved = round_room(run, task, partial=True) - limit
     room = limit + thinking.reply_room(run, task, len(after) + limit, reserved)
     text = replayed(new_transcript(run, task, after, room), planned_tokens(state)[: limit - 1])
     inner = inner_settings(run, graph.settings)
@@ -46,8 +46,8 @@ async def write_by_graph(state: RecRollState, run: RecRollRun, strategies: Strat
     text.finish_reason = text.finish_reason or reason
     await write(run, text, round_label(state))  # it has ended, so this only streams it
     answer = Answer(result["answer"])
-    if strategies.extractor or run.settings.answer_pattern:
-        answer = await draw_answer(state, run, strategies, text)
+    if run.strategies.extractor or run.settings.answer_pattern:
+        answer = await draw_answer(state, run, text)
     spent = result["usage"]["generated_tokens"] + answer.generated_tokens
     return Written(text, answer, spent, vote_confidence=result["confidence"])
 

@@ -7,19 +7,19 @@ from ..runtime.arguments import stages_given
 from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
 from .policies import policy_for
 from .state import RecRollState
-from .strategies import RecRollRun, Strategies, criteria_names, feedback_name, has_own_feedback
+from .strategies import RecRollRun, criteria_names, feedback_name, has_own_feedback
 from .trace.room import round_room
 from .trace.summary import summary_room
 
 
-async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
-    _check_strategies(run, strategies)
+async def prepare(state: RecRollState, run: RecRollRun) -> Update:
+    _check_strategies(run)
 
     def room(task: PreparedTask) -> int:
-        return summary_room(run) + round_room(run, strategies, task, partial=False)
+        return summary_room(run) + round_room(run, task, partial=False)
 
-    task = await read_task(state, run, room, "max_new_tokens or max_summary_tokens", strategies)
-    policy = policy_for(task, run.settings, stages_given(strategies))
+    task = await read_task(state, run, room, "max_new_tokens or max_summary_tokens")
+    policy = policy_for(task, run.settings, stages_given(run.strategies))
     return {
         "task": {**task, "algorithm": policy.name},
         "round": 0,
@@ -34,17 +34,19 @@ async def prepare(state: RecRollState, run: RecRollRun, *, strategies: Strategie
     }
 
 
-def _check_strategies(run: RecRollRun, strategies: Strategies) -> None:
-    settings, criteria = run.settings, criteria_names(run.settings, strategies)
+def _check_strategies(run: RecRollRun) -> None:
+    settings, criteria = run.settings, criteria_names(run)
     uses_verifier = {
-        "traceback": settings.traceback == "verifier" and not strategies.traceback,
+        "traceback": settings.traceback == "verifier" and not run.strategies.traceback,
         "criteria": "verified" in criteria,
-        "feedback": feedback_name(settings) == "verifier" and not strategies.feedback,
+        "feedback": feedback_name(settings) == "verifier" and not run.strategies.feedback,
     }
     for stage, is_used in uses_verifier.items():
-        if is_used and not strategies.verifier:
+        if is_used and not run.strategies.verifier:
             raise ValueError(f"The {stage} setting needs a verifier: pass verifier=.")
-    if settings.traceback == "adaptive" and has_own_feedback(settings, stages_given(strategies)):
+    if settings.traceback == "adaptive" and has_own_feedback(
+        settings, stages_given(run.strategies)
+    ):
         raise ValueError("The traceback adaptive gives its own feedback. Leave out one of the two.")
-    if ("vote" in criteria or settings.generate_context) and not strategies.generate:
+    if ("vote" in criteria or settings.generate_context) and not run.strategies.generate:
         raise ValueError("The criterion vote and generate_context need a graph: pass generate=.")

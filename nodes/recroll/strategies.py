@@ -12,8 +12,6 @@ from ..selection.selector import Selector
 from .attempt import Attempt
 from .settings import SAMPLING_TEMPERATURE, RecRollSettings
 
-RecRollRun = Run[RecRollSettings]
-
 Segmenter = Callable[[str], Sequence[str] | Awaitable[Sequence[str]]]
 Verifier = Callable[[Attempt], Any]
 Traceback = Callable[[Attempt], int | Awaitable[int]]
@@ -38,6 +36,9 @@ class Strategies:
     selector: Selector | None = None
 
 
+RecRollRun = Run[RecRollSettings, Strategies]
+
+
 def has_own_feedback(settings: RecRollSettings, given: Collection[str]) -> bool:
     return bool(settings.feedback) or "feedback" in given or "summariser" in given
 
@@ -49,7 +50,8 @@ def temperature_of(settings: RecRollSettings, *, is_greedy: bool = False) -> flo
     return settings.temperature
 
 
-def criteria_names(settings: RecRollSettings, strategies: Strategies) -> Sequence[str]:
+def criteria_names(run: RecRollRun) -> Sequence[str]:
+    settings, strategies = run.settings, run.strategies
     if settings.criteria is None:
         return ["verified"] if strategies.verifier and not strategies.criteria else []
     return [name for name in settings.criteria if name != "never"]

@@ -7,17 +7,19 @@ from ..runtime.state import Update
 from .attempt import view_attempt
 from .policies import policy_of
 from .state import RecRollState, RoundVerdict, with_calls
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun
 
 
-async def traceback(state: RecRollState, run: RecRollRun, *, strategies: Strategies) -> Update:
+async def traceback(state: RecRollState, run: RecRollRun) -> Update:
     current = state["current"]
     # A call or an object that was cut off is nothing to verify.
-    if strategies.verifier and (current["answer"] or not format_of(state["task"]).must_be_whole):
-        verdict = read_verdict(await run.call(strategies.verifier, view_attempt(state, None)))
+    if run.strategies.verifier and (
+        current["answer"] or not format_of(state["task"]).must_be_whole
+    ):
+        verdict = read_verdict(await run.call(run.strategies.verifier, view_attempt(state, None)))
         if verdict.segment is not None:
             checked_integer(verdict.segment, 0, len(state["trace"]) - 1, "The verifier's segment")
         current = current.copy()
         current["verdict"] = RoundVerdict(**verdict._asdict())
-    update = await policy_of({**state, "current": current}, run, strategies).trace_back()
+    update = await policy_of({**state, "current": current}, run).trace_back()
     return {"current": with_calls(current, run.calls), **update}

@@ -13,7 +13,7 @@ from ..decoding.transcript import Transcript
 from ..decoding.writing import derive_seed, new_transcript, record, replayed, write
 from ..runtime.events import Label
 from .state import RecRollState
-from .strategies import RecRollRun, Strategies
+from .strategies import RecRollRun
 from .trace.room import round_room
 from .trace.segments import trace_ids, trace_text
 
@@ -72,7 +72,6 @@ async def first_not_rejected(
 async def write_reasoning(
     state: RecRollState,
     run: RecRollRun,
-    strategies: Strategies,
     start: Sequence[Token],
     temperature: float,
     *,
@@ -92,21 +91,20 @@ async def write_reasoning(
 
     half_thought, is_cut_off = 0, text.finish_reason == "length"
     if is_cut_off and not may_go_on:
-        reserved = round_room(run, strategies, task, partial=True) - settings.max_new_tokens
+        reserved = round_room(run, task, partial=True) - settings.max_new_tokens
         replied = await thinking.let_reply(run, task, written, text.tokens, label, reserved)
         text, half_thought = replied or (text, 0)
-    is_watched = strategies.verifier or strategies.criteria or settings.criteria
+    is_watched = run.strategies.verifier or run.strategies.criteria or settings.criteria
     if is_cut_off and may_go_on and task["thinking"] and not is_watched:
         answer = Answer("")  # nothing would read a guess from half a thought
     else:
-        answer = await draw_answer(state, run, strategies, text, half_thought=half_thought)
+        answer = await draw_answer(state, run, text, half_thought=half_thought)
     return Written(text, answer, len(text.tokens) - given + answer.generated_tokens, half_thought)
 
 
 async def draw_answer(
     state: RecRollState,
     run: RecRollRun,
-    strategies: Strategies,
     text: Transcript,
     *,
     half_thought: int = 0,
@@ -123,8 +121,7 @@ async def draw_answer(
         own[half_thought:] if half_thought else trace_text(trace) + own,
         trace_ids(state["trace"]) + text.token_ids[:whole],
         text.finish_reason == "length",
+        round_label(state),
         answer_start=start,
     )
-    return await format_of(task).extract(
-        run, task, reasoning, round_label(state), strategies.extractor
-    )
+    return await format_of(task).extract(run, task, reasoning)

@@ -35,10 +35,12 @@ def make_node(
             # LangGraph does not store a run's context, so a resumed run would lose it.
             context = {**state["task"]["context"], **context}
         run_settings = changed(settings, context) if context else settings
-        check_can_abstain(run_settings, getattr(strategies, "selector", None))
+        check_can_abstain(run_settings, strategies.selector)
         calls = [] if getattr(run_settings, "record_calls", False) else None
-        run = Run(backend, tokenizer, run_settings, context, event_writer(), is_async, calls)
-        return body(state, run, strategies=strategies)
+        run = Run(
+            backend, tokenizer, run_settings, strategies, context, event_writer(), is_async, calls
+        )
+        return body(state, run)
 
     def invoke(state: Any) -> Update:
         try:

@@ -12,12 +12,13 @@ from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, Self, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.runtime import get_runtime
+from typing_extensions import TypeVar
 
 from ...llm_backends import Backend, Request, Token, Tokenizer
 from ...llm_backends.chat_format import ChatFormat, chat_format_of
@@ -27,6 +28,7 @@ from .settings import S
 from .state import ModelCall
 
 T = TypeVar("T")
+U = TypeVar("U", default=Any)
 
 _MAX_GATHER_THREADS = 64
 
@@ -36,12 +38,14 @@ caller_is_sync: ContextVar[bool] = ContextVar("caller_is_sync", default=False)
 
 
 @dataclass(frozen=True)
-class Run(Generic[S]):
+class Run(Generic[S, U]):
     """One execution of a node: its model and settings, and the only things that it may await."""
 
     backend: Backend
     tokenizer: Tokenizer
     settings: S
+    strategies: U
+    """The user's own functions and models."""
     context: dict[str, Any]
     """The settings that this run changes."""
     emit: Callable[[Event], None]
@@ -54,12 +58,12 @@ class Run(Generic[S]):
         return chat_format_of(self.tokenizer)
 
     @property
-    def quiet(self) -> "Run[S]":
+    def quiet(self) -> Self:
         """The same run, but sending no events to the stream."""
         return replace(self, emit=lambda event: None)
 
     @property
-    def unrecorded(self) -> "Run[S]":
+    def unrecorded(self) -> Self:
         """The same run, but not adding to `calls`."""
         return replace(self, calls=None)
 

@@ -86,7 +86,7 @@ def test_a_new_policy_is_one_class_and_one_entry(monkeypatch):
             return {"rollback_to": 1}
 
         async def feed_back(self, keep):
-            return roll_back(self.state, self.run, self.strategies, keep, "Or not?")
+            return roll_back(self.state, self.run, keep, "Or not?")
 
     monkeypatch.setattr("backtrail.nodes.recroll.policies.POLICIES", [Doubting, *POLICIES])
     graph = create_recroll(Recording(RETRY), RecRollSettings(**RETRY_SETTINGS, max_rounds=2))

@@ -11,7 +11,7 @@ from ...decoding.writing import new_transcript, replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import FormatName, PreparedTask, Update
-from ..answer import Answer, Extractor, Reasoning
+from ..answer import Answer, Reasoning
 
 
 class CutOffError(ValueError):
@@ -55,20 +55,15 @@ class AnswerFormat:
         await write(run, replayed(text, start.tokens), label, **options)
         return text
 
-    async def extract(
-        self,
-        run: Run[Any],
-        task: PreparedTask,
-        reasoning: Reasoning,
-        label: Label,
-        extractor: Extractor | None,
-    ) -> Answer:
+    async def extract(self, run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
         """Takes the answer from what the model wrote. Its text is blank if there is none."""
-        return Answer(self.read(run, reasoning), (0, len(reasoning.text)))
+        return Answer(
+            self.read(run, reasoning.text, reasoning.is_cut_off), (0, len(reasoning.text))
+        )
 
-    def read(self, run: Run[Any], reasoning: Reasoning) -> str:
+    def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         """Finds the answer without the model."""
-        return reasoning.text.strip()
+        return text.strip()
 
     def fallback(self, written: str) -> str:
         """Returns what stands for the answer when no path or round has one."""

@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any
 
 from ...runtime.run import Run
-from ..answer import Reasoning
 from .base import AnswerFormat
 
 _FENCE = re.compile(r"((?<!`)`{3,}+|^~{3,}+)([^`\n]*+)$", re.MULTILINE)
@@ -25,11 +24,11 @@ class Code(AnswerFormat):
     name = "code"
     is_voted_on = True
 
-    def read(self, run: Run[Any], reasoning: Reasoning) -> str:
+    def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         """Takes the fenced block that looks most like the code, unless that was cut off."""
-        blocks = _fenced_blocks(reasoning.text) or [_Block(reasoning.text, "", is_closed=False)]
+        blocks = _fenced_blocks(text) or [_Block(text, "", is_closed=False)]
         best = max(blocks, key=_Block.rank)
-        if reasoning.is_cut_off and not best.is_closed:
+        if is_cut_off and not best.is_closed:
             return ""
         return textwrap.dedent(best.text).strip()
 

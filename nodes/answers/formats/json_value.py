@@ -5,7 +5,6 @@ from typing import Any
 
 from ...runtime.run import Run
 from ...runtime.state import PreparedTask, Update
-from ..answer import Reasoning
 from .constrained import Constrained, as_json
 from .grammar import json_rule
 
@@ -18,9 +17,9 @@ class JsonValue(Constrained):
         space = '" "? ' if task["stop"] else ""
         return f"start: {space}value\nvalue: {json_rule(run.settings.response_schema)}"
 
-    def read(self, run: Run[Any], reasoning: Reasoning) -> str:
+    def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         try:
-            return "" if reasoning.is_cut_off else as_json(json.loads(reasoning.text))
+            return "" if is_cut_off else as_json(json.loads(text))
         except (ValueError, RecursionError):
             return ""
 

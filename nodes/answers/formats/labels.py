@@ -11,7 +11,6 @@ from ...decoding.writing import peek, replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import PreparedTask
-from ..answer import Reasoning
 from .base import AnswerFormat, Start
 from .constrained import unstopped
 from .grammar import one_of_tokens
@@ -55,13 +54,13 @@ class Labels(AnswerFormat):
         await write(run, text, label)  # it has ended, so this only streams it
         return text
 
-    def read(self, run: Run[Any], reasoning: Reasoning) -> str:
-        if reasoning.is_cut_off:
+    def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
+        if is_cut_off:
             return ""
         tokenizer, labels = run.tokenizer, run.settings.labels
         # A tokenizer may normalise a label's characters.
         as_decoded = {tokenizer.decode(tokenizer.encode(one)).strip(): one for one in labels}
-        return as_decoded.get(reasoning.text.strip(), "")
+        return as_decoded.get(text.strip(), "")
 
 
 def _spellings(run: Run[Any]) -> dict[Ids, str]:

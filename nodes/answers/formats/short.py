@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import PreparedTask
 from .. import equivalence, extraction
-from ..answer import Answer, Extractor, Reasoning
+from ..answer import Answer, Reasoning
 from .base import AnswerFormat
 
 
@@ -14,15 +13,8 @@ class ShortAnswer(AnswerFormat):
     name = "short"
     follows_reasoning = is_voted_on = True
 
-    async def extract(
-        self,
-        run: Run[Any],
-        task: PreparedTask,
-        reasoning: Reasoning,
-        label: Label,
-        extractor: Extractor | None,
-    ) -> Answer:
-        return await extraction.extract(run, task, reasoning, label, extractor)
+    async def extract(self, run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
+        return await extraction.extract(run, task, reasoning)
 
     def same(self, first: str, second: str) -> bool:
         return equivalence.same_answer(first, second)

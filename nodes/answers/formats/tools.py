@@ -15,7 +15,6 @@ from ...prompt.instructions import callable_tools
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import PreparedTask, Update
-from ..answer import Reasoning
 from .base import Start
 from .constrained import Constrained, as_json, unstopped
 from .grammar import calls_rules, json_rule
@@ -75,13 +74,13 @@ class ToolCalls(Constrained):
         await write(run, text, label, streamed=said, grammar=grammar, **options)
         return text
 
-    def read(self, run: Run[Any], reasoning: Reasoning) -> str:
-        words, calls = _split(run, reasoning.text)
+    def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
+        words, calls = _split(run, text)
         if calls:
-            return "" if reasoning.is_cut_off else as_json(calls)
+            return "" if is_cut_off else as_json(calls)
         if run.settings.response_schema is not None:
-            return JsonValue().read(run, reasoning)
-        has_begun_a_call = words != reasoning.text or run.settings.tool_choice != "auto"
+            return JsonValue().read(run, text, is_cut_off)
+        has_begun_a_call = words != text or run.settings.tool_choice != "auto"
         return "" if has_begun_a_call else words.strip()
 
     def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:

@@ -1,7 +1,7 @@
 """GCoT's searches. `prepare` chooses one, and the other nodes only call it."""
 
 from ...runtime.state import PreparedTask
-from ..strategies import GCoTRun, Strategies
+from ..strategies import GCoTRun
 from .base import Search
 from .beam import Beam
 from .branching import Branching
@@ -19,8 +19,8 @@ def search_named(name: str) -> type[Search]:
     return {search.name: search for search in SEARCHES}[name]
 
 
-def search_of(task: PreparedTask, run: GCoTRun, strategies: Strategies) -> Search:
+def search_of(task: PreparedTask, run: GCoTRun) -> Search:
     """Returns the search that the task names, or else the first that suits it."""
     if "algorithm" in task:
-        return search_named(task["algorithm"])(run, task, strategies)
-    return next(one for one in (kind(run, task, strategies) for kind in SEARCHES) if one.suits())
+        return search_named(task["algorithm"])(run, task)
+    return next(one for one in (kind(run, task) for kind in SEARCHES) if one.suits())

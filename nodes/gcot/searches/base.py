@@ -9,7 +9,7 @@ from ...runtime.state import PreparedTask, Update
 from ..settings import GCoTSettings
 from ..state import GCoTState, Stem, StemJob
 from ..stems import label, make_draft, start_of, stem_of
-from ..strategies import GCoTRun, Strategies, how_paths_start
+from ..strategies import GCoTRun, how_paths_start
 from ..vote.weighing import ByAnswer, Weighing
 
 
@@ -22,10 +22,10 @@ class Search:
 
     name: ClassVar[str]
 
-    def __init__(self, run: GCoTRun, task: PreparedTask, strategies: Strategies) -> None:
-        self.run, self.task, self.strategies = run, task, strategies
+    def __init__(self, run: GCoTRun, task: PreparedTask) -> None:
+        self.run, self.task, self.strategies = run, task, run.strategies
         self.settings, self.form = run.settings, format_of(task)
-        self.branching = how_paths_start(run.settings, strategies)
+        self.branching = how_paths_start(run.settings, run.strategies)
 
     def suits(self) -> bool:
         """Tells whether a run should use this search."""

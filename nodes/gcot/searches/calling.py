@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from ...answers.answer import Reasoning
 from ...answers.formats import Start
 from ...decoding.transcript import Transcript
 from ...prompt.instructions import callable_tools
@@ -46,7 +45,7 @@ class Calling(Constrained):
         run, chance = self.run, call.chance
         if not (call.is_constrained and chance < 1 and self._reconsiders()):
             return None
-        if draft := self.form.read(run, Reasoning(path.text, [], path.finish_reason == "length")):
+        if draft := self.form.read(run, path.text, path.finish_reason == "length"):
             signs = (draft, path.probs, self.task["question"], callable_tools(self.settings))
             chance = await run.call(chance_of_calling, chance, *signs, self.strategies.embeddings)
         if chance >= 0.5:

@@ -7,7 +7,7 @@ from ...answers.formats import format_of
 from ...runtime.arguments import stages_given
 from ..settings import RecRollSettings
 from ..state import RecRollState
-from ..strategies import RecRollRun, Strategies
+from ..strategies import RecRollRun
 from .adaptive.policy import Adaptive
 from .base import Policy
 from .summarising import Summarising
@@ -28,8 +28,8 @@ def policy_for(
     return next(policy for policy in POLICIES if policy.suits(settings, format_of(record), given))
 
 
-def policy_of(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Policy:
-    policy = policy_for(state["task"], run.settings, stages_given(strategies))
+def policy_of(state: RecRollState, run: RecRollRun) -> Policy:
+    policy = policy_for(state["task"], run.settings, stages_given(run.strategies))
     if policy is Adaptive and state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
         policy = Summarising  # the default when that checkpoint was written
-    return policy(state, run, strategies)
+    return policy(state, run)

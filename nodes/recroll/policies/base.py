@@ -10,7 +10,7 @@ from ...selection.selector import Selector
 from ...selection.vote import Vote
 from ..settings import RecRollSettings
 from ..state import RecRollState, Round
-from ..strategies import RecRollRun, Strategies, temperature_of
+from ..strategies import RecRollRun, temperature_of
 from ..trace.rollback import most_to_keep
 from ..vote.choosing import choose_round
 from ..writing import Written, write_reasoning
@@ -28,8 +28,8 @@ class Policy(ABC):
     final_answer: ClassVar[str] = "last"
     """What an unset `final_answer` means."""
 
-    def __init__(self, state: RecRollState, run: RecRollRun, strategies: Strategies) -> None:
-        self.state, self.run, self.strategies = state, run, strategies
+    def __init__(self, state: RecRollState, run: RecRollRun) -> None:
+        self.state, self.run, self.strategies = state, run, run.strategies
         self.settings, self.task = run.settings, state["task"]
         self.form = format_of(self.task)
 
@@ -41,7 +41,7 @@ class Policy(ABC):
     async def write(self) -> Written:
         """Writes the next round, after the trace, and extracts its answer."""
         temperature = temperature_of(self.settings)
-        return await write_reasoning(self.state, self.run, self.strategies, [], temperature)
+        return await write_reasoning(self.state, self.run, [], temperature)
 
     @abstractmethod
     async def trace_back(self) -> Update:
@@ -53,7 +53,7 @@ class Policy(ABC):
 
     def most_to_keep(self) -> int:
         """Returns the most segments that a summary may follow."""
-        return most_to_keep(self.state, self.run, self.strategies)
+        return most_to_keep(self.state, self.run)
 
     @classmethod
     def vote(

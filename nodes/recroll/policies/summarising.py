@@ -23,7 +23,7 @@ class Summarising(Policy):
         if function := self.strategies.traceback:
             keep = checked_rollback(await self.run.call(function, view_attempt(state, None)), state)
         else:
-            keep = await built_in_traceback(state, self.run, self.strategies, most)
+            keep = await built_in_traceback(state, self.run, most)
         return {"rollback_to": min(keep, most)}
 
     async def feed_back(self, keep: int) -> Update:
@@ -38,7 +38,7 @@ class Summarising(Policy):
             result, spent = fit(run, self.task, message), 0
         else:
             result, spent = await self.summarise(keep, message)
-        return roll_back(state, run, self.strategies, keep, result, spent)
+        return roll_back(state, run, keep, result, spent)
 
     async def summarise(self, keep: int, message: str) -> tuple[str, int]:
         """Returns a summary of the removed text, and how many tokens the model generated for it."""

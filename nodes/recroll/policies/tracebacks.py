@@ -4,7 +4,7 @@ from ...decoding import thinking
 from ...decoding.asking import LETTERS, label_probs
 from ...decoding.valleys import geometric_mean, valleys
 from ..state import RecRollState
-from ..strategies import RecRollRun, Strategies
+from ..strategies import RecRollRun
 from ..trace.rollback import segment_at
 from ..trace.segments import trace_ids, trace_text
 from ..trace.summary import opening_words
@@ -13,9 +13,7 @@ _STEPS_HEADING = "\n\nMy steps began like this:"
 _STEPS_QUESTION = "\nThe first step with a mistake is step"
 
 
-async def built_in_traceback(
-    state: RecRollState, run: RecRollRun, strategies: Strategies, most: int
-) -> int:
+async def built_in_traceback(state: RecRollState, run: RecRollRun, most: int) -> int:
     """Returns how many segments to keep. The caller lowers that to `most`."""
     trace, settings = state["trace"], run.settings
     fresh = _fresh(state)
@@ -26,7 +24,7 @@ async def built_in_traceback(
             verdict = state["current"]["verdict"]
             return (verdict and verdict["segment"]) or 0
         case "sdlg":
-            return await _most_important_token(state, run, strategies, most)
+            return await _most_important_token(state, run, most)
         case "model" if fresh:
             return await _first_wrong_step(state, run)
         case "valley" | "least_confident" if fresh:
@@ -75,11 +73,9 @@ def step_question(state: RecRollState, run: RecRollRun) -> tuple[list[int], rang
     return [], range(0)
 
 
-async def _most_important_token(
-    state: RecRollState, run: RecRollRun, strategies: Strategies, most: int
-) -> int:
+async def _most_important_token(state: RecRollState, run: RecRollRun, most: int) -> int:
     """Finds SDLG's position: the start of the most important word that has not been tried."""
     tried = {played["rollback_to"] for played in state["history"]}
-    words = await run.call(strategies.rank_words, trace_text(state["trace"]))
+    words = await run.call(run.strategies.rank_words, trace_text(state["trace"]))
     ranked = [*(segment_at(state, start) for start, _ in words), *range(most + 1)]
     return next((index for index in ranked if index <= most and index not in tried), 0)

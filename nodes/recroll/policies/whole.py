@@ -52,7 +52,7 @@ class Whole(Summarising):
         while starts:
             start = starts.pop(0)
             text = await form.write(run, task, start, round_label(state), **options)
-            answer = await draw_answer(state, run, self.strategies, text)
+            answer = await draw_answer(state, run, text)
             spent += len(text.tokens)
             yield Written(text, answer, spent, vote_confidence=form.probability(text.probs, start))
             if start.is_constrained and not start.tokens:

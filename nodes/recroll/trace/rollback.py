@@ -7,7 +7,7 @@ from ....llm_backends.protocol import check_token_ids
 from ...runtime.checks import checked_integer
 from ...runtime.state import Update
 from ..state import Frame, RecRollState, TraceSegment, with_calls
-from ..strategies import RecRollRun, Strategies
+from ..strategies import RecRollRun
 from .room import trace_room
 from .segments import trace_ids, trace_text
 from .summary import summary_room, summary_segment
@@ -17,32 +17,30 @@ def checked_rollback(keep: object, state: RecRollState) -> int:
     return checked_integer(keep, 0, len(state["trace"]), "A traceback's number of segments to keep")
 
 
-def most_to_keep(state: RecRollState, run: RecRollRun, strategies: Strategies) -> int:
+def most_to_keep(state: RecRollState, run: RecRollRun) -> int:
     """Returns the most segments that a rollback may keep.
 
     The stack's depth and the window limit it, and the summary must stay inside a thinking block.
     """
     stack, depth = state["stack"], run.settings.max_depth
-    most = most_that_fits(state, run, strategies, summary_room(run))
+    most = most_that_fits(state, run, summary_room(run))
     if len(stack) >= depth:  # the new frame must replace the top one
         most = min(most, stack[depth - 1]["position"])
     end = trace_text(state["trace"]).find(run.chat.close_thinking)
     return min(most, segment_at(state, end)) if state["task"]["thinking"] and end >= 0 else most
 
 
-def most_that_fits(
-    state: RecRollState, run: RecRollRun, strategies: Strategies, more: int = 0
-) -> int:
+def most_that_fits(state: RecRollState, run: RecRollRun, more: int = 0) -> int:
     """Returns the most segments that leave room for `more` tokens, and then another round."""
     lengths = accumulate(len(segment["token_ids"]) for segment in state["trace"])
-    return bisect_right([*lengths], trace_room(run, strategies, state["task"], partial=True) - more)
+    return bisect_right([*lengths], trace_room(run, state["task"], partial=True) - more)
 
 
 def segment_at(state: RecRollState, offset: int) -> int:
     return bisect_right([*accumulate(len(segment["text"]) for segment in state["trace"])], offset)
 
 
-def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) -> Update:
+def apply_edits(state: RecRollState, run: RecRollRun) -> Update:
     """Does the last rollback again if its summary has been reworded since."""
     if not state["history"]:
         return {}
@@ -59,14 +57,13 @@ def apply_edits(state: RecRollState, run: RecRollRun, strategies: Strategies) ->
         return {}
     keep = state["rollback_to"]
     if state.get("plan"):  # it kept no room for a summary
-        keep = min(keep, most_to_keep(state, run, strategies))
-    return roll_back({**state, "current": last}, run.unrecorded, strategies, keep, state["summary"])
+        keep = min(keep, most_to_keep(state, run))
+    return roll_back({**state, "current": last}, run.unrecorded, keep, state["summary"])
 
 
 def roll_back(
     state: RecRollState,
     run: RecRollRun,
-    strategies: Strategies,
     keep: int,
     result: object,
     spent: int = 0,
@@ -79,7 +76,7 @@ def roll_back(
     segment = summary_segment(run, task, result) if isinstance(result, str) else _bare(run, result)
     summary = result if isinstance(result, str) else segment["text"]
     trace = [*state["trace"][:keep], segment]
-    room = trace_room(run, strategies, task, partial=keep > 0)
+    room = trace_room(run, task, partial=keep > 0)
     if number < run.settings.max_rounds and len(trace_ids(trace)) > room:
         raise ValueError(
             f"The feedback has {len(segment['token_ids'])} tokens, too many for another round in "

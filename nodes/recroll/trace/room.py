@@ -10,7 +10,7 @@ from ...runtime.run import Run
 from ...runtime.settings import Settings, changed
 from ...runtime.state import PreparedTask
 from ..settings import RecRollSettings
-from ..strategies import RecRollRun, Strategies, criteria_names, feedback_name
+from ..strategies import RecRollRun, criteria_names, feedback_name
 from .summary import request_room, summary_room
 
 _INHERITED = {
@@ -34,20 +34,22 @@ def inner_settings(run: RecRollRun, inner: Settings) -> Settings:
     )
 
 
-def round_room(
-    run: RecRollRun, strategies: Strategies, task: PreparedTask, *, partial: bool
-) -> int:
+def round_room(run: RecRollRun, task: PreparedTask, *, partial: bool) -> int:
     """Counts the most tokens that a round can add to the trace that it starts from.
 
     Its answer, its check and its summary each follow the trace, not one another.
     """
-    is_informed = bool(strategies.verifier) and feedback_name(run.settings) == "informed_summary"
+    is_informed = (
+        bool(run.strategies.verifier) and feedback_name(run.settings) == "informed_summary"
+    )
     request = request_room(run, partial=partial, informed=is_informed)
     after = [answer_room(run, task), len(thinking.closing(run, task, [])) + request]
-    if "confident" in criteria_names(run.settings, strategies):
+    if "confident" in criteria_names(run):
         after.append(check_room(run, task))
-    if strategies.generate:
-        inner: Run[Any] = replace(run, settings=inner_settings(run, strategies.generate.settings))
+    if run.strategies.generate:
+        inner: Run[Any] = replace(
+            run, settings=inner_settings(run, run.strategies.generate.settings)
+        )
         after.append(check_room(inner, task))
         if isinstance(inner.settings, RecRollSettings):
             own = summary_room(inner) + request_room(inner, partial=False, informed=True)
@@ -55,9 +57,7 @@ def round_room(
     return run.settings.max_new_tokens + max(after)
 
 
-def trace_room(
-    run: RecRollRun, strategies: Strategies, task: PreparedTask, *, partial: bool
-) -> int:
+def trace_room(run: RecRollRun, task: PreparedTask, *, partial: bool) -> int:
     """Counts the tokens of the longest trace that a round can start from."""
     free = run.tokenizer.context_window - len(task["token_ids"])
-    return free - round_room(run, strategies, task, partial=partial)
+    return free - round_room(run, task, partial=partial)

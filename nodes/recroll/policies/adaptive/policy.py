@@ -67,9 +67,7 @@ class Adaptive(Policy):
             if fork.source is first.text.tokens:
                 other = await self._reason(run, fork.tokens)
             else:
-                answer = await draw_answer(
-                    self.state, run, self.strategies, first.text, start=fork.tokens
-                )
+                answer = await draw_answer(self.state, run, first.text, start=fork.tokens)
                 other = Written(first.text, answer, answer.generated_tokens - len(fork.tokens))
             spent += other.tokens
             if other.answer.text:
@@ -82,9 +80,7 @@ class Adaptive(Policy):
         is_bare = plan and plan["move"] in ("restart", "repair") and not start
         temperature = temperature_of(self.settings, is_greedy=not is_bare)
         may_go_on = state["round"] + 1 < self.settings.max_rounds
-        return await write_reasoning(
-            state, run, self.strategies, start, temperature, may_go_on=may_go_on
-        )
+        return await write_reasoning(state, run, start, temperature, may_go_on=may_go_on)
 
     async def trace_back(self) -> Update:
         plan = await self._choose_move()
@@ -93,7 +89,7 @@ class Adaptive(Policy):
     async def _choose_move(self) -> Plan:
         state, run = self.state, self.run
         rounds, size = [*state["history"], state["current"]], len(state["trace"])
-        most, goes_on = most_that_fits(state, run, self.strategies), is_unfinished(state)
+        most, goes_on = most_that_fits(state, run), is_unfinished(state)
         if state["round"] < self.settings.max_rounds and _is_worth_repairing(rounds):
             for index, words in self._suspects(goes_on):
                 if index <= most and (fork := await new_fork(state, run, index, words)):
@@ -126,7 +122,7 @@ class Adaptive(Policy):
         state, run, task = self.state, self.run, self.task
         if state["round"] >= self.settings.max_rounds:  # no round is left to read a move
             return {"history": [state["current"]]}
-        plan = await self._completed_plan(min(keep, most_that_fits(state, run, self.strategies)))
+        plan = await self._completed_plan(min(keep, most_that_fits(state, run)))
         keep, text, spent = plan["keep"], "", 0
         if plan["move"] == "inform":
             *earlier, latest = findings([*state["history"], state["current"]])
@@ -138,7 +134,7 @@ class Adaptive(Policy):
             text, spent = await write_summary(state, run, keep, "", of_progress=True)
             text = fit(run, task, text or removed_text(state, keep), keep_end=not text)
         if text:
-            return {**roll_back(state, run, self.strategies, keep, text, spent), "plan": plan}
+            return {**roll_back(state, run, keep, text, spent), "plan": plan}
         return {**cut_back(state, run, keep, "", spent), "plan": plan}
 
     async def _completed_plan(self, keep: int) -> Plan:
