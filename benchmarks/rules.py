@@ -5,6 +5,7 @@ A stopped run resumes. A rule that changes neither a score nor a test has no rea
 """
 
 import argparse
+import ast
 import importlib
 import inspect
 import json
@@ -94,7 +95,7 @@ RECROLL_TESTS = ["recroll/test_adaptive.py", "graphs/test_thinking_budget.py"]
 def rules(module: Any) -> Iterator[tuple[str, object]]:
     """Yields a name for each pattern, word list, table row, test and rewrite, and its absence."""
     source = inspect.getsource(module)
-    for name, value in vars(module).items():
+    for name, value in [*vars(module).items()]:
         if not re.search(rf"^(def )?{name}\b", source, re.MULTILINE):
             continue
         if isinstance(value, re.Pattern):
@@ -109,6 +110,19 @@ def rules(module: Any) -> Iterator[tuple[str, object]]:
                 yield name, lambda *_, **__: False
             elif returned is first is str:
                 yield name, lambda text, *_, **__: text
+            yield from special_cases(name, value)
+
+
+def special_cases(name: str, function: Any) -> Iterator[tuple[str, object]]:
+    """Yields the function without each of its `if` statements and reassignments in turn."""
+    [tree] = ast.parse(inspect.getsource(function)).body
+    for place, line in enumerate(whole := tree.body):
+        is_case = isinstance(line, ast.If) and not isinstance(line.body[0], ast.Raise)
+        if is_case or re.match(r"(\w+) = .*\b\1\b", ast.unparse(line)):
+            tree.body, made = whole[:place] + whole[place + 1 :] or [ast.Pass()], {}
+            code = compile(ast.fix_missing_locations(ast.Module([tree], [])), name, "exec")
+            exec(code, function.__globals__, made)
+            yield f"{name} `{ast.unparse(line).splitlines()[0][:60]}`", made[name]
 
 
 def take_away(module: Any, name: str, absent: object, *, everywhere: bool) -> None:
@@ -138,12 +152,15 @@ def extract_again(model: str, task: str) -> None:
     """Replaces the answers of the stored paths in this process."""
     settings = GCoTSettings(max_new_tokens=PATHS[model][task][1])
     tokenizer = backend(model).load_tokenizer()
-    run = Run(
-        backend(model), tokenizer, settings, Strategies(), {}, lambda event: None, is_async=False
-    )
     for row in stored_paths(model, task)._stored.rows["gcot"].values():
         ids = tokenizer.encode_chat([{"role": "user", "content": row["question"]}])
-        prepared = {"question": row["question"], "token_ids": ids, "thinking": False, "stop": []}
+        prepared: Any = {
+            "question": row["question"],
+            "token_ids": ids,
+            "thinking": False,
+            "stop": [],
+        }
+        run = Run(backend(model), tokenizer, settings, Strategies(), prepared)
         for path in row["result"]["paths"]:
             draft = {key: path[key] for key in Draft.__required_keys__}
             job: Any = {"task": prepared, "draft": draft}

@@ -15,7 +15,7 @@ from ..nodes.gcot import strategies as user
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.runtime.node import inline_subgraph
 from ..nodes.selection.applying import GivenSelector
-from .reasoning_graph import ReasoningGraph
+from .reasoning_graph import ReasoningGraph, options_among
 
 
 def create_gcot(
@@ -41,18 +41,8 @@ def create_gcot(
     picks the winning cluster. A `selector` from `fit_selector`, or the path of its file, weighs the
     paths and gives the answer's `probability`.
     """
-    given = {
-        "branching": branching,
-        "backtracking": backtracking,
-        "extractor": extractor,
-        "scoring": scoring,
-        "verifier": verifier,
-        "aggregation": aggregation,
-        "representative": representative,
-        "embeddings": embeddings,
-        "judge": judge,
-    }
-    nodes = GCoTNodes(backend, settings, **given, selector=selector)
+    given = options_among(locals())
+    nodes = GCoTNodes(backend, settings, **given)
     given["selector"] = nodes.selector
     graph = StateGraph(
         GCoTState, GCoTSettings, input_schema=ReasoningInput, output_schema=GCoTOutput

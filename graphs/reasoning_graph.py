@@ -60,3 +60,8 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
         self, inputs: Sequence[Any], config: Configs = None, **kw: Any
     ) -> Iterator[Any]:
         return as_completed(self, inputs, config, **kw)
+
+
+def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the arguments of a `create_*` call that are the user's functions and models."""
+    return {k: v for k, v in arguments.items() if k not in ("backend", "settings", "checkpointer")}

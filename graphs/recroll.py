@@ -18,7 +18,7 @@ from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import changed
 from ..nodes.selection.applying import GivenSelector
 from .gcot import create_gcot
-from .reasoning_graph import ReasoningGraph
+from .reasoning_graph import ReasoningGraph, options_among
 
 
 def create_recroll(
@@ -44,17 +44,8 @@ def create_recroll(
     `RecRollSettings.paper()` gives Algorithm 2. A `selector` from `fit_selector`, or the path of
     its file, chooses among the rounds' answers and gives the `probability`.
     """
-    given = {
-        "generate": generate,
-        "segmenter": segmenter,
-        "extractor": extractor,
-        "verifier": verifier,
-        "traceback": traceback,
-        "criteria": criteria,
-        "feedback": feedback,
-        "nli_model": nli_model,
-    }
-    nodes = RecRollNodes(backend, settings, **given, selector=selector)
+    given = options_among(locals())
+    nodes = RecRollNodes(backend, settings, **given)
     given["selector"] = nodes.selector
     compiled = wired(nodes).compile(checkpointer, name="recroll")
     if generate is not None:

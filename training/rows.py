@@ -50,9 +50,7 @@ def traceback_rows(state: RecRollState, graph: Graph) -> dict[int, Row]:
     if graph.settings.traceback != "model":
         return {}
     tokenizer = graph.backend.load_tokenizer()
-    run = Run(
-        graph.backend, tokenizer, graph.settings, None, {}, lambda event: None, is_async=False
-    )
+    run: Any = Run(graph.backend, tokenizer, graph.settings, None, state["task"])
     asked, steps = step_question(state, run)
     return {
         step: Row(asked, [label_token(tokenizer, letter)])

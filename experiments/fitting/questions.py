@@ -46,16 +46,15 @@ class Question:
 
     def vote(self, selector: Selector | None) -> Vote:
         """Holds the vote as the graph would with `selector`. Answers keep their stored clusters."""
-        question, result, settings = self.row["question"], self.result, self.settings
-        form = format_of(result)
+        result, settings = {**self.result, "question": self.row["question"]}, self.settings
         if isinstance(settings, RecRollSettings):
             policy = policy_for(result, settings, self.given)
-            return policy.vote(settings, form, question, result["rounds"], selector)
-        if not form.is_voted_on:
-            return stored_vote(question, result)
+            return policy.vote(result, result["rounds"], settings.final_answer, selector)
+        if not format_of(result).is_voted_on:
+            return stored_vote(result["question"], result)
         groups = [cluster["paths"] for cluster in result["clusters"]]
         strategies = Strategies(aggregation=lambda paths: groups, selector=selector)
-        return vote_again(settings, strategies, {**result, "question": question}).vote()
+        return vote_again(settings, strategies, result).vote()
 
     def score_of(self, vote: Vote) -> float:
         if vote.backers:

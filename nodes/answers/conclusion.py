@@ -8,30 +8,20 @@ from langchain_core.messages import AIMessage
 
 from ..runtime.run import Run
 from ..runtime.settings import Settings
-from ..runtime.state import PreparedTask, Update, Usage
+from ..runtime.state import Update, Usage
 from .formats import CutOffError, format_of
 
 _METADATA = ("answer", "confidence", "probability", "abstained", "answer_format")
 
 
-def conclude(
-    run: Run[Any],
-    task: PreparedTask,
-    *,
-    decoded_by: str,
-    algorithm: str,
-    answer: str,
-    confidence: float,
-    probability: float | None,
-    written: str,
-    is_cut_off: bool,
-    generated_tokens: int,
-) -> Update:
-    """Builds the output that all methods share, with a reply if the input was messages.
+def conclude(run: Run[Any], result: Update, is_cut_off: bool, generated_tokens: int) -> Update:
+    """Completes a method's output, with a reply if the input was messages.
 
-    `written` is the text that gave the answer. It raises if a call or an object is not whole.
+    `result` has the `answer`, its `confidence` and `probability`, and as `reasoning` the text that
+    gave it. Raises `CutOffError` if a call or an object is not whole.
     """
-    form, thought = format_of(task), task.get("thought", [])
+    answer, written = result["answer"], result["reasoning"]
+    form, thought = format_of(run.task), run.task.get("thought", [])
     if form.is_missing(answer, written, is_cut_off):
         raise CutOffError(
             f"The model did not finish its answer within max_new_tokens="
@@ -39,28 +29,25 @@ def conclude(
             f"and arrays. It began {written[:200]!r}."
         )
     usage = Usage(
-        prompt_tokens=len(task["token_ids"]) - len(thought),
+        prompt_tokens=len(run.task["token_ids"]) - len(thought),
         generated_tokens=generated_tokens + len(thought),
     )
     thinking, reply = run.tokenizer.decode(thought) if thought else "", written
     reasoning = thinking or written
-    if task["thinking"]:
+    if run.task["thinking"]:
         thinking, _, reply = written.partition(run.chat.close_thinking)
         reply = run.chat.without_thinking_tags(reply)
         answer = run.chat.after_thinking(answer).strip()  # without an answer, it is the whole text
     output = {
+        **result,
         "answer": answer,
-        "confidence": confidence,
-        "probability": probability,
-        "abstained": abstains(run.settings, probability),
+        "abstained": abstains(run.settings, result["probability"]),
         "reasoning": reasoning,
-        **form.outputs(run, task, answer, written),
+        **form.outputs(run, answer, written),
         "answer_format": form.name,
         "usage": usage,
-        "decoded_by": decoded_by,
-        "algorithm": algorithm,
     }
-    if not task["from_messages"]:
+    if not run.task["from_messages"]:
         return output
     text, reasoning = form.render(run, answer, reply)
     hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))

@@ -9,7 +9,6 @@ from ..decoding import thinking
 from ..decoding.transcript import FinishReason, Transcript
 from ..decoding.writing import new_transcript, replayed, write
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask
 from . import spans, trimming
 from .answer import Answer, Extractor, Reasoning
 
@@ -19,7 +18,7 @@ _FINISHED_SUM = re.compile(r"[\d.,$ ()*/+\u00d7\u00f7-]+= ?(-?\$?\d[^=*/+]*)")
 _UNFINISHED_NUMBER = re.compile(r"\d[\d,./]{0,999}$")
 
 
-async def extract(run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
+async def extract(run: Run[Any], reasoning: Reasoning) -> Answer:
     """Takes the answer by the user's extractor, else by their pattern, else by `extraction`."""
     settings, text, extractor = run.settings, reasoning.text, run.strategies.extractor
     if extractor and (answer := await _by_user(run, extractor, text)):
@@ -30,22 +29,22 @@ async def extract(run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> An
         return _at(text, span or spans.by_rule(text))
     reasoning = replace(reasoning, label={**reasoning.label, "part": "answer"})
     if settings.extraction == "template":
-        return await _after_template(run, task, reasoning)
+        return await _after_template(run, reasoning)
     if answer := _marked(text, run.chat.close_thinking):
         return answer
-    answer = await _carefully_after_template(run, task, reasoning)
+    answer = await _carefully_after_template(run, reasoning)
     if answer.text:
         return answer
-    span = spans.concluded(text, task["question"], is_cut_off=reasoning.is_cut_off)
+    span = spans.concluded(text, run.task["question"], is_cut_off=reasoning.is_cut_off)
     return Answer(
         trimming.undressed(_at(text, span).text), span, generated_tokens=answer.generated_tokens
     )
 
 
-def answer_room(run: Run[Any], task: PreparedTask) -> int:
+def answer_room(run: Run[Any]) -> int:
     """Counts the tokens that `extract` needs after the reasoning."""
     template = run.tokenizer.encode(run.settings.answer_template)
-    return len(thinking.closing(run, task, [])) + len(template) + run.settings.max_answer_tokens
+    return len(thinking.closing(run, [])) + len(template) + run.settings.max_answer_tokens
 
 
 def _at(text: str, span: spans.Span | None) -> Answer:
@@ -78,12 +77,11 @@ def _span_of(answer: str, text: str) -> spans.Span:
     return (start, start + len(answer)) if start >= 0 else (0, len(text))
 
 
-async def _after_template(run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
+async def _after_template(run: Run[Any], reasoning: Reasoning) -> Answer:
     """Asks for the answer as published: one line, in the same turn."""
     after = [*reasoning.token_ids, *run.tokenizer.encode(run.settings.answer_template)]
     line = new_transcript(
         run,
-        task,
         after,
         run.settings.max_answer_tokens,
         ends_before=lambda line: "stop" if "\n" in line.text.lstrip() else None,
@@ -92,21 +90,15 @@ async def _after_template(run: Run[Any], task: PreparedTask, reasoning: Reasonin
     return Answer(line.text.strip(), written=line, generated_tokens=len(line.tokens))
 
 
-async def _carefully_after_template(
-    run: Run[Any], task: PreparedTask, reasoning: Reasoning
-) -> Answer:
+async def _carefully_after_template(run: Run[Any], reasoning: Reasoning) -> Answer:
     ids, limit = list(reasoning.token_ids), run.settings.max_answer_tokens
     # The model would take half a number for the result.
     while reasoning.is_cut_off and ids and run.tokenizer.decode(ids[-1:]).strip().isdecimal():
         ids.pop()
-    ids += thinking.closing(run, task, ids) + run.tokenizer.encode(run.settings.answer_template)
-    room = run.tokenizer.context_window - len(task["token_ids"]) - len(ids)
+    ids += thinking.closing(run, ids) + run.tokenizer.encode(run.settings.answer_template)
+    room = run.tokenizer.context_window - len(run.task["token_ids"]) - len(ids)
     written = new_transcript(
-        run,
-        task,
-        ids,
-        min(limit + _GRACE_TOKENS, room),
-        ends_before=partial(_runs_past, limit),
+        run, ids, min(limit + _GRACE_TOKENS, room), ends_before=partial(_runs_past, limit)
     )
 
     def has_ended() -> bool:
@@ -118,7 +110,7 @@ async def _carefully_after_template(
         text = _UNFINISHED_NUMBER.sub("", text)
     if marked := _marked(text, run.chat.close_thinking):
         text = marked.text
-    text = trimming.trimmed(spans.without_restatement(text.strip(), task["question"]))
+    text = trimming.trimmed(spans.without_restatement(text.strip(), run.task["question"]))
     if reasoning.is_cut_off and (worked := _FINISHED_SUM.fullmatch(text)):
         text = worked[1]  # the model first finished the step that it was on
     answer = trimming.undressed(text)

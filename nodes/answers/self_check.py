@@ -6,15 +6,12 @@ from typing import Any
 from ..decoding import thinking
 from ..decoding.asking import label_probs
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask
 from .extraction import answer_room
 
 _CHECK = "\n\nIs that answer correct? Yes or no:"
 
 
-async def probability_right(
-    run: Run[Any], task: PreparedTask, reasoning_ids: Sequence[int], answer: str
-) -> float:
+async def probability_right(run: Run[Any], reasoning_ids: Sequence[int], answer: str) -> float:
     """Returns the model's probability that `answer` is right: P(yes) / (P(yes) + P(no)).
 
     It is asked in the same turn as the reasoning, so that the cache is reused.
@@ -23,9 +20,9 @@ async def probability_right(
         return 0.0
     encode = run.tokenizer.encode
     context = [
-        *task["token_ids"],
+        *run.task["token_ids"],
         *reasoning_ids,
-        *thinking.closing(run, task, reasoning_ids),
+        *thinking.closing(run, reasoning_ids),
         *encode(run.settings.answer_template),
         *encode(f" {answer}")[: run.settings.max_answer_tokens],
         *encode(_CHECK),
@@ -34,6 +31,6 @@ async def probability_right(
     return sum(probs[:3]) / sum(probs) if any(probs) else 0.5
 
 
-def check_room(run: Run[Any], task: PreparedTask) -> int:
+def check_room(run: Run[Any]) -> int:
     """Counts the tokens that `probability_right` needs after the reasoning."""
-    return answer_room(run, task) + len(run.tokenizer.encode(_CHECK)) + 1
+    return answer_room(run) + len(run.tokenizer.encode(_CHECK)) + 1

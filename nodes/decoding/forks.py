@@ -8,7 +8,6 @@ from typing import Any
 
 from ...llm_backends import Token
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask
 from .transcript import Transcript
 from .writing import new_transcript, peek, write
 
@@ -67,7 +66,7 @@ async def likeliest_forks(run: Run[Any], text: Transcript, floor: float) -> list
     return sorted((fork for fork in others if chance(fork) > floor), key=chance, reverse=True)
 
 
-async def up_to_a_choice(run: Run[Any], task: PreparedTask, least: float) -> list[Token]:
+async def up_to_a_choice(run: Run[Any], least: float) -> list[Token]:
     """Returns the greedy tokens before the first whose runner-up has probability `least`.
 
     If the thought or the budget ends first, it stops before the token with the likeliest runner-up.
@@ -76,8 +75,8 @@ async def up_to_a_choice(run: Run[Any], task: PreparedTask, least: float) -> lis
     def runner_up(token: Token) -> float:
         return round(token.prob - token.gap, 6)
 
-    stop = [run.chat.close_thinking] if task["thinking"] else []
-    text = new_transcript(run, task, [], run.settings.max_new_tokens, stop=stop)
+    stop = [run.chat.close_thinking] if run.task["thinking"] else []
+    text = new_transcript(run, [], run.settings.max_new_tokens, stop=stop)
     quiet = run.quiet  # each path streams these tokens as its own
     await write(quiet, text, {"part": "trunk"}, pause=lambda: runner_up(text.tokens[-1]) >= least)
     return text.tokens[: text.tokens.index(max(text.tokens, key=runner_up))] if text.tokens else []

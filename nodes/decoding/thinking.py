@@ -32,7 +32,7 @@ def is_left_to_the_model(
     return run.chat.always_thinks or _tail(run, without).endswith(run.chat.close_thinking)
 
 
-async def opening(run: Run[Any], task: PreparedTask, template_thinks: bool) -> list[int]:
+async def opening(run: Run[Any], template_thinks: bool) -> list[int]:
     """Returns the tokens with which the model is about to open a block; none if it is not."""
     if template_thinks:
         return run.tokenizer.encode(run.chat.opening, verbatim=True)
@@ -41,15 +41,15 @@ async def opening(run: Run[Any], task: PreparedTask, template_thinks: bool) -> l
     if len(tag) > 1 and not run.chat.template_knows_thinking:
         return []
     for count, token in enumerate(tag):
-        if (await peek(run, task["token_ids"] + tag[:count], [1]))[0].id != token:
+        if (await peek(run, run.task["token_ids"] + tag[:count], [1]))[0].id != token:
             return []
-    [following] = await peek(run, task["token_ids"] + tag, [1])
+    [following] = await peek(run, run.task["token_ids"] + tag, [1])
     return [*tag, following.id] if run.tokenizer.decode([following.id]).isspace() else tag
 
 
-def closing(run: Run[Any], task: PreparedTask, written: Sequence[int]) -> list[int]:
+def closing(run: Run[Any], written: Sequence[int]) -> list[int]:
     """Returns the tokens that end the block, if it is still open after `written`."""
-    if not task["thinking"] or run.chat.close_thinking in run.tokenizer.decode(written):
+    if not run.task["thinking"] or run.chat.close_thinking in run.tokenizer.decode(written):
         return []
     tag = run.tokenizer.encode(run.chat.close_thinking, verbatim=True)
     for begun in range(len(tag) - 1, 0, -1):  # a budget can end inside a marker of several tokens
@@ -65,37 +65,32 @@ def skipping(run: Run[Any], ids: Sequence[int]) -> list[int]:
     return run.tokenizer.encode(text, verbatim=True)
 
 
-async def think_first(run: Run[Any], task: PreparedTask) -> PreparedTask:
+async def think_first(run: Run[Any]) -> PreparedTask:
     """Has the model think once, greedily, and returns a task whose prompt ends after the block."""
     tags = [run.chat.close_thinking]
-    thought = new_transcript(run, task, [], run.settings.max_new_tokens, stop=tags)
+    thought = new_transcript(run, [], run.settings.max_new_tokens, stop=tags)
     await write(run, thought, {"path": [1], "part": "thinking"})
     ids = thought.token_ids[: thought.boundaries[-1]]
     # The closing has its own line break.
     while ids and run.chat.spacing[1] and run.tokenizer.decode(ids[-1:]).isspace():
         ids.pop()
-    prompt = task["token_ids"] + ids + closing(run, task, [])
-    return {**task, "thinking": False, "thought": ids, "token_ids": prompt}
+    prompt = run.task["token_ids"] + ids + closing(run, [])
+    return {**run.task, "thinking": False, "thought": ids, "token_ids": prompt}
 
 
-def reply_room(run: Run[Any], task: PreparedTask, length: int, reserved: int) -> int:
+def reply_room(run: Run[Any], length: int, reserved: int) -> int:
     """Counts the tokens that `let_reply` may add to a text of `length` after the prompt.
 
     `reserved` is the part of the context window that must stay free after them.
     """
     wanted = run.settings.max_reply_tokens
-    free = run.tokenizer.context_window - len(task["token_ids"]) - length - reserved
+    free = run.tokenizer.context_window - len(run.task["token_ids"]) - length - reserved
     limit = min(run.settings.max_new_tokens if wanted is None else wanted, free)
-    return max(0, limit) if task["thinking"] else 0
+    return max(0, limit) if run.task["thinking"] else 0
 
 
 async def let_reply(
-    run: Run[Any],
-    task: PreparedTask,
-    after: Sequence[int],
-    tokens: Sequence[Token],
-    label: Label,
-    reserved: int,
+    run: Run[Any], after: Sequence[int], tokens: Sequence[Token], label: Label, reserved: int
 ) -> tuple[Transcript, int] | None:
     """Closes the block in `tokens`, which the budget has cut off, and has the model reply greedily.
 
@@ -103,13 +98,13 @@ async def let_reply(
     the thought, if that is unfinished. It returns None where the settings leave no room to reply.
     """
     ids = [token.id for token in tokens]
-    forced = closing(run, task, [*after, *ids])
-    if not (room := reply_room(run, task, len(after) + len(ids) + len(forced), reserved)):
+    forced = closing(run, [*after, *ids])
+    if not (room := reply_room(run, len(after) + len(ids) + len(forced), reserved)):
         return None
     limit = len(ids) + len(forced) + room
-    whole = replayed(new_transcript(run, task, after, limit), tokens).boundaries[-1]
+    whole = replayed(new_transcript(run, after, limit), tokens).boundaries[-1]
     kept = [*tokens[:whole], *(Token(id, 1.0, 1.0) for id in forced)] if forced else tokens
-    text = replayed(new_transcript(run, task, after, limit), kept)
+    text = replayed(new_transcript(run, after, limit), kept)
     start = len(text.text) if forced else 0
     # The reply alone is recorded, as the model did not choose to close the block.
     await write(run.unrecorded, text, label, streamed=min(whole, text.settled))

@@ -9,13 +9,12 @@ from ...llm_backends import Request, Token
 from ...llm_backends.protocol import Grammar
 from ..runtime.events import Label, TokenEvent
 from ..runtime.run import Run
-from ..runtime.state import ModelCall, PreparedTask
+from ..runtime.state import ModelCall
 from .transcript import Transcript
 
 
 def new_transcript(
     run: Run[Any],
-    task: PreparedTask,
     after: Sequence[int],
     max_tokens: int,
     *,
@@ -25,13 +24,13 @@ def new_transcript(
     """Returns an empty transcript that follows the prompt and `after`."""
     users, close = run.settings.stop, run.chat.close_thinking
     # They would leave half a thought to vote on.
-    if users and task["thinking"] and close not in run.tokenizer.decode(after):
+    if users and run.task["thinking"] and close not in run.tokenizer.decode(after):
         users, options = (), {**options, "reply_stop": users, "thought_end": close}
     return Transcript(
         run.tokenizer,
-        [*task["token_ids"], *after],
+        [*run.task["token_ids"], *after],
         max_tokens=max_tokens,
-        stop=[*task["stop"], *users, *stop],
+        stop=[*run.task["stop"], *users, *stop],
         **options,
     )
 

@@ -21,39 +21,28 @@ _DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
 
 
 async def cluster(state: GCoTState, run: GCoTRun) -> Update:
-    task, search = state["task"], search_of(state["task"], run)
+    search = search_of(run)
     weighing = search.weighing(run.settings, search.form)
-    tally = await count_votes(run.call, weighing, run.strategies, task, state["answered"])
+    tally = await count_votes(run.call, weighing, run.strategies, run.task, state["answered"])
     place = 0
     if len(tally.ranking) > 1 and (run.settings.aggregation == "judge" or run.strategies.judge):
         answers = [tally.clusters[index]["answer"] for index in tally.ranking]
-        place = await judge(run, task, answers, run.strategies.judge)
+        place = await judge(run, answers, run.strategies.judge)
     for index, found in enumerate(tally.clusters):
         run.emit(ClusterEvent(type="cluster", **found, is_winner=index == tally.ranking[place]))
 
     vote, skipped = await run.call(tally.result, place), len(state["queued"])
     generated = sum(path["generated_tokens"] for path in tally.paths)
-    best = tally.paths[vote["best_path"]]
-    shared = conclude(
-        run,
-        task,
-        decoded_by="gcot",
-        algorithm=search.name,
-        answer=vote["answer"],
-        confidence=vote["confidence"],
-        probability=vote["probability"],
-        written=best["text"],
-        is_cut_off=best["finish_reason"] == "length",
-        generated_tokens=generated + state["search_tokens"],
-    )
     saved = Saved(branches=skipped, tokens=generated * skipped // tally.branch_count)
-    return {**vote, **shared, "saved": saved, "answered": Overwrite([])}
+    result = {**vote, "saved": saved, "decoded_by": "gcot", "algorithm": search.name}
+    is_cut_off = tally.paths[vote["best_path"]]["finish_reason"] == "length"
+    output = conclude(run, result, is_cut_off, generated + state["search_tokens"])
+    return {**output, "answered": Overwrite([])}
 
 
 def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Tally:
     """Repeats the vote on a stored output and its `question`, with other settings and no model."""
     drafts: Any = [{k: v for k, v in path.items() if k in _DRAFT_KEYS} for path in output["paths"]]
-    weighing = search_named(output["algorithm"] or "branching").weighing(
-        settings, format_of(output)
-    )
+    search = search_named(output["algorithm"] or "branching")
+    weighing = search.weighing(settings, format_of(output))
     return run_blocking(count_votes(call_blocking, weighing, strategies, output, drafts))

@@ -7,7 +7,7 @@ from ..answers.formats import format_of
 from ..answers.self_check import probability_right
 from ..answers.verdict import read_verdict
 from ..decoding.thinking import let_reply
-from ..runtime.state import PreparedTask, Update
+from ..runtime.state import Update
 from .prepare import room_needed
 from .state import Draft, DraftJob
 from .stems import label, make_draft, start_of, with_answer
@@ -15,32 +15,28 @@ from .strategies import GCoTRun
 
 
 async def extract_answer(job: DraftJob, run: GCoTRun) -> Update:
-    task = job["task"]
-    draft, answer = await _answer_of(run, task, job["draft"])
+    draft, answer = await _answer_of(run, job["draft"])
     answered = with_answer(draft, answer)
-    if answer.text and run.settings.self_check and format_of(task).follows_reasoning:
-        answered["self_check"] = await probability_right(run, task, draft["token_ids"], answer.text)
+    if answer.text and run.settings.self_check and format_of(run.task).follows_reasoning:
+        answered["self_check"] = await probability_right(run, draft["token_ids"], answer.text)
     if answer.text and run.strategies.verifier:
-        verdict = await run.call(run.strategies.verifier, task["question"], answered)
+        verdict = await run.call(run.strategies.verifier, run.task["question"], answered)
         answered["verifier_score"] = read_verdict(verdict).score
     return {"answered": [answered]}
 
 
-async def _answer_of(run: GCoTRun, task: PreparedTask, draft: Draft) -> tuple[Draft, Answer]:
+async def _answer_of(run: GCoTRun, draft: Draft) -> tuple[Draft, Answer]:
     """Returns the path and its answer. A thought that was cut off first gains a reply."""
     is_cut_off, half_thought = draft["finish_reason"] == "length", 0
-    if is_cut_off and task["thinking"]:
-        tokens, reserved = (
-            start_of(draft).tokens,
-            room_needed(run, task) - run.settings.max_new_tokens,
-        )
-        if replied := await let_reply(run, task, [], tokens, label(draft), reserved):
+    if is_cut_off and run.task["thinking"]:
+        reserved = room_needed(run) - run.settings.max_new_tokens
+        if replied := await let_reply(run, [], start_of(draft).tokens, label(draft), reserved):
             path, half_thought = replied
             draft, is_cut_off = make_draft(draft, path), path.finish_reason == "length"
     reasoning = Reasoning(
         draft["text"][half_thought:], draft["token_ids"], is_cut_off, label(draft)
     )
-    answer = await format_of(task).extract(run, task, reasoning)
+    answer = await format_of(run.task).extract(run, reasoning)
     if not half_thought:
         return draft, answer
     if (span := answer.span) and not answer.written:

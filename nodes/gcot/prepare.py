@@ -1,23 +1,21 @@
 """The prepare node: reads the input, chooses the search, and has that start its paths."""
 
-from functools import partial
-
 from langgraph.types import Overwrite
 
 from ..answers.extraction import answer_room
 from ..answers.self_check import check_room
 from ..answers.task import read_task
-from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
+from ..runtime.state import FORMAT_VERSION, Update
 from .searches import search_of
 from .state import GCoTState
 from .strategies import GCoTRun
 
 
 async def prepare(state: GCoTState, run: GCoTRun) -> Update:
-    task = await read_task(state, run, partial(room_needed, run), "max_new_tokens")
-    search = search_of(task, run)
+    run = await read_task(state, run, room_needed, "max_new_tokens")
+    search = search_of(run)
     return {
-        "task": {**task, "algorithm": search.name},
+        "task": {**run.task, "algorithm": search.name},
         "queued": [],
         "answered": Overwrite([]),
         "deferred": Overwrite([]),
@@ -29,6 +27,6 @@ async def prepare(state: GCoTState, run: GCoTRun) -> Update:
     }
 
 
-def room_needed(run: GCoTRun, task: PreparedTask) -> int:
+def room_needed(run: GCoTRun) -> int:
     after_path = check_room if run.settings.self_check else answer_room
-    return run.settings.max_new_tokens + after_path(run, task)
+    return run.settings.max_new_tokens + after_path(run)

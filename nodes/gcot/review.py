@@ -11,13 +11,13 @@ from .vote.tally import Tally, count_votes
 
 async def review(state: GCoTState, run: GCoTRun) -> Update:
     """Sends on what the search asks for, or the next wave, or the forks that `max_paths` allows."""
-    task, settings, queued = state["task"], run.settings, state["queued"]
-    search = search_of(task, run)
+    settings, queued = run.settings, state["queued"]
+    search = search_of(run)
     if update := await search.review(state):
         return update
     if queued:
         weighing = search.weighing(settings, search.form)
-        tally = await count_votes(run.call, weighing, run.strategies, task, state["answered"])
+        tally = await count_votes(run.call, weighing, run.strategies, run.task, state["answered"])
         if _leader_is_safe(tally, len(queued), settings.wave_margin):
             return {"wave": []}
         size = settings.wave_size or len(queued)

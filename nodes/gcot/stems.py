@@ -10,7 +10,7 @@ from ..decoding.forks import Fork
 from ..decoding.transcript import Transcript
 from ..decoding.writing import new_transcript, replayed
 from ..runtime.events import Label
-from .state import AnsweredDraft, Draft, Stem, StemJob
+from .state import AnsweredDraft, Draft, Stem
 from .strategies import GCoTRun
 
 _OF_A_START = ("chance", "is_constrained")
@@ -45,9 +45,9 @@ def start_of(stem: Stem) -> Start:
     return Start(tokens, stem.get("chance", 1.0), stem.get("is_constrained", False))
 
 
-def path_of(run: GCoTRun, job: StemJob) -> Transcript:
-    path = new_transcript(run, job["task"], [], run.settings.max_new_tokens)
-    return replayed(path, start_of(job["stem"]).tokens)
+def path_of(run: GCoTRun, stem: Stem) -> Transcript:
+    path = new_transcript(run, [], run.settings.max_new_tokens)
+    return replayed(path, start_of(stem).tokens)
 
 
 def label(stem: Stem) -> Label:

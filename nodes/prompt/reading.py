@@ -78,7 +78,7 @@ def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask,
         ),
         thinking=is_open,
         stop=stop,
-        context=run.context,
+        context=run.task["context"],
         tokenizer=tokenizer.fingerprint,
         token_ids=ids,
     )

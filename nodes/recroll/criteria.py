@@ -19,9 +19,7 @@ async def criteria(state: RecRollState, run: RecRollRun) -> Update:
     current: Round = {**state["current"], "rollback_to": keep}
     if "confident" in names:
         written = trace_ids(state["trace"])
-        current["self_check"] = await probability_right(
-            run, state["task"], written, current["answer"]
-        )
+        current["self_check"] = await probability_right(run, written, current["answer"])
     current = with_calls(current, run.calls)
 
     tests = [
@@ -43,18 +41,16 @@ async def criteria(state: RecRollState, run: RecRollRun) -> Update:
 
 def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> bool:
     settings, rounds = run.settings, [*state["history"], current]
-    form, answer = format_of(state["task"]), current["answer"]
+    form, answer = format_of(run.task), current["answer"]
     match name:
         case "answered":
             return bool(answer)
         case "verified":
             return current["verdict"] is not None and current["verdict"]["score"] == 1
         case "settled":
-            return is_settled(form, state["task"]["question"], rounds)
+            return is_settled(form, run.task["question"], rounds)
         case "stable":
-            last = {
-                played["round"]: played["answer"] for played in rounds[-settings.stable_rounds :]
-            }
+            last = dict(enumerate(played["answer"] for played in rounds[-settings.stable_rounds :]))
             return len(agreeing(answer, last, form.same)) == settings.stable_rounds
         case "budget":
             return sum(played["generated_tokens"] for played in rounds) >= settings.token_budget

@@ -11,22 +11,18 @@ from .trace.rollback import apply_edits
 
 async def finish(state: RecRollState, run: RecRollRun) -> Update:
     edits, policy = apply_edits(state, run), policy_of(state, run)
-    rounds, task = add_rounds(state["history"], [edits.get("history", [])]), state["task"]
-    selector = applicable(run.strategies.selector, run.settings, task)
-    vote = await run.call(
-        policy.vote, run.settings, policy.form, task["question"], rounds, selector
-    )
+    rounds = add_rounds(state["history"], [edits.get("history", [])])
+    selector = applicable(run.strategies.selector, run.settings, run.task)
+    vote = await run.call(policy.vote, run.task, rounds, run.settings.final_answer, selector)
     winner = rounds[vote.leader]
-    shared = conclude(
-        run,
-        task,
-        decoded_by="recroll",
-        algorithm=policy.name,
-        answer=winner["answer"] or policy.fallback(rounds, winner),
-        confidence=vote.confidence,
-        probability=selector and await run.call(selector._probability, vote),
-        written=policy.reasoning(winner),
-        is_cut_off=winner["finish_reason"] == "length",
-        generated_tokens=sum(played["generated_tokens"] for played in rounds),
-    )
-    return {**shared, **edits, "rounds": rounds}
+    result = {
+        "answer": winner["answer"] or policy.fallback(rounds, winner),
+        "confidence": vote.confidence,
+        "probability": selector and await run.call(selector._probability, vote),
+        "reasoning": policy.reasoning(winner),
+        "decoded_by": "recroll",
+        "algorithm": policy.name,
+    }
+    generated = sum(played["generated_tokens"] for played in rounds)
+    output = conclude(run, result, winner["finish_reason"] == "length", generated)
+    return {**output, **edits, "rounds": rounds}

@@ -22,20 +22,20 @@ _CONSTRAINTS = {"labels", "response_schema", "tools", "tool_choice", "parallel_t
 
 
 async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
-    task, graph, limit = state["task"], run.strategies.generate, run.settings.max_new_tokens
+    graph, limit = run.strategies.generate, run.settings.max_new_tokens
     after = trace_ids(state["trace"])
     # Its winner may have had to reply past the budget.
-    reserved = round_room(run, task, partial=True) - limit
-    room = limit + thinking.reply_room(run, task, len(after) + limit, reserved)
-    text = replayed(new_transcript(run, task, after, room), planned_tokens(state)[: limit - 1])
-    inner = inner_settings(run, graph.settings)
+    reserved = round_room(run, partial=True) - limit
+    room = limit + thinking.reply_room(run, len(after) + limit, reserved)
+    text = replayed(new_transcript(run, after, room), planned_tokens(state)[: limit - 1])
+    inner = inner_settings(run)
     changes = {
         "seed": round_seed(state, run),
-        "stop": [*task["stop"], *run.settings.stop, *inner.stop],
+        "stop": [*run.task["stop"], *run.settings.stop, *inner.stop],
         "max_new_tokens": min(inner.max_new_tokens, limit - len(text.tokens)),
         **run.settings.model_dump(include=_CONSTRAINTS),
     }
-    if not (form := format_of(task)).must_be_whole:  # the others follow from the constraints
+    if not (form := format_of(run.task)).must_be_whole:  # the others follow from the constraints
         changes["answer_format"] = form.name
     if isinstance(inner, RecRollSettings):
         changes["record_calls"] = True

@@ -4,7 +4,7 @@ from langgraph.types import Overwrite
 
 from ..answers.task import read_task
 from ..runtime.arguments import stages_given
-from ..runtime.state import FORMAT_VERSION, PreparedTask, Update
+from ..runtime.state import FORMAT_VERSION, Update
 from .policies import policy_for
 from .state import RecRollState
 from .strategies import RecRollRun, criteria_names, feedback_name, has_own_feedback
@@ -14,14 +14,10 @@ from .trace.summary import summary_room
 
 async def prepare(state: RecRollState, run: RecRollRun) -> Update:
     _check_strategies(run)
-
-    def room(task: PreparedTask) -> int:
-        return summary_room(run) + round_room(run, task, partial=False)
-
-    task = await read_task(state, run, room, "max_new_tokens or max_summary_tokens")
-    policy = policy_for(task, run.settings, stages_given(run.strategies))
+    run = await read_task(state, run, _room_needed, "max_new_tokens or max_summary_tokens")
+    policy = policy_for(run.task, run.settings, stages_given(run.strategies))
     return {
-        "task": {**task, "algorithm": policy.name},
+        "task": {**run.task, "algorithm": policy.name},
         "round": 0,
         "summary": None,
         "plan": None,
@@ -32,6 +28,10 @@ async def prepare(state: RecRollState, run: RecRollRun) -> Update:
         "stop_reason": None,
         "format_version": FORMAT_VERSION,
     }
+
+
+def _room_needed(run: RecRollRun) -> int:
+    return summary_room(run) + round_room(run, partial=False)
 
 
 def _check_strategies(run: RecRollRun) -> None:

@@ -13,9 +13,7 @@ from .strategies import RecRollRun
 async def traceback(state: RecRollState, run: RecRollRun) -> Update:
     current = state["current"]
     # A call or an object that was cut off is nothing to verify.
-    if run.strategies.verifier and (
-        current["answer"] or not format_of(state["task"]).must_be_whole
-    ):
+    if run.strategies.verifier and (current["answer"] or not format_of(run.task).must_be_whole):
         verdict = read_verdict(await run.call(run.strategies.verifier, view_attempt(state, None)))
         if verdict.segment is not None:
             checked_integer(verdict.segment, 0, len(state["trace"]) - 1, "The verifier's segment")

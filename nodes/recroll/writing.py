@@ -54,7 +54,7 @@ async def first_not_rejected(
 
     Only that one goes to the stream.
     """
-    tried, same = list[Written](), format_of(state["task"]).same
+    tried, same = list[Written](), format_of(run.task).same
     async with aclosing(tries(run.quiet if rejected else run)) as more:
         async for written in more:
             tried.append(written)
@@ -81,8 +81,8 @@ async def write_reasoning(
 
     A thought that is cut off is closed and made to reply, unless it `may_go_on` in the next round.
     """
-    task, written, settings = state["task"], trace_ids(state["trace"]), run.settings
-    text = replayed(new_transcript(run, task, written, settings.max_new_tokens), start)
+    written, settings = trace_ids(state["trace"]), run.settings
+    text = replayed(new_transcript(run, written, settings.max_new_tokens), start)
     given, label = len(text.tokens), round_label(state)
     await write(run.unrecorded, text, label, temperature=temperature, seed=round_seed(state, run))
     # The model did not choose the start, so that counts as context.
@@ -91,11 +91,11 @@ async def write_reasoning(
 
     half_thought, is_cut_off = 0, text.finish_reason == "length"
     if is_cut_off and not may_go_on:
-        reserved = round_room(run, task, partial=True) - settings.max_new_tokens
-        replied = await thinking.let_reply(run, task, written, text.tokens, label, reserved)
+        reserved = round_room(run, partial=True) - settings.max_new_tokens
+        replied = await thinking.let_reply(run, written, text.tokens, label, reserved)
         text, half_thought = replied or (text, 0)
     is_watched = run.strategies.verifier or run.strategies.criteria or settings.criteria
-    if is_cut_off and may_go_on and task["thinking"] and not is_watched:
+    if is_cut_off and may_go_on and run.task["thinking"] and not is_watched:
         answer = Answer("")  # nothing would read a guess from half a thought
     else:
         answer = await draw_answer(state, run, text, half_thought=half_thought)
@@ -111,7 +111,7 @@ async def draw_answer(
     start: Sequence[Token] = (),
 ) -> Answer:
     """Extracts the answer from the trace and the round's `text`."""
-    trace, stack, task = state["trace"], state["stack"], state["task"]
+    trace, stack = state["trace"], state["stack"]
     # Kept text may hold the start of the answer, but a summary holds an earlier round's.
     if stack and run.settings.traceback != "sdlg":
         trace = trace[stack[-1]["position"] + 1 :]
@@ -124,4 +124,4 @@ async def draw_answer(
         round_label(state),
         answer_start=start,
     )
-    return await format_of(task).extract(run, task, reasoning)
+    return await format_of(run.task).extract(run, reasoning)

@@ -34,12 +34,11 @@ def make_node(
             _check_tokenizer(state, tokenizer)
             # LangGraph does not store a run's context, so a resumed run would lose it.
             context = {**state["task"]["context"], **context}
-        run_settings = changed(settings, context) if context else settings
-        check_can_abstain(run_settings, strategies.selector)
-        calls = [] if getattr(run_settings, "record_calls", False) else None
-        run = Run(
-            backend, tokenizer, run_settings, strategies, context, event_writer(), is_async, calls
-        )
+        chosen = changed(settings, context) if context else settings
+        check_can_abstain(chosen, strategies.selector)
+        calls = [] if getattr(chosen, "record_calls", False) else None
+        task: Any = {"context": context} if starts_run else state["task"]
+        run = Run(backend, tokenizer, chosen, strategies, task, event_writer(), is_async, calls)
         return body(state, run)
 
     def invoke(state: Any) -> Update:

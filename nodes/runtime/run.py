@@ -25,7 +25,7 @@ from ...llm_backends.chat_format import ChatFormat, chat_format_of
 from ...llm_backends.stopping import StopSwitch, check_not_stopped
 from .events import Event
 from .settings import S
-from .state import ModelCall
+from .state import ModelCall, PreparedTask
 
 T = TypeVar("T")
 U = TypeVar("U", default=Any)
@@ -46,10 +46,10 @@ class Run(Generic[S, U]):
     settings: S
     strategies: U
     """The user's own functions and models."""
-    context: dict[str, Any]
-    """The settings that this run changes."""
-    emit: Callable[[Event], None]
-    is_async: bool
+    task: PreparedTask
+    """In `prepare` it holds only `context`, until `read_task` returns a run with the rest."""
+    emit: Callable[[Event], None] = lambda event: None
+    is_async: bool = False
     calls: list[ModelCall] | None = None
     """This node's model calls so far, or None if nobody has asked for them."""
 

@@ -3,7 +3,6 @@
 import pytest
 
 from backtrail.graphs import RecRollSettings, create_recroll
-from backtrail.nodes.answers.formats import format_of
 from backtrail.nodes.recroll.policies import POLICIES, policy_for
 from backtrail.nodes.recroll.policies.base import Policy
 from backtrail.nodes.recroll.trace.rollback import roll_back
@@ -67,7 +66,7 @@ def test_its_stored_output_votes_the_same_again(create, name, stored):
     graph = create()
     result = graph.invoke(QUESTION) | stored
     policy = policy_for(result, graph.settings, {"verifier"})
-    vote = policy.vote(graph.settings, format_of(result), "Who?", result["rounds"], None)
+    vote = policy.vote(result | QUESTION, result["rounds"], None, None)
     assert (policy.name, vote.leader, vote.confidence) == (name, 1, result["confidence"])
 
 

@@ -10,7 +10,7 @@ from ...decoding.valleys import geometric_mean
 from ...decoding.writing import new_transcript, replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
-from ...runtime.state import FormatName, PreparedTask, Update
+from ...runtime.state import FormatName, Update
 from ..answer import Answer, Reasoning
 
 
@@ -43,23 +43,20 @@ class AnswerFormat:
     """Whether separate paths often give equal answers, so that a vote tells something."""
     calls_tools = False
 
-    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
+    async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Lists the ways to begin after the prompt, best first."""
         return [Start()]
 
-    async def write(
-        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
-    ) -> Transcript:
+    async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
         """Has the model complete `start`. `options` go into the request."""
-        text = new_transcript(run, task, [], run.settings.max_new_tokens)
+        text = new_transcript(run, [], run.settings.max_new_tokens)
         await write(run, replayed(text, start.tokens), label, **options)
         return text
 
-    async def extract(self, run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
+    async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
         """Takes the answer from what the model wrote. Its text is blank if there is none."""
-        return Answer(
-            self.read(run, reasoning.text, reasoning.is_cut_off), (0, len(reasoning.text))
-        )
+        text = reasoning.text
+        return Answer(self.read(run, text, reasoning.is_cut_off), (0, len(text)))
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         """Finds the answer without the model."""
@@ -85,6 +82,6 @@ class AnswerFormat:
         """Returns the text of the reply to a conversation, and its reasoning block."""
         return answer, ""
 
-    def outputs(self, run: Run[Any], task: PreparedTask, answer: str, written: str) -> Update:
+    def outputs(self, run: Run[Any], answer: str, written: str) -> Update:
         """Returns the output keys `parsed` and `tool_calls`."""
         return {"parsed": None, "tool_calls": []}

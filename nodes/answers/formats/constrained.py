@@ -12,7 +12,6 @@ from ...decoding.transcript import Transcript
 from ...decoding.writing import replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
-from ...runtime.state import PreparedTask
 from .base import AnswerFormat, Start
 
 
@@ -22,18 +21,16 @@ class Constrained(AnswerFormat, ABC):
     must_be_whole = True
 
     @abstractmethod
-    def grammar(self, run: Run[Any], task: PreparedTask) -> str:
+    def grammar(self, run: Run[Any]) -> str:
         """Returns the Lark grammar of all that the model may write."""
 
-    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
-        await run.call(check_grammar, run.backend, self.grammar(run, task))
+    async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
+        await run.call(check_grammar, run.backend, self.grammar(run))
         return [Start(is_constrained=True)]
 
-    async def write(
-        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
-    ) -> Transcript:
-        text = replayed(unstopped(run, task), start.tokens)
-        grammar = Grammar(self.grammar(run, task), len(text.context))
+    async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
+        text = replayed(unstopped(run), start.tokens)
+        grammar = Grammar(self.grammar(run), len(text.context))
         await write(run, text, label, grammar=grammar, **options)
         return text
 
@@ -47,9 +44,9 @@ class Constrained(AnswerFormat, ABC):
         return super().probability(probs, start)
 
 
-def unstopped(run: Run[Any], task: PreparedTask) -> Transcript:
+def unstopped(run: Run[Any]) -> Transcript:
     """Returns an empty transcript without stop strings, which would cut an answer in half."""
-    return Transcript(run.tokenizer, task["token_ids"], max_tokens=run.settings.max_new_tokens)
+    return Transcript(run.tokenizer, run.task["token_ids"], max_tokens=run.settings.max_new_tokens)
 
 
 def as_json(value: object) -> str:

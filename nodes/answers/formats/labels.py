@@ -10,7 +10,6 @@ from ...decoding.transcript import Transcript
 from ...decoding.writing import peek, replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
-from ...runtime.state import PreparedTask
 from .base import AnswerFormat, Start
 from .constrained import unstopped
 from .grammar import one_of_tokens
@@ -24,10 +23,10 @@ class Labels(AnswerFormat):
     name = "labels"
     must_be_whole = True
 
-    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
+    async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Returns every label, likeliest first, or only the one that greedy decoding spells."""
         spellings = await run.call(_spellings, run)
-        choices = await _choices(run, task["token_ids"], spellings)
+        choices = await _choices(run, run.task["token_ids"], spellings)
         chances = dict.fromkeys(run.settings.labels, 0.0)
         for beginning, label in {_decided(s, choices): spellings[s] for s in spellings}.items():
             chances[label] += math.prod(
@@ -36,7 +35,7 @@ class Labels(AnswerFormat):
         ranked = sorted(chances, key=chances.__getitem__, reverse=True)
         if is_greedy:
             ranked = [_greedy_label(spellings, choices)]
-        space = " " * bool(task["stop"])  # after "A:"
+        space = " " * bool(run.task["stop"])  # after "A:"
         return [
             Start(
                 [Token(id, 1.0, 1.0) for id in run.tokenizer.encode(space + label)],
@@ -45,10 +44,8 @@ class Labels(AnswerFormat):
             for label in ranked
         ]
 
-    async def write(
-        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
-    ) -> Transcript:
-        text = replayed(unstopped(run, task), start.tokens)
+    async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
+        text = replayed(unstopped(run), start.tokens)
         if len(text.tokens) == len(start.tokens):
             text.finish_reason = "stop"
         await write(run, text, label)  # it has ended, so this only streams it

@@ -3,7 +3,6 @@
 from typing import Any
 
 from ...runtime.run import Run
-from ...runtime.state import PreparedTask
 from .. import equivalence, extraction
 from ..answer import Answer, Reasoning
 from .base import AnswerFormat
@@ -13,8 +12,8 @@ class ShortAnswer(AnswerFormat):
     name = "short"
     follows_reasoning = is_voted_on = True
 
-    async def extract(self, run: Run[Any], task: PreparedTask, reasoning: Reasoning) -> Answer:
-        return await extraction.extract(run, task, reasoning)
+    async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
+        return await extraction.extract(run, reasoning)
 
     def same(self, first: str, second: str) -> bool:
         return equivalence.same_answer(first, second)

@@ -14,7 +14,7 @@ from ...prompt.conversation import call_id
 from ...prompt.instructions import callable_tools
 from ...runtime.events import Label
 from ...runtime.run import Run
-from ...runtime.state import PreparedTask, Update
+from ...runtime.state import Update
 from .base import Start
 from .constrained import Constrained, as_json, unstopped
 from .grammar import calls_rules, json_rule
@@ -29,7 +29,7 @@ class ToolCalls(Constrained):
     name = "tools"
     calls_tools = True
 
-    def grammar(self, run: Run[Any], task: PreparedTask) -> str:
+    def grammar(self, run: Run[Any]) -> str:
         settings = run.settings
         rules = calls_rules(
             callable_tools(settings),
@@ -41,36 +41,34 @@ class ToolCalls(Constrained):
             return f"start: calls\n{rules}"
         return f"start: calls | value\nvalue: {json_rule(settings.response_schema)}\n{rules}"
 
-    async def starts(self, run: Run[Any], task: PreparedTask, *, is_greedy: bool) -> list[Start]:
+    async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Returns the starts of a call and of a reply. The greedy choice comes first."""
         try:
-            [call] = await super().starts(run, task, is_greedy=is_greedy)
+            [call] = await super().starts(run, is_greedy=is_greedy)
         except ValueError:
             await run.call(_name_the_bad_tool, run)
             raise
         if run.settings.tool_choice != "auto" or run.settings.response_schema is not None:
             return [call]
-        first_tokens = partial(peek, run, task["token_ids"], _RANKS_READ)
-        free, openers = await run.gather([first_tokens(), first_tokens(self.grammar(run, task))])
+        first_tokens = partial(peek, run, run.task["token_ids"], _RANKS_READ)
+        free, openers = await run.gather([first_tokens(), first_tokens(self.grammar(run))])
         chance = min(1.0, openers[0].allowed)
         opening = {token.id for token in openers if token.prob}
         word = next((token for token in free if token.prob and token.id not in opening), None)
         starts = [replace(call, chance=chance), *([Start([word], 1 - chance)] if word else [])]
         return starts if free[0].id in opening else starts[::-1]
 
-    async def write(
-        self, run: Run[Any], task: PreparedTask, start: Start, label: Label, **options: Any
-    ) -> Transcript:
+    async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
         if start.is_constrained:
-            return await super().write(run, task, start, label, **options)
+            return await super().write(run, start, label, **options)
         marker = _tool_format(run).markers[:1]
-        words = new_transcript(run, task, [], run.settings.max_new_tokens, stop=marker)
+        words = new_transcript(run, [], run.settings.max_new_tokens, stop=marker)
         await write(run, replayed(words, start.tokens), label, **options)
         if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
             return words
         # The model has said what it is about to do, and now calls.
-        text, said = replayed(unstopped(run, task), words.tokens), len(words.tokens)
-        grammar = Grammar(self.grammar(run, task), len(text.context) + said)
+        text, said = replayed(unstopped(run), words.tokens), len(words.tokens)
+        grammar = Grammar(self.grammar(run), len(text.context) + said)
         await write(run, text, label, streamed=said, grammar=grammar, **options)
         return text
 
@@ -93,11 +91,11 @@ class ToolCalls(Constrained):
         words, calls = _split(run, written)
         return words.strip() if calls else answer, ""
 
-    def outputs(self, run: Run[Any], task: PreparedTask, answer: str, written: str) -> Update:
+    def outputs(self, run: Run[Any], answer: str, written: str) -> Update:
         _, calls = _split(run, written)
         is_value = not calls and run.settings.response_schema is not None
         # From the prompt, so that an id is new in its conversation and a run can be repeated.
-        ids = (call_id((task["token_ids"], index)) for index in range(len(calls)))
+        ids = (call_id((run.task["token_ids"], index)) for index in range(len(calls)))
         return {
             "parsed": json.loads(answer) if is_value else None,
             "tool_calls": [

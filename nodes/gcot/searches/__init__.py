@@ -1,6 +1,5 @@
 """GCoT's searches. `prepare` chooses one, and the other nodes only call it."""
 
-from ...runtime.state import PreparedTask
 from ..strategies import GCoTRun
 from .base import Search
 from .beam import Beam
@@ -19,8 +18,8 @@ def search_named(name: str) -> type[Search]:
     return {search.name: search for search in SEARCHES}[name]
 
 
-def search_of(task: PreparedTask, run: GCoTRun) -> Search:
+def search_of(run: GCoTRun) -> Search:
     """Returns the search that the task names, or else the first that suits it."""
-    if "algorithm" in task:
-        return search_named(task["algorithm"])(run, task)
-    return next(one for one in (kind(run, task) for kind in SEARCHES) if one.suits())
+    if "algorithm" in run.task:
+        return search_named(run.task["algorithm"])(run)
+    return next(one for one in (kind(run) for kind in SEARCHES) if one.suits())

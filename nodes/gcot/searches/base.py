@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from ...answers.formats import AnswerFormat, Start, format_of
 from ...decoding.transcript import Transcript
 from ...decoding.writing import derive_seed
-from ...runtime.state import PreparedTask, Update
+from ...runtime.state import Update
 from ..settings import GCoTSettings
 from ..state import GCoTState, Stem, StemJob
 from ..stems import label, make_draft, start_of, stem_of
@@ -22,9 +22,9 @@ class Search:
 
     name: ClassVar[str]
 
-    def __init__(self, run: GCoTRun, task: PreparedTask) -> None:
-        self.run, self.task, self.strategies = run, task, run.strategies
-        self.settings, self.form = run.settings, format_of(task)
+    def __init__(self, run: GCoTRun) -> None:
+        self.run, self.strategies = run, run.strategies
+        self.settings, self.form = run.settings, format_of(run.task)
         self.branching = how_paths_start(run.settings, run.strategies)
 
     def suits(self) -> bool:
@@ -39,7 +39,7 @@ class Search:
     async def start(self) -> Update:
         """Returns the first stems as `wave`, and any that can wait as `queued`."""
         is_greedy = self.branching == "sampled" or self.settings.k == 1
-        starts = await self.form.starts(self.run, self.task, is_greedy=is_greedy)
+        starts = await self.form.starts(self.run, is_greedy=is_greedy)
         numbered = enumerate(self.among(starts), start=1)
         return {"wave": [stem_of(self.run, [number], start) for number, start in numbered]}
 
@@ -63,7 +63,7 @@ class Search:
 
     async def write(self, stem: Stem, **options: Any) -> Transcript:
         """Has the model complete a stem. `options` go into the request."""
-        return await self.form.write(self.run, self.task, start_of(stem), label(stem), **options)
+        return await self.form.write(self.run, start_of(stem), label(stem), **options)
 
     def sampling(self, stem: Stem) -> dict[str, Any]:
         """Returns the request options of a sampled path, and none for a greedy one."""

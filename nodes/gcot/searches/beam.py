@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ....llm_backends import Token
 from ...decoding.writing import peek
-from ...runtime.state import PreparedTask, Update
+from ...runtime.state import Update
 from ..stems import make_stem
 from ..strategies import GCoTRun
 from .branching import Branching
@@ -21,7 +21,7 @@ class Beam(Branching):
     async def start(self) -> Update:
         """Runs the whole search, and returns the best sequence as the only stem."""
         ranks = await self.ranks()
-        tokens, generated = await _beam_search(self.run, self.task)
+        tokens, generated = await _beam_search(self.run)
         stem = make_stem(self.run, ranks, tokens)
         return {"wave": [stem], "search_tokens": generated - len(tokens)}
 
@@ -40,13 +40,13 @@ class _Beam:
         return self.log_prob / len(self.tokens)
 
 
-async def _beam_search(run: GCoTRun, task: PreparedTask) -> tuple[tuple[Token, ...], int]:
+async def _beam_search(run: GCoTRun) -> tuple[tuple[Token, ...], int]:
     """Returns the best sequence, and how many tokens all beams generated."""
     width, tokenizer = run.settings.k, run.tokenizer
     # Enough that `width` candidates go on, however many of them are end tokens.
     depth = min(width * max(2, 1 + len(tokenizer.end_ids)), tokenizer.vocab_size)
     # In a thought, the user's stop strings wait for the reply. The path's transcript applies them.
-    stops = [*task["stop"], *(() if task["thinking"] else run.settings.stop)]
+    stops = [*run.task["stop"], *(() if run.task["thinking"] else run.settings.stop)]
 
     def has_ended(beam: _Beam) -> bool:
         text = tokenizer.decode(beam.ids) if stops else ""
@@ -59,7 +59,7 @@ async def _beam_search(run: GCoTRun, task: PreparedTask) -> tuple[tuple[Token, .
     running, finished, generated = [_Beam()], list[_Beam](), 0
     while running and (len(finished) < width or running[0].score > finished[-1].score):
         ranks = range(1, depth + 1)
-        peeks = [peek(run, task["token_ids"] + beam.ids, ranks) for beam in running]
+        peeks = [peek(run, run.task["token_ids"] + beam.ids, ranks) for beam in running]
         candidates = [
             _Beam((*beam.tokens, token), beam.log_prob + math.log(token.prob))
             for beam, tokens in zip(running, await run.gather(peeks), strict=True)

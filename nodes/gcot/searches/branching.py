@@ -27,7 +27,7 @@ class Branching(Search):
         """Starts a path at each rank (Eq. 1), after any tokens that all paths share."""
         ranks = await self.ranks()
         trunk = await self._trunk(ranks)
-        forks = await forks_at(self.run, self.task["token_ids"], trunk, [len(trunk)], ranks)
+        forks = await forks_at(self.run, self.run.task["token_ids"], trunk, [len(trunk)], ranks)
         return self.in_waves([make_stem(self.run, [fork.rank], fork.tokens) for fork in forks])
 
     def in_waves(self, stems: list[Stem]) -> Update:
@@ -56,20 +56,20 @@ class Branching(Search):
 
     async def _trunk(self, ranks: list[int]) -> list[Token]:
         """Returns the greedy tokens before `branch_step`, or those that open every thought."""
-        run, task, settings = self.run, self.task, self.settings
+        run, settings = self.run, self.settings
         if settings.branch_step > 1:
-            greedy = new_transcript(run, task, [], settings.branch_step - 1)
+            greedy = new_transcript(run, [], settings.branch_step - 1)
             await write(run, greedy, {"path": ranks[:1], "part": "trunk"})
             return greedy.tokens
-        if settings.min_choice and ranks != [1] and (task["thinking"] or "thought" in task):
-            return await up_to_a_choice(run, task, settings.min_choice)
+        if settings.min_choice and ranks != [1] and (run.task["thinking"] or "thought" in run.task):
+            return await up_to_a_choice(run, settings.min_choice)
         return []
 
     async def branch(self, job: StemJob) -> Update:
         stem = job["stem"]
         # A fork replaces the token before its valley, which must come after the branching token.
         earliest = len(stem["token_ids"]) + 2 if self.is_greedy else 3
-        path, ranks = path_of(self.run, job), fibonacci_ranks(self.settings.k_backtrack)
+        path, ranks = path_of(self.run, job["stem"]), fibonacci_ranks(self.settings.k_backtrack)
         pause = self.at_first_valley(path, earliest)
         await write(self.run, path, label(stem), pause=pause, ranks=ranks, **self.sampling(stem))
         return await self.fork(stem, path, earliest)

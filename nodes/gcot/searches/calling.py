@@ -39,16 +39,18 @@ class Calling(Constrained):
         Later turns are left to the model, since a follow-up need not resemble its tool.
         """
         searches = self.settings.k > 1 and self.branching not in ("sampled", "beam")
-        return searches and self.task.get("is_first_turn", False) and not self.strategies.verifier
+        return (
+            searches and self.run.task.get("is_first_turn", False) and not self.strategies.verifier
+        )
 
     async def _reply_instead(self, call: Start, path: Transcript) -> Start | None:
         run, chance = self.run, call.chance
         if not (call.is_constrained and chance < 1 and self._reconsiders()):
             return None
         if draft := self.form.read(run, path.text, path.finish_reason == "length"):
-            signs = (draft, path.probs, self.task["question"], callable_tools(self.settings))
+            signs = (draft, path.probs, self.run.task["question"], callable_tools(self.settings))
             chance = await run.call(chance_of_calling, chance, *signs, self.strategies.embeddings)
         if chance >= 0.5:
             return None
-        starts = await self.form.starts(run, self.task, is_greedy=False)
+        starts = await self.form.starts(run, is_greedy=False)
         return next((replace(s, chance=1 - chance) for s in starts if not s.is_constrained), None)

@@ -48,7 +48,7 @@ class Pruning(Branching):
         return {"wave": [first, *others], "pause_at": pause_at if others else None}
 
     async def branch(self, job: StemJob) -> Update:
-        stem, path = job["stem"], path_of(self.run, job)
+        stem, path = job["stem"], path_of(self.run, job["stem"])
         earliest = _first_length(stem) + 2
         at_valley = self.at_first_valley(path, earliest)
         await self._write(job, path, at_valley, ranks=fibonacci_ranks(self.settings.k_backtrack))
@@ -57,7 +57,7 @@ class Pruning(Branching):
         return {"forks": [], "paused": [_paused(stem, path)]}
 
     async def backtrack(self, job: StemJob) -> Update:
-        stem, path = job["stem"], path_of(self.run, job)
+        stem, path = job["stem"], path_of(self.run, job["stem"])
         await self._write(job, path, lambda: False)
         if path.finish_reason:
             return {"drafts": [make_draft(_unmarked(stem), path)]}

@@ -9,20 +9,17 @@ from ....llm_backends.chat_format import USUAL_FORMAT
 from ...decoding import thinking
 from ...decoding.asking import LETTERS, label_probs
 from ...prompt.reading import encode_turns
-from ...runtime.state import PreparedTask
 from ..strategies import GCoTRun
 
 _REPLY_START = "The best option is"
 
 
-async def judge(
-    run: GCoTRun, task: PreparedTask, answers: Sequence[str], chat_model: BaseChatModel | None
-) -> int:
+async def judge(run: GCoTRun, answers: Sequence[str], chat_model: BaseChatModel | None) -> int:
     """Asks a model which answer is best, and returns its index; 0 if it names none."""
     letters = LETTERS[: len(answers)]
     options = "\n".join(f"{letter}. {text}" for letter, text in zip(letters, answers, strict=False))
     prompt = (
-        f"{task['question']}\n\nThese answers were proposed:\n{options}\n\n"
+        f"{run.task['question']}\n\nThese answers were proposed:\n{options}\n\n"
         "Which option is the best answer? Reply with its letter alone."
     )
     if chat_model:

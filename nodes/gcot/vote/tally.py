@@ -1,7 +1,7 @@
 """Counts the vote among finished paths. It needs neither a model nor a graph."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,10 @@ from ...answers.formats import AnswerFormat
 from ...answers.votes import Groups
 from ...runtime.checks import checked_integer, checked_list, checked_score
 from ...runtime.run import Call
-from ...runtime.settings import changed
 from ...runtime.state import Update
 from ...selection.applying import applicable
 from ...selection.selector import Selector
 from ...selection.vote import Vote
-from ..settings import GCoTSettings
 from ..state import AnsweredDraft, Path
 from ..strategies import Strategies, how_paths_start
 from .lineage import name_parents_as_forks, with_parents
@@ -86,11 +84,16 @@ async def count_votes(
     question, settings = task["question"], weighing.settings
     selector = applicable(strategies.selector, settings, task)
     ranker = selector if selector and selector.ranker else None
-    if ranker and settings.representative == "first":
-        settings = changed(settings, {"representative": "most_confident"})
     # The order of ranks puts a backtrack's forks in their parent's place.
-    drafts = sorted(drafts, key=lambda draft: draft["ranks"])
-    paths = await _weighed(call, weighing, strategies, ranker, question, drafts)
+    drafts, scored = sorted(drafts, key=lambda draft: draft["ranks"]), []
+    for draft in drafts:
+        scoring = strategies.scoring or weighing.confidence
+        score = checked_score(
+            await call(scoring, draft, drafts) if draft["answer"] else 0, "scoring"
+        )
+        scored.append({"confidence": score, "weight": score, "cluster": None, **draft})
+    paths = with_parents(scored)
+    await call(_weigh, ranker._weigh if ranker else weighing.weights, question, paths)
     answers = Answers([path["answer"] for path in paths], strategies.embeddings, question)
     if strategies.aggregation:
         groups = _checked_groups(await call(strategies.aggregation, paths), paths, answers)
@@ -99,10 +102,19 @@ async def count_votes(
     if how_paths_start(settings, strategies) not in ("sampled", "beam"):
         name_parents_as_forks(paths)
 
+    async def leader_of(group: list[int]) -> int:
+        if strategies.representative:
+            index = await call(strategies.representative, [paths[member] for member in group])
+            return group[checked_integer(index, 0, len(group) - 1, "The representative's index")]
+        if settings.representative == "centroid" and settings.aggregation != "max_path":
+            return await call(answers.nearest_centroid, group)
+        if settings.representative == "first" and settings.aggregation != "max_path" and not ranker:
+            return group[0]
+        return max(group, key=lambda member: paths[member]["weight"])
+
     leaders, clusters, strengths = list[int](), list[Cluster](), list[float]()
     for group in groups:
-        accepted = _best_verified(group, paths)
-        leaders.append(await _representative(call, settings, strategies, paths, answers, accepted))
+        leaders.append(await leader_of(_best_verified(group, paths)))
         weights = [paths[member]["weight"] for member in group]
         strengths.append(max(weights) if settings.aggregation == "max_path" else sum(weights))
         for member in group:
@@ -118,26 +130,10 @@ async def count_votes(
     return Tally(paths, clusters, leaders, ranking, total, question, weighing.form, selector)
 
 
-async def _weighed(
-    call: Call,
-    weighing: Weighing,
-    strategies: Strategies,
-    ranker: Selector | None,
-    question: str,
-    drafts: list[AnsweredDraft],
-) -> list[Path]:
-    """Gives each path its confidence and its weight. A path with no answer gets 0 for both."""
-    scored, confidence = [], strategies.scoring or weighing.confidence
-    for draft in drafts:
-        score = await call(confidence, draft, drafts) if draft["answer"] else 0
-        score = checked_score(score, "scoring")
-        scored.append({"confidence": score, "weight": score, "cluster": None, **draft})
-    paths = with_parents(scored)
-    weights = await call(ranker._weigh if ranker else weighing.weights, question, paths)
-    for path, weight in zip(paths, weights, strict=True):
+def _weigh(weigh: Callable[..., list[float]], question: str, paths: list[Path]) -> None:
+    for path, weight in zip(paths, weigh(question, paths), strict=True):
         checks = [c for c in (path["self_check"], path["verifier_score"]) if c is not None]
         path["weight"] = weight * math.prod(checks)
-    return paths
 
 
 def _best_verified(group: list[int], paths: list[Path]) -> list[int]:
@@ -163,21 +159,3 @@ def _checked_groups(given: object, paths: list[Path], answers: Answers) -> Group
     if sorted(member for group in groups for member in group) != list(answers.texts):
         raise ValueError(f"aggregation must put each answered path in one group, not {given!r}.")
     return groups
-
-
-async def _representative(
-    call: Call,
-    settings: GCoTSettings,
-    strategies: Strategies,
-    paths: list[Path],
-    answers: Answers,
-    group: list[int],
-) -> int:
-    if strategies.representative:
-        index = await call(strategies.representative, [paths[member] for member in group])
-        return group[checked_integer(index, 0, len(group) - 1, "The representative's index")]
-    if settings.representative == "most_confident" or settings.aggregation == "max_path":
-        return max(group, key=lambda member: paths[member]["weight"])
-    if settings.representative == "centroid":
-        return await call(answers.nearest_centroid, group)
-    return group[0]

@@ -29,7 +29,7 @@ def policy_for(
 
 
 def policy_of(state: RecRollState, run: RecRollRun) -> Policy:
-    policy = policy_for(state["task"], run.settings, stages_given(run.strategies))
+    policy = policy_for(run.task, run.settings, stages_given(run.strategies))
     if policy is Adaptive and state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
         policy = Summarising  # the default when that checkpoint was written
     return policy(state, run)

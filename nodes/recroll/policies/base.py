@@ -12,7 +12,7 @@ from ..settings import RecRollSettings
 from ..state import RecRollState, Round
 from ..strategies import RecRollRun, temperature_of
 from ..trace.rollback import most_to_keep
-from ..vote.choosing import choose_round
+from ..vote.choosing import Asked, choose_round
 from ..writing import Written, write_reasoning
 
 
@@ -30,8 +30,7 @@ class Policy(ABC):
 
     def __init__(self, state: RecRollState, run: RecRollRun) -> None:
         self.state, self.run, self.strategies = state, run, run.strategies
-        self.settings, self.task = run.settings, state["task"]
-        self.form = format_of(self.task)
+        self.settings, self.form = run.settings, format_of(run.task)
 
     @staticmethod
     def suits(settings: RecRollSettings, form: AnswerFormat, given: Collection[str]) -> bool:
@@ -57,16 +56,10 @@ class Policy(ABC):
 
     @classmethod
     def vote(
-        cls,
-        settings: RecRollSettings,
-        form: AnswerFormat,
-        question: str,
-        rounds: Sequence[Round],
-        selector: Selector | None,
+        cls, task: Asked, rounds: Sequence[Round], rule: str | None, selector: Selector | None
     ) -> Vote:
-        """Picks the winning round. It needs no model, so a stored run can vote again."""
-        rule = settings.final_answer or cls.final_answer
-        return choose_round(form, question, rounds, rule, selector)
+        """Picks the winning round by a `final_answer` rule. A stored run can call it too."""
+        return choose_round(task, rounds, rule or cls.final_answer, selector)
 
     def reasoning(self, winner: Round) -> str:
         return winner["kept_text"] + winner["text"]

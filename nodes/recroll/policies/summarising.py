@@ -35,7 +35,7 @@ class Summarising(Policy):
         elif name == "second_token":
             result, spent = await self._second_token(keep), 1
         elif name == "verifier":
-            result, spent = fit(run, self.task, message), 0
+            result, spent = fit(run, message), 0
         else:
             result, spent = await self.summarise(keep, message)
         return roll_back(state, run, keep, result, spent)
@@ -48,11 +48,11 @@ class Summarising(Policy):
             summary = await ask_for_summary(state, run, keep, chat_model, message)
         elif name != "carry_over":
             summary, spent = await write_summary(state, run, keep, message)
-        summary = summary or fit(run, self.task, removed_text(state, keep), keep_end=True)
+        summary = summary or fit(run, removed_text(state, keep), keep_end=True)
         # A small model's summary often ignores the message, so it also goes in as it is.
         if name == "informed_summary" and message not in summary:
             summary = f"{message}\n{summary}".strip()
-        return fit(run, self.task, summary), spent
+        return fit(run, summary), spent
 
     def fallback(self, rounds: Sequence[Round], winner: Round) -> str:
         return next((played["summary"] for played in reversed(rounds) if played["summary"]), "")
@@ -63,7 +63,7 @@ class Summarising(Policy):
         A token that is only part of a character is passed over, since a segment holds whole ones.
         """
         trace, tokenizer = self.state["trace"], self.run.tokenizer
-        context = self.task["token_ids"] + trace_ids(trace[:keep])
+        context = self.run.task["token_ids"] + trace_ids(trace[:keep])
         ranks = range(1, len(tokenizer.end_ids) + 11)
         first, second, *others = await forks_at(self.run, context, [], [0], ranks)
         unwanted = {*trace_ids(trace[keep:])[:1], *tokenizer.end_ids}

@@ -51,9 +51,9 @@ async def _first_wrong_step(state: RecRollState, run: RecRollRun) -> int:
 
 def step_question(state: RecRollState, run: RecRollRun) -> tuple[list[int], range]:
     """Returns a prompt that asks which step is the first wrong one, and the steps that it lists."""
-    task, encode, fresh = state["task"], run.tokenizer.encode, _fresh(state)
+    encode, fresh = run.tokenizer.encode, _fresh(state)
     written = trace_ids(state["trace"])
-    context = [*task["token_ids"], *written, *thinking.closing(run, task, written)]
+    context = [*run.task["token_ids"], *written, *thinking.closing(run, written)]
     context += encode(_STEPS_HEADING)
     question = encode(_STEPS_QUESTION)
 

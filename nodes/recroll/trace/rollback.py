@@ -27,13 +27,13 @@ def most_to_keep(state: RecRollState, run: RecRollRun) -> int:
     if len(stack) >= depth:  # the new frame must replace the top one
         most = min(most, stack[depth - 1]["position"])
     end = trace_text(state["trace"]).find(run.chat.close_thinking)
-    return min(most, segment_at(state, end)) if state["task"]["thinking"] and end >= 0 else most
+    return min(most, segment_at(state, end)) if run.task["thinking"] and end >= 0 else most
 
 
 def most_that_fits(state: RecRollState, run: RecRollRun, more: int = 0) -> int:
     """Returns the most segments that leave room for `more` tokens, and then another round."""
     lengths = accumulate(len(segment["token_ids"]) for segment in state["trace"])
-    return bisect_right([*lengths], trace_room(run, state["task"], partial=True) - more)
+    return bisect_right([*lengths], trace_room(run, partial=True) - more)
 
 
 def segment_at(state: RecRollState, offset: int) -> int:
@@ -62,21 +62,17 @@ def apply_edits(state: RecRollState, run: RecRollRun) -> Update:
 
 
 def roll_back(
-    state: RecRollState,
-    run: RecRollRun,
-    keep: int,
-    result: object,
-    spent: int = 0,
+    state: RecRollState, run: RecRollRun, keep: int, result: object, spent: int = 0
 ) -> Update:
     """Replaces the trace after `keep` segments with `result`: a summary's text, or token ids.
 
     `spent` is the number of tokens that the model generated for it.
     """
-    task, number = state["task"], state["round"]
-    segment = summary_segment(run, task, result) if isinstance(result, str) else _bare(run, result)
+    number = state["round"]
+    segment = summary_segment(run, result) if isinstance(result, str) else _bare(run, result)
     summary = result if isinstance(result, str) else segment["text"]
     trace = [*state["trace"][:keep], segment]
-    room = trace_room(run, task, partial=keep > 0)
+    room = trace_room(run, partial=keep > 0)
     if number < run.settings.max_rounds and len(trace_ids(trace)) > room:
         raise ValueError(
             f"The feedback has {len(segment['token_ids'])} tokens, too many for another round in "

@@ -8,7 +8,6 @@ from ...answers.self_check import check_room
 from ...decoding import thinking
 from ...runtime.run import Run
 from ...runtime.settings import Settings, changed
-from ...runtime.state import PreparedTask
 from ..settings import RecRollSettings
 from ..strategies import RecRollRun, criteria_names, feedback_name
 from .summary import request_room, summary_room
@@ -22,42 +21,37 @@ _INHERITED = {
 }
 
 
-def inner_settings(run: RecRollRun, inner: Settings) -> Settings:
+def inner_settings(run: RecRollRun) -> Settings:
     """Returns the `generate` graph's settings for this run.
 
     It inherits what it leaves unset, and no path outgrows a round.
     """
+    inner, limit = run.strategies.generate.settings, run.settings.max_new_tokens
     inherited = run.settings.model_dump(include=_INHERITED - inner.model_fields_set)
     inner = changed(inner, {**inherited, **run.settings.generate_context})
-    return changed(
-        inner, {"max_new_tokens": min(inner.max_new_tokens, run.settings.max_new_tokens)}
-    )
+    return changed(inner, {"max_new_tokens": min(inner.max_new_tokens, limit)})
 
 
-def round_room(run: RecRollRun, task: PreparedTask, *, partial: bool) -> int:
+def round_room(run: RecRollRun, *, partial: bool) -> int:
     """Counts the most tokens that a round can add to the trace that it starts from.
 
     Its answer, its check and its summary each follow the trace, not one another.
     """
-    is_informed = (
-        bool(run.strategies.verifier) and feedback_name(run.settings) == "informed_summary"
-    )
-    request = request_room(run, partial=partial, informed=is_informed)
-    after = [answer_room(run, task), len(thinking.closing(run, task, [])) + request]
+    informed = bool(run.strategies.verifier) and feedback_name(run.settings) == "informed_summary"
+    request = request_room(run, partial=partial, informed=informed)
+    after = [answer_room(run), len(thinking.closing(run, [])) + request]
     if "confident" in criteria_names(run):
-        after.append(check_room(run, task))
+        after.append(check_room(run))
     if run.strategies.generate:
-        inner: Run[Any] = replace(
-            run, settings=inner_settings(run, run.strategies.generate.settings)
-        )
-        after.append(check_room(inner, task))
+        inner: Run[Any] = replace(run, settings=inner_settings(run))
+        after.append(check_room(inner))
         if isinstance(inner.settings, RecRollSettings):
             own = summary_room(inner) + request_room(inner, partial=False, informed=True)
-            after.append(own + check_room(inner, task))
+            after.append(own + check_room(inner))
     return run.settings.max_new_tokens + max(after)
 
 
-def trace_room(run: RecRollRun, task: PreparedTask, *, partial: bool) -> int:
+def trace_room(run: RecRollRun, *, partial: bool) -> int:
     """Counts the tokens of the longest trace that a round can start from."""
-    free = run.tokenizer.context_window - len(task["token_ids"])
-    return free - round_room(run, task, partial=partial)
+    free = run.tokenizer.context_window - len(run.task["token_ids"])
+    return free - round_room(run, partial=partial)

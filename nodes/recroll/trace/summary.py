@@ -10,7 +10,6 @@ from ....llm_backends.chat_format import USUAL_FORMAT
 from ...decoding import thinking
 from ...decoding.writing import derive_seed, new_transcript, write
 from ...runtime.events import Label
-from ...runtime.state import PreparedTask
 from ..settings import SUMMARY_PLACEHOLDER
 from ..state import RecRollState, TraceSegment
 from ..strategies import RecRollRun, temperature_of
@@ -35,16 +34,15 @@ async def write_summary(
 
     A summary of progress is written inside the thought: outside, the model begins a whole reply.
     """
-    task, trace = state["task"], state["trace"]
+    trace = state["trace"]
     written, settings = trace_ids(trace), run.settings
     quote = opening_words(run, trace[keep:]) if keep else ""
     request = _request(run, run.tokenizer.encode(quote), run.tokenizer.encode(message))
     summary = new_transcript(
         run,
-        task,
-        written + ([] if of_progress else thinking.closing(run, task, written)) + request,
+        written + ([] if of_progress else thinking.closing(run, written)) + request,
         settings.max_summary_tokens,
-        stop=[run.chat.open_thinking, run.chat.close_thinking] if task["thinking"] else [],
+        stop=[run.chat.open_thinking, run.chat.close_thinking] if run.task["thinking"] else [],
     )
     label: Label = {"round": state["round"], "part": "summary"}
     seed = derive_seed(settings.seed, state["round"], "feedback")
@@ -59,7 +57,7 @@ async def ask_for_summary(
 ) -> str:
     trace = state["trace"]
     prompt = _FOR_A_CHAT_MODEL.format(
-        question=state["task"]["question"],
+        question=run.task["question"],
         kept=trace_text(trace[:keep]).strip() or "(none)",
         removed=trace_text(trace[keep:]).strip() or "(none)",
         checked=_CHECKED.format(message) if message else "",
@@ -75,14 +73,14 @@ def removed_text(state: RecRollState, keep: int) -> str:
     return "".join(texts[keep:]).strip()
 
 
-def fit(run: RecRollRun, task: PreparedTask, text: str, *, keep_end: bool = False) -> str:
+def fit(run: RecRollRun, text: str, *, keep_end: bool = False) -> str:
     """Cuts `text` down to a summary's room, in whole sentences where there are any."""
 
     def part(length: int) -> str:
         return text[len(text) - length :] if keep_end else text[:length]
 
     def is_too_long(text: str) -> bool:
-        return len(summary_segment(run, task, text)["token_ids"]) > room
+        return len(summary_segment(run, text)["token_ids"]) > room
 
     room = summary_room(run)
     if not is_too_long(text):
@@ -98,9 +96,9 @@ def fit(run: RecRollRun, task: PreparedTask, text: str, *, keep_end: bool = Fals
     return text
 
 
-def summary_segment(run: RecRollRun, task: PreparedTask, summary: str) -> TraceSegment:
+def summary_segment(run: RecRollRun, summary: str) -> TraceSegment:
     """Puts a summary in its template, as a segment. A blank one leaves the segment empty."""
-    if task["thinking"]:
+    if run.task["thinking"]:
         summary = run.chat.without_thinking_tags(summary)
     template = run.settings.summary_template if summary.strip() else ""
     text = template.replace(SUMMARY_PLACEHOLDER, summary)

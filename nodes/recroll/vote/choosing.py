@@ -1,19 +1,24 @@
 """Picks the round whose answer is returned. It needs neither a model nor a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ...answers.formats import AnswerFormat
+from ...answers.formats import format_of
 from ...answers.votes import agreeing
 from ...selection.selector import Selector
 from ...selection.vote import Vote
 from ..state import Round, score_of
 from .support import support
 
+Asked = Mapping[str, Any]
+"""A task or a stored output, with its `question` and `answer_format`."""
+
 
 def choose_round(
-    form: AnswerFormat, question: str, rounds: Sequence[Round], rule: str, selector: Selector | None
+    task: Asked, rounds: Sequence[Round], rule: str, selector: Selector | None
 ) -> Vote:
     """Chooses among the rounds that the verifier scores highest, by the selector or by `rule`."""
+    form, question = format_of(task), task["question"]
     ranker = selector if selector and selector.ranker else None
     if ranker:
         weights = ranker._weigh(question, rounds)

@@ -8,7 +8,6 @@ from ...answers.votes import grouped
 from ...decoding.valleys import geometric_mean
 from ...selection.sums import written_sums
 from ..state import Round
-from .attempts import attempts
 
 _LIKELIHOOD_POWER = 4
 _FLAW_WEIGHT = 0.3
@@ -16,18 +15,35 @@ _FIRST_WEIGHT = 1.5
 _SETTLING_RATIO = 2
 
 
+def attempts(rounds: Sequence[Round]) -> list[Round]:
+    """Joins each round that goes on with unfinished work to the one before it.
+
+    An attempt has the text and the `probs` of all its rounds, and the other keys of its last.
+    """
+    found: list[Round] = []
+    for played in rounds:
+        text, probs = played["kept_text"], []
+        if found and played.get("move") in ("continue", "summarise"):
+            text, probs = found[-1]["text"], found.pop().get("probs", [])
+        found.append(
+            {**played, "text": text + played["text"], "probs": probs + played.get("probs", [])}
+        )
+    return found
+
+
 def support(question: str, rounds: Sequence[Round]) -> list[float]:
-    """Returns a weight for each round. Work over several rounds has one vote, in its last."""
-    weights: list[float] = []
+    """Returns a weight for each round. An attempt of several rounds has one vote, in its last."""
+    weights: dict[int, float] = {}
     for work in attempts(rounds):
-        has_wrong_sum = not all(one.holds for one in written_sums(work.text))
-        flaws = min(2, unused_numbers(work.text, question)) + has_wrong_sum
-        flaws += work.last["finish_reason"] == "length"
+        has_wrong_sum = not all(one.holds for one in written_sums(work["text"]))
+        flaws = min(2, unused_numbers(work["text"], question)) + has_wrong_sum
+        flaws += work["finish_reason"] == "length"
         # The first token may have been forced, and says little about the rest.
-        weight = geometric_mean(work.probs[1:] or work.probs or [1.0]) ** _LIKELIHOOD_POWER
+        probs = work.get("probs") or [1.0]
+        weight = geometric_mean(probs[1:] or probs) ** _LIKELIHOOD_POWER
         weight *= _FLAW_WEIGHT**flaws * (1 if weights else _FIRST_WEIGHT)
-        weights += [0.0] * (len(work.rounds) - 1) + [weight if work.last["answer"] else 0.0]
-    return weights
+        weights[work["round"]] = weight if work["answer"] else 0.0
+    return [weights.get(played["round"], 0.0) for played in rounds]
 
 
 def is_settled(form: AnswerFormat, question: str, rounds: Sequence[Round]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....answers.echoes import words_in
 from ...state import Round
-from ...vote.attempts import attempts
+from ...vote.support import attempts
 
 # A message of nothing but these and the answer would only remind the model of its mistake.
 _BARE_REFUSAL = (
@@ -19,9 +19,9 @@ def findings(rounds: Sequence[Round]) -> list[str]:
     found = (
         verdict["message"].strip()
         for work in attempts(rounds)
-        if (verdict := work.last["verdict"])
+        if (verdict := work["verdict"])
         and verdict["score"] < 1
-        and {*words_in(verdict["message"])} - {*words_in(f"{work.last['answer']} {_BARE_REFUSAL}")}
+        and {*words_in(verdict["message"])} - {*words_in(f"{work['answer']} {_BARE_REFUSAL}")}
     )
     return list(dict.fromkeys(found))
 

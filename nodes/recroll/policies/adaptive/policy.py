@@ -119,20 +119,20 @@ class Adaptive(Policy):
 
     async def feed_back(self, keep: int) -> Update:
         """Makes the planned move, which may carry over findings or unfinished work."""
-        state, run, task = self.state, self.run, self.task
+        state, run = self.state, self.run
         if state["round"] >= self.settings.max_rounds:  # no round is left to read a move
             return {"history": [state["current"]]}
         plan = await self._completed_plan(min(keep, most_that_fits(state, run)))
         keep, text, spent = plan["keep"], "", 0
         if plan["move"] == "inform":
             *earlier, latest = findings([*state["history"], state["current"]])
-            text = fit(run, task, " ".join([*earlier, fit(run, task, latest)]), keep_end=True)
+            text = fit(run, " ".join([*earlier, fit(run, latest)]), keep_end=True)
         elif plan["move"] == "summarise":
             if self.settings.summary_template == _USUAL.summary_template:
                 onward = changed(self.settings, {"summary_template": _PROGRESS_TEMPLATE})
                 run = replace(run, settings=onward)
             text, spent = await write_summary(state, run, keep, "", of_progress=True)
-            text = fit(run, task, text or removed_text(state, keep), keep_end=not text)
+            text = fit(run, text or removed_text(state, keep), keep_end=not text)
         if text:
             return {**roll_back(state, run, keep, text, spent), "plan": plan}
         return {**cut_back(state, run, keep, "", spent), "plan": plan}

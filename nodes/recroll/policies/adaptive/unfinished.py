@@ -6,7 +6,7 @@ from .....llm_backends.protocol import Token, is_partial
 from ...state import RecRollState
 from ...strategies import RecRollRun
 from ...trace.segments import trace_ids, trace_text, trace_tokens
-from ...vote.attempts import attempts
+from ...vote.support import attempts
 
 _LOOP_TOKENS, _LOOP_TURNS = 32, 3
 _RAMBLING_RATIO = 2
@@ -30,8 +30,8 @@ def is_unfinished(state: RecRollState) -> bool:
     if state["current"]["finish_reason"] != "length":
         return False
     *earlier, latest = attempts([*state["history"], state["current"]])
-    ended = [len(attempt.text) for attempt in earlier if attempt.last["finish_reason"] == "stop"]
-    rambles = bool(ended) and len(latest.text) > _RAMBLING_RATIO * max(ended)
+    ended = [len(attempt["text"]) for attempt in earlier if attempt["finish_reason"] == "stop"]
+    rambles = bool(ended) and len(latest["text"]) > _RAMBLING_RATIO * max(ended)
     return not (rambles or _loops(state))
 
 
@@ -56,7 +56,7 @@ def may_grow(state: RecRollState, run: RecRollRun) -> bool:
     that limit only if the user has set it, and never once it has begun to reply.
     """
     settings, trace = run.settings, state["trace"]
-    if state["task"]["thinking"]:
+    if run.task["thinking"]:
         is_replying = run.chat.close_thinking in trace_text(trace)
         if is_replying or "max_depth" not in settings.model_fields_set:
             return True

@@ -21,10 +21,9 @@ _LEAST_FOR_A_CHOICE = 0.1
 
 async def new_opening(state: RecRollState, run: RecRollRun) -> list[Token]:
     """Returns the likeliest way to begin that no round has taken, or nothing if none is left."""
-    task = state["task"]
     # Every thought opens with the same words.
-    trunk = await up_to_a_choice(run, task, _LEAST_FOR_A_CHOICE) if task["thinking"] else []
-    forks = await _forks(run, task["token_ids"], trunk, [len(trunk)])
+    trunk = await up_to_a_choice(run, _LEAST_FOR_A_CHOICE) if run.task["thinking"] else []
+    forks = await _forks(run, run.task["token_ids"], trunk, [len(trunk)])
     return _first_untried(state, run, [], forks)
 
 
@@ -33,7 +32,7 @@ async def new_fork(
 ) -> list[Token]:
     """Returns a segment up to its first doubtful token in `words`, with an untried one there."""
     kept, tokens = state["trace"][:index], trace_tokens([state["trace"][index]])
-    text = replayed(new_transcript(run, state["task"], trace_ids(kept), len(tokens) + 1), tokens)
+    text = replayed(new_transcript(run, trace_ids(kept), len(tokens) + 1), tokens)
     return _first_untried(state, run, kept, await forks_in(run, text, words))
 
 
@@ -81,7 +80,7 @@ def _first_untried(
 ) -> list[Token]:
     tried = [one["kept_text"] + one["text"] for one in [*state["history"], state["current"]]]
     for fork in forks:
-        text = new_transcript(run, state["task"], trace_ids(kept), fork.place + 2)
+        text = new_transcript(run, trace_ids(kept), fork.place + 2)
         start = trace_text(kept) + replayed(text, fork.tokens).text
         if not any(earlier.startswith(start) for earlier in tried):
             return fork.tokens
