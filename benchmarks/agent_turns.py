@@ -12,6 +12,7 @@ from typing import Any
 
 import jsonschema
 import pandas as pd
+from printing import points
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backtrail.experiments import Results, Task, evaluate, intervals, load_task
@@ -36,6 +37,8 @@ def compare(args: argparse.Namespace, backend: Any, task: Task, **changes: Any) 
     graphs = {
         "gcot": create_gcot(cached, settings),
         "greedy": create_baseline(cached, "greedy", settings),
+        # With room for no fork, all that is left of the search is its rule for whether to call.
+        "rule": create_gcot(cached, settings.model_copy(update={"max_paths": 1})),
     }
     results = evaluate(graphs, task, out=args.out / task.name)
     print(task.name, results.summary(baseline="greedy").round(3).T.to_string(), sep="\n")
@@ -54,9 +57,10 @@ def score_tools(args: argparse.Namespace, backend: Any) -> None:
                 validator = jsonschema.Draft202012Validator(tools[call["name"]]["parameters"])
                 fits.append(validator.is_valid(call["args"]))
     rows = pd.concat(frames)
-    ours, greedy = (rows[rows.method == name] for name in ("gcot", "greedy"))
-    print("GCoT", intervals.mean(ours.score), "\nGreedy", intervals.mean(greedy.score))
-    print("Gain", intervals.paired_difference(ours.score, greedy.score))
+    ours = rows[rows.method == "gcot"]
+    for name, own in rows.groupby("method"):
+        score, gain = intervals.mean(own.score), intervals.paired_difference(ours.score, own.score)
+        print(f"{name} {points(score)}, GCoT's gain {points(gain)}, {own.tokens.mean():.0f} tokens")
     print("AUROC", intervals.auroc(ours.confidence.fillna(0), ours.score == 1))
     print(f"{sum(fits)} of {len(fits)} calls fit their schema")
 

@@ -22,7 +22,7 @@ from speed import SHORT, sums
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOKENS = 64
 
-Row = tuple[str, str, str]  # the measure, its figure and its target
+Row = tuple[str, str]  # the measure and its figure
 
 
 def in_turns(sides: dict[str, tuple[Callable[..., Cost], str]]) -> dict[str, list[Cost]]:
@@ -63,9 +63,9 @@ def granite(folder: Path) -> Iterator[Row]:
                 "gcot",
             )
         costs = in_turns(sides)
-    for dtype, target in {"float32": "1.5", "int8": ""}.items():
+    for dtype in ("float32", "int8"):
         figure = ratio(costs[dtype], costs["generate"])
-        yield f"granite-4.0-350m in {dtype} ÷ `generate` in float32", figure, target
+        yield f"granite-4.0-350m in {dtype} ÷ `generate` in float32", figure
 
 
 def precisions(folder: Path) -> Iterator[Row]:
@@ -82,19 +82,19 @@ def precisions(folder: Path) -> Iterator[Row]:
         costs = in_turns(sides)
     stock = min(list(sides)[:2], key=lambda name: sum(cost.seconds for cost in costs[name]))
     fastest = f"`generate` in its fastest ({stock.split()[1]})"
-    for dtype, target in {"int8": "1.25", "bfloat16": "", "float32": ""}.items():
-        yield f"SmolLM2-360M in {dtype} ÷ {fastest}", ratio(costs[dtype], costs[stock]), target
+    for dtype in ("int8", "bfloat16", "float32"):
+        yield f"SmolLM2-360M in {dtype} ÷ {fastest}", ratio(costs[dtype], costs[stock])
     if stock != "generate float32":
         same = ratio(costs["float32"], costs["generate float32"])
-        yield "SmolLM2-360M in float32 ÷ `generate` in float32", same, ""
+        yield "SmolLM2-360M in float32 ÷ `generate` in float32", same
     if not peer:
-        yield "llama.cpp", "Not run: `llama-server` is not on PATH", ""
+        yield "llama.cpp", "Not run: `llama-server` is not on PATH"
         return
     kind = "Q8_0" if peer.uses_avx2() else "Q8_0, in a build without AVX2"
     served = ratio(costs["int8"], costs["server"])
-    yield f"SmolLM2-360M in int8 ÷ the same graph on `llama-server`, {kind}", served, ""
+    yield f"SmolLM2-360M in int8 ÷ the same graph on `llama-server`, {kind}", served
     bare = ratio(costs["int8"], [peer.decode_as_much(cost) for cost in costs["int8"]])
-    yield f"SmolLM2-360M in int8 ÷ llama.cpp's bare decoding of as many tokens, {kind}", bare, ""
+    yield f"SmolLM2-360M in int8 ÷ llama.cpp's bare decoding of as many tokens, {kind}", bare
 
 
 def throughput(folder: Path) -> Iterator[Row]:
@@ -105,25 +105,25 @@ def throughput(folder: Path) -> Iterator[Row]:
         print(f"  {dtype}: {cost}", file=sys.stderr, flush=True)
         rates[dtype] = 16 / cost.seconds
     figure = f"{rates['int8'] / rates['float32']:.2f} ({rates['int8']:.2f} a second)"
-    yield "Questions a second with 16 at once, int8 ÷ float32", figure, "At least 1.8"
+    yield "Questions a second with 16 at once, int8 ÷ float32", figure
 
 
 def families(folder: Path) -> Iterator[Row]:
     for family in list(SHAPES)[1:]:
         costs = against_generate(random_setup(family, folder))
         name = family.removesuffix("_text")
-        yield f"Random-weight `{name}` ÷ `generate`", ratio(costs["GCoT"], costs["generate"]), "3"
+        yield f"Random-weight `{name}` ÷ `generate`", ratio(costs["GCoT"], costs["generate"])
 
 
 def memory(folder: Path) -> Iterator[Row]:
     peak = peak_bytes_from_loading_on(Setup("HuggingFaceTB/SmolLM3-3B"), SHORT[0], TOKENS)
-    yield "Peak memory with SmolLM3-3B in float32, loading included", f"{peak / 1e9:.1f} GB", "9 GB"
+    yield "Peak memory with SmolLM3-3B in float32, loading included", f"{peak / 1e9:.1f} GB"
 
 
 def gpu(folder: Path) -> Iterator[Row]:
-    measure, target = "GPU, 8B shape: a pass; GCoT ÷ `generate`", "10 ms; 0.5"
+    measure = "GPU, 8B shape: a pass; GCoT ÷ `generate`"
     if not torch.cuda.is_available():
-        yield measure, "Not run: there is no GPU", target
+        yield measure, "Not run: there is no GPU"
         return
     setup = replace(random_setup("llama", folder), dtype="bfloat16", device="cuda")
     eager, graphed = (against_generate(replace(setup, cuda_graphs=on)) for on in (False, True))
@@ -131,7 +131,7 @@ def gpu(folder: Path) -> Iterator[Row]:
     passes = sum(cost.passes for cost in eager["GCoT"])
     for label, costs in {"": eager, ", with CUDA graphs": graphed}.items():
         each = 1000 * sum(cost.seconds for cost in costs["GCoT"]) / passes
-        yield measure + label, f"{each:.0f} ms; {ratio(costs['GCoT'], costs['generate'])}", target
+        yield measure + label, f"{each:.0f} ms; {ratio(costs['GCoT'], costs['generate'])}"
 
 
 PARTS = {part.__name__: part for part in (granite, precisions, throughput, families, memory, gpu)}
@@ -141,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     names = parser.parse_args().parts
-    print("| Measure | Figure | Target |\n|---|---|---|", flush=True)
+    print("| Measure | Figure |\n|---|---|", flush=True)
     for name in names:
         with TemporaryDirectory() as folder:
             for row in PARTS[name](Path(folder)):

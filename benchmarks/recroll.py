@@ -16,7 +16,13 @@ import pandas as pd
 from printing import points
 
 from backtrail.experiments import Results, evaluate, intervals, load_task
-from backtrail.graphs import RecRollSettings, create_baseline, create_recroll
+from backtrail.graphs import (
+    GCoTSettings,
+    RecRollSettings,
+    create_baseline,
+    create_gcot,
+    create_recroll,
+)
 from backtrail.graphs.methods import start_afresh
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 from backtrail.nodes import Attempt
@@ -33,17 +39,30 @@ VOCABULARY = (
 def arithmetic(backend: Backend, args: argparse.Namespace) -> None:
     """Word problems: with no verifier, and with one that knows the answer and only says no."""
     backend, settings, runs = CachedBackend(backend, args.out / "tokens.db"), RecRollSettings(), []
+    published = RecRollSettings.paper(max_rounds=4)
+    # Each of these three is sized to generate about as many tokens as RecRoll with no verifier.
+    samples = GCoTSettings(k=6, branching="sampled", backtracking="none")
+    ranks, search = GCoTSettings(k=7, extraction="rule"), GCoTSettings(k=4)
     for name in ("MultiArith", "SVAMP"):
         task = load_task(args.data / f"{name}.json", shuffle=True)[225:275]
         gold = task.gold_verifier()
         graphs = {
             "recroll": create_recroll(backend, settings),
             "greedy": create_baseline(backend, "greedy", settings),
+            "samples": create_gcot(backend, samples),
+            "cot_decoding": create_baseline(backend, "cot_decoding", ranks),
+            "gcot": create_gcot(backend, search),
             "recroll, verifier": create_recroll(backend, settings, verifier=gold),
             "retries": create_recroll(backend, settings, verifier=gold, feedback=start_afresh),
+            "published": create_recroll(backend, published),
         }
         runs.append(evaluate(graphs, task, out=args.out / name))
-    report(runs, {"recroll": ["greedy"], "recroll, verifier": ["retries"]})
+    rivals = {
+        "recroll": ["greedy", "samples", "cot_decoding", "gcot"],
+        "recroll, verifier": ["retries"],
+        "published": ["greedy", "samples"],
+    }
+    report(runs, rivals)
 
 
 def puzzles(backend: Backend, args: argparse.Namespace) -> None:
@@ -136,6 +155,7 @@ def report(runs: list[Results], rivals: dict[str, list[str]]) -> None:
     methods = {name: rows[rows.method == name] for name in rows.method.unique()}
     for name, own in methods.items():
         print(f"{name}: {points(intervals.mean(own.score))}, {own.tokens.mean():.0f} tokens")
+        print(f"  best candidate {100 * own.best_candidate.mean():.0f}")
         print(f"  {(own.score == 1).sum()} wholly right, {own.error.notna().sum()} failed")
         print(f"  AUROC {points(intervals.auroc(own.confidence.fillna(0), own.score == 1))}")
         for rival in rivals.get(name, []):

@@ -74,7 +74,6 @@ RECROLL: dict[str, dict[str, Any]] = {
         "_FLAW_WEIGHT": 1,
         "_FIRST_WEIGHT": 1,
         "_SETTLING_RATIO": 1,
-        "unused_numbers": lambda reasoning, question: 0,
         "written_sums": lambda text: [],
     },
     "nodes.recroll.policies.adaptive.policy": {"_MOST_VAIN_REPAIRS": NEVER, "FORKS_TRIED": 0},

@@ -83,7 +83,7 @@ def test_support_by_hand():
         {**played(" 4 = 7", move="continue"), "probs": [1.0]},
     ]
     rounds = [{**one, "round": number} for number, one in enumerate(rounds, start=1)]
-    assert support("Add 3 and 4.", rounds) == pytest.approx([1.5, 1 / 16, 0.3, 0.09, 0, 0, 1])
+    assert support(rounds) == pytest.approx([1.5, 1 / 16, 0.3, 0.3, 0, 0, 1])
 
 
 # It puts 5 before 3, and with less conviction 4 before 3.

@@ -23,7 +23,7 @@ def choose_round(
     if ranker:
         weights = ranker._weigh(question, rounds)
     else:
-        weights = support(question, rounds) if rule == "supported" else [1.0] * len(rounds)
+        weights = support(rounds) if rule == "supported" else [1.0] * len(rounds)
     answers = {index: played["answer"] for index, played in enumerate(rounds) if played["answer"]}
     best_score = max((score_of(rounds[index]) for index in answers), default=0.0)
     best = {i: answers[i] for i in reversed(answers) if score_of(rounds[i]) == best_score}

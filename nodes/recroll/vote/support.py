@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ...answers.echoes import unused_numbers
 from ...answers.formats import AnswerFormat
 from ...answers.votes import grouped
 from ...decoding.valleys import geometric_mean
@@ -31,13 +30,12 @@ def attempts(rounds: Sequence[Round]) -> list[Round]:
     return found
 
 
-def support(question: str, rounds: Sequence[Round]) -> list[float]:
+def support(rounds: Sequence[Round]) -> list[float]:
     """Returns a weight for each round. An attempt of several rounds has one vote, in its last."""
     weights: dict[int, float] = {}
     for work in attempts(rounds):
         has_wrong_sum = not all(one.holds for one in written_sums(work["text"]))
-        flaws = min(2, unused_numbers(work["text"], question)) + has_wrong_sum
-        flaws += work["finish_reason"] == "length"
+        flaws = has_wrong_sum + (work["finish_reason"] == "length")
         # The first token may have been forced, and says little about the rest.
         probs = work.get("probs") or [1.0]
         weight = geometric_mean(probs[1:] or probs) ** _LIKELIHOOD_POWER
@@ -46,12 +44,12 @@ def support(question: str, rounds: Sequence[Round]) -> list[float]:
     return [weights.get(played["round"], 0.0) for played in rounds]
 
 
-def is_settled(form: AnswerFormat, question: str, rounds: Sequence[Round]) -> bool:
+def is_settled(form: AnswerFormat, rounds: Sequence[Round]) -> bool:
     """Tells whether finished rounds agree on an answer with twice the support of any other.
 
     Two rounds are enough while none dissents, and otherwise three.
     """
-    weights = support(question, rounds)
+    weights = support(rounds)
     ended = {i: one["answer"] for i, one in enumerate(rounds) if one["finish_reason"] == "stop"}
     groups = grouped({index: ended[index] for index in ended if weights[index]}, form.same)
     votes = [[weights[index] for index in group] for group in groups]
