@@ -38,8 +38,8 @@ async def forks_at(
 ) -> list[Fork]:
     """Returns a fork for each of `ranks` at each of `places` in `source`, which follows `context`.
 
-    A place may be the end of `source`. The model is asked only where a token does not already
-    carry its alternatives at these ranks.
+    A place may be the end of `source`. The model is asked only where a token carries no
+    alternatives; any that it does carry must be those of `ranks`.
     """
     found = {place: token.alternatives for place, token in enumerate(source) if token.alternatives}
     ids, unknown = [token.id for token in source], [p for p in places if p not in found]

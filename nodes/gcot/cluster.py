@@ -21,7 +21,7 @@ _DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
 
 
 async def cluster(state: GCoTState, run: GCoTRun) -> Update:
-    search = search_of(run)
+    search = search_of(state, run)
     weighing = search.weighing(run.settings, search.form)
     tally = await count_votes(run.call, weighing, run.strategies, run.task, state["answered"])
     place = 0
@@ -43,6 +43,6 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
 def vote_again(settings: GCoTSettings, strategies: Strategies, output: Mapping[str, Any]) -> Tally:
     """Repeats the vote on a stored output and its `question`, with other settings and no model."""
     drafts: Any = [{k: v for k, v in path.items() if k in _DRAFT_KEYS} for path in output["paths"]]
-    search = search_named(output["algorithm"] or "branching")
+    search = search_named(output.get("algorithm") or "branching")
     weighing = search.weighing(settings, format_of(output))
     return run_blocking(count_votes(call_blocking, weighing, strategies, output, drafts))

@@ -60,7 +60,7 @@ class GCoTNodes:
         return "branch" if state["stem"]["valley"] is None else "backtrack"
 
     def after_branch(self, state: BranchState) -> list[Send]:
-        forks = _send("backtrack", state, stem=state["forks"])
+        forks = _send("backtrack", state, stem=state.get("forks", []))
         return forks + _send("extract_answer", state, draft=state["drafts"])
 
     def after_backtrack(self, state: BranchState) -> list[Send]:

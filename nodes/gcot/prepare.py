@@ -5,15 +5,19 @@ from langgraph.types import Overwrite
 from ..answers.extraction import answer_room
 from ..answers.self_check import check_room
 from ..answers.task import read_task
+from ..runtime.checks import checked_integer, checked_list
 from ..runtime.state import FORMAT_VERSION, Update
+from .equations import fibonacci_ranks
 from .searches import search_of
+from .settings import MAX_BRANCHES
 from .state import GCoTState
-from .strategies import GCoTRun
+from .strategies import GCoTRun, how_paths_start
 
 
 async def prepare(state: GCoTState, run: GCoTRun) -> Update:
+    ranks = await _checked_ranks(run)
     run = await read_task(state, run, room_needed, "max_new_tokens")
-    search = search_of(run)
+    search = search_of({}, run)
     return {
         "task": {**run.task, "algorithm": search.name},
         "queued": [],
@@ -23,10 +27,46 @@ async def prepare(state: GCoTState, run: GCoTRun) -> Update:
         "pause_at": None,
         "search_tokens": 0,
         "format_version": FORMAT_VERSION,
-        **await search.start(),
+        **await search.start(ranks),
     }
 
 
 def room_needed(run: GCoTRun) -> int:
     after_path = check_room if run.settings.self_check else answer_room
     return run.settings.max_new_tokens + after_path(run)
+
+
+async def _checked_ranks(run: GCoTRun) -> list[int]:
+    """Returns the first tokens' ranks. Raises ValueError if the settings cannot be met."""
+    settings, size = run.settings, run.tokenizer.vocab_size
+    start = how_paths_start(settings, run.strategies)
+    ranks = [1] if start == "beam" else list(range(1, settings.k + 1))
+    if start == "fibonacci":
+        ranks = _fibonacci_within(size, "k", settings.k)
+    elif start == "given":
+        given = settings.ranks
+        if function := run.strategies.branching:
+            given = checked_list(await run.call(function, settings.k), "branching")
+        if not 1 <= len(given) <= MAX_BRANCHES:
+            raise ValueError(f"There must be 1 to {MAX_BRANCHES} ranks, not {len(given)}.")
+        ranks = sorted({checked_integer(rank, 1, size, "A rank") for rank in given})
+    _fibonacci_within(size, "k_backtrack", settings.k_backtrack)
+    if (most := settings.max_paths) and most < len(ranks):
+        raise ValueError(f"max_paths={most} is less than the {len(ranks)} branches.")
+    if settings.early_stop and (settings.wave_size or most or settings.branching == "sampled"):
+        raise ValueError(
+            "early_stop cannot be combined with wave_size, max_paths or sampled paths."
+        )
+    if (step := settings.branch_step) > (limit := settings.max_new_tokens):
+        raise ValueError(f"branch_step={step} is past max_new_tokens={limit}.")
+    return ranks
+
+
+def _fibonacci_within(vocabulary: int, name: str, count: int) -> list[int]:
+    ranks = fibonacci_ranks(count)
+    if ranks[-1] > vocabulary:
+        raise ValueError(
+            f"{name}={count} needs the token of rank {ranks[-1]}, but the vocabulary has "
+            f"{vocabulary}. The largest {name} that works is {sum(r <= vocabulary for r in ranks)}."
+        )
+    return ranks

@@ -12,7 +12,7 @@ from .vote.tally import Tally, count_votes
 async def review(state: GCoTState, run: GCoTRun) -> Update:
     """Sends on what the search asks for, or the next wave, or the forks that `max_paths` allows."""
     settings, queued = run.settings, state["queued"]
-    search = search_of(run)
+    search = search_of(state, run)
     if update := await search.review(state):
         return update
     if queued:

@@ -34,7 +34,7 @@ def stem_of(run: GCoTRun, ranks: list[int], start: Start) -> Stem:
 
 
 def fork_stem(run: GCoTRun, parent: Stem, fork: Fork, passed: list[int]) -> Stem:
-    """Makes a fork's stem. `passed` has a rank for each earlier place at which `parent` forks."""
+    """Makes a fork's stem. To keep ranks unique, `passed` has one for each earlier fork point."""
     stem = make_stem(run, [*parent["ranks"], *passed, fork.rank], fork.tokens)
     inherited = {key: value for key, value in parent.items() if key in _OF_A_START}
     return cast(Stem, {**stem, **inherited, "valley": fork.place + 2})

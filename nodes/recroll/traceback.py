@@ -20,4 +20,5 @@ async def traceback(state: RecRollState, run: RecRollRun) -> Update:
         current = current.copy()
         current["verdict"] = RoundVerdict(**verdict._asdict())
     update = await policy_of({**state, "current": current}, run).trace_back()
-    return {"current": with_calls(current, run.calls), **update}
+    has_changed = current is not state["current"] or run.calls
+    return {"current": with_calls(current, run.calls), **update} if has_changed else update

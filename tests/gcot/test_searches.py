@@ -21,6 +21,7 @@ CASES = {
     "constrained": (CITIES, {"response_schema": SKY["function"]["parameters"]}),
     "calling": ({"A:": {"<tool_call>": 0.95, "Sunny": 0.05}, **CITIES}, {"tools": [SKY]}),
 }
+UNFORKED = {"sampling", "beam", "single"}
 
 
 @pytest.fixture(params=[search.name for search in SEARCHES])
@@ -53,7 +54,7 @@ def test_its_paths_and_clusters_add_up(create, name):
 def test_a_fork_leaves_its_parent_at_its_position(create, name):
     paths = create().invoke(QUESTION)["paths"]
     forks = [path for path in paths if path["parent"] is not None]
-    assert bool(forks) == (name in ("branching", "pruning", "constrained", "calling"))
+    assert bool(forks) == (name not in UNFORKED)
     for fork in forks:
         own, parents, kept = (
             fork["token_ids"],
@@ -84,6 +85,14 @@ def test_the_choice_outlasts_a_later_context(saver):
     graph = create_gcot(Recording(VALLEY), embeddings=Vectors(), checkpointer=saver)
     graph.invoke(QUESTION, thread(), context={"k": 2}, interrupt_after=["prepare"])
     assert graph.invoke(None, thread(), context={"early_stop": True})["algorithm"] == "branching"
+
+
+@pytest.mark.parametrize("bad", [{"max_paths": 2}, {"early_stop": True, "wave_size": 1}], ids=str)
+def test_settings_that_cannot_be_met_are_refused_before_any_decoding(create, bad):
+    graph = create()
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        graph.invoke(QUESTION, context={"ranks": [1, 2, 3], **bad})
+    assert graph.backend.requests == []
 
 
 def test_a_new_search_is_one_class_and_one_entry(monkeypatch):

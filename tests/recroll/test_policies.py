@@ -70,11 +70,19 @@ def test_its_stored_output_votes_the_same_again(create, name, stored):
     assert (policy.name, vote.leader, vote.confidence) == (name, 1, result["confidence"])
 
 
-def test_the_choice_outlasts_a_later_context(saver):
+@pytest.mark.parametrize(
+    ("later", "name"),
+    [
+        ({"summary_prompt": "Sum:"}, "adaptive"),
+        ({"traceback": "start"}, "summarising"),
+        ({"feedback": "carry_over"}, "summarising"),
+    ],
+)
+def test_only_a_stage_that_is_named_later_overrules_the_choice(saver, later, name):
     graph = create_recroll(Recording(CASES["adaptive"][0]), checkpointer=saver)
     graph.invoke(QUESTION, thread(), context={"max_rounds": 2}, interrupt_after=["prepare"])
-    result = graph.invoke(None, thread(), context={"summary_prompt": "Sum:"})
-    assert (result["algorithm"], result["rounds"][1]["move"]) == ("adaptive", "restart")
+    result = graph.invoke(None, thread(), context=later)
+    assert (result["algorithm"], "move" in result["rounds"][1]) == (name, name == "adaptive")
 
 
 def test_a_new_policy_is_one_class_and_one_entry(monkeypatch):

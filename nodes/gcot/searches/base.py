@@ -16,8 +16,9 @@ from ..vote.weighing import ByAnswer, Weighing
 class Search:
     """A search says how paths start, where they fork and what they weigh.
 
-    Each node makes its own instance, so anything that must last goes in the state. By default a
-    path starts as the answer format says, and does not fork.
+    A stem is the tokens that a path starts with, a draft is a path decoded to its end, and a wave
+    is the stems that are decoded together. Each node makes its own instance, so anything that must
+    last goes in the state. By default a path starts as the answer format says.
     """
 
     name: ClassVar[str]
@@ -25,7 +26,7 @@ class Search:
     def __init__(self, run: GCoTRun) -> None:
         self.run, self.strategies = run, run.strategies
         self.settings, self.form = run.settings, format_of(run.task)
-        self.branching = how_paths_start(run.settings, run.strategies)
+        self.paths_start = how_paths_start(run.settings, run.strategies)
 
     def suits(self) -> bool:
         """Tells whether a run should use this search."""
@@ -36,22 +37,22 @@ class Search:
         """Returns the rules of the vote. They need no model, so a stored run can vote again."""
         return (ByAnswer if form.follows_reasoning else Weighing)(settings, form)
 
-    async def start(self) -> Update:
-        """Returns the first stems as `wave`, and any that can wait as `queued`."""
-        is_greedy = self.branching == "sampled" or self.settings.k == 1
+    async def start(self, ranks: list[int]) -> Update:
+        """Returns the first `wave` of stems, and any `queued`. `ranks` are the settings' own."""
+        is_greedy = self.paths_start == "sampled" or self.settings.k == 1
         starts = await self.form.starts(self.run, is_greedy=is_greedy)
         numbered = enumerate(self.among(starts), start=1)
         return {"wave": [stem_of(self.run, [number], start) for number, start in numbered]}
 
     def among(self, starts: list[Start]) -> list[Start]:
-        """Returns a start for each path, given the ways in which the format may begin."""
+        """Chooses which of the format's starts become paths. One may be repeated."""
         return starts
 
     async def branch(self, job: StemJob) -> Update:
-        """Decodes a stem. Returns finished paths as `drafts`, and stems to complete as `forks`."""
+        """Decodes a stem. Returns finished `drafts`, and any `forks` made by `fork_stem`."""
         stem = job["stem"]
         path = await self.write(stem, **self.sampling(stem))
-        return {"forks": [], "drafts": [make_draft(stem, path)]}
+        return {"drafts": [make_draft(stem, path)]}
 
     async def backtrack(self, job: StemJob) -> Update:
         """Completes a fork greedily (Eq. 5), and returns it in `drafts`."""
@@ -67,7 +68,7 @@ class Search:
 
     def sampling(self, stem: Stem) -> dict[str, Any]:
         """Returns the request options of a sampled path, and none for a greedy one."""
-        if self.branching != "sampled":
+        if self.paths_start != "sampled":
             return {}
         options = self.settings.model_dump(include={"temperature", "top_k", "top_p"})
         return {**options, "seed": derive_seed(self.settings.seed, stem["ranks"], "path")}

@@ -13,14 +13,13 @@ from .branching import Branching
 
 class Beam(Branching):
     name = "beam"
-    is_greedy = False
+    stays_greedy = False
 
     def suits(self) -> bool:
-        return self.branching == "beam"
+        return self.paths_start == "beam"
 
-    async def start(self) -> Update:
+    async def start(self, ranks: list[int]) -> Update:
         """Runs the whole search, and returns the best sequence as the only stem."""
-        ranks = await self.ranks()
         tokens, generated = await _beam_search(self.run)
         stem = make_stem(self.run, ranks, tokens)
         return {"wave": [stem], "search_tokens": generated - len(tokens)}

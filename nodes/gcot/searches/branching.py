@@ -12,7 +12,6 @@ from ...runtime.checks import checked_integer, checked_list
 from ...runtime.events import ValleyEvent
 from ...runtime.state import Update
 from ..equations import fibonacci_ranks, kept_before_valley
-from ..settings import MAX_BRANCHES
 from ..state import Stem, StemJob
 from ..stems import fork_stem, label, make_draft, make_stem, path_of
 from .base import Search
@@ -20,12 +19,11 @@ from .base import Search
 
 class Branching(Search):
     name = "branching"
-    is_greedy = True
+    stays_greedy = True
     """Whether a path takes the likeliest token after its first, and so is its own rank-1 fork."""
 
-    async def start(self) -> Update:
+    async def start(self, ranks: list[int]) -> Update:
         """Starts a path at each rank (Eq. 1), after any tokens that all paths share."""
-        ranks = await self.ranks()
         trunk = await self._trunk(ranks)
         forks = await forks_at(self.run, self.run.task["token_ids"], trunk, [len(trunk)], ranks)
         return self.in_waves([make_stem(self.run, [fork.rank], fork.tokens) for fork in forks])
@@ -33,26 +31,6 @@ class Branching(Search):
     def in_waves(self, stems: list[Stem]) -> Update:
         size = self.settings.wave_size or len(stems)
         return {"wave": stems[:size], "queued": stems[size:]}
-
-    async def ranks(self) -> list[int]:
-        """Returns the first tokens' ranks. Raises ValueError if the settings cannot be met."""
-        settings, size = self.settings, self.run.tokenizer.vocab_size
-        ranks = [1] if self.branching == "beam" else list(range(1, settings.k + 1))
-        if self.branching == "fibonacci":
-            ranks = _fibonacci_within(size, "k", settings.k)
-        elif self.branching == "given":
-            given = settings.ranks
-            if function := self.strategies.branching:
-                given = checked_list(await self.run.call(function, settings.k), "branching")
-            if not 1 <= len(given) <= MAX_BRANCHES:
-                raise ValueError(f"There must be 1 to {MAX_BRANCHES} ranks, not {len(given)}.")
-            ranks = sorted({checked_integer(rank, 1, size, "A rank") for rank in given})
-        _fibonacci_within(size, "k_backtrack", settings.k_backtrack)
-        if (most := settings.max_paths) and most < len(ranks):
-            raise ValueError(f"max_paths={most} is less than the {len(ranks)} branches.")
-        if (step := settings.branch_step) > (limit := settings.max_new_tokens):
-            raise ValueError(f"branch_step={step} is past max_new_tokens={limit}.")
-        return ranks
 
     async def _trunk(self, ranks: list[int]) -> list[Token]:
         """Returns the greedy tokens before `branch_step`, or those that open every thought."""
@@ -68,7 +46,7 @@ class Branching(Search):
     async def branch(self, job: StemJob) -> Update:
         stem = job["stem"]
         # A fork replaces the token before its valley, which must come after the branching token.
-        earliest = len(stem["token_ids"]) + 2 if self.is_greedy else 3
+        earliest = len(stem["token_ids"]) + 2 if self.stays_greedy else 3
         path, ranks = path_of(self.run, job["stem"]), fibonacci_ranks(self.settings.k_backtrack)
         pause = self.at_first_valley(path, earliest)
         await write(self.run, path, label(stem), pause=pause, ranks=ranks, **self.sampling(stem))
@@ -80,7 +58,7 @@ class Branching(Search):
         settings = self.settings
         forks_once = (settings.backtracking, settings.backtrack_points) == ("valley", 1)
         is_plain = not (self.strategies.backtracking or settings.max_paths)
-        return self.is_greedy and forks_once and is_plain
+        return self.stays_greedy and forks_once and is_plain
 
     def at_first_valley(self, path: Transcript, earliest: int) -> Callable[[], bool]:
         """Returns a test that holds once `path` has a valley at which it should pause."""
@@ -109,16 +87,16 @@ class Branching(Search):
         ranks = fibonacci_ranks(self.settings.k_backtrack)
         # A fork's ranks have 1 at each earlier valley, or 0 if the path was not greedy.
         forks = [
-            fork_stem(run, stem, fork, [int(self.is_greedy)] * places.index(fork.place))
+            fork_stem(run, stem, fork, [int(self.stays_greedy)] * places.index(fork.place))
             for fork in await forks_at(run, path.context, path.tokens, places, ranks)
-            if not (self.is_greedy and fork.rank == 1)
+            if not (self.stays_greedy and fork.rank == 1)
         ]
         if self.forks_early and points:
             # The rank-1 fork is this very path, so it goes on from where it paused.
             itself = {**make_stem(run, [*name, 1], path.received), "valley": points[0]}
             return {"forks": [itself, *forks]}
         if self.settings.max_paths:
-            return {"forks": [], "deferred": forks, "drafts": [make_draft(stem, path)]}
+            return {"deferred": forks, "drafts": [make_draft(stem, path)]}
         return {"forks": forks, "drafts": [make_draft(stem, path)]}
 
     async def _valleys(self, stem: Stem, probs: list[float], earliest: int) -> list[int]:
@@ -139,13 +117,3 @@ class Branching(Search):
                 last_third = [t for t in allowed if 3 * t > 2 * len(probs)]
                 return sorted(sorted(last_third, key=lambda t: probs[t - 1])[:count])
         return []
-
-
-def _fibonacci_within(vocabulary: int, name: str, count: int) -> list[int]:
-    ranks = fibonacci_ranks(count)
-    if ranks[-1] > vocabulary:
-        raise ValueError(
-            f"{name}={count} needs the token of rank {ranks[-1]}, but the vocabulary has "
-            f"{vocabulary}. The largest {name} that works is {sum(r <= vocabulary for r in ranks)}."
-        )
-    return ranks

@@ -20,25 +20,25 @@ class Calling(Constrained):
 
     def among(self, starts: list[Start]) -> list[Start]:
         """Returns the call or the reply, or both if a verifier can choose between them."""
-        if self.strategies.verifier and self.settings.k > 1 and self.branching != "sampled":
+        if self.strategies.verifier and self.settings.k > 1 and self.paths_start != "sampled":
             return starts
         calls = [one for one in starts if one.is_constrained and is_worth_drafting(one.chance)]
         return super().among(calls if calls and self._reconsiders() else starts[:1])
 
-    async def fork(self, stem: Stem, path: Transcript) -> Update:
+    async def with_forks(self, stem: Stem, path: Transcript) -> Update:
         """Forks the call, or writes the reply if the call has turned out to be the worse choice."""
         if not (reply := await self._reply_instead(start_of(stem), path)):
-            return await super().fork(stem, path)
+            return await super().with_forks(stem, path)
         other = stem_of(self.run, [2], reply)
         overruled = make_draft({**stem, "chance": 0.0}, path)
-        return {"forks": [], "drafts": [overruled, make_draft(other, await self.write(other))]}
+        return {"drafts": [overruled, make_draft(other, await self.write(other))]}
 
     def _reconsiders(self) -> bool:
         """Tells whether the search may overrule the model's first token on whether to call.
 
         Later turns are left to the model, since a follow-up need not resemble its tool.
         """
-        searches = self.settings.k > 1 and self.branching not in ("sampled", "beam")
+        searches = self.settings.k > 1 and self.paths_start not in ("sampled", "beam")
         return (
             searches and self.run.task.get("is_first_turn", False) and not self.strategies.verifier
         )

@@ -28,15 +28,15 @@ class Constrained(Search):
         return ByProbability(settings, form)
 
     def among(self, starts: list[Start]) -> list[Start]:
-        is_sampled = self.branching == "sampled" and starts[0].is_constrained
+        is_sampled = self.paths_start == "sampled" and starts[0].is_constrained
         return starts * self.settings.k if is_sampled else starts
 
     async def branch(self, job: StemJob) -> Update:
         stem = job["stem"]
         path = await self.write(stem, **self.sampling(stem) or {"ranks": RANKS})
-        return await self.fork(stem, path)
+        return await self.with_forks(stem, path)
 
-    async def fork(self, stem: Stem, path: Transcript) -> Update:
+    async def with_forks(self, stem: Stem, path: Transcript) -> Update:
         """Returns the path and its likeliest forks, up to `k` paths in all."""
         k, forks = self.settings.k, []
         if start_of(stem).is_constrained:

@@ -37,13 +37,8 @@ class Pruning(Branching):
         """How many tokens a path writes between two reviews."""
         return max(_SHORTEST_STRIDE, self.settings.max_new_tokens // _REVIEWS)
 
-    async def start(self) -> Update:
-        settings = self.settings
-        if settings.wave_size or settings.max_paths or settings.branching == "sampled":
-            raise ValueError(
-                "early_stop cannot be combined with wave_size, max_paths or sampled paths."
-            )
-        first, *others = (await super().start())["wave"]
+    async def start(self, ranks: list[int]) -> Update:
+        first, *others = (await super().start(ranks))["wave"]
         pause_at = len(first["token_ids"]) - 1 + self._stride
         return {"wave": [first, *others], "pause_at": pause_at if others else None}
 
@@ -54,7 +49,7 @@ class Pruning(Branching):
         await self._write(job, path, at_valley, ranks=fibonacci_ranks(self.settings.k_backtrack))
         if path.finish_reason or at_valley():
             return await self.fork(_unmarked(stem), path, earliest)
-        return {"forks": [], "paused": [_paused(stem, path)]}
+        return {"paused": [_paused(stem, path)]}
 
     async def backtrack(self, job: StemJob) -> Update:
         stem, path = job["stem"], path_of(self.run, job["stem"])

@@ -7,10 +7,10 @@ from .branching import Branching
 
 class Sampling(Branching):
     name = "sampling"
-    is_greedy = False
+    stays_greedy = False
 
     def suits(self) -> bool:
-        return self.branching == "sampled"
+        return self.paths_start == "sampled"
 
-    async def start(self) -> Update:
-        return self.in_waves([make_stem(self.run, [number], []) for number in await self.ranks()])
+    async def start(self, ranks: list[int]) -> Update:
+        return self.in_waves([make_stem(self.run, [number], []) for number in ranks])

@@ -32,7 +32,7 @@ class Weighing:
 
     def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
         """Favours early branches, so that the greedy text wins unless others agree."""
-        return [path["confidence"] * _early_prior(path, paths) for path in paths]
+        return [path["confidence"] * (1 / _lateness(path, paths)) for path in paths]
 
     def groups(self, answers: Answers) -> Groups:
         return grouped(answers.texts, self.form.same)
@@ -69,7 +69,7 @@ class ByAnswer(Weighing):
             if "likely" in settings.prior:
                 prior = geometric_mean(path["probs"]) ** settings.prior_power
             if "early" in settings.prior:
-                prior *= _early_prior(path, paths)
+                prior /= _lateness(path, paths)
             if settings.coverage:
                 prior *= _UNUSED_NUMBER_WEIGHT ** min(2, unused_numbers(path["text"], question))
             return prior
@@ -90,9 +90,10 @@ class ByProbability(Weighing):
     """The rules for labels, objects and calls, each of which has a probability of its own."""
 
     def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
-        """Caps a shorter fork at its parent's probability, and any other start at the first's.
+        """Weighs a path by its probability, with two caps.
 
-        A fork would gain by stopping sooner, and a reply is measured otherwise than a call.
+        A shorter fork weighs no more than its parent, since stopping sooner raises a probability.
+        A path with no parent weighs no more than the first, as replies and calls differ in scale.
         """
 
         def cap(path: Path) -> float:
@@ -105,6 +106,6 @@ class ByProbability(Weighing):
         return [min(path["confidence"], cap(path)) for path in paths]
 
 
-def _early_prior(path: Path, paths: Sequence[Path]) -> float:
-    """Returns one over the square root of the place of the path's branch among all branches."""
-    return 1 / math.sqrt(len({p["ranks"][0] for p in paths if p["ranks"][0] <= path["ranks"][0]}))
+def _lateness(path: Path, paths: Sequence[Path]) -> float:
+    """Returns the square root of the place of the path's branch among all branches."""
+    return math.sqrt(len({p["ranks"][0] for p in paths if p["ranks"][0] <= path["ranks"][0]}))

@@ -7,14 +7,14 @@ from ...answers.formats import format_of
 from ...runtime.arguments import stages_given
 from ..settings import RecRollSettings
 from ..state import RecRollState
-from ..strategies import RecRollRun
+from ..strategies import RecRollRun, has_own_feedback
 from .adaptive.policy import Adaptive
 from .base import Policy
 from .summarising import Summarising
 from .whole import Whole
 
 POLICIES: list[type[Policy]] = [Whole, Adaptive, Summarising]
-"""A run takes the first that suits it."""
+"""A run takes the first that suits it. The last suits every run."""
 
 _FIRST_ADAPTIVE_FORMAT = 4
 
@@ -29,7 +29,14 @@ def policy_for(
 
 
 def policy_of(state: RecRollState, run: RecRollRun) -> Policy:
-    policy = policy_for(run.task, run.settings, stages_given(run.strategies))
+    given = stages_given(run.strategies)
+    # Naming a stage overrules the stored policy, which a resumed run would otherwise keep.
+    is_named = (
+        run.settings.traceback or "traceback" in given or has_own_feedback(run.settings, given)
+    )
+    policy = policy_for(
+        {**run.task, "algorithm": None} if is_named else run.task, run.settings, given
+    )
     if policy is Adaptive and state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
         policy = Summarising  # the default when that checkpoint was written
     return policy(state, run)

@@ -44,11 +44,15 @@ class Policy(ABC):
 
     @abstractmethod
     async def trace_back(self) -> Update:
-        """Returns `rollback_to`, the number of segments to keep, and any `plan`."""
+        """Returns an update with `rollback_to`, the number of segments to keep, and any `plan`."""
 
     @abstractmethod
     async def feed_back(self, keep: int) -> Update:
-        """Replaces the trace after at most `keep` segments, and adds the round to `history`."""
+        """Returns the update from `roll_back`, or from `cut_back` if nothing replaces the text.
+
+        `keep` is `rollback_to`, which the user may have edited. Lower it to `most_to_keep` before
+        `roll_back`, and to `most_that_fits` before `cut_back`.
+        """
 
     def most_to_keep(self) -> int:
         """Returns the most segments that a summary may follow."""

@@ -62,7 +62,7 @@ class Whole(Summarising):
         return 0
 
     async def summarise(self, keep: int, message: str) -> tuple[str, int]:
-        """Unless a summary was asked for, says which answer failed and why, or only why."""
+        """Returns "<answer> is wrong. <message>", unless the user has asked for a summary."""
         if self.settings.feedback or self.strategies.summariser:
             return await super().summarise(keep, message)
         answer = self.state["current"]["answer"]
