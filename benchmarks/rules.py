@@ -87,6 +87,7 @@ RECROLL: dict[str, dict[str, Any]] = {
     },
 }
 TESTS = ["answers", "experiments/test_metrics.py", "formats/test_code_and_conversation.py"]
+TESTS += ["gcot/test_strategies.py", "graphs/test_seams.py", "graphs/test_input.py"]
 PYTEST = ["-x", "--timeout=60", "-m", "not slow", "-Wignore::pytest.PytestAssertRewriteWarning"]
 RECROLL_TESTS = ["recroll/test_adaptive.py", "graphs/test_thinking_budget.py"]
 
@@ -226,7 +227,7 @@ def trial(module_name: str, name: str | None) -> dict[str, Any]:
         take_away(module, name, absent, everywhere=not is_recroll)
     try:
         scores = recroll_scores() if is_recroll else gcot_scores(extracts=module_name in EXTRACTING)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except Exception:
         scores = None  # the code around the rule cannot do without it
     is_guarded = not passes(RECROLL_TESTS if is_recroll else TESTS)
     return {"module": module_name, "rule": name, "is_guarded": is_guarded, "scores": scores}

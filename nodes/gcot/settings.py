@@ -129,8 +129,8 @@ class GCoTSettings(Settings):
     )
     early_stop: bool = Field(
         default=False,
-        description="Reviews a short answer's paths eight times on the way. It drops the unlikely "
-        "ones, and all the rest once the vote is settled.",
+        description="Experimental. Reviews a short answer's paths eight times on the way. It drops "
+        "the unlikely ones, and all the rest once the vote is settled.",
     )
     keep_paths: int = Field(
         default=5, ge=1, description="The most unfinished paths that go on after such a review."
