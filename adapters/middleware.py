@@ -65,12 +65,8 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
             return False
         if not isinstance(self._graph, ReasoningGraph):
             return True
-        given, settings = self._graph._given, self._graph.settings
-        hints = {
-            "has_extractor": bool(given.get("extractor")),
-            "has_verifier": bool(given.get("verifier")),
-        }
-        return choose_format(settings, turns, is_chat=True, **hints) == "short"
+        given = {stage for stage, function in self._graph._given.items() if function}
+        return choose_format(self._graph.settings, turns, given, is_chat=True) == "short"
 
 
 def _unstreamed() -> RunnableConfig:

@@ -27,7 +27,7 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     place = 0
     if len(tally.ranking) > 1 and (run.settings.aggregation == "judge" or run.strategies.judge):
         answers = [tally.clusters[index]["answer"] for index in tally.ranking]
-        place = await judge(run, answers, run.strategies.judge)
+        place = await judge(run, answers)
     for index, found in enumerate(tally.clusters):
         run.emit(ClusterEvent(type="cluster", **found, is_winner=index == tally.ranking[place]))
 

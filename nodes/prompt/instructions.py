@@ -1,7 +1,7 @@
 """Chooses the kind of answer that a run gives, and adds the settings' instructions to its turns."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...llm_backends.chat_format import Turn
@@ -28,14 +28,12 @@ def callable_tools(settings: Settings) -> list[Any]:
 
 
 def choose_format(
-    settings: Settings,
-    turns: Sequence[Turn],
-    *,
-    is_chat: bool,
-    has_extractor: bool,
-    has_verifier: bool,
+    settings: Settings, turns: Sequence[Turn], given: Collection[str], *, is_chat: bool
 ) -> FormatName:
-    """Names the answer format that the settings imply. A verbatim prompt has no `turns`."""
+    """Names the answer format that the settings and the user's `given` functions imply.
+
+    A verbatim prompt has no `turns`.
+    """
     has_schema, has_tools = settings.response_schema is not None, bool(callable_tools(settings))
     if settings.labels and (has_schema or has_tools):
         raise ValueError("labels cannot be combined with response_schema or tools.")
@@ -45,10 +43,10 @@ def choose_format(
         return settings.answer_format
     fields = Settings.model_fields
     is_short = any(getattr(settings, name) != fields[name].default for name in _FOR_SHORT_ANSWERS)
-    if is_short or has_extractor or not turns:
+    if is_short or "extractor" in given or not turns:
         return "short"
     # Whoever checks answers expects one.
-    is_checked = has_verifier or getattr(settings, "self_check", False)
+    is_checked = "verifier" in given or getattr(settings, "self_check", False)
     has_history = any(turn["role"] == "assistant" and "tool_calls" not in turn for turn in turns)
     return guess_format(
         without_switches(last_question(turns)),

@@ -9,6 +9,7 @@ from ...llm_backends import Tokenizer
 from ...llm_backends.chat_format import Turn
 from ...llm_backends.protocol import check_token_ids
 from ..decoding import thinking
+from ..runtime.arguments import stages_given
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
 from .conversation import (
@@ -65,17 +66,12 @@ def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask,
         question, (ids, stop) = last_question(turns), _encode_conversation(turns, run)
         is_open = thinking.ends_in_open_block(run, ids)
         template_thinks = thinking.is_left_to_the_model(run, ids, settings.template_args)
+    stages = stages_given(run.strategies)
     task = PreparedTask(
         question=question,
         from_messages=kind == "messages",
         is_first_turn=[turn["role"] for turn in turns if turn["role"] != "system"] == ["user"],
-        answer_format=choose_format(
-            settings,
-            turns,
-            is_chat=kind == "messages",
-            has_extractor=bool(run.strategies.extractor),
-            has_verifier=bool(run.strategies.verifier),
-        ),
+        answer_format=choose_format(settings, turns, stages, is_chat=kind == "messages"),
         thinking=is_open,
         stop=stop,
         context=run.task["context"],

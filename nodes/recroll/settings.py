@@ -10,7 +10,8 @@ SUMMARY_PLACEHOLDER = "{summary}"
 MAX_ROUNDS = 1_000_000
 SAMPLING_TEMPERATURE = 0.6
 
-Criterion = Literal["never", "verified", "settled", "stable", "confident", "vote", "budget"]
+Test = Literal["verified", "settled", "stable", "confident", "vote", "budget"]
+Criterion = Literal["never", Test]
 TracebackName = Literal[
     "adaptive", "start", "last", "valley", "least_confident", "model", "verifier", "sdlg"
 ]

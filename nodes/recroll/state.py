@@ -10,18 +10,9 @@ from typing_extensions import TypedDict
 from ...llm_backends import Token
 from ..decoding.transcript import FinishReason
 from ..runtime.state import ModelCall, Output, Prepared, ReasoningInput
+from .settings import Test
 
-StopReason = Literal[
-    "max_rounds",
-    "verified",
-    "settled",
-    "stable",
-    "confident",
-    "vote",
-    "budget",
-    "criteria",
-    "answered",
-]
+StopReason = Literal["max_rounds", Test, "criteria", "answered"]
 Move = Literal["continue", "summarise", "repair", "inform", "restart"]
 
 

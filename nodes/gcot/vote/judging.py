@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from langchain_core.language_models import BaseChatModel
-
 from ....llm_backends.chat_format import USUAL_FORMAT
 from ...decoding import thinking
 from ...decoding.asking import LETTERS, label_probs
@@ -14,7 +12,7 @@ from ..strategies import GCoTRun
 _REPLY_START = "The best option is"
 
 
-async def judge(run: GCoTRun, answers: Sequence[str], chat_model: BaseChatModel | None) -> int:
+async def judge(run: GCoTRun, answers: Sequence[str]) -> int:
     """Asks a model which answer is best, and returns its index; 0 if it names none."""
     letters = LETTERS[: len(answers)]
     options = "\n".join(f"{letter}. {text}" for letter, text in zip(letters, answers, strict=False))
@@ -22,7 +20,7 @@ async def judge(run: GCoTRun, answers: Sequence[str], chat_model: BaseChatModel 
         f"{run.task['question']}\n\nThese answers were proposed:\n{options}\n\n"
         "Which option is the best answer? Reply with its letter alone."
     )
-    if chat_model:
+    if chat_model := run.strategies.judge:
         reply = USUAL_FORMAT.after_thinking((await run.invoke(chat_model, prompt)).text)
         # Neither the pronoun nor an article that starts a sentence.
         named = re.search(rf"\b(?![AI] (?!is\b)[a-z])[{letters}]\b", reply)
