@@ -116,13 +116,16 @@ def rules(module: Any) -> Iterator[tuple[str, object]]:
 def special_cases(name: str, function: Any) -> Iterator[tuple[str, object]]:
     """Yields the function without each of its `if` statements and reassignments in turn."""
     [tree] = ast.parse(inspect.getsource(function)).body
-    for place, line in enumerate(whole := tree.body):
-        is_case = isinstance(line, ast.If) and not isinstance(line.body[0], ast.Raise)
-        if is_case or re.match(r"(\w+) = .*\b\1\b", ast.unparse(line)):
-            tree.body, made = whole[:place] + whole[place + 1 :] or [ast.Pass()], {}
-            code = compile(ast.fix_missing_locations(ast.Module([tree], [])), name, "exec")
-            exec(code, function.__globals__, made)
-            yield f"{name} `{ast.unparse(line).splitlines()[0][:60]}`", made[name]
+    for block in (node for node in ast.walk(tree) if isinstance(getattr(node, "body", 0), list)):
+        for place, line in enumerate(whole := block.body):
+            is_case = isinstance(line, ast.If) and not isinstance(line.body[0], ast.Raise)
+            if is_case or re.match(r"(\w+) = .*\b\1\b", ast.unparse(line)):
+                block.body, made = whole[:place] + whole[place + 1 :] or [ast.Pass()], {}
+                code = compile(ast.fix_missing_locations(ast.Module([tree], [])), name, "exec")
+                exec(code, function.__globals__, made)
+                block.body = whole
+                text = ast.unparse(line).splitlines()[0][:60]
+                yield f"{name} {'inner ' * (block is not tree)}`{text}`", made[name]
 
 
 def take_away(module: Any, name: str, absent: object, *, everywhere: bool) -> None:
@@ -131,6 +134,8 @@ def take_away(module: Any, name: str, absent: object, *, everywhere: bool) -> No
     for user in [*others] if everywhere else [module]:
         if vars(user).get(name) is present:
             setattr(user, name, absent)
+    if inspect.isfunction(present) and inspect.isfunction(absent):
+        present.__code__ = absent.__code__  # a table may hold the function itself
     read_formula.cache_clear()
     scoring._built_in.cache_clear()
 

@@ -25,8 +25,6 @@ def same_answer(a: str, b: str) -> bool:
 
 def are_same(x: Reading, y: Reading) -> bool:
     """Tells whether two answers that have been read differ only in form."""
-    if _have_same_text(x, y):
-        return True
     if are_in_conflict(x, y):
         return False
     if x.verdict is not None and y.verdict is not None:
@@ -45,8 +43,6 @@ def are_same(x: Reading, y: Reading) -> bool:
 
 def are_in_conflict(x: Reading, y: Reading) -> bool:
     """Tells whether two answers differ in a value, an option, a negation or an opposite."""
-    if _have_same_text(x, y):
-        return False
     both_count = bool(x.quantities and y.quantities)
     if x.option and y.option:
         return x.option != y.option or (both_count and not same_quantities(x, y))
@@ -115,13 +111,6 @@ def lookup_keys(reading: Reading, asked: frozenset[str]) -> set[Hashable]:
         for value in [*quantity.readings, quantity.in_base_unit or quantity.value]:
             keys.update(("value", key) for key in value_keys(value))
     return keys
-
-
-def _have_same_text(x: Reading, y: Reading) -> bool:
-    if x.text == y.text or x.text.casefold() != y.text.casefold():
-        return x.text == y.text
-    is_formula = re.search(r"[\d\\]", x.text) and not same_quantities(x, y)  # where R is not r
-    return not (is_formula or _letters_differ(x, y))
 
 
 def _letters_differ(x: Reading, y: Reading) -> bool:

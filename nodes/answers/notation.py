@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
 
-from .values.vocabulary import GREEK
-
 _COMMANDS = {
     **dict.fromkeys(["le", "leq", "leqslant"], "≤"),
     **dict.fromkeys(["ge", "geq", "geqslant"], "≥"),
@@ -57,8 +55,6 @@ def _repeating_decimal(match: re.Match[str]) -> str:
 _BEFORE_NFKC: tuple[tuple[str, _Replacement], ...] = (
     (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),
     (r"[⁻⁰¹²³⁴-⁹]+", lambda match: f"^{{{match[0]}}}"),
-    (r"(?<=\d)(?:[\u00a0\u2009\u202f]|\\[, ])(?=\d{3}\b)", ""),
-    (r"(?<=\d)º", "°"),
 )
 _REWRITES: tuple[tuple[str, _Replacement], ...] = (
     (r"\\(?=\\[A-Za-z]{2}(?!.{0,600}\\end))", ""),  # as in JSON that was never decoded
@@ -73,33 +69,27 @@ _REWRITES: tuple[tuple[str, _Replacement], ...] = (
     (r"\\[,;: ]|(?<=\S)~", " "),
     (r"\\([$%#&])", r"\1"),
     (r" ?\{, ?\} ?(?=\d{3}\b)", ","),
-    (r"(?<=\d)\{,\}", "."),
     (r"(?<![\w,.(\[{])0,(?=\d{3})", "0."),
     (r" ?\^ ?(?:\\circ|\{ ?\\circ ?\})", "°"),
     (r"\^\{?\\text\{(st|nd|rd|th)\}\}?|\^\{(st|nd|rd|th)\}", r"\1\2"),
     (rf"(?<=^-){_TEXT}{_BRACED}", r"\1"),
-    *[(_TEXT + _BRACED, r" \1 ")] * 2,
+    (_TEXT + _BRACED, r" \1 "),
     (r" {2,}", " "),
     (r" (?=[\^°])|(?<=°) (?=[CF]\b)", ""),
-    (r"(?<=\d) degrees? (?=[CF]\b)", "°"),
     (r"<=|>=|!=|=/=|\+/-", lambda m: {"<=": "≤", ">=": "≥", "+/-": "±"}.get(m[0], "≠")),
     (r"(?<=[\w)]) ?\*\* ?(?=[\w(-])", "^"),
-    (r"\b(?:np|math)\.(?=[a-z])|(?<=\d)\.(?=/)", ""),
     (r"(?<=\d) ?x ?(?=10\^)", "*"),
     (r"^([\d.]+ ?= ?\d+) x (?=\d)", r"\1*"),
     (rf"(?<=\b[b-z]) is ({'|'.join(_COMPARISONS)}) (?=-?\d)", lambda m: _COMPARISONS[m[1]]),
     (r"(?<![^ ])([$€£][\d.]+)([kKMB])\b", lambda m: f"{m[1]} {_SCALES[m[2].upper()]}"),
     (r"(?<=\d) in\.?$", " inch"),
     (rf"(?:√|\\?\bsqrt) ?{_BRACKETED}|√ ?([\d.]+|[a-z])", r"\\sqrt{\1\2}"),
-    (rf"\^{_BRACKETED}", r"^{\1}"),
     (r"\\frac ?(\w|\\pi)(?= ?[\w{\\])", r"\\frac{\1}"),
-    (rf"\\frac{_BRACED} ?(\w|\\pi)", r"\\frac{\1}{\2}"),
     (r"\b(\d{1,20}\.(\d{0,20}))\\overline\{(\d{1,20})\}", _repeating_decimal),
     (r"\{([^{}]{1,40})\\choose([^{}]{1,40})\}", r"\\binom{\1}{\2}"),
     (r"(?<=[)\]]) ?U ?(?=[(\[])", "\u222a"),
     (r"\b(?:the )?square root of (\d+)", r"\\sqrt{\1}"),
     (r"(?i)(?:^|(?<=[-+(,] )|(?<=[-+(,]))inf(?:inity)?\b", "∞"),
-    (rf"(?<![\\\w])({'|'.join(sorted(GREEK))})(?=\)|\^)", r"\\\1"),
     (r"^-?(?:\d\d?(?: \d{3})+|\d{3}(?: 000)+)$", lambda match: match[0].replace(" ", "")),
 )
 

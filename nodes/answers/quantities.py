@@ -133,7 +133,6 @@ def _dates_and_formulas(text: str) -> Iterator[tuple[int, int, Quantity]]:
 
 def _spell_in_digits(text: str) -> str:
     text = text.casefold().replace("per cent", "percent")
-    text = re.sub(r"\b([ap])\.m\.?", r"\1m", text)
     text = re.sub(rf"\ba[\s-](?=(?:{'|'.join([*_SCALES, *_PARTS])})\b)", "one ", text)
     text = re.sub(rf"(?<=[a-z])(?<!ty)-(?={'|'.join(_PARTS)})", " ", text)
     parts = _NOT_A_NUMBER_WORD.split(text)

@@ -96,7 +96,6 @@ def has_substance(text: str) -> bool:
 
 def without_restatement(answer: str, question: str) -> str:
     """Drops the answer's opening sentences if they only ask the question again."""
-    answer = re.sub(r"^(Q|Question):\s*", "", answer)
     sentences = _SENTENCE.findall(question)
     asked = [words_in(s) for s in sentences if s.endswith(_QUESTION_MARKS)] or [words_in(question)]
     opening, copied, is_copy, end = words_in(question), 0, True, 0

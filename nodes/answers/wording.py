@@ -10,7 +10,6 @@ Words = tuple[str, ...]
 
 _FILLER = words("an the is are was were it about approximately exactly in total = ≈ $ ~")
 _LIGHT = words("of that which who be been being has have had do does did its this they also")
-_PREPOSITIONS = words("by for to on at with as because")
 _COPULAS = words("is are was were")
 # Each line has the words of one pole, a bar, and the words of the other.
 _POLES = """
@@ -52,9 +51,6 @@ _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+|'(?='*\()|^-|-(?!\w)|!(
 
 def stem(word: str) -> str:
     """Drops an English word's inflection, and the differences of British spelling."""
-    if len(word) < 4 or not word.isalpha():
-        return word
-    word = re.sub(r"(?<=..)(?:ie[sd]|y)$", "i", word)
     word = re.sub(r"(?<=...)(?:ing|ed|es|e|(?<![su])s)$", "", word)
     return re.sub(r"(?<=...)iz$", "is", re.sub(r"(?<=...)our$", "or", word))
 
@@ -150,7 +146,6 @@ def has_modifier(text: str, added: frozenset[str], shared: frozenset[str]) -> bo
     return any(
         second.islower() and stem(first.casefold()) in added and stem(second) in shared
         for first, second in re.findall(r"\b(\w+)[ -](?=(\w+))", text)
-        if first.casefold() not in _PREPOSITIONS
     )
 
 

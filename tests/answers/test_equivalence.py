@@ -173,3 +173,9 @@ def test_with_the_real_embeddings():
     answers = ["24 toys", "26 toys", "18", "$18", "It is in Paris", "It is located in Paris"]
     assert groups_of(answers) == [[0], [1], [2, 3], [4, 5]]
     assert groups_of(answers, match_facts=False) == [[0, 1], [2], [3], [4, 5]]
+
+
+def test_the_order_of_a_list_counts_even_if_the_question_has_its_words():
+    texts = ["apple, fig, pear", "fig, apple, pear"]
+    answers = Answers(texts, Vectors(), "Sort these: pear, fig, apple")
+    assert answers.group_greedily(0, match_facts=True) == [[0], [1]]

@@ -151,6 +151,8 @@ REQUESTS = {
         "Write a review of Taylor Swift",
         "Write a poem about 2 cats and how much they love fish",
         "Write a movie script about pirates",
+        "Explain photosynthesis.",
+        "My cat is ten today. Write a poem about her.",
     ],
 }
 ONLY_IN_A_CHAT = [

@@ -68,9 +68,5 @@ def _are_variables(token: re.Match[str]) -> bool:
 def _trimmed(part: str) -> str:
     """Removes the quotes, currency signs and unmatched brackets around a formula."""
     part = part.lstrip(" \"'$€£=≈*/)]<>≤≥").rstrip(" \"'%°+-*/([")
-    if re.search(r"\D!$", part) and not re.search(r"[)a-z]!$", part):
-        part = part[:-1]
     excess = sum((c in "([") - (c in ")]") for c in part)
-    if excess > 0:
-        return part.removeprefix("(")
     return part.removesuffix(")") if excess else part

@@ -49,8 +49,6 @@ def _read(text: str, depth: int) -> Value:
         return Group("union", tuple(_read(part, depth + 1) for part in parts[::2]))
     if text in ("∅", "{}", r"\{\}"):
         return Group("set", ())
-    if text == r"\mathbb{R}":
-        return Group("()", ("-∞", "∞"))
     if group := _bracketed(text, depth + 1):
         return group
     if text.count("±") == 1:
@@ -96,8 +94,6 @@ def _relation(sides: list[str], signs: list[str], depth: int) -> Value:
 
 
 def _equation(left: str, right: str, depth: int) -> Value:
-    if not left:
-        return _read(right, depth)
     if _NAME.fullmatch(right) and _NUMBER.fullmatch(left):
         left, right = right, left
     if _NAME.fullmatch(left):
@@ -120,8 +116,6 @@ def _interval(sides: list[str], signs: list[str]) -> tuple[str | None, Group | N
     if len(sides) != 3 or not _is_variable(sides[1]):
         return None, None
     ends = _scalar(sides[0]), _scalar(sides[2])
-    if any(isinstance(end, Expression) for end in ends):
-        return None, None
     return sides[1], Group("[("[signs[0] == "<"] + "])"[signs[1] == "<"], ends)
 
 
@@ -130,8 +124,6 @@ def _is_variable(text: str) -> bool:
 
 
 def _difference(left: str, right: str) -> Expression | None:
-    if "∞" in left + right:
-        return None
     value = _scalar(f"{left}-({right})")
     if not isinstance(value, Expression):
         raise ValueError("The relation has no variable.")
