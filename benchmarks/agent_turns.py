@@ -32,13 +32,14 @@ def bfcl_tasks(data: Path) -> dict[str, Task]:
 
 
 def compare(args: argparse.Namespace, backend: Any, task: Task, **changes: Any) -> Results:
-    settings = GCoTSettings(max_new_tokens=MAX_NEW_TOKENS, **changes)
+    limits: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, **changes}
+    settings = GCoTSettings(**limits)
     cached = CachedBackend(backend, args.out / "tokens.db")
     graphs = {
         "gcot": create_gcot(cached, settings),
         "greedy": create_baseline(cached, "greedy", settings),
         # With room for no fork, all that is left of the search is its rule for whether to call.
-        "rule": create_gcot(cached, settings.model_copy(update={"max_paths": 1})),
+        "rule": create_gcot(cached, GCoTSettings(**limits, ranks=[1], max_paths=1)),
     }
     results = evaluate(graphs, task, out=args.out / task.name)
     print(task.name, results.summary(baseline="greedy").round(3).T.to_string(), sep="\n")

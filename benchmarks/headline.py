@@ -116,8 +116,10 @@ def families(folder: Path) -> Iterator[Row]:
 
 
 def memory(folder: Path) -> Iterator[Row]:
-    peak = peak_bytes_from_loading_on(Setup("HuggingFaceTB/SmolLM3-3B"), SHORT[0], TOKENS)
-    yield "Peak memory with SmolLM3-3B in float32, loading included", f"{peak / 1e9:.1f} GB"
+    for dtype in ("float32", "int8"):
+        setup = Setup("HuggingFaceTB/SmolLM3-3B", dtype)
+        peak = peak_bytes_from_loading_on(setup, SHORT[0], TOKENS)
+        yield f"Peak memory with SmolLM3-3B in {dtype}, loading included", f"{peak / 1e9:.1f} GB"
 
 
 def gpu(folder: Path) -> Iterator[Row]:

@@ -18,8 +18,8 @@ def short_errors() -> Generator[None]:
     """Prints one line in place of a traceback, and exits with 2 for bad input or else 1."""
     try:
         yield
-    except BrokenPipeError:
-        raise  # Typer ends quietly when a reader such as `head` has left
+    except (typer.Exit, BrokenPipeError):
+        raise  # Typer ends quietly, also when a reader such as `head` has left
     except Exception as error:
         is_bad_input = isinstance(error, ValueError)
         cause = str(error) if is_bad_input else f"{type(error).__name__}: {error}"

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..llm_backends.choice import choose_backend
 from ..llm_backends.transformers_backend import DEFAULT_MODEL
 from . import options
 
@@ -34,19 +35,16 @@ def ask(
     dtype: options.Dtype = None,
 ) -> None:
     """Answer one question."""
-    from ..llm_backends.choice import choose_backend
     from .answering import answer
-    from .errors import short_errors
     from .methods import create_graph
     from .output import check_writable
     from .question import read_question
 
-    with short_errors():
-        check_writable(html)
-        backend = choose_backend(model, server, device, dtype)
-        graph = create_graph(method, backend, assignments or [], selector)
-        name = server or model or DEFAULT_MODEL
-        answer(graph, read_question(question, encoding), model=name, as_json=as_json, html=html)
+    check_writable(html)
+    backend = choose_backend(model, server, device, dtype)
+    graph = create_graph(method, backend, assignments or [], selector)
+    name = server or model or DEFAULT_MODEL
+    answer(graph, read_question(question, encoding), model=name, as_json=as_json, html=html)
 
 
 @app.command(cls=options.ListsMethods)
@@ -66,13 +64,10 @@ def serve(
     dtype: options.Dtype = None,
 ) -> None:
     """Serve an OpenAI-compatible endpoint, where a request's model names the method."""
-    from ..llm_backends.choice import choose_backend
-    from .errors import short_errors
     from .serving import serve_methods
 
-    with short_errors():
-        backend = choose_backend(model, server, device, dtype)
-        serve_methods(backend, assignments or [], selector, host=host, port=port, api_key=api_key)
+    backend = choose_backend(model, server, device, dtype)
+    serve_methods(backend, assignments or [], selector, host=host, port=port, api_key=api_key)
 
 
 @app.command("eval", cls=options.ListsMethods)
@@ -111,34 +106,30 @@ def evaluate(
 ) -> None:
     """Compare methods on a task, or on a file of questions and answers."""
     from ..experiments import load_task
-    from ..llm_backends.choice import choose_backend
     from .comparing import compare, parse_shard, with_cache
-    from .errors import short_errors
     from .methods import create_graphs, parse_assignments
 
-    with short_errors():
-        part = parse_shard(shard)
-        loaded = load_task(
-            task,
-            limit=limit,
-            shuffle=shuffle,
-            shots=shots,
-            metric=metric,
-            question_column=question_column,
-            answer_column=answer_column,
-            context_column=context_column,
-            encoding=encoding,
-            options=parse_assignments(gym_options or [], "--option"),
-        )
-        backend = with_cache(choose_backend(model, server, device, dtype), cache)
-        graphs = create_graphs(
-            methods or ["greedy", "gcot"], backend, assignments or [], loaded, selector
-        )
-        has_failed = compare(graphs, loaded, out, part)
-    raise typer.Exit(has_failed)
+    part = parse_shard(shard)
+    loaded = load_task(
+        task,
+        limit=limit,
+        shuffle=shuffle,
+        shots=shots,
+        metric=metric,
+        question_column=question_column,
+        answer_column=answer_column,
+        context_column=context_column,
+        encoding=encoding,
+        options=parse_assignments(gym_options or [], "--option"),
+    )
+    backend = with_cache(choose_backend(model, server, device, dtype), cache)
+    graphs = create_graphs(
+        methods or ["greedy", "gcot"], backend, assignments or [], loaded, selector
+    )
+    raise typer.Exit(compare(graphs, loaded, out, part))
 
 
-@app.command()
+@app.command(cls=options.Command)
 def report(
     *,
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or their shards.")],
@@ -161,14 +152,12 @@ def report(
     html: options.Html = None,
 ) -> None:
     """Print the tables of finished or unfinished runs. It loads no language model."""
-    from .errors import short_errors
     from .reporting import report_on
 
-    with short_errors():
-        report_on(folders, rescore or [], baseline=baseline, metric=metric, csv=csv, html=html)
+    report_on(folders, rescore or [], baseline=baseline, metric=metric, csv=csv, html=html)
 
 
-@app.command()
+@app.command(cls=options.Command)
 def fit(
     *,
     folders: Annotated[
@@ -184,14 +173,12 @@ def fit(
     ] = 0.9,
 ) -> None:
     """Learn from stored runs which paths to trust. It loads no language model."""
-    from .errors import short_errors
     from .fitting import fit_on
 
-    with short_errors():
-        fit_on(folders, method, out=out, precision=precision)
+    fit_on(folders, method, out=out, precision=precision)
 
 
-@app.command()
+@app.command(cls=options.Command)
 def train(
     *,
     task: options.TaskSource,
@@ -228,35 +215,33 @@ def train(
 ) -> None:
     """Fine-tune a LoRA adapter for RecRoll, on a task or a file of questions and answers."""
     from ..experiments import load_task
-    from .errors import short_errors
     from .methods import parse_assignments
     from .training import train_on
 
-    with short_errors():
-        loaded = load_task(
-            task,
-            limit=limit,
-            shots=shots,
-            metric=metric,
-            question_column=question_column,
-            answer_column=answer_column,
-            context_column=context_column,
-            encoding=encoding,
-            options=parse_assignments(gym_options or [], "--option"),
-        )
-        train_on(
-            model,
-            loaded,
-            assignments or [],
-            training or [],
-            out=out,
-            demonstrations=demonstrations,
-            steps=steps,
-            held_out=held_out,
-        )
+    loaded = load_task(
+        task,
+        limit=limit,
+        shots=shots,
+        metric=metric,
+        question_column=question_column,
+        answer_column=answer_column,
+        context_column=context_column,
+        encoding=encoding,
+        options=parse_assignments(gym_options or [], "--option"),
+    )
+    train_on(
+        model,
+        loaded,
+        assignments or [],
+        training or [],
+        out=out,
+        demonstrations=demonstrations,
+        steps=steps,
+        held_out=held_out,
+    )
 
 
-@app.command()
+@app.command(cls=options.Command)
 def reproduce(
     *,
     paper: Annotated[
@@ -280,21 +265,18 @@ def reproduce(
 ) -> None:
     """Rerun a paper's main table, with its models, tasks, baselines and settings."""
     from ..experiments import load_task
-    from ..llm_backends.choice import choose_backend
     from .comparing import compare, parse_shard, with_cache
-    from .errors import short_errors
     from .methods import create_graphs
     from .papers import folder_name, plan
 
     has_failed = False
-    with short_errors():
-        part = parse_shard(shard)
-        for name, runs in plan(paper, tasks or [], model, is_served=bool(server)):
-            backend = with_cache(choose_backend(name, server, device, dtype), cache)
-            for table, task in runs:
-                loaded = load_task(task, limit=limit, shots=table.shots)
-                settings = [*table.settings, *(assignments or [])]
-                graphs = create_graphs(table.methods, backend, settings, loaded)
-                folder = out / folder_name(name) / task
-                has_failed |= compare(graphs, loaded, folder, part, heading=name)
+    part = parse_shard(shard)
+    for name, runs in plan(paper, tasks or [], model, is_served=bool(server)):
+        backend = with_cache(choose_backend(name, server, device, dtype), cache)
+        for table, task in runs:
+            loaded = load_task(task, limit=limit, shots=table.shots)
+            settings = [*table.settings, *(assignments or [])]
+            graphs = create_graphs(table.methods, backend, settings, loaded)
+            folder = out / folder_name(name) / task
+            has_failed |= compare(graphs, loaded, folder, part, heading=name)
     raise typer.Exit(has_failed)

@@ -9,7 +9,17 @@ from typer.core import TyperCommand
 from ..llm_backends.transformers_backend import DEFAULT_MODEL
 
 
-class ListsMethods(TyperCommand):
+class Command(TyperCommand):
+    """A command that reports a failure in one line."""
+
+    def invoke(self, ctx: Any) -> Any:
+        from .errors import short_errors
+
+        with short_errors():
+            return super().invoke(ctx)
+
+
+class ListsMethods(Command):
     """A command whose help lists the methods, which it imports only when help is shown."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:

@@ -24,10 +24,8 @@ def train_on(
     steps: int,
     held_out: int | None,
 ) -> None:
-    settings, training = (
-        parse_assignments(assignments, "--set"),
-        parse_assignments(options, "--train"),
-    )
+    settings = parse_assignments(assignments, "--set")
+    training = parse_assignments(options, "--train")
     check_names(settings, list(RecRollSettings.model_fields))
     check_names(training, list(TrainingSettings.model_fields))
     hide_weight_loading_bars()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..graphs import ReasoningGraph
@@ -14,27 +15,24 @@ from .tasks.task import Example, Task
 Graph = ReasoningGraph[Any]
 
 
+@dataclass
 class Batch:
     """Runs one method's questions, many at once."""
 
-    def __init__(
-        self,
-        name: str,
-        graph: Graph,
-        context: dict[str, Any],
-        task: Task,
-        record: Callable[[Row], None],
-        *,
-        is_timed: bool,
-        own_seeds: bool,
-    ) -> None:
-        self._name, self._context, self._task, self._record = name, context, task, record
-        if task._has_short_answers and graph.settings.answer_format == "auto":
-            self._context = {**context, "answer_format": "short"}
+    name: str
+    graph: Graph
+    context: dict[str, Any]
+    task: Task
+    record: Callable[[Row], None]
+    is_timed: bool
+    own_seeds: bool
+
+    def __post_init__(self) -> None:
+        if self.task._has_short_answers and self.graph.settings.answer_format == "auto":
+            self.context = {**self.context, "answer_format": "short"}
         # The run's folder is its checkpoint, and a checkpointer would want a thread for each call.
-        self._graph = graph.copy({"checkpointer": None})
-        self._clock, self._is_timed, self._failures = _SharedClock(), is_timed, 0
-        self._own_seeds = own_seeds
+        self.graph = self.graph.copy({"checkpointer": None})
+        self._clock, self._failures = _SharedClock(), 0
 
     async def run(self, examples: Sequence[Example], concurrency: int, bar: Any) -> None:
         waiting = iter(examples)
@@ -42,7 +40,7 @@ class Batch:
         async def work() -> None:
             for example in waiting:
                 row = await self._answer(example)
-                self._record(row)
+                self.record(row)
                 if row["error"] is not None:
                     self._failures += 1
                     bar.set_postfix(failed=self._failures, refresh=False)
@@ -52,7 +50,7 @@ class Batch:
 
     async def _answer(self, example: Example) -> Row:
         row = Row(
-            method=self._name,
+            method=self.name,
             id=example.id,
             question=example.question,
             answers=example.answers,
@@ -62,17 +60,17 @@ class Batch:
         )
         start = self._clock.tick(+1)
         try:
-            context = {**self._context, **example.settings}
-            if self._own_seeds:
-                context.setdefault("seed", derive_seed(self._graph.settings.seed, example.id))
-            result = await self._graph.ainvoke(graph_input(example), context=context or None)
-            if self._task._scorer:
-                row["scores"] = own_scores(self._task, example, result)
+            context = {**self.context, **example.settings}
+            if self.own_seeds:
+                context.setdefault("seed", derive_seed(self.graph.settings.seed, example.id))
+            result = await self.graph.ainvoke(graph_input(example), context=context or None)
+            if self.task._scorer:
+                row["scores"] = own_scores(self.task, example, result)
             row["result"] = {key: value for key, value in result.items() if key != "messages"}
         except Exception as error:
             row["error"] = f"{type(error).__name__}: {error}"
         seconds = self._clock.tick(-1) - start
-        row["seconds"] = seconds if self._is_timed else None
+        row["seconds"] = seconds if self.is_timed else None
         return row
 
 

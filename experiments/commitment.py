@@ -49,6 +49,9 @@ _EITHER_VERDICT = re.compile(
 
 def conclusion(answer: str) -> str:
     """Gives the part of an answer that counts: what it boxes or calls its answer, or its end."""
+    box = spans.marked(answer)
+    if box and not trimming.is_taken_back(answer, box[1]):
+        return spans.with_listed_boxes(answer, box)[0]
     answer = trimming.trimmed(answer)
     if span := spans.stated(answer):
         return (

@@ -21,16 +21,9 @@ from ..nodes.selection.vote import Vote
 from .store import Method, Row
 
 _STAGES = ("scoring", "aggregation", "representative")
-_VOTE_SETTINGS = (
-    *_STAGES,
-    "prior",
-    "prior_power",
-    "coverage",
-    "match_facts",
-    "tau",
-    "min_probability",
-)
+_VOTE_SETTINGS = ("prior", "prior_power", "coverage", "match_facts", "tau", "min_probability")
 _PRUNING_SETTINGS = ("k", "k_backtrack", "backtracking")
+_CHANGEABLE = (*_STAGES, *_VOTE_SETTINGS, *_PRUNING_SETTINGS, "embeddings", "selector")
 
 
 def rescore(
@@ -43,8 +36,8 @@ def rescore(
     replaced = changes.keys() & {*_STAGES, "selector"}
     selector = changes.pop("selector", None)
     selector = None if selector is None else read_selector(selector, method["model"])
-    if unknown := sorted(changes.keys() - {*_VOTE_SETTINGS, *_PRUNING_SETTINGS}):
-        allowed = ", ".join([*_VOTE_SETTINGS, *_PRUNING_SETTINGS, "embeddings", "selector"])
+    if unknown := sorted(changes.keys() - _CHANGEABLE):
+        allowed = ", ".join(_CHANGEABLE)
         raise ValueError(f"{unknown[0]} cannot change without the model. These can: {allowed}.")
     stages = {stage: changes.pop(stage) for stage in _STAGES if stage in changes}
     new, functions = split_strategies(changed(old, changes), **stages)

@@ -1,14 +1,15 @@
 """Describes users' functions and models, so that a run notices when they change."""
 
 import ast
-import hashlib
 import inspect
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ..llm_backends.identity import digest_of
 from ..nodes import Selector
 
+_digest = partial(digest_of, length=8)
 _PLAIN = (str, int, float, bool, type(None))
 
 
@@ -16,9 +17,9 @@ def describe_function(value: Any) -> str:
     """Returns a function's name, with a digest of its source and the plain values it reads."""
     if isinstance(value, partial):
         arguments = _plain({**dict(enumerate(value.args)), **value.keywords})
-        return f"{describe_function(value.func)} #{_digest(arguments)}"
+        return f"{describe_function(value.func)} {_digest(arguments)}"
     if isinstance(value, Selector):
-        return f"Selector #{_digest((value.ranker, value.calibration, value.bias))}"
+        return f"Selector {_digest((value.ranker, value.calibration, value.bias))}"
     if not callable(value):
         model = getattr(value, "model_name", None) or getattr(value, "model", None)
         return type(value).__name__ + (f" {model}" if isinstance(model, str) else "")
@@ -31,7 +32,7 @@ def describe_function(value: Any) -> str:
         source = inspect.getsource(function)
     with suppress(AttributeError, TypeError, ValueError):
         values = _values_read(function, _names_written(source or ""))
-    return f"{name} #{_digest((source, values))}"
+    return f"{name} {_digest((source, values))}"
 
 
 def describe_closely(value: Any) -> str:
@@ -46,7 +47,7 @@ def describe_closely(value: Any) -> str:
     read = [*outer.globals.values(), *outer.nonlocals.values(), *(value.__defaults__ or ())]
     sets = [sorted(map(repr, one)) for one in read if isinstance(one, set | frozenset | tuple)]
     digest = _digest((code.co_code, code.co_consts, code.co_names, sets))
-    return f"{describe_function(value)} #{digest}"
+    return f"{describe_function(value)} {digest}"
 
 
 def _names_written(source: str) -> set[str]:
@@ -77,7 +78,3 @@ def _values_read(function: Any, written: set[str]) -> dict[Any, object]:
 
 def _plain(values: dict[Any, object]) -> dict[Any, object]:
     return {name: value for name, value in values.items() if isinstance(value, _PLAIN)}
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:8]

@@ -46,8 +46,8 @@ def with_details(identity: str, **details: object) -> str:
     return f"{identity}{_DETAILS}{known}]" if known else identity
 
 
-def digest_of(value: object) -> str:
-    return "#" + hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+def digest_of(value: object, length: int = 12) -> str:
+    return "#" + hashlib.sha256(ascii(value).encode()).hexdigest()[:length]
 
 
 def name_with_digest(name: str) -> str:

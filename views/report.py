@@ -57,8 +57,8 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
     frame = run.summary(metric=metric, baseline=baseline)
     names = {m: m + " (sees gold)" * bool(sees) for m, sees in frame["sees_gold"].items()}
     summary = frame.rename(index=names).to_dict("index")
-    title = _METRICS.get(frame.attrs["metric"], "Score")
-    baseline = frame.attrs["baseline"]
+    used, baseline = frame.attrs["metric"], frame.attrs["baseline"]
+    title = _METRICS.get(used, "Score")
     ranks = run.by_rank().rename(columns=names)
     forks = run.backtracking().rename(index=names).to_dict("index")
     tables = [
@@ -70,7 +70,7 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
         ),
         _table(
             "Method",
-            {name: _details(row, frame.attrs["metric"]) for name, row in summary.items()},
+            {name: _details(row, used) for name, row in summary.items()},
             "The best candidate is picked with the gold answer."
             + " AUROC is how often a right answer has more confidence than a wrong one."
             * bool(frame["auroc"].notna().any())
@@ -102,16 +102,7 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
         if row[key]
     ]
     filled = [table for table in tables if table.rows]
-    return Report(
-        frame.attrs["task"],
-        title,
-        summary,
-        filled,
-        warnings,
-        run,
-        frame.attrs["metric"],
-        list(names),
-    )
+    return Report(frame.attrs["task"], title, summary, filled, warnings, run, used, list(names))
 
 
 def _scores(row: Mapping[str, Any], title: str) -> dict[str, str]:

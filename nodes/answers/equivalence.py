@@ -141,8 +141,6 @@ def _counts_other_things(x: Reading, y: Reading) -> bool:
 
 
 def _is_negative(reading: Reading, other: Reading) -> bool:
-    if reading.verdict is not None:
-        return not reading.verdict
     return (reading.negations + wording.negating_prefixes(reading.stems, other.stems)) % 2 == 1
 
 

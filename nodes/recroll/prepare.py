@@ -35,18 +35,16 @@ def _room_needed(run: RecRollRun) -> int:
 
 
 def _check_strategies(run: RecRollRun) -> None:
-    settings, criteria = run.settings, criteria_names(run)
+    settings, criteria, given = run.settings, criteria_names(run), stages_given(run.strategies)
     uses_verifier = {
-        "traceback": settings.traceback == "verifier" and not run.strategies.traceback,
+        "traceback": settings.traceback == "verifier" and "traceback" not in given,
         "criteria": "verified" in criteria,
-        "feedback": feedback_name(settings) == "verifier" and not run.strategies.feedback,
+        "feedback": feedback_name(settings) == "verifier" and "feedback" not in given,
     }
     for stage, is_used in uses_verifier.items():
-        if is_used and not run.strategies.verifier:
+        if is_used and "verifier" not in given:
             raise ValueError(f"The {stage} setting needs a verifier: pass verifier=.")
-    if settings.traceback == "adaptive" and has_own_feedback(
-        settings, stages_given(run.strategies)
-    ):
+    if settings.traceback == "adaptive" and has_own_feedback(settings, given):
         raise ValueError("The traceback adaptive gives its own feedback. Leave out one of the two.")
     if ("vote" in criteria or settings.generate_context) and not run.strategies.generate:
         raise ValueError("The criterion vote and generate_context need a graph: pass generate=.")

@@ -12,7 +12,7 @@ from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Protocol, Self, cast
+from typing import Any, Generic, Self, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -104,12 +104,6 @@ class Run(Generic[S, U]):
             return await call_blocking(function, *args)
         result = await asyncio.to_thread(function, *args)
         return await result if inspect.isawaitable(result) else cast(T, result)
-
-
-class Call(Protocol):
-    """A way to call a user's function: `Run.call`, or `call_blocking` without a graph."""
-
-    async def __call__(self, function: Callable[..., T | Awaitable[T]], *args: object) -> T: ...
 
 
 async def call_blocking(function: Callable[..., T | Awaitable[T]], *args: object) -> T:

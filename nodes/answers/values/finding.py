@@ -66,7 +66,7 @@ def _are_variables(token: re.Match[str]) -> bool:
 
 
 def _trimmed(part: str) -> str:
-    """Removes the quotes, currency signs and unmatched brackets around a formula."""
+    """Removes the quotes and currency signs around a formula, and a stray closing bracket."""
     part = part.lstrip(" \"'$€£=≈*/)]<>≤≥").rstrip(" \"'%°+-*/([")
     excess = sum((c in "([") - (c in ")]") for c in part)
-    return part.removesuffix(")") if excess else part
+    return part.removesuffix(")") if excess < 0 else part

@@ -123,7 +123,7 @@ def _is_variable(text: str) -> bool:
     return bool(re.fullmatch(r"[a-zA-Z]|\\(?!pi)[a-z]+", text))
 
 
-def _difference(left: str, right: str) -> Expression | None:
+def _difference(left: str, right: str) -> Expression:
     value = _scalar(f"{left}-({right})")
     if not isinstance(value, Expression):
         raise ValueError("The relation has no variable.")

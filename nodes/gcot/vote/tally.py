@@ -1,7 +1,7 @@
 """Counts the vote among finished paths. It needs neither a model nor a graph."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ from ...answers.clustering import Answers, Cluster
 from ...answers.formats import AnswerFormat
 from ...answers.votes import Groups
 from ...runtime.checks import checked_integer, checked_list, checked_score
-from ...runtime.run import Call
 from ...runtime.state import Update
 from ...selection.applying import applicable
 from ...selection.selector import Selector
@@ -71,7 +70,7 @@ class Tally:
 
 
 async def count_votes(
-    call: Call,
+    call: Callable[..., Awaitable[Any]],
     weighing: Weighing,
     strategies: Strategies,
     task: Mapping[str, Any],
@@ -79,7 +78,7 @@ async def count_votes(
 ) -> Tally:
     """Scores and weighs the paths, clusters their answers, and ranks the clusters.
 
-    Of `task` it reads the `question` and the `answer_format`.
+    `call` is `Run.call` or `call_blocking`. Of `task` it reads `question` and `answer_format`.
     """
     question, settings = task["question"], weighing.settings
     selector = applicable(strategies.selector, settings, task)
