@@ -16,6 +16,7 @@ from backtrail.graphs import GCoTSettings, ReasoningGraph, create_gcot
 from backtrail.graphs.interruption import stopping_on_interrupt
 from backtrail.llm_backends import Request
 from backtrail.nodes import GCoTState
+from backtrail.nodes.gcot.strategies import Strategies
 from backtrail.nodes.runtime.node import make_node
 from backtrail.nodes.runtime.run import Run, run_blocking
 from support.models import count_passes, wait_until
@@ -133,12 +134,12 @@ def test_a_failure_that_a_function_catches_does_not_stop_its_own_run(gcot):
 def test_a_node_with_a_retry_policy_is_still_retried(gcot, call):
     backend, tries = gcot().backend, itertools.count()
 
-    async def flaky(state, run, *, strategies):
+    async def flaky(state, run):
         if next(tries) == 0:
             raise ConnectionError
         return {"answer": "again"}
 
-    node = make_node(backend, GCoTSettings(), None, flaky, starts_run=True)
+    node = make_node(backend, GCoTSettings(), Strategies(), flaky, starts_run=True)
     policy = RetryPolicy(initial_interval=0, jitter=False)
     wiring = StateGraph(GCoTState).add_node("flaky", node, retry_policy=policy)
     graph = ReasoningGraph.of(wiring.add_edge(START, "flaky").compile(), backend, GCoTSettings())

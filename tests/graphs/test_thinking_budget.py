@@ -150,6 +150,12 @@ def test_a_thinking_model_branches_at_its_first_real_choice(settings, starts):
     assert [path["text"] for path in paths] == starts
 
 
+def test_recroll_restarts_a_thought_at_its_first_real_choice():
+    backend = Recording({**says("A:", "<think>", "\n"), **OPENING_WORDS})
+    rounds = recroll(backend, max_rounds=2, criteria="never").invoke(QUESTION)["rounds"]
+    assert [played["text"] for played in rounds] == ["Okay, so a", "Okay, let"]
+
+
 def test_other_models_and_cot_decoding_branch_at_the_first_token():
     plain = Recording({**OPENING_WORDS, "A:": OPENING_WORDS[">\n"]})
     thinking = Recording({**says("A:", "<think>", "\n"), **OPENING_WORDS})

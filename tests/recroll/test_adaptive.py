@@ -1,5 +1,7 @@
 """The default: what it does after a round that is finished, rejected or cut off."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,6 +102,16 @@ SORTING = {
 def in_order(attempt):
     second = attempt.answer.split(", ")[1]
     return 1 if second == "3" else (0.3, f"{second} comes too early.")
+
+
+def test_a_repair_reads_only_the_eight_least_sure_places():
+    words = [f" w{letter}" for letter in "abcdefghijkl"]
+    script = {"A:": words[0]} | {
+        word: {following: 0.9 - place / 100, " other": 0.1}
+        for place, (word, following) in enumerate(pairwise(words))
+    }
+    result = run(script, verifier=lambda attempt: (0, "", 0), max_rounds=2)
+    assert column(result, "text") == ["".join(words), " wa wb wc wd other"]
 
 
 @both_ways
