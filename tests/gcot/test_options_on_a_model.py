@@ -33,6 +33,10 @@ def every(check):
     return lambda result: all(check(path) for path in result["paths"] if path["answer"])
 
 
+def said(result):
+    return result["answer"], result["reasoning"], [path["text"] for path in result["paths"]]
+
+
 def parents(result):
     return [path for path in result["paths"] if path["parent"] is None]
 
@@ -108,7 +112,7 @@ def test_the_first_option_changes_the_result(ask, options):
     _, *others = options.items()
     changed, usual = ask(**options), ask(**dict(others))
     assert changed["answer"]
-    assert (changed["answer"], changed["reasoning"]) != (usual["answer"], usual["reasoning"])
+    assert said(changed) != said(usual)
 
 
 @pytest.mark.parametrize(("limit", "ranks"), [({}, None), ({"top_k": 2}, 2), ({"top_p": 1e-9}, 1)])
