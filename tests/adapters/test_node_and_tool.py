@@ -84,6 +84,7 @@ def test_what_is_no_graph(adapt):
         adapt(create_gcot)
 
 
+@pytest.mark.slow
 def test_the_adapters_on_the_real_model(smol_backend):
     graph = create_gcot(smol_backend, GCoTSettings(k=2, max_new_tokens=10, max_answer_tokens=8))
     question = "What is the capital of France?"

@@ -7,14 +7,10 @@ from support.models import count_passes
 from support.scripts import Vectors, both_ways
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("question", "new_tokens", "answer_tokens"),
-    [
-        ("Who wrote Dracula?", 8, 4),
-        pytest.param(
-            "I have 3 bags of 4 pears and eat 5. How many?", 16, 6, marks=pytest.mark.slow
-        ),
-    ],
+    [("Who wrote Dracula?", 8, 4), ("I have 3 bags of 4 pears and eat 5. How many?", 16, 6)],
 )
 def test_the_paper_settings_match_the_plain_implementation(
     smol, smol_backend, question, new_tokens, answer_tokens

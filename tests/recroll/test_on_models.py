@@ -38,6 +38,7 @@ def test_a_sampled_round_is_one_too(smol, smol_backend):
     assert second["text"] == tokenizer.decode([t.id for t in fresh], skip_special_tokens=True)
 
 
+@pytest.mark.slow
 def test_a_partial_rollback_continues_from_the_cache(smol):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32), smol[1]
     passes = count_passes(model)
