@@ -1,5 +1,6 @@
 """Holds a server's text to a grammar on the client, as servers cannot start one in the middle."""
 
+import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,12 +29,16 @@ class _Choice:
         self._unlisted = self._ceiling = 1.0  # bounds on all unseen tokens, and on each
         self.learn(free)
 
-    def learn(self, step: Token, *, is_best_unseen: bool = False) -> None:
+    def learn(self, step: Token) -> None:
         self._unlisted = min(self._unlisted, 1 - sum(token.prob for token in step.alternatives))
-        self._ceiling = min(self._ceiling, (step if is_best_unseen else step.alternatives[-1]).prob)
+        if step.alternatives:
+            self.cap_unseen(step.alternatives[-1].prob)
         for token in (step, *step.alternatives):
             if allows(self._mask, token.id):
                 self.seen.setdefault(token.id, max(token.prob, _LEAST_PROBABILITY))
+
+    def cap_unseen(self, prob: float) -> None:
+        self._ceiling = min(self._ceiling, prob)
 
     def unseen(self) -> list[int]:
         return [t for t in range(self._vocab_size) if allows(self._mask, t) and t not in self.seen]
@@ -117,16 +122,31 @@ class ConstrainedDecoding:
                     choice.learn(await server.first_token(self._widened(step, width)))
                     if choice.is_clear():
                         return
-        for _ in range(_MOST_ASKED_SINGLY):
-            if choice.is_clear() or not (options := server.dialect.choosing_among(choice.unseen())):
-                break
-            choice.learn(await server.first_token(step, **options), is_best_unseen=True)
+        if server.dialect.most_to_choose_among:
+            await self._ask_among_allowed(choice, step)
         if not choice.seen:
             raise ValueError(
                 f"ServerBackend cannot follow the grammar on {server.connection.url}, which "
                 "reports none of the allowed tokens among a step's likeliest. "
                 f"{server.dialect.for_more_alternatives.format(count=size)}."
             )
+
+    async def _ask_among_allowed(self, choice: _Choice, step: Request) -> None:
+        """Asks for the best of each group of allowed tokens, and then for the next best of all."""
+        dialect, unseen = self._server.dialect, choice.unseen()
+        size = dialect.most_to_choose_among
+        groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
+        ceilings = [math.inf] * len(groups)  # on each group's unseen tokens
+        for _ in range(len(groups) + _MOST_ASKED_SINGLY - 1):
+            highest = max(ceilings, default=0.0)
+            choice.cap_unseen(highest)
+            if not highest or (highest < math.inf and choice.is_clear()):
+                return
+            index = ceilings.index(highest)
+            best = await self._server.first_token(step, **dialect.choosing_among(groups[index]))
+            choice.learn(best)
+            groups[index] = [token for token in groups[index] if token not in choice.seen]
+            ceilings[index] = best.prob if groups[index] else 0.0
 
     def _widened(self, request: Request, width: int) -> Request:
         return replace(request, ranks=range(1, min(width, self._server.tokenizer.vocab_size) + 1))

@@ -14,6 +14,8 @@ from .dialects import Dialect, Scored, Step
 
 # A sampled token that the server left out is drawn again from among this many.
 _REDRAW_AMONG = 1000
+# How vLLM and SGLang refuse a number of alternatives.
+_TOO_MANY_ASKED_FOR = ("greater than max allowed", "top_logprobs must be", "Lower top_logprobs_num")
 
 
 class TooFewAlternatives(ValueError):
@@ -89,7 +91,7 @@ class Server:
                 else:
                     has_left_one_out = False
         except ValueError as error:
-            if "greater than max allowed" in str(error):
+            if any(sign in str(error) for sign in _TOO_MANY_ASKED_FOR):
                 raise self._too_few(count, "fewer") from None
             raise
         except PassingFault as fault:

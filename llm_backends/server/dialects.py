@@ -28,6 +28,10 @@ class Dialect(ABC):
     """Where a request must name a LoRA adapter, if naming it as the model is not enough."""
     adapters_path: str | None = None
     """Where the server lists the adapters that it applies to every request."""
+    limits_path: str | None = None
+    """Where the server tells its longest prompt, which a small cache makes less than its window."""
+    most_to_choose_among = 0
+    """How many tokens `choosing_among` may be given."""
     says_why_it_ends_later = False
     """Whether the event that tells why a reply has ended comes after that of its last token."""
     for_more_alternatives = "Use a server that returns more"
@@ -50,7 +54,7 @@ class Dialect(ABC):
         return {}
 
     def choosing_among(self, tokens: list[int]) -> dict[str, Any]:
-        """Returns options that make the server choose one of `tokens`, if it has any."""
+        """Returns options that make the server choose one of `tokens`."""
         return {}
 
     def chokes_on_a_token(self, error: str) -> bool:
@@ -61,6 +65,7 @@ class Dialect(ABC):
 class Vllm(Dialect):
     path = "/v1/completions"
     text_key = "prompt"
+    most_to_choose_among = 1024  # it checks this only inside its engine, which then dies
     for_more_alternatives = "Start it with --max-logprobs {count}"
     for_plain_probabilities = "Start it with --logprobs-mode raw_logprobs"
 
@@ -102,6 +107,8 @@ class Sglang(Dialect):
     path = "/generate"
     text_key = "text"
     adapter_key = "lora_path"
+    limits_path = "/server_info"
+    for_a_larger_window = "SGLang's window is no larger than its cache."
     for_plain_probabilities = "Start it with SGLANG_RETURN_ORIGINAL_LOGPROB=1"
 
     def body(self, request: Request, alternatives: int) -> dict[str, Any]:

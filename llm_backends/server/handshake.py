@@ -26,7 +26,7 @@ async def connect(connection: Connection, model: str | None, tokenizer: object) 
     # A gateway may name another owner, and vLLM's is the most widely spoken dialect.
     dialect = BY_OWNER.get(card.get("owned_by", ""), BY_OWNER["vllm"])
     window = card.get("max_model_len") or base.get("max_model_len") or meta.get("n_ctx")
-    ours.context_window = window or ours.context_window
+    ours.context_window = await _usable_window(connection, dialect, window or ours.context_window)
     ours.window_advice = dialect.for_a_larger_window
     server = Server(
         connection, dialect, card["id"], ours, await _details(connection, dialect, card)
@@ -59,6 +59,15 @@ def _model_name(cards: Collection[str], model: str | None, tokenizer: object) ->
     if not isinstance(name, str) or name not in cards:
         raise ValueError(f"The model must be one that the server has: {list(cards)}.")
     return name
+
+
+async def _usable_window(connection: Connection, dialect: Dialect, window: int) -> int:
+    """Returns the length up to which the server goes on with any text."""
+    if dialect.limits_path:
+        with suppress(LookupError, OSError, TypeError, ValueError):  # a gateway need not pass it
+            limits = await connection.fetch(dialect.limits_path)
+            return min(window, limits["max_req_input_len"] + 1)
+    return window
 
 
 async def _details(

@@ -9,11 +9,15 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from backtrail.llm_backends import Request
-from support.models import VOCAB_SIZE
+
+MOST_ALLOWED_TOKEN_IDS = 1024
 
 
 class StandIn(ThreadingHTTPServer):
-    """Each of `faults` spoils one completion: an HTTP status, "hang", or "drop" after 2 tokens."""
+    """Each of `faults` spoils one completion: an HTTP status, "hang", or "drop" after 2 tokens.
+
+    It refuses what vLLM 0.36 and SGLang 1.0 refuse, and dies of what vLLM's engine dies of.
+    """
 
     request_queue_size = 256
 
@@ -27,9 +31,19 @@ class StandIn(ThreadingHTTPServer):
         self.faults, self.bodies = [], []
         self.max_logprobs = self.most_returned = 1000
         self.gives_logprobs, self.tempers, self.is_incremental = True, False, False
+        self.cache_tokens, self.is_dead = None, False
         self.open_streams = 0
         self.on_request = lambda: None
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    @property
+    def longest_text(self):
+        window = self.card.get("max_model_len") or 1500
+        return min(window, self.cache_tokens or window)
+
+    @property
+    def longest_prompt(self):
+        return self.longest_text - (6 if self.owner == "sglang" else 1)
 
     def __exit__(self, *error):
         self.shutdown()
@@ -43,9 +57,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
+        if self.path == "/server_info":
+            if not self.server.cache_tokens:  # as behind a gateway
+                return self._send(404, "Not Found")
+            return self._send(200, {"max_req_input_len": self.server.longest_prompt})
         shared = {"owned_by": self.server.owner, "max_model_len": 1500, **self.server.card}
         cards = [{"id": n, **shared, **self.server.cards.get(n, {})} for n in self.server.names]
-        self._send(200, {"data": cards or None})
+        return self._send(200, {"data": cards or None})
 
     def do_POST(self):
         server, is_vllm = self.server, self.server.owner != "sglang"
@@ -63,10 +81,34 @@ class _Handler(BaseHTTPRequestHandler):
             return time.sleep(10)
         if isinstance(fault, int):
             return self._send(fault, {"error": {"message": f"No: {self.headers['Authorization']}"}})
-        if is_vllm and body["logprobs"] > server.max_logprobs:
-            said = f"{body['logprobs']}, which is greater than max allowed: {server.max_logprobs}"
+        if said := self._refusal(body, is_vllm):
             return self._send(400, {"error": {"message": said}})
+        server.is_dead |= len(body.get("allowed_token_ids", ())) > MOST_ALLOWED_TOKEN_IDS
+        if server.is_dead:
+            return self._send(500, {"error": {"message": "EngineCore encountered an issue."}})
         return self._stream(self._vllm(body) if is_vllm else self._sglang(body), fault)
+
+    def _refusal(self, body, is_vllm):
+        server, size = self.server, self.server.backend.load_tokenizer().vocab_size
+        options = body if is_vllm else body["sampling_params"]
+        prompt, count = (
+            (body["prompt"], body["logprobs"])
+            if is_vllm
+            else (body["input_ids"], body["top_logprobs_num"])
+        )
+        limit = options["max_tokens" if is_vllm else "max_new_tokens"]
+        among = options.get("allowed_token_ids", [0])
+        faults = {
+            f"{count}, which is greater than max allowed": is_vllm and count > server.max_logprobs,
+            f"top_logprobs must be an integer in [0, {size}]": count > size,
+            "allowed_token_ids is not None and empty!": not among,
+            "A token id is out of vocabulary.": not all(0 <= id < size for id in prompt + among),
+            "The seed is too large.": options["seed" if is_vllm else "sampling_seed"] >= 2**63,
+            "temperature must be in [0, 2]": is_vllm and options["temperature"] > 2,
+            "The input is too long.": len(prompt) > server.longest_prompt,
+            "Requested token count exceeds": len(prompt) + limit > server.longest_text,
+        }
+        return next((said for said, is_so in faults.items() if is_so), None)
 
     def _steps(self, context, count, options, limit, seed):
         """Each step's chosen token and then its likeliest, as (logprob, id)."""
@@ -78,8 +120,9 @@ class _Handler(BaseHTTPRequestHandler):
             context, max_new_tokens=limit, temperature=temperature, seed=seed, ranks=ranks
         )
         shift = temperature - 1 if self.server.tempers and temperature > 1 else 0
-        if among := options.get("allowed_token_ids"):
-            [step] = self.server.backend.stream(replace(request, ranks=range(1, VOCAB_SIZE + 1)))
+        if among := set(options.get("allowed_token_ids", ())):
+            every_rank = range(1, self.server.backend.load_tokenizer().vocab_size + 1)
+            [step] = self.server.backend.stream(replace(request, ranks=every_rank))
             chosen = next(token for token in step.alternatives if token.id in among)
             yield [(math.log(t.prob), t.id) for t in (chosen, *step.alternatives[:count])]
             return
