@@ -2,7 +2,7 @@
 
 import sys
 
-from ..nodes.prompt.reading import MAX_CHARACTERS
+from ..nodes.prompt.size import MAX_CHARACTERS
 from ..nodes.prompt.saved_text import decode, plain
 
 _MAX_BYTES = 4 * MAX_CHARACTERS

@@ -2,12 +2,13 @@
 
 import copy
 import re
-import secrets
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 from jinja2 import TemplateError
@@ -20,8 +21,8 @@ from transformers import (
 )
 
 from .chat_format import find_chat_format
-from .forking import ForkLock
-from .lazy import naming_the_cause
+from .control_tokens import ControlTokens
+from .lazy import Lazy, naming_the_cause
 from .protocol import fingerprint_of
 from .tool_formats import find_tool_format
 
@@ -36,7 +37,7 @@ _READS_THE_CLOCK = re.compile(r"""\bstrftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 class HFTokenizer:
     """A transformers tokenizer that many threads can share.
 
-    It takes `tokenizer` for itself: encoding changes its flags, under this object's lock.
+    It takes `tokenizer` for itself and never changes it again, so no thread waits for another.
     """
 
     window_advice = ""
@@ -46,7 +47,6 @@ class HFTokenizer:
         self, tokenizer: Any, config: PreTrainedConfig | None, generation: GenerationConfig | None
     ) -> None:
         self._tokenizer = tokenizer
-        self._lock = ForkLock()
         text_config = config and config.get_text_config()
         self.vocab_size: int = text_config.vocab_size if text_config else len(tokenizer)
         windows = (getattr(text_config, name, None) for name in _WINDOW_NAMES)
@@ -54,14 +54,14 @@ class HFTokenizer:
         self.end_ids = _end_ids(tokenizer, [generation, config, text_config], self.vocab_size)
         self.fingerprint = fingerprint_of(tokenizer.get_vocab())
 
-        added = tokenizer.added_tokens_decoder.values()
-        specials = {*tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
-        longest_first = sorted(specials, key=len, reverse=True)
-        self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        bos = tokenizer.bos_token_id
-        self._bos = [bos] if tokenizer.encode("a")[0] == bos else []
-        markers = find_chat_format(str(tokenizer.chat_template), (t.content for t in added))
+        # The first encoding sets the flags, which no later one changes.
+        bos, first = tokenizer.bos_token_id, tokenizer.encode("a", split_special_tokens=False)[0]
+        self._bos = [bos] if first == bos else []
+        added = (token.content for token in tokenizer.added_tokens_decoder.values())
+        markers = find_chat_format(str(tokenizer.chat_template), added)
         self.chat_format = replace(markers, tool_calls=find_tool_format(self._apply_template))
+        self._controls = ControlTokens(tokenizer, markers)
+        self._spelling = Lazy(partial(self._controls.spelling_copy, tokenizer))
 
     @classmethod
     def borrowing(
@@ -85,34 +85,24 @@ class HFTokenizer:
     ) -> list[int] | None:
         if not getattr(self._tokenizer, "chat_template", None):
             return None
-        # Special tokens' text in the turns hides behind markers, to tell it from the template's.
-        marker = secrets.token_hex(16)
-
-        def hide(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {hide(key): hide(inner) for key, inner in value.items()}
-            if isinstance(value, list | tuple):
-                return list(map(hide, value))
-            if isinstance(value, str):
-                return self._special.sub(lambda m: f"{marker}{m[0].encode().hex()}_", value)
-            return value
-
-        def reveal(text: str) -> str:
-            return re.sub(f"{marker}([0-9a-f]+)_", lambda m: bytes.fromhex(m[1]).decode(), text)
-
-        if "tools" in template_args:
-            template_args["tools"] = hide(template_args["tools"])
-        rendered = self._render(hide(turns), template_args)
-        if marker not in rendered:
-            return self.encode(rendered, verbatim=True)
-        ids: list[int] = []
-        for index, part in enumerate(self._special.split(rendered)):
-            ids += self.encode(reveal(part), verbatim=index % 2 == 1)
-        return ids
+        controls, calls = self._controls, self.chat_format.tool_calls
+        hidden = list(map(controls.hide_in_turn, turns))
+        if calls and not calls.template_writes_calls:
+            hidden = list(map(calls.written_into, hidden))
+        for name in template_args.keys() & {"tools", "documents"}:
+            template_args[name] = controls.hide(template_args[name])
+        rendered = self._render(hidden, template_args)
+        parts = controls.pattern.split(rendered)
+        if not controls.hides_any(rendered):
+            ids = self.encode(rendered, verbatim=True)
+            # A tokenizer may also normalise a look-alike into a control token.
+            if sum(id in controls.ids for id in ids) <= len(parts) // 2:
+                return ids
+        pieces = (self.encode(controls.reveal(p), verbatim=i % 2 == 1) for i, p in enumerate(parts))
+        return list(chain.from_iterable(pieces))
 
     def decode(self, ids: Sequence[int]) -> str:
-        with self._lock:
-            return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
     def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
         try:
@@ -120,17 +110,17 @@ class HFTokenizer:
         except UnicodeEncodeError as error:
             bad = text[error.start]
             raise ValueError(f"The text is not valid Unicode: it holds {bad!r}.") from None
-        with self._lock:
-            return self._tokenizer.encode(
-                text, add_special_tokens=False, split_special_tokens=not verbatim, verbose=False
-            )
+        options = {"add_special_tokens": False, "verbose": False}
+        ids = self._tokenizer.encode(text, split_special_tokens=False, **options)
+        if verbatim or self._controls.ids.isdisjoint(ids):
+            return ids
+        return self._spelling().encode(text, split_special_tokens=True, **options)
 
     def as_json(self) -> str:
         """Returns the text of a `tokenizer.json`, from which grammars learn the vocabulary."""
         if not hasattr(self._tokenizer, "backend_tokenizer"):
             raise ValueError(f"Grammars need a fast tokenizer, not {type(self._tokenizer)}.")
-        with self._lock:
-            core = copy.copy(self._tokenizer.backend_tokenizer)
+        core = copy.copy(self._tokenizer.backend_tokenizer)
         core.no_padding()
         core.no_truncation()
         return core.to_str()
@@ -138,22 +128,24 @@ class HFTokenizer:
     def _render(self, turns: list[dict[str, str]], template_args: Mapping[str, object]) -> str:
         try:
             rendered = self._apply_template(turns, **template_args)
-        except TemplateError as error:
+        # A template also fails in Python's own ways on a value that it did not expect.
+        except (TemplateError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise ValueError(f"The model's chat template refuses the messages: {error}") from error
-        for turn in turns:
-            # Templates do remove the assistant's thinking and its switches, and quote a result.
-            parts = _SWITCH.split(turn["content"])
-            if turn["role"] in ("system", "user") and not all(p.strip() in rendered for p in parts):
-                raise ValueError(f"The model's chat template drops the {turn['role']} message.")
+        # Templates do remove the assistant's thinking and its switches, and quote a result.
+        for turn in (turn for turn in turns if turn["role"] in ("system", "user")):
+            place = 0
+            for part in map(str.strip, _SWITCH.split(turn["content"])):
+                if (place := rendered.find(part, place)) < 0:
+                    raise ValueError(f"The model's chat template drops the {turn['role']} message.")
+                place += len(part)
         return rendered
 
     def _apply_template(self, turns: list[Any], **template_args: object) -> str:
         get = template_args.get
-        with self._lock:
-            template = self._tokenizer.get_chat_template(get("chat_template"), get("tools"))
-            dated = _dated(template, get("today", _FIXED_DATE))
-            ours = {"chat_template": dated, "add_generation_prompt": True, "tokenize": False}
-            return self._tokenizer.apply_chat_template(turns, **{**template_args, **ours})
+        template = self._tokenizer.get_chat_template(get("chat_template"), get("tools"))
+        dated = _dated(template, get("today", _FIXED_DATE))
+        ours = {"chat_template": dated, "add_generation_prompt": True, "tokenize": False}
+        return self._tokenizer.apply_chat_template(turns, **{**template_args, **ours})
 
 
 def _end_ids(tokenizer: Any, configs: Sequence[object], vocab_size: int) -> frozenset[int]:

@@ -63,7 +63,7 @@ class Tokenizer(Protocol):
     """A digest of the vocabulary. A checkpoint resumes only if it is unchanged."""
 
     def encode(self, text: str, *, verbatim: bool = False) -> list[int]:
-        """Encodes text without a BOS. A special token's text stays text, unless `verbatim`."""
+        """Encodes text without a BOS. A control token's text stays text, unless `verbatim`."""
         ...
 
     def encode_prompt(self, text: str, *, verbatim: bool) -> list[int]:

@@ -33,8 +33,15 @@ class ToolFormat:
         )
         return self.opening + (self.between or "").join(spelt) + self.closing
 
-    def read(self, text: str, names: Collection[str]) -> tuple[str, list[Call]]:
-        """Splits a reply into the words before its calls, and the calls that it completes."""
+    def written_into(self, turn: dict[str, Any]) -> dict[str, Any]:
+        """Moves a turn's calls into its text, for a template that would leave them out."""
+        if not turn.get("tool_calls"):
+            return turn
+        calls = self.write([call["function"] for call in turn["tool_calls"]])
+        return {"role": turn["role"], "content": f"{turn['content']}\n{calls}".lstrip()}
+
+    def find(self, text: str, names: Collection[str]) -> tuple[str, list[tuple[Call, int]]]:
+        """Returns the words before a reply's calls, and each whole call with its arguments' offset."""
         if self.markers:
             start = text.find(self.markers[0])
         else:
@@ -43,11 +50,11 @@ class ToolFormat:
             return text, []
         name = "|".join(map(re.escape, names))
         head = re.compile(rf"({name})\s?{re.escape(self.before_arguments.strip())}\s?")
-        calls, end = list[Call](), start
+        calls, end = list[tuple[Call, int]](), start
         with suppress(ValueError, RecursionError):
             while found := head.search(text, end):
                 arguments, end = json.JSONDecoder().raw_decode(text, found.end())
-                calls.append({"name": found[1], "arguments": arguments})
+                calls.append(({"name": found[1], "arguments": arguments}, found.end()))
         return text[:start], calls
 
 

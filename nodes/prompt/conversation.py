@@ -9,21 +9,35 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from ...llm_backends.chat_format import Turn
-from ...llm_backends.tool_formats import ToolFormat
 
 REWORDINGS = _CALL, _RESULT = ("I call the tool ", "Result of ")
 """How a call and a result begin when they are given to a model as plain text."""
 
-_ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "human": "user",
+    "ai": "assistant",
+    "tool": "tool",
+}
 # Anthropic's tool_use blocks repeat the message's calls.
-_NOT_CONTENT = ("tool_call", "tool_use", "reasoning")
+_NOT_CONTENT = ("tool_call", "invalid_tool_call", "tool_use", "reasoning")
 # Neither a closing tag nor a part of a path.
 _THINKING_SWITCH = re.compile(r"(?:/no_think|(?<![\w<\[/.])/think)(?![\w/>-]|\.\w)", re.ASCII)
 
 
 def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
-    """Returns a turn for each message, with its tool calls or the call that it answers."""
-    return [_turn(message) for message in messages]
+    """Returns a turn for each message, with its tool calls or the call that it answers.
+
+    An empty message is left out, unless it is the user's and asks the assistant to go on.
+    """
+    turns = list(map(_turn, messages))
+    kept = [t for t in turns if t["content"].strip() or t.keys() - {"role", "content"}]
+    if turns and turns[-1]["role"] == "user" and (not kept or kept[-1]["role"] == "assistant"):
+        kept.append(turns[-1])
+    if kept and all(turn["role"] == "system" for turn in kept):
+        kept[-1]["role"] = "user"
+    return kept
 
 
 def as_text_turns(turns: Sequence[Turn], *, with_reasoning: bool = True) -> list[Turn]:
@@ -63,18 +77,6 @@ def without_switches(text: str) -> str:
     return _THINKING_SWITCH.sub("", text)
 
 
-def as_tool_turns(turns: Sequence[Turn], tool_format: ToolFormat) -> list[Turn]:
-    """Keeps tool calls and results as they are, for the model's own template to write."""
-
-    def written(turn: Turn) -> Turn:
-        if tool_format.template_writes_calls or "tool_calls" not in turn:
-            return turn
-        calls = tool_format.write([call["function"] for call in turn["tool_calls"]])
-        return Turn(role=turn["role"], content=f"{turn['content']}\n{calls}".lstrip())
-
-    return alternating(map(written, turns))
-
-
 def uses_tools(turns: Sequence[Turn]) -> bool:
     return any(turn["role"] == "tool" or "tool_calls" in turn for turn in turns)
 
@@ -99,16 +101,19 @@ def _turn(message: BaseMessage) -> Turn:
     turn = Turn(role=_role(message), content="\n".join(texts))
     if thoughts := [block.get("reasoning", "") for block in blocks if block["type"] == "reasoning"]:
         turn["reasoning_content"] = "\n".join(thoughts)
-    if calls := [_call(block) for block in blocks if block["type"] == "tool_call"]:
-        turn["tool_calls"] = calls
+    calls = [block for block in blocks if block["type"] == "tool_call"]
+    if calls := [*calls, *getattr(message, "invalid_tool_calls", ())]:
+        turn["tool_calls"] = list(map(_call, calls))
     if isinstance(message, ToolMessage):
         turn["tool_call_id"], turn["name"] = call_id(message.tool_call_id), message.name or ""
     return turn
 
 
 def _call(block: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = json.loads(json.dumps(block["args"], default=str))
-    function = {"name": block["name"], "arguments": arguments}
+    arguments = json.loads(json.dumps(block["args"] or {}, default=str))
+    if not isinstance(arguments, dict):  # templates need an object
+        arguments = {"invalid_json": arguments}
+    function = {"name": block["name"] or "unknown", "arguments": arguments}
     return {"type": "function", "id": call_id(block.get("id")), "function": function}
 
 

@@ -15,8 +15,6 @@ from ..runtime.state import PreparedTask
 from .conversation import (
     alternating,
     as_text_turns,
-    as_tool_turns,
-    awaits_reply,
     last_question,
     thinking_switch,
     to_turns,
@@ -24,10 +22,10 @@ from .conversation import (
     without_overruled_switches,
 )
 from .instructions import callable_tools, choose_format, with_instructions
+from .shapes import shapes
+from .size import check_size
 
 NEW_QUESTION = "\nQ:"
-# Beyond this, counting the tokens would itself take seconds.
-MAX_CHARACTERS = 2_000_000
 
 _TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
@@ -82,37 +80,35 @@ def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask,
 
 
 def _encode_conversation(given: list[Turn], run: Run[Any]) -> tuple[list[int], list[str]]:
-    settings, tokenizer, tool_format = run.settings, run.tokenizer, run.chat.tool_calls
+    """Encodes the form of the conversation that is nearest to it, of those the template accepts."""
+    settings, tokenizer = run.settings, run.tokenizer
     # A thinking model would take its earlier thoughts for a part of its replies, and imitate that.
     as_text = as_text_turns(given, with_reasoning=not run.chat.template_knows_thinking)
-    _checked_text(as_text[-1]["content"], "question")
-    as_text = with_instructions(as_text, settings)
+    _checked_text("".join(turn["content"] for turn in as_text), "question")
     tools = list(settings.tools) if settings.tool_choice != "none" else []
-    _check_size(
-        sum(len(turn["content"]) for turn in as_text) + sum(len(str(t)) for t in tools), tokenizer
-    )
-    turns = as_text
+    versions = [with_instructions(as_text, settings)]
+    size = sum(len(turn["content"]) for turn in versions[0]) + sum(len(str(t)) for t in tools)
+    said = "\n".join(turn["content"] for turn in given if turn["role"] != "assistant")
+    check_size(size, said, tokenizer, verbatim=False)
     switch = thinking_switch(settings.system_prompt, given)
     template_args = {**settings.template_args, **switch}
-    if tool_format and (tools or uses_tools(given)):
-        turns = with_instructions(as_tool_turns(given, tool_format), settings)
+    if run.chat.tool_calls and (tools or uses_tools(given)):
+        versions.insert(0, with_instructions(alternating(given), settings))
         template_args = {**template_args, **({"tools": tools} if tools else {})}
-    turns = without_overruled_switches(turns, switch)
-    try:
-        return encode_turns(turns, tokenizer, template_args)
-    except ValueError:
-        if turns[0]["role"] != "system":
-            raise
-    # Gemma's templates refuse a system turn, and Mistral's drop it after a tool's result.
-    return encode_turns(
-        alternating([{**turns[0], "role": "user"}, *turns[1:]]), tokenizer, template_args
-    )
+    refusals = []
+    for version in versions:
+        for turns in shapes(without_overruled_switches(version, switch)):
+            try:
+                return encode_turns(turns, tokenizer, template_args)
+            except ValueError as error:
+                refusals.append(error)
+    raise refusals[-1]
 
 
 def _encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[str, list[int]]:
     if kind == "prompt":
         text = _checked_text(value, "prompt")
-        _check_size(len(text), tokenizer)
+        check_size(len(text), text, tokenizer, verbatim=True)
         return text, tokenizer.encode_prompt(text, verbatim=True)
     if not isinstance(value, list | tuple):
         raise ValueError(f"prompt_ids must be a list of integers, not {type(value).__name__}.")
@@ -126,14 +122,6 @@ def _checked_text(value: object, name: str) -> str:
     if not value.strip():
         raise ValueError(f"The {name} is empty.")
     return value
-
-
-def _check_size(characters: int, tokenizer: Tokenizer) -> None:
-    if characters > MAX_CHARACTERS:
-        raise ValueError(
-            f"The prompt is too long: it has {characters} characters, and the limit is "
-            f"{MAX_CHARACTERS}. The model's context window holds {tokenizer.context_window} tokens."
-        )
 
 
 def _plain(turns: Sequence[Mapping[str, str]]) -> str:
@@ -154,10 +142,14 @@ def check_one_input(given: Sequence[str]) -> None:
 def _input_kind(state: Mapping[str, Any]) -> str:
     # Beside another input, messages are a thread's history. The graph refuses both in one call.
     check_one_input(given := text_inputs(state))
-    if given or awaits_reply(state.get("messages", [])):
-        return given[0] if given else "messages"
+    if given:
+        return given[0]
+    if (turns := to_turns(state.get("messages", []))) and turns[-1]["role"] != "assistant":
+        return "messages"
     if present := [key for key in _TEXT_INPUTS if state.get(key) is not None]:
         raise ValueError(f"The {present[0]} is empty.")
-    if state.get("messages"):
+    if turns:
         raise ValueError("The messages must end with the user's question or a tool's result.")
+    if state.get("messages"):
+        raise ValueError("The question is empty.")
     raise ValueError("There is no input: give question, messages, prompt or prompt_ids.")
