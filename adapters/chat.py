@@ -17,7 +17,6 @@ from langchain_core.output_parsers import PydanticOutputParser
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.config import set_config_context
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, InstanceOf
 
@@ -26,8 +25,9 @@ from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..nodes.prompt.instructions import callable_tools
-from ..nodes.runtime.settings import Settings, changed
+from ..nodes.runtime.settings import Settings, changed, within_the_window
 from .options import as_json_schema, as_settings
+from .tool_schemas import as_function
 
 # LangChain's standard arguments, which every chat model must accept.
 _FOR_REMOTE_MODELS = {"api_key", "timeout", "max_retries", "streaming"}
@@ -86,7 +86,7 @@ class ChatReasoner(BaseChatModel):
         """Lets the model call `tools`. `tool_choice` is auto, any, none or a tool's name."""
         kwargs.pop("strict", None)  # calls always fit their schemas
         # As in LangGraph's tool node, the last tool of a name counts.
-        named = {s.get("function", s).get("name"): s for s in map(convert_to_openai_tool, tools)}
+        named = {s.get("function", s).get("name"): s for s in map(as_function, tools)}
         options = {"tools": list(named.values()), "tool_choice": tool_choice, **kwargs}
         callable_tools(self._settings(options))  # refuses a bad one now
         return self.bind(**options)
@@ -149,7 +149,9 @@ class ChatReasoner(BaseChatModel):
     def _context(self, stop: list[str] | str | None, of_call: dict[str, Any]) -> Settings:
         settings = self._settings(of_call)
         stops = [stop] if isinstance(stop, str) else stop or []
-        return changed(settings, {"stop": [*settings.stop, *stops]})
+        settings = changed(settings, {"stop": [*settings.stop, *stops]})
+        is_a_bound = {**(self.model_extra or {}), **of_call}.get("max_tokens")
+        return within_the_window(settings) if is_a_bound else settings
 
     def _reply(self, reply: AIMessage, context: Settings) -> ChatResult:
         text = reply.text

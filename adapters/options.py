@@ -6,6 +6,9 @@ from typing import Any
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel
 
+from ..nodes.runtime.settings import MAX_TOKENS
+from .tool_schemas import as_function
+
 _ANY_OBJECT = {"type": "object"}
 _TOOL_CHOICES = {"any": "required", True: "required", False: "auto", None: "auto"}
 
@@ -14,7 +17,7 @@ def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """Renames `max_tokens` and `response_format`, and reads `tool_choice` in any of its forms."""
     settings = dict(options)
     if limit := settings.pop("max_tokens", None):
-        settings["max_new_tokens"] = limit
+        settings["max_new_tokens"] = min(limit, MAX_TOKENS) if isinstance(limit, int) else limit
     if response_format := settings.pop("response_format", None):
         settings["response_schema"] = schema_of(response_format)
     match choice := settings.get("tool_choice", "auto"):
@@ -38,7 +41,7 @@ def as_json_schema(schema: Any) -> dict[str, Any]:
             return schema
         case type() if issubclass(schema, BaseModel):
             return schema.model_json_schema()  # LangChain's conversion loses recursive parts
-    return convert_to_json_schema(schema)
+    return convert_to_json_schema(as_function(schema))
 
 
 def schema_of(response_format: Any) -> dict[str, Any] | None:

@@ -23,6 +23,15 @@ def check_grammar(backend: Backend, lark: str) -> None:
     check(lark)
 
 
+@lru_cache(maxsize=4096)
+def can_enforce(lark: str) -> bool:
+    """Tells whether llguidance holds all of a grammar that names no token. It may block."""
+    from llguidance import LLMatcher
+
+    grammar = LLMatcher.grammar_from_lark(lark)
+    return not any(LLMatcher.validate_grammar_with_warnings(grammar))
+
+
 @dataclass
 class Vocabulary:
     """A tokenizer in the shape that llguidance reads."""

@@ -18,15 +18,15 @@ def conclude(run: Run[Any], result: Update, is_cut_off: bool, generated_tokens: 
     """Completes a method's output, with a reply if the input was messages.
 
     `result` has the `answer`, its `confidence` and `probability`, and as `reasoning` the text that
-    gave it. Raises `CutOffError` if a call or an object is not whole.
+    gave it. Raises ValueError if a call or an object is invalid, or `CutOffError` if not whole.
     """
     answer, written = result["answer"], result["reasoning"]
     form, thought = format_of(run.task), run.task.get("thought", [])
-    if form.is_missing(answer, written, is_cut_off):
-        raise CutOffError(
-            f"The model did not finish its answer within max_new_tokens="
-            f"{run.settings.max_new_tokens}. Raise that, or bound the schema's strings, numbers "
-            f"and arrays. It began {written[:200]!r}."
+    is_missing = form.is_missing(answer, written, is_cut_off)
+    if is_missing and not is_cut_off and (fault := form.fault(run, written)):
+        raise ValueError(
+            f"None of the model's likeliest answers fits the schema. In the first, "
+            f"{fault.message}. It was {written[:200]!r}."
         )
     usage = Usage(
         prompt_tokens=len(run.task["token_ids"]) - len(thought),
@@ -47,12 +47,20 @@ def conclude(run: Run[Any], result: Update, is_cut_off: bool, generated_tokens: 
         "answer_format": form.name,
         "usage": usage,
     }
-    if not run.task["from_messages"]:
-        return output
-    text, reasoning = form.render(run, answer, reply)
-    hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
-    reason = "length" if is_cut_off and not form.follows_reasoning else "stop"
-    return {**output, "messages": [_reply(text, hidden, reason, output)]}
+    if run.task["from_messages"]:
+        text, reasoning = form.render(run, answer, reply)
+        hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
+        reason = "length" if is_cut_off or is_missing else "stop"
+        output["messages"] = [_reply(text, hidden, reason, output)]
+    if is_missing:
+        error = CutOffError(
+            f"The model did not finish its answer within max_new_tokens="
+            f"{run.settings.max_new_tokens}. Raise that, or bound the schema's strings, numbers "
+            f"and arrays. It began {written[:200]!r}."
+        )
+        error.reply = output.get("messages", [None])[0]
+        raise error
+    return output
 
 
 def abstains(settings: Settings, probability: float | None) -> bool:

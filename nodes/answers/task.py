@@ -1,12 +1,15 @@
 """Prepares the task that both methods begin with: the prompt, and any thinking before it."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..decoding import thinking
 from ..prompt.reading import encode_input
+from ..prompt.size import PromptTooLongError
 from ..runtime.run import Run
+from ..runtime.settings import changed
 from .formats import format_of
 
 R = TypeVar("R", bound=Run[Any])
@@ -16,33 +19,45 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     """Returns the run with its task: the encoded input, and an open block if the model thinks.
 
     A prompt that leaves fewer than `room(run)` tokens of the window is refused, with the advice
-    to reduce the settings that `lower` names.
+    to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
     """
     task, template_thinks = await run.call(encode_input, state, run)
-    run = replace(run, task=task)
-    _check_room(run, room(run), lower)
+    run, form = replace(run, task=task), format_of(task)
+    await run.call(form.check, run)
+    run = await run.call(_with_room, run, room, lower)
     if not task["thinking"] and (opening := await thinking.opening(run, template_thinks)):
         task["token_ids"] += opening
         task["thinking"] = True
-        _check_room(run, room(run), lower)
+        run = await run.call(_with_room, run, room, lower)
     # A short answer is searched for inside the block. Every other kind starts after it.
-    if task["thinking"] and not format_of(task).follows_reasoning:
-        _check_room(run, room(run) + run.settings.max_new_tokens, lower)
+    if task["thinking"] and not form.follows_reasoning:
+        run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
         task.update(await thinking.think_first(run))
     return run
 
 
-def _check_room(run: Run[Any], needed: int, settings_to_lower: str) -> None:
+def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
     length, window = len(run.task["token_ids"]), run.tokenizer.context_window
     advice = f" {getattr(run.tokenizer, 'window_advice', '')}".rstrip()
     if length >= window:
-        raise ValueError(
+        raise PromptTooLongError(
             f"The prompt is too long: it has {length} tokens, "
             f"and the model's context window holds {window}.{advice}"
         )
-    if length + needed > window:
-        raise ValueError(
-            f"The prompt has {length} tokens and the run needs {needed} more, but the model's "
-            f"context window holds {window}. Shorten the prompt, or lower {settings_to_lower}."
-            f"{advice}"
-        )
+    if length + (needed := room(run)) <= window:
+        return run
+
+    def limited_to(tokens: int) -> R:
+        return replace(run, settings=changed(run.settings, {"max_new_tokens": tokens}))
+
+    if run.settings._fits_the_window:
+        limits = range(1, run.settings.max_new_tokens)
+        if most := bisect_right(limits, window - length, key=lambda n: room(limited_to(n))):
+            run.task["max_new_tokens"] = most
+            return limited_to(most)
+        needed, settings_to_lower = room(limited_to(1)), ""
+    raise PromptTooLongError(
+        f"The prompt has {length} tokens and the run needs {needed} more, but the model's "
+        f"context window holds {window}. Shorten the prompt"
+        f"{settings_to_lower and f', or lower {settings_to_lower}'}.{advice}"
+    )

@@ -11,8 +11,9 @@ from ..runtime.run import Run
 from .transcript import Transcript
 from .writing import new_transcript, peek, write
 
-RANKS = (1, 2, 3)
-"""The ranks that a request must report for `likeliest_forks`."""
+WIDE_RANKS = range(1, 9)
+"""The ranks that a text under a grammar reports at each step."""
+_RANKS_SEARCHED = 3
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Fork:
     place: int
     rank: int
     token: Token
+    chance: float = 1.0
+    """The joint probability of its tokens, where `forks_of` has found it."""
 
     @property
     def tokens(self) -> list[Token]:
@@ -52,18 +55,22 @@ async def forks_at(
     ]
 
 
-async def likeliest_forks(run: Run[Any], text: Transcript, floor: float) -> list[Fork]:
-    """Returns the forks of `text` whose tokens' joint probability is above `floor`, best first."""
+def forks_of(text: Transcript) -> list[Fork]:
+    """Returns a fork for each other token that `text`'s own tokens report, from rank 1 down."""
     source = text.received
     before = list(accumulate((token.prob for token in source), operator.mul, initial=1.0))
+    return [
+        Fork(source, place, rank, other, before[place] * other.prob)
+        for place, token in enumerate(source)
+        for rank, other in enumerate(token.alternatives, start=1)
+        if other.prob and other.id != token.id
+    ]
 
-    def chance(fork: Fork) -> float:
-        return before[fork.place] * fork.token.prob
 
-    places = [place for place, token in enumerate(source) if token.alternatives]
-    forks = await forks_at(run, text.context, source, places, RANKS)
-    others = (fork for fork in forks if fork.token.id != source[fork.place].id)
-    return sorted((fork for fork in others if chance(fork) > floor), key=chance, reverse=True)
+def likeliest_forks(text: Transcript, floor: float) -> list[Fork]:
+    """Returns the forks of `text` at the first ranks with a `chance` above `floor`, best first."""
+    forks = (fork for fork in forks_of(text) if fork.rank <= _RANKS_SEARCHED)
+    return sorted((f for f in forks if f.chance > floor), key=lambda f: f.chance, reverse=True)
 
 
 async def up_to_a_choice(run: Run[Any], least: float) -> list[Token]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from ...llm_backends import Token, Tokenizer
@@ -41,6 +42,8 @@ class Transcript:
         self.pieces: list[str] = []
         self.text = ""
         self.finish_reason: FinishReason | None = None
+        self.discarded = 0
+        """How many tokens were decoded for other texts, which gave way to this one."""
         self.boundaries = [0]
         """The token counts at which a character ends."""
         self._boundary_offsets = [0]
@@ -86,14 +89,16 @@ class Transcript:
             self.text.find(stop, max(least, start - len(stop))) for stop, least in self._stops()
         ]
         if offsets := [offset for offset in found if offset >= 0]:
-            self._finish("stop", self._tokens_before(min(offsets)))
+            self._finish_at("stop", min(offsets))
         elif reason := self._ends_before(self):
             self._finish(reason, len(self.tokens) - 1)
         elif len(self.tokens) == self.max_tokens:
             # A cut-off "\nQ" would still lead the model into a new question.
             offset = self._partial_stop_offset()
-            is_cut_off = bool(self.text[offset:].strip())
-            self._finish("length", self._tokens_before(offset) if is_cut_off else self.max_tokens)
+            if self.text[offset:].strip():
+                self._finish_at("length", offset)
+            else:
+                self._finish("length", self.max_tokens)
 
     def _append(self, token: Token) -> None:
         self._window.append(token.id)
@@ -135,11 +140,29 @@ class Transcript:
     def _tokens_before(self, offset: int) -> int:
         return self.boundaries[bisect_right(self._boundary_offsets, offset) - 1]
 
+    def _finish_at(self, reason: FinishReason, offset: int) -> None:
+        """Ends the text at a character. If that is inside a token, shorter ones take its place."""
+        keep = self._tokens_before(offset)
+        text, cut = self.text[:offset], self.tokens[keep:]
+        self._finish(reason, keep)
+        if rest := text[len(self.text) :]:
+            ids = _spelt(self._tokenizer, rest)[: self.max_tokens - keep]
+            self.tokens += [replace(cut[0], id=ids[0]), *(Token(id, 1.0, 1.0) for id in ids[1:])]
+            self.pieces += [*[""] * (len(ids) - 1), rest]
+            self.boundaries.append(len(self.tokens))
+            self.text = text
+
     def _finish(self, reason: FinishReason, keep: int) -> None:
         self.finish_reason = reason
         del self.tokens[keep:], self.pieces[keep:]
         del self.boundaries[bisect_right(self.boundaries, keep) :]
         self.text = "".join(self.pieces)
+
+
+def _spelt(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Encodes text that goes on from other text, where some tokenizers would put a space first."""
+    lead, both = tokenizer.encode("\n"), tokenizer.encode("\n" + text)
+    return (both[: len(lead)] == lead and both[len(lead) :]) or tokenizer.encode(text) or lead
 
 
 def _last_character(tokenizer: Tokenizer, context: Sequence[int]) -> list[int]:

@@ -32,6 +32,8 @@ class Draft(Stem):
 
     finish_reason: FinishReason | Literal["dropped"]
     tokens: list[str]
+    discarded_tokens: NotRequired[int]
+    """Decoded for invalid texts that gave way to this one, if there were any."""
 
 
 class AnsweredDraft(Draft):

@@ -55,7 +55,7 @@ def label(stem: Stem) -> Label:
 
 
 def make_draft(stem: Stem, path: Transcript) -> Draft:
-    return {
+    draft: Draft = {
         **stem,
         "text": path.text,
         "token_ids": path.token_ids,
@@ -64,6 +64,7 @@ def make_draft(stem: Stem, path: Transcript) -> Draft:
         "finish_reason": path.finish_reason or "length",
         "tokens": path.pieces,
     }
+    return {**draft, "discarded_tokens": path.discarded} if path.discarded else draft
 
 
 def with_answer(draft: Draft, answer: Answer) -> AnsweredDraft:
@@ -73,6 +74,7 @@ def with_answer(draft: Draft, answer: Answer) -> AnsweredDraft:
     else:
         columns = (draft["tokens"], draft["token_ids"], draft["probs"], draft["gaps"])
     inside = answer.tokens_in(columns[0])
+    spent_beside = answer.generated_tokens + draft.get("discarded_tokens", 0)
     return AnsweredDraft(
         answer=answer.text,
         **draft,
@@ -84,5 +86,5 @@ def with_answer(draft: Draft, answer: Answer) -> AnsweredDraft:
         answer_gaps=columns[3][inside],
         self_check=None,
         verifier_score=None,
-        generated_tokens=len(draft["token_ids"]) + answer.generated_tokens,
+        generated_tokens=len(draft["token_ids"]) + spent_beside,
     )

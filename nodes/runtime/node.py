@@ -12,7 +12,7 @@ from ...llm_backends import Backend, Tokenizer
 from ...llm_backends.stopping import check_not_stopped, report_failure
 from .arguments import check_can_abstain
 from .run import Run, event_writer, passing_events_up, run_blocking
-from .settings import Settings, changed, named_by
+from .settings import Settings, changed, named_by, within_the_window
 from .state import FORMAT_VERSION, Update
 
 
@@ -34,7 +34,11 @@ def make_node(
             _check_tokenizer(state, tokenizer)
             # LangGraph does not store a run's context, so a resumed run would lose it.
             context = {**state["task"]["context"], **context}
+            if lowered := state["task"].get("max_new_tokens"):
+                context["max_new_tokens"] = lowered
         chosen = changed(settings, context) if context else settings
+        if getattr(get_runtime().context, "_fits_the_window", False):
+            chosen = within_the_window(chosen)
         check_can_abstain(chosen, strategies.selector)
         calls = [] if getattr(chosen, "record_calls", False) else None
         task: Any = {"context": context} if starts_run else state["task"]

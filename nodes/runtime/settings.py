@@ -1,7 +1,7 @@
 """The settings that every method has."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -16,6 +16,7 @@ from pydantic import (
 
 MAX_TOKENS = 1_000_000
 MAX_LABELS = 256
+MAX_SCHEMA_DEPTH = 100
 
 
 class Shot(BaseModel):
@@ -37,6 +38,7 @@ class Shot(BaseModel):
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     _pinned: dict[str, object] = PrivateAttr(default={})
+    _fits_the_window: bool = PrivateAttr(default=False)
 
     max_new_tokens: int = Field(
         default=256, ge=1, le=MAX_TOKENS, description="The most tokens in one path or round."
@@ -117,6 +119,18 @@ class Settings(BaseModel):
             raise ValueError("a label is given twice")
         return labels
 
+    @field_validator("response_schema", "tools", mode="before")
+    @classmethod
+    def _is_shallow(cls, value: object) -> object:
+        """Refuses JSON so deep that nothing could copy or store it. A level may take two."""
+        level: Iterable[Any] = [value] if isinstance(value, dict | list | tuple) else []
+        for _ in range(2 * MAX_SCHEMA_DEPTH + 8):
+            inner = (one.values() if isinstance(one, dict) else one for one in level)
+            level = {id(x): x for one in inner for x in one if isinstance(x, dict | list)}.values()
+            if not level:
+                return value
+        raise ValueError(f"a schema is nested more than {MAX_SCHEMA_DEPTH} levels deep")
+
     @field_validator("tools")
     @classmethod
     def _are_functions(cls, tools: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
@@ -165,8 +179,15 @@ def changed(settings: S, values: Mapping[str, object]) -> S:
     """Returns a copy of the settings with `values`, which it validates."""
     kept = {name: getattr(settings, name) for name in settings.model_fields_set}
     result = settings.model_validate({**kept, **values, **settings._pinned})
-    result._pinned = settings._pinned
+    result._pinned, result._fits_the_window = settings._pinned, settings._fits_the_window
     return result
+
+
+def within_the_window(settings: S) -> S:
+    """Returns a context under which `max_new_tokens` falls to what the prompt leaves room for."""
+    copy = settings.model_copy()
+    copy._fits_the_window = True
+    return copy
 
 
 def pinned(settings: S, values: Mapping[str, object]) -> S:

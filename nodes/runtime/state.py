@@ -7,7 +7,7 @@ from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
@@ -41,6 +41,8 @@ class PreparedTask(TypedDict):
     """Absent before checkpoint format 3, when every answer was short."""
     algorithm: NotRequired[str]
     """The name of GCoT's search or RecRoll's policy. Absent before checkpoint format 6."""
+    max_new_tokens: NotRequired[int]
+    """That setting, if it has been lowered to fit the context window."""
     thought: NotRequired[list[int]]
     """What the model thought before any answer but a short one. `token_ids` includes it."""
     token_ids: list[int]

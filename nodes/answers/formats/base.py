@@ -12,10 +12,14 @@ from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import FormatName, Update
 from ..answer import Answer, Reasoning
+from ..schemas.faults import Fault
 
 
 class CutOffError(ValueError):
     """The token limit ended every attempt before its call or object was whole."""
+
+    reply: Any = None
+    """In a conversation, a message that says so, with nothing of the call or the object."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,9 @@ class AnswerFormat:
     """Whether separate paths often give equal answers, so that a vote tells something."""
     calls_tools = False
 
+    def check(self, run: Run[Any]) -> None:
+        """Raises ValueError if the settings ask for what cannot be given. It may block."""
+
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Lists the ways to begin after the prompt, best first."""
         return [Start()]
@@ -62,12 +69,16 @@ class AnswerFormat:
         """Finds the answer without the model."""
         return text.strip()
 
+    def fault(self, run: Run[Any], text: str) -> Fault | None:
+        """Says where and why a finished text is not valid. It may block."""
+        return None
+
     def fallback(self, written: str) -> str:
         """Returns what stands for the answer when no path or round has one."""
         return "" if self.must_be_whole else written.strip()
 
     def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:
-        """Tells whether a run that ends with this answer and text must raise `CutOffError`."""
+        """Tells whether a run that ends with this answer and text is an error."""
         return self.must_be_whole and not answer
 
     def same(self, first: str, second: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...runtime.run import Run
 from .base import AnswerFormat
+from .prose import without_prose
 
 _FENCE = re.compile(r"((?<!`)`{3,}+|^~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _NOT_THE_CODE = {"text", "output", "plaintext", "console"}
@@ -26,7 +27,7 @@ class Code(AnswerFormat):
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         """Takes the fenced block that looks most like the code, unless that was cut off."""
-        blocks = _fenced_blocks(text) or [_Block(text, "", is_closed=False)]
+        blocks = _fenced_blocks(text) or [_Block(_unfenced(text), "", is_closed=False)]
         best = max(blocks, key=_Block.rank)
         if is_cut_off and not best.is_closed:
             return ""
@@ -49,6 +50,14 @@ class _Block:
         """Returns a sort key that prefers code to output, and a definition to an example."""
         is_output = self.language.strip().lower() in _NOT_THE_CODE
         return not is_output, bool(_DEFINES.search(self.text)), bool(self.language), len(self.text)
+
+
+def _unfenced(text: str) -> str:
+    """Returns a reply that has no fence, less any words around its code."""
+    with suppress(*_UNREADABLE):
+        ast.parse(textwrap.dedent(text))  # its sentences, if any, are strings and comments
+        return text
+    return without_prose(text)
 
 
 def _fenced_blocks(text: str) -> list[_Block]:

@@ -6,33 +6,69 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from ....llm_backends import Token
 from ....llm_backends.grammars import check_grammar
 from ....llm_backends.protocol import Grammar
+from ...decoding.forks import WIDE_RANKS
 from ...decoding.transcript import Transcript
 from ...decoding.writing import replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
+from ..answer import Answer, Reasoning
+from ..schemas.faults import Fault
 from .base import AnswerFormat, Start
+from .giving_way import likeliest_valid
 
 
 class Constrained(AnswerFormat, ABC):
-    """An answer in JSON that is valid by construction."""
+    """An answer in JSON. A grammar holds it close to its schema, and it is then validated."""
 
     must_be_whole = True
 
     @abstractmethod
     def grammar(self, run: Run[Any]) -> str:
-        """Returns the Lark grammar of all that the model may write."""
+        """Returns the Lark grammar of all that the model may write. It may block."""
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
-        await run.call(check_grammar, run.backend, self.grammar(run))
+        await run.call(check_grammar, run.backend, await run.call(self.grammar, run))
         return [Start(is_constrained=True)]
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
+        """Completes `start`. A text that is invalid gives way, unless it is itself a fork."""
+        if not start.tokens:
+            return await self.write_valid(run, [], label, options)
         text = replayed(unstopped(run), start.tokens)
-        grammar = Grammar(self.grammar(run), len(text.context))
+        grammar = Grammar(await run.call(self.grammar, run), len(text.context))
         await write(run, text, label, grammar=grammar, **options)
         return text
+
+    async def write_valid(
+        self, run: Run[Any], said: Sequence[Token], label: Label, options: dict[str, Any]
+    ) -> Transcript:
+        """Writes the likeliest valid text after the words that have been `said` and streamed."""
+        grammar = Grammar(await run.call(self.grammar, run), len(run.task["token_ids"]) + len(said))
+        options = {**options, "grammar": grammar, "ranks": WIDE_RANKS, "streamed": len(said)}
+
+        async def complete(tokens: Sequence[Token], run: Run[Any] = run.quiet) -> Transcript:
+            text = replayed(unstopped(run), tokens)
+            await write(run, text, label, **options)
+            return text
+
+        async def fault_in(text: Transcript) -> Fault | None:
+            is_whole = text.finish_reason != "length"
+            return await run.call(self.fault, run, text.text) if is_whole else None
+
+        first = await complete(said, run)
+        text, spent = await likeliest_valid(run, first, complete, fault_in)
+        text.discarded = spent - len(text.tokens)
+        if text is not first:  # the first has been streamed, and cannot be taken back
+            await write(run.unrecorded, text, {**label, "part": "answer"})
+        return text
+
+    async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
+        answer = await super().extract(run, reasoning)
+        is_valid = not (answer.text and await run.call(self.fault, run, reasoning.text))
+        return answer if is_valid else Answer("", answer.span)
 
     def same(self, first: str, second: str) -> bool:
         return first == second or _canonical(first) == _canonical(second)
@@ -47,14 +83,6 @@ class Constrained(AnswerFormat, ABC):
 def unstopped(run: Run[Any]) -> Transcript:
     """Returns an empty transcript without stop strings, which would cut an answer in half."""
     return Transcript(run.tokenizer, run.task["token_ids"], max_tokens=run.settings.max_new_tokens)
-
-
-def as_json(value: object) -> str:
-    """Writes a value as JSON; blank if it holds an infinite number or half a character."""
-    try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
-    except ValueError:
-        return ""
 
 
 def _canonical(text: str) -> str:

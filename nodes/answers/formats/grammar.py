@@ -1,39 +1,16 @@
-"""Writes the llguidance grammars that hold JSON and tool calls to their schemas."""
+"""Writes the llguidance grammars of labels, objects and tool calls."""
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 from ....llm_backends import Tokenizer
 from ....llm_backends.tool_formats import ToolFormat
+from ..schemas.reading import Schema
+from ..schemas.rules import ARGUMENTS, Rules
 
-# One spelling leaves the model no choice of layout, so that all its choices are about values.
-_LAYOUT = {
-    "whitespace_flexible": False,
-    "item_separator": ", ",
-    "key_separator": ": ",
-    # Models do write "ü" as an escape, and would otherwise be left with control characters.
-    "json_allow_general_unicode_escapes": True,
-}
-# Formats that say how a value is used, and that llguidance would refuse.
-_ONLY_HINTS = {"path", "file-path", "directory-path", "password", "binary"}
-_HOLD_SCHEMAS = ("properties", "$defs", "definitions")
-_OPEN_AN_OBJECT = {
-    "additionalProperties",
-    "patternProperties",
-    "minProperties",
-    "anyOf",
-    "oneOf",
-    "$ref",
-}
-
-
-def json_rule(schema: Mapping[str, Any]) -> str:
-    """Returns the right-hand side of a rule for JSON that fits `schema`."""
-    # The parts of an `allOf` may each name some of an object's properties.
-    closed = schema if '"allOf"' in json.dumps(schema) else _closed(schema)
-    return "%json " + json.dumps({**closed, "x-guidance": _LAYOUT})
+_GRAMMARS_KEPT = 64
 
 
 def one_of_tokens(ids: Collection[int], end_ids: frozenset[int]) -> str:
@@ -42,14 +19,21 @@ def one_of_tokens(ids: Collection[int], end_ids: frozenset[int]) -> str:
     return f"start: ({choices})" + "?" * (not end_ids.isdisjoint(ids))
 
 
-def calls_rules(
-    functions: Sequence[Mapping[str, Any]],
+@lru_cache(_GRAMMARS_KEPT)
+def value_grammar(schema: Schema, *, after_space: bool) -> str:
+    rules, space = Rules(), '" "? ' * after_space
+    return "\n".join([f"start: {space}{rules.add(schema)}", *rules.lines])
+
+
+def calls_grammar(
+    tools: Mapping[str, Schema],
+    reply: Schema | None,
     form: ToolFormat,
     tokenizer: Tokenizer,
     *,
     parallel: bool,
 ) -> str:
-    """Returns the rule `calls`, for one or more calls to `functions`, and those that it uses."""
+    """Returns a grammar for one or more calls to `tools`, or else a `reply` that fits its schema."""
     markers = {m: tokenizer.encode(m, verbatim=True) for m in (*form.markers, form.preface) if m}
     tokens = {marker: ids[0] for marker, ids in markers.items() if len(ids) == 1}
 
@@ -57,42 +41,25 @@ def calls_rules(
         parts = re.split(f"({'|'.join(map(re.escape, tokens)) or '(?!)'})", text)
         return " ".join(f"<[{tokens[p]}]>" if p in tokens else json.dumps(p) for p in parts if p)
 
+    arguments, value, lines = _rules(tuple(tools.items()), reply)
     preface = f"{literal(form.preface)}? " if form.preface in tokens else ""
     more = f"({literal(form.between)} call)* " if parallel and form.between else ""
-    calls = (
-        f"{literal(function['name'] + form.before_arguments)} arguments_{index}"
-        for index, function in enumerate(functions)
-    )
+    calls = (f"{literal(name + form.before_arguments)} {rule}" for name, rule in arguments.items())
     return "\n".join(
         [
+            f"start: calls | {value}" if value else "start: calls",
             f"calls: {preface}{literal(form.opening)} call {more}{literal(form.closing)}",
             f"call: {' | '.join(calls)}",
-            *(f"arguments_{i}: {json_rule(_parameters(f))}" for i, f in enumerate(functions)),
+            *lines,
         ]
     )
 
 
-def _parameters(function: Mapping[str, Any]) -> dict[str, Any]:
-    return {"properties": {}, **(function.get("parameters") or {}), "type": "object"}
-
-
-def _closed(schema: Any) -> Any:
-    """Forbids properties that an object's schema does not name, which a model would invent."""
-    if isinstance(schema, list):
-        return list(map(_closed, schema))
-    if not isinstance(schema, Mapping):
-        return schema
-    closed = {k: v for k, v in schema.items() if k != "format" or str(v) not in _ONLY_HINTS}
-    for key, value in schema.items():
-        if key in _HOLD_SCHEMAS and isinstance(value, Mapping):
-            closed[key] = {name: _closed(inner) for name, inner in value.items()}
-        elif key in ("items", "prefixItems", "additionalProperties") or (
-            key in ("anyOf", "oneOf") and "properties" not in schema
-        ):
-            closed[key] = _closed(value)
-    named, required = schema.get("properties"), schema.get("required")
-    required = required if isinstance(required, list) else []
-    names_all = isinstance(named, Mapping) and all(str(name) in named for name in required)
-    if names_all and not _OPEN_AN_OBJECT & schema.keys():
-        closed["additionalProperties"] = False
-    return closed
+@lru_cache(_GRAMMARS_KEPT)
+def _rules(
+    tools: tuple[tuple[str, Schema], ...], reply: Schema | None
+) -> tuple[dict[str, str], str | None, list[str]]:
+    """Returns the names of the rules for each tool's arguments and for the reply, and all rules."""
+    rules = Rules()
+    arguments = {name: rules.add(schema, ARGUMENTS) for name, schema in tools}
+    return arguments, None if reply is None else rules.add(reply), rules.lines

@@ -5,17 +5,29 @@ from typing import Any
 
 from ...runtime.run import Run
 from ...runtime.state import Update
-from .constrained import Constrained, as_json
-from .grammar import json_rule
+from ..schemas.faults import Fault, as_json, find_fault
+from ..schemas.parts import is_impossible, parts_of
+from ..schemas.reading import Schema, read_schema, refusal
+from .constrained import Constrained
+from .grammar import value_grammar
 
 
 class JsonValue(Constrained):
     name = "json"
 
+    def check(self, run: Run[Any]) -> None:
+        read = read_schema(run.settings.response_schema)
+        if read.ignored:
+            raise refusal(read.ignored[0])
+        if is_impossible(parts_of([read.schema])):
+            raise refusal("no value fits it")
+
     def grammar(self, run: Run[Any]) -> str:
         # Without a chat template the prompt ends in "A:", which a space follows.
-        space = '" "? ' if run.task["stop"] else ""
-        return f"start: {space}value\nvalue: {json_rule(run.settings.response_schema)}"
+        return value_grammar(schema_of_reply(run), after_space=bool(run.task["stop"]))
+
+    def fault(self, run: Run[Any], text: str) -> Fault | None:
+        return find_fault(text, 0, schema_of_reply(run))
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         try:
@@ -24,4 +36,8 @@ class JsonValue(Constrained):
             return ""
 
     def outputs(self, run: Run[Any], answer: str, written: str) -> Update:
-        return {"parsed": json.loads(answer), "tool_calls": []}
+        return {"parsed": json.loads(answer) if answer else None, "tool_calls": []}
+
+
+def schema_of_reply(run: Run[Any]) -> Schema:
+    return read_schema(run.settings.response_schema).schema

@@ -1,13 +1,16 @@
 """A turn with tools: calls that fit their schemas, or else the model's own reply."""
 
 import json
+import logging
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from ....llm_backends.grammars import check_grammar
-from ....llm_backends.protocol import Grammar
 from ....llm_backends.tool_formats import Call, ToolFormat
+from ...decoding.forks import WIDE_RANKS
 from ...decoding.transcript import Transcript
 from ...decoding.writing import new_transcript, peek, replayed, write
 from ...prompt.conversation import call_id
@@ -15,12 +18,14 @@ from ...prompt.instructions import callable_tools
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import Update
+from ..schemas.faults import Fault, as_json, find_fault
+from ..schemas.reading import Schema, read_schema
 from .base import Start
-from .constrained import Constrained, as_json, unstopped
-from .grammar import calls_rules, json_rule
-from .json_value import JsonValue
+from .constrained import Constrained
+from .grammar import calls_grammar, value_grammar
+from .json_value import JsonValue, schema_of_reply
 
-_RANKS_READ = range(1, 9)
+_log = logging.getLogger(__name__)
 
 
 class ToolCalls(Constrained):
@@ -29,17 +34,31 @@ class ToolCalls(Constrained):
     name = "tools"
     calls_tools = True
 
+    def check(self, run: Run[Any]) -> None:
+        """Refuses a tool that is past a limit. A malformed keyword in one is only left out."""
+        if run.settings.response_schema is not None:
+            JsonValue().check(run)
+        for function in callable_tools(run.settings):
+            with _naming(function["name"]):
+                if ignored := read_schema(function["parameters"]).ignored:
+                    _warn_once(function["name"], ignored[0])
+
     def grammar(self, run: Run[Any]) -> str:
         settings = run.settings
-        rules = calls_rules(
-            callable_tools(settings),
-            _tool_format(run),
-            run.tokenizer,
-            parallel=settings.parallel_tool_calls,
-        )
-        if settings.response_schema is None or settings.tool_choice != "auto":
-            return f"start: calls\n{rules}"
-        return f"start: calls | value\nvalue: {json_rule(settings.response_schema)}\n{rules}"
+        may_reply = settings.response_schema is not None and settings.tool_choice == "auto"
+        reply, parallel = schema_of_reply(run) if may_reply else None, settings.parallel_tool_calls
+        form = _tool_format(run)
+        return calls_grammar(_schemas(run), reply, form, run.tokenizer, parallel=parallel)
+
+    def fault(self, run: Run[Any], text: str) -> Fault | None:
+        schemas = _schemas(run)
+        calls = _tool_format(run).find(text, schemas)[1]
+        if not calls and run.settings.response_schema is not None:
+            return JsonValue().fault(run, text)
+        for call, start in calls:
+            if fault := find_fault(text, start, schemas[call["name"]]):
+                return replace(fault, message=f"in the call to {call['name']}, {fault.message}")
+        return None
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Returns the starts of a call and of a reply. The greedy choice comes first."""
@@ -50,8 +69,9 @@ class ToolCalls(Constrained):
             raise
         if run.settings.tool_choice != "auto" or run.settings.response_schema is not None:
             return [call]
-        first_tokens = partial(peek, run, run.task["token_ids"], _RANKS_READ)
-        free, openers = await run.gather([first_tokens(), first_tokens(self.grammar(run))])
+        first_tokens = partial(peek, run, run.task["token_ids"], WIDE_RANKS)
+        grammar = await run.call(self.grammar, run)
+        free, openers = await run.gather([first_tokens(), first_tokens(grammar)])
         chance = min(1.0, openers[0].allowed)
         opening = {token.id for token in openers if token.prob}
         word = next((token for token in free if token.prob and token.id not in opening), None)
@@ -67,10 +87,7 @@ class ToolCalls(Constrained):
         if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
             return words
         # The model has said what it is about to do, and now calls.
-        text, said = replayed(unstopped(run), words.tokens), len(words.tokens)
-        grammar = Grammar(self.grammar(run), len(text.context) + said)
-        await write(run, text, label, streamed=said, grammar=grammar, **options)
-        return text
+        return await self.write_valid(run, words.tokens, label, options)
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         words, calls = _split(run, text)
@@ -89,11 +106,11 @@ class ToolCalls(Constrained):
 
     def render(self, run: Run[Any], answer: str, written: str) -> tuple[str, str]:
         words, calls = _split(run, written)
-        return words.strip() if calls else answer, ""
+        return words.strip() if words != written else answer, ""
 
     def outputs(self, run: Run[Any], answer: str, written: str) -> Update:
-        _, calls = _split(run, written)
-        is_value = not calls and run.settings.response_schema is not None
+        calls = _split(run, written)[1] if answer else []
+        is_value = answer and not calls and run.settings.response_schema is not None
         # From the prompt, so that an id is new in its conversation and a run can be repeated.
         ids = (call_id((run.task["token_ids"], index)) for index in range(len(calls)))
         return {
@@ -110,18 +127,34 @@ def _tool_format(run: Run[Any]) -> ToolFormat:
     return run.chat.tool_calls
 
 
+def _schemas(run: Run[Any]) -> dict[str, Schema]:
+    return {f["name"]: read_schema(f["parameters"]).schema for f in callable_tools(run.settings)}
+
+
+@contextmanager
+def _naming(tool: str) -> Generator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"The tool {tool}: {error}") from None
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(tool: str, problem: str) -> None:
+    _log.warning("A part of the schema of the tool %s is ignored: %s.", tool, problem)
+
+
 def _name_the_bad_tool(run: Run[Any]) -> None:
     check_grammar(run.backend, 'start: "a"')  # a backend without grammars is no tool's fault
-    for function in callable_tools(run.settings):
-        rules = calls_rules([function], _tool_format(run), run.tokenizer, parallel=False)
-        try:
-            check_grammar(run.backend, f"start: calls\n{rules}")
-        except ValueError as error:
-            raise ValueError(f"The tool {function['name']}: {error}") from None
+    for name, schema in _schemas(run).items():
+        with _naming(name):
+            check_grammar(run.backend, value_grammar(schema, after_space=False))
 
 
 def _split(run: Run[Any], text: str) -> tuple[str, list[Call]]:
-    return _tool_format(run).read(text, [tool["name"] for tool in callable_tools(run.settings)])
+    names = [tool["name"] for tool in callable_tools(run.settings)]
+    words, found = _tool_format(run).find(text, names)
+    return words, [call for call, _ in found]
 
 
 def _in_order(answer: str) -> str:

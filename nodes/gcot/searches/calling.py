@@ -20,18 +20,23 @@ class Calling(Constrained):
 
     def among(self, starts: list[Start]) -> list[Start]:
         """Returns the call or the reply, or both if a verifier can choose between them."""
-        if self.strategies.verifier and self.settings.k > 1 and self.paths_start != "sampled":
+        if self._offers_both():
             return starts
         calls = [one for one in starts if one.is_constrained and is_worth_drafting(one.chance)]
         return super().among(calls if calls and self._reconsiders() else starts[:1])
 
     async def with_forks(self, stem: Stem, path: Transcript) -> Update:
-        """Forks the call, or writes the reply if the call has turned out to be the worse choice."""
+        """Forks the call, or writes the reply if the call turns out invalid or the worse choice."""
         if not (reply := await self._reply_instead(start_of(stem), path)):
             return await super().with_forks(stem, path)
-        other = stem_of(self.run, [2], reply)
+        started = self.settings.k if self.paths_start == "sampled" else 1
+        other = stem_of(self.run, [stem["ranks"][0] + started], reply)
         overruled = make_draft({**stem, "chance": 0.0}, path)
         return {"drafts": [overruled, make_draft(other, await self.write(other))]}
+
+    def _offers_both(self) -> bool:
+        searches = self.settings.k > 1 and self.paths_start != "sampled"
+        return searches and bool(self.strategies.verifier)
 
     def _reconsiders(self) -> bool:
         """Tells whether the search may overrule the model's first token on whether to call.
@@ -45,9 +50,17 @@ class Calling(Constrained):
 
     async def _reply_instead(self, call: Start, path: Transcript) -> Start | None:
         run, chance = self.run, call.chance
-        if not (call.is_constrained and chance < 1 and self._reconsiders()):
+        is_cut_off = path.finish_reason == "length"
+        if not (call.is_constrained and chance < 1):
             return None
-        if draft := self.form.read(run, path.text, path.finish_reason == "length"):
+        if not (is_cut_off or self._offers_both()) and await run.call(
+            self.form.fault, run, path.text
+        ):
+            starts = await self.form.starts(run, is_greedy=False)
+            return next((start for start in starts if not start.is_constrained), None)
+        if not self._reconsiders():
+            return None
+        if draft := self.form.read(run, path.text, is_cut_off):
             signs = (draft, path.probs, self.run.task["question"], callable_tools(self.settings))
             chance = await run.call(chance_of_calling, chance, *signs, self.strategies.embeddings)
         if chance >= 0.5:

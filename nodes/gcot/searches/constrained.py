@@ -4,7 +4,7 @@ A grammar forces most tokens, so there are few valleys. A path forks at its like
 """
 
 from ...answers.formats import AnswerFormat, Start
-from ...decoding.forks import RANKS, likeliest_forks
+from ...decoding.forks import likeliest_forks
 from ...decoding.transcript import Transcript
 from ...runtime.state import Update
 from ..settings import GCoTSettings
@@ -33,17 +33,17 @@ class Constrained(Search):
 
     async def branch(self, job: StemJob) -> Update:
         stem = job["stem"]
-        path = await self.write(stem, **self.sampling(stem) or {"ranks": RANKS})
+        path = await self.write(stem, **self.sampling(stem))
         return await self.with_forks(stem, path)
 
     async def with_forks(self, stem: Stem, path: Transcript) -> Update:
         """Returns the path and its likeliest forks, up to `k` paths in all."""
         k, forks = self.settings.k, []
-        if start_of(stem).is_constrained:
+        if start_of(stem).is_constrained and self.paths_start != "sampled":
             # A verifier may accept only an unlikely answer.
             floor = 0.0 if self.strategies.verifier else _WORTH_DECODING
             room = min(k, self.settings.max_paths or k) - 1
-            forks = (await likeliest_forks(self.run, path, floor))[:room]
+            forks = likeliest_forks(path, floor)[:room]
         places = sorted({fork.place for fork in forks})
         stems = [fork_stem(self.run, stem, fork, [1] * places.index(fork.place)) for fork in forks]
         return {"forks": stems, "drafts": [make_draft(stem, path)]}

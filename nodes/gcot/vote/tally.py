@@ -29,8 +29,8 @@ class Tally:
     """For each cluster, the index of the path that stands for it."""
     ranking: list[int]
     """The indices of the clusters that may win, strongest first. The earlier one wins a tie."""
-    total: float
-    """The weight at which a cluster's confidence is 1."""
+    is_relative: bool
+    """Whether a cluster's confidence is its share of all weight, or else its weight."""
     question: str
     form: AnswerFormat
     selector: Selector | None
@@ -46,13 +46,21 @@ class Tally:
         if self.clusters:
             winner = self.clusters[self.ranking[place]]
             best, backers = self.leaders[self.ranking[place]], winner["paths"]
-            confidence = min(1.0, winner["confidence"] / self.total) if self.total else 0.0
+            confidence = min(1.0, self._confidence(winner, self.paths[best]))
         # A fork that fits only because it stops early, as `[]` does, is not what the model meant.
         parent, is_verified = self.paths[best]["parent"], self.paths[best]["verifier_score"] == 1
-        is_stand_in = parent is not None and not self.paths[parent]["answer"] and not is_verified
+        is_cut_off = parent is not None and self.paths[parent]["finish_reason"] == "length"
+        is_stand_in = is_cut_off and not is_verified
         if self.form.must_be_whole and is_stand_in:
             best, backers, confidence = parent or 0, [], 0.0
         return Vote(self.question, self.paths, backers, best, confidence)
+
+    def _confidence(self, winner: Cluster, leader: Path) -> float:
+        if not self.is_relative:
+            return winner["confidence"]
+        # A score that all paths have would cancel out of the share.
+        total, score = sum(one["confidence"] for one in self.clusters), leader["verifier_score"]
+        return winner["confidence"] / total * (1.0 if score is None else score) if total else 0.0
 
     def result(self, place: int = 0) -> Update:
         """Returns GCoT's output keys for that vote."""
@@ -124,9 +132,8 @@ async def count_votes(
     best = max(verdicts, default=0)
     contenders = [index for index, verdict in enumerate(verdicts) if verdict == best]
     ranking = sorted(contenders, key=strengths.__getitem__, reverse=True)
-    is_relative = strategies.scoring or weighing.is_relative(drafts)
-    total = sum(cluster["confidence"] for cluster in clusters) if is_relative else 1.0
-    return Tally(paths, clusters, leaders, ranking, total, question, weighing.form, selector)
+    is_relative = bool(strategies.scoring) or weighing.is_relative(drafts)
+    return Tally(paths, clusters, leaders, ranking, is_relative, question, weighing.form, selector)
 
 
 def _weigh(weigh: Callable[..., list[float]], question: str, paths: list[Path]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...answers.formats import AnswerFormat
-from ...decoding.forks import RANKS, likeliest_forks
+from ...decoding.forks import likeliest_forks
 from ...selection.selector import Selector
 from ...selection.vote import Vote
 from .. import writing
@@ -40,22 +40,19 @@ class Whole(Summarising):
             # After a tool's error, a small model would rather make up the result than call again.
             starts.sort(key=lambda start: not start.is_constrained)
         temperature = temperature_of(self.settings) if state["round"] else 0.0
-        options = {
-            "ranks": RANKS,
-            "temperature": temperature,
-            "seed": writing.round_seed(state, run),
-        }
+        options = {"temperature": temperature, "seed": writing.round_seed(state, run)}
         spent = 0
         while starts:
             start = starts.pop(0)
             text = await form.write(run, start, writing.round_label(state), **options)
             answer = await writing.draw_answer(state, run, text)
-            spent += len(text.tokens)
-            yield writing.Written(
-                text, answer, spent, vote_confidence=form.probability(text.probs, start)
-            )
-            if start.is_constrained and not start.tokens:
-                forks = (await likeliest_forks(run, text, 0.0))[: writing.FORKS_TRIED]
+            spent += len(text.tokens) + text.discarded
+            is_invalid = start.is_constrained and text.finish_reason == "stop" and not answer.text
+            if not (is_invalid and starts):
+                chance = form.probability(text.probs, start)
+                yield writing.Written(text, answer, spent, vote_confidence=chance)
+            if start.is_constrained and not start.tokens and not is_invalid:
+                forks = likeliest_forks(text, 0.0)[: writing.FORKS_TRIED]
                 starts[:0] = [replace(start, tokens=fork.tokens) for fork in forks]
 
     def most_to_keep(self) -> int:

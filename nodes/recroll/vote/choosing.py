@@ -43,4 +43,5 @@ def choose_round(
         confidence = best_score * (min(1.0, weight_for(answer, best) / total) if total else 1.0)
     else:
         confidence = min(1.0, weight_for(answer, answers) / (sum(weights) or 1))
+        confidence *= best_score if rounds[leader]["verdict"] else 1.0
     return Vote(question, rounds, agreeing(answer, answers, form.same), leader, confidence)

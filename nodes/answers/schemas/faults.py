@@ -1,0 +1,81 @@
+"""Finds the place in a JSON text at which it fails its schema."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from .reading import Schema
+from .validating import first_error
+
+_Path = tuple[str | int, ...]
+
+_decode = json.JSONDecoder().raw_decode
+_GAP = re.compile(r"[\s,:]*")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a text is not valid. A valid one must differ from it between `start` and `end`."""
+
+    message: str
+    start: int
+    end: int
+
+
+def as_json(value: object) -> str:
+    """Writes a value as JSON; blank if it holds an infinite number or half a character."""
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
+    except ValueError:
+        return ""
+
+
+@lru_cache(maxsize=256)
+def find_fault(text: str, start: int, schema: Schema) -> Fault | None:
+    """Checks the JSON value that begins at `start` in `text`."""
+    try:
+        start = _after_gap(text, start)
+        value, end = _decode(text, start)
+        places = list(_places(text, start, end))
+    except (ValueError, RecursionError):
+        return Fault("it is not JSON that can be read", start, len(text))
+    spans: dict[_Path, tuple[int, int]] = {(): (start, end)}
+    for path, before, first, last in places:
+        if path in spans:
+            return Fault(f"{_pointer(path)} is given twice", before, first)
+        # An array may end before a bad item, but an object is not to lose a property.
+        spans[path] = (before if isinstance(path[-1], int) else first, last)
+    if not as_json(value):
+        return Fault("it holds an infinite number or half a character", start, end)
+    if error := first_error(value, schema):
+        path = tuple(error.absolute_path)
+        return Fault(f"at {_pointer(path)}, {error.message:.300}", *spans[path])
+    return None
+
+
+def _places(
+    text: str, start: int, end: int, path: _Path = ()
+) -> Iterator[tuple[_Path, int, int, int]]:
+    """Yields for each inner value its path, the end of what precedes it, its start and its end."""
+    before, index = start + 1, 0
+    while text[start] in "[{" and (first := _after_gap(text, before)) < end - 1:
+        key = index
+        if text[start] == "{":
+            key, first = _decode(text, first)
+            first = _after_gap(text, first)
+        _, last = _decode(text, first)
+        yield (*path, key), before, first, last
+        yield from _places(text, first, last, (*path, key))
+        before, index = last, index + 1
+
+
+def _after_gap(text: str, start: int) -> int:
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
+
+
+def _pointer(path: _Path) -> str:
+    steps = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
+    return "/" + "/".join(steps) if path else "the top level"
