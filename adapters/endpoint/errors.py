@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from ...nodes.answers.formats import CutOffError
+from ...nodes.prompt.size import PromptTooLongError
 from ...nodes.runtime.checks import first_problem
 
 _logger = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ def for_the_client(error: Exception) -> ApiError:
             place, reason = first_problem(error)
             param = ".".join(map(str, place)) or None
             return ApiError(f"{param or 'The request'}: {reason}", param=param)
-        case CutOffError():
-            return ApiError(str(error), param="max_completion_tokens", code="max_tokens_reached")
+        case PromptTooLongError():
+            return ApiError(str(error), param="messages", code="context_length_exceeded")
         case ValueError():
             return ApiError(str(error))
     _logger.error("A request failed.", exc_info=error)

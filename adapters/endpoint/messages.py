@@ -1,5 +1,6 @@
 """Reads OpenAI's messages as LangChain's. Only text is accepted, so nothing is ever fetched."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,19 +11,26 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
-from pydantic import BaseModel, Json, field_validator
+from pydantic import BaseModel, TypeAdapter, field_validator
 
 from .errors import ApiError
+
+_OBJECT = TypeAdapter(dict[str, Any])
 
 
 class _Function(BaseModel):
     name: str
-    arguments: Json[dict[str, Any]]
+    arguments: dict[str, Any] | str = {}
+    """Text only if it is no JSON object, as when another model's call was cut off."""
 
     @field_validator("arguments", mode="before")
     @classmethod
-    def _accept_none(cls, arguments: object) -> object:
-        return arguments or "{}"
+    def _parse(cls, arguments: Any) -> object:
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+        try:
+            return _OBJECT.validate_json(text or "{}")
+        except ValueError:
+            return text
 
 
 class _Call(BaseModel):
@@ -63,7 +71,9 @@ def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
                     for call in message.tool_calls or []
                 ]
                 tool_names.update((call["id"], call["name"]) for call in calls)
-                converted.append(AIMessage(text, tool_calls=calls))
+                whole = [call for call in calls if isinstance(call["args"], dict)]
+                broken = [call for call in calls if not isinstance(call["args"], dict)]
+                converted.append(AIMessage(text, tool_calls=whole, invalid_tool_calls=broken))
             case "tool" if call_id in tool_names:
                 converted.append(ToolMessage(text, tool_call_id=call_id, name=tool_names[call_id]))
             case "tool":

@@ -9,6 +9,8 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from ...nodes.answers.formats import CutOffError
+
 
 class Completion:
     """The response to one request. All its chunks have the same id and time."""
@@ -49,6 +51,13 @@ class Completion:
     def _chunk(self, **fields: object) -> str:
         chunk = {**self._head, "object": "chat.completion.chunk", **fields}
         return ChatCompletionChunk.model_validate(chunk).to_json(indent=None)
+
+
+def reply_of(error: CutOffError) -> AIMessage:
+    """Returns the reply that stands for a call or an object that was cut off."""
+    if error.reply is None:  # it comes from a graph inside the one that is served
+        raise error
+    return error.reply
 
 
 def _message(reply: AIMessage) -> dict[str, Any]:

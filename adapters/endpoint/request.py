@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from ...nodes.runtime.settings import Settings, changed
+from ...nodes.runtime.settings import Settings, changed, within_the_window
 from ..options import schema_of
 from . import limits
 from .errors import ApiError
@@ -109,12 +109,12 @@ class ChatRequest(BaseModel):
             if name not in type(settings).model_fields or name in settings._pinned:
                 raise ApiError(f"The model {self.model} cannot change {name}.", param=name)
         if tokens := self.max_completion_tokens or self.max_tokens:
-            values["max_new_tokens"] = tokens
+            values["max_new_tokens"] = min(tokens, _limit("max_new_tokens", settings))
         if self.response_format:
             values["response_schema"] = schema_of(self.response_format.model_dump(by_alias=True))
         result = changed(settings, values)
-        self._check_limits(result, settings)
-        return result
+        _check_limits(result, settings)
+        return within_the_window(result)
 
     def _check_other_fields(self) -> None:
         for name, value in (self.model_extra or {}).items():
@@ -127,10 +127,12 @@ class ChatRequest(BaseModel):
                 code="unsupported_parameter",
             )
 
-    def _check_limits(self, asked: Settings, of_server: Settings) -> None:
-        tokens = "max_completion_tokens" if self.max_completion_tokens else "max_tokens"
-        for name, limit in limits.MAX_SETTINGS.items():
-            limit = max(limit, getattr(of_server, name, 0))
-            if (value := getattr(asked, name, 0)) > limit:
-                param = tokens if name == "max_new_tokens" else name
-                raise ApiError(f"{param} is {value}, and the limit is {limit}.", param=param)
+
+def _check_limits(asked: Settings, of_server: Settings) -> None:
+    for name in limits.MAX_SETTINGS:
+        if (value := getattr(asked, name, 0)) > (limit := _limit(name, of_server)):
+            raise ApiError(f"{name} is {value}, and the limit is {limit}.", param=name)
+
+
+def _limit(name: str, of_server: Settings) -> int:
+    return max(limits.MAX_SETTINGS[name], getattr(of_server, name, 0))

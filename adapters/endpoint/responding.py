@@ -5,14 +5,16 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from langchain_core.messages import AIMessage
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from ...graphs import ReasoningGraph
+from ...nodes.answers.formats import CutOffError
 from .errors import for_the_client
 from .limits import Queue
 from .messages import to_langchain
-from .reply import Completion
+from .reply import Completion, reply_of
 from .request import ChatRequest
 from .streaming import server_events
 
@@ -41,12 +43,18 @@ class GraphResponse(Response):
                 if self._request.stream:
                     await self._stream(send)
                     return
-                result = await self._graph.ainvoke(self._input, context=self._settings)
-            body = self._completion.whole(result["messages"][-1])
+                reply = await self._reply()
+            body = self._completion.whole(reply)
             response = Response(body, media_type="application/json")
         except Exception as error:
             response = for_the_client(error).response()
         await response(scope, receive, send)
+
+    async def _reply(self) -> AIMessage:
+        try:
+            return (await self._graph.ainvoke(self._input, context=self._settings))["messages"][-1]
+        except CutOffError as error:
+            return reply_of(error)
 
     async def _stream(self, send: Send) -> None:
         options = self._request.stream_options

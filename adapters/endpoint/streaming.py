@@ -9,8 +9,9 @@ import time
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
+from ...nodes.answers.formats import CutOffError
 from .errors import for_the_client
-from .reply import Completion
+from .reply import Completion, reply_of
 
 _SECONDS_BETWEEN_COMMENTS = 1.0
 
@@ -24,7 +25,7 @@ async def server_events(
     """
     progress, has_begun = _Progress(), False
     try:
-        async for mode, chunk in run:
+        async for mode, chunk in _with_cut_off_reply(run):
             if not has_begun:
                 has_begun = True
                 yield _data(completion.delta(role="assistant", content=""))
@@ -42,6 +43,14 @@ async def server_events(
             raise
         yield _data(json.dumps(for_the_client(error).body()))
     yield _data("[DONE]")
+
+
+async def _with_cut_off_reply(run: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+    try:
+        async for event in run:
+            yield event
+    except CutOffError as error:
+        yield "updates", {"cut off": {"messages": [reply_of(error)]}}
 
 
 class _Progress:
