@@ -41,7 +41,7 @@ class ToolFormat:
         return {"role": turn["role"], "content": f"{turn['content']}\n{calls}".lstrip()}
 
     def find(self, text: str, names: Collection[str]) -> tuple[str, list[tuple[Call, int]]]:
-        """Returns the words before a reply's calls, and each whole call with its arguments' offset."""
+        """Returns the words before the calls, and each whole call with its arguments' place."""
         if self.markers:
             start = text.find(self.markers[0])
         else:

@@ -43,13 +43,15 @@ def test_no_piece_or_segment_splits_a_character(tokenizer, text, limit, unit):
     ("text", "stop", "kept"),
     [
         ("one two three", [" two"], "one"),
-        ("one two three", ["wo th"], "one"),
+        ("one two three", ["wo th"], "one t"),
+        ("def double(n):\n    return", ["\n"], "def double(n):"),
+        ("f(x);", [";"], "f(x)"),
         ("one two three", ["three", "two three"], "one"),
         ("one two three", ["two four"], "one two three"),
         ("語🦉x", ["🦉"], "語"),
     ],
 )
-def test_no_token_that_touches_a_stop_string_stays(tokenizer, text, stop, kept):
+def test_the_text_before_a_stop_string_stays_and_its_tokens_spell_it(tokenizer, text, stop, kept):
     transcript = transcribe(tokenizer, tokenizer.encode(text), stop=stop)
     assert transcript.text == tokenizer.decode(transcript.token_ids) == kept
 
@@ -81,6 +83,14 @@ def test_sentencepiece_keeps_its_spaces_and_its_bytes(sentencepiece):
     acute = [6 + byte for byte in "é".encode()]
     transcript = transcribe(sentencepiece, [5, 3, *acute, *acute, 5], context=[4])
     assert transcript.pieces == [" a", " ", "", "é", "", "é", " a"]
+
+
+def test_a_token_that_is_cut_gains_no_space_in_sentencepiece():
+    words = ["<unk>", "<s>", "</s>", "▁", "a", "b", "ab", "▁a", "<0x0A>"]
+    vocab = {word: i for i, word in enumerate(words)}
+    stock = LlamaTokenizer(vocab=vocab, merges=[("a", "b"), ("▁", "a")])
+    tokenizer = TransformersBackend.from_model(tiny_model(), stock).load_tokenizer()
+    assert transcribe(tokenizer, [vocab["ab"]], [4], stop=["b"]).token_ids == [vocab["a"]]
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.sampled_from(["a", " a", "é", "語", "🦉"]))))

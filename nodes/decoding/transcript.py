@@ -141,11 +141,11 @@ class Transcript:
         return self.boundaries[bisect_right(self._boundary_offsets, offset) - 1]
 
     def _finish_at(self, reason: FinishReason, offset: int) -> None:
-        """Ends the text at a character. If that is inside a token, shorter ones take its place."""
+        """Ends the text at a character. A token that is cut is spelt again, unless now blank."""
         keep = self._tokens_before(offset)
         text, cut = self.text[:offset], self.tokens[keep:]
         self._finish(reason, keep)
-        if rest := text[len(self.text) :]:
+        if (rest := text[len(self.text) :]).strip():
             ids = _spelt(self._tokenizer, rest)[: self.max_tokens - keep]
             self.tokens += [replace(cut[0], id=ids[0]), *(Token(id, 1.0, 1.0) for id in ids[1:])]
             self.pieces += [*[""] * (len(ids) - 1), rest]

@@ -5,11 +5,14 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.caches import InMemoryCache
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage
+from langchain_core.tools import StructuredTool
 from langchain_tests.integration_tests import ChatModelIntegrationTests
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import BaseModel, field_validator
+from typing_extensions import TypedDict
 
 from backtrail.adapters import ChatReasoner
 from backtrail.graphs import GCoTSettings, create_gcot
@@ -132,6 +135,53 @@ def test_a_recursive_class_with_a_path():
 
     chat = ChatReasoner(graph=create_gcot(ScriptedBackend({"[": {'"oops"': 0.9, "]": 0.1}})))
     assert chat.with_structured_output(Folder).invoke("?").inside == []
+
+
+class Tree(BaseModel):
+    """A folder."""
+
+    name: str
+    inside: list["Tree"]
+
+
+class TreeDict(TypedDict):
+    """A folder."""
+
+    name: str
+    inside: list["TreeDict"]
+
+
+def plant(name: str, inside: list[Tree]) -> str:
+    """Makes folders."""
+    return name
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        Tree,
+        TreeDict,
+        plant,
+        StructuredTool.from_function(plant),
+        StructuredTool(name="mcp", description="", args_schema=Tree.model_json_schema()),
+        {"name": "plain", "parameters": Tree.model_json_schema()},
+    ],
+    ids=["class", "typed dict", "function", "tool", "MCP tool", "dict"],
+)
+def test_a_recursive_tool_holds_its_inner_levels_to_the_schema(given):
+    script = {'"name": "': {'a", ': 0.6}, ': {"name": ': '"', '"inside": [': {"]": 0.4, "7": 0.6}}
+    script[': {"name": "a", "inside": ['] = "{"
+    script[': {"name": "a", "inside": [{"name": "a", "inside": ['] = {"{": 0.4, "7": 0.6}
+    chat = ChatReasoner(graph=create_gcot(calling_model(script), GCoTSettings(k=1)))
+    [call] = chat.bind_tools([given], tool_choice="any").invoke("Go.").tool_calls
+    assert Tree.model_validate(call["args"]).inside[0].inside[0] == Tree(name="a", inside=[])
+
+
+def test_max_tokens_is_an_upper_bound_and_an_overflow_is_langchains_error(create):
+    chat = ChatReasoner(graph=create(ScriptedBackend({"A:": "Hi."}, context_window=2000)))
+    assert chat.invoke("Thanks!", max_tokens=32_000).text == "Hi."
+    with pytest.raises(ContextOverflowError, match="first 18000 characters have"):
+        chat.invoke("Thanks! " * 200_000)
 
 
 def test_the_response_cache_tells_strategy_functions_apart(gcot):

@@ -9,6 +9,7 @@ import pytest
 from backtrail.adapters.endpoint import limits
 from backtrail.graphs import GCoTSettings, create_gcot
 from support.endpoint import CITY, KEY, WEATHER, assistant, graphs_on, serving, user
+from support.schemas import chain_of_references
 from support.scripts import VALLEY, Recording
 
 ASKED = {"model": "gcot", "messages": user("Thanks!")}
@@ -72,14 +73,12 @@ BAD_FIELDS = [
     ({"messages": [{"role": "robot", "content": "?"}]}, "role"),
     ({"messages": [{"role": "assistant", "content": "?"}]}, "must end with"),
     ({"messages": [{"role": "tool", "content": "?", "tool_call_id": "1"}]}, "no earlier call"),
-    (calling("{"), "arguments"),
     ({"n": 2}, "only be 1"),
     ({"logprobs": True}, "logprobs"),
     ({"logit_bias": {"1": 5}}, "logit_bias"),
     ({"frequency_penalty": 0.5}, "frequency_penalty"),
     ({"temperature": -1}, "temperature"),
     ({"max_tokens": 0}, "max_tokens"),
-    ({"max_tokens": 4097}, "limit is 4096"),
     ({"k": 17}, "limit is 16"),
     ({"k": "17"}, "limit is 16"),
     ({"model": "wide", "k": 21}, "limit is 20"),
@@ -97,8 +96,9 @@ BAD_FIELDS = [
     ({"response_schema": CITY}, "not support response_schema"),
     (fitting({"$ref": "other.json"}), "its own schema"),
     (taking({"anyOf": [{"$ref": "other.json#/a"}]}), "its own schema"),
-    (fitting({"type": "string", "pattern": "(a)\\1"}), "cannot be enforced"),
-    (fitting({"type": "array", "uniqueItems": True}), "uniqueItems"),
+    (fitting({"type": "string", "pattern": "(a"}), "not a regular expression"),
+    (fitting(chain_of_references(45, 50)), "more than 100 levels"),
+    (taking(json.loads('{"items":' * 150 + "{}" + "}" * 150)), "more than 100 levels"),
     ({"response_format": {"type": "json_schema"}}, "json_schema"),
     ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "function"),
     ({"tools": [WEATHER], "tool_choice": "weather"}, "tool_choice"),
@@ -117,7 +117,8 @@ def test_bad_fields(http, backend, stream):
 
 def test_what_only_looks_like_those_is_served(http):
     tool = taking({"properties": {"pattern": {"$ref": "#/properties/a"}}})
-    for fields in (tool, calling(""), {"model": "wide"}, {"audio": None, "tools": None}):
+    broken = map(calling, ["", '{"text": "Buy oat m', "[1]", {"a": 1}])
+    for fields in (tool, *broken, {"model": "wide"}, {"audio": None, "tools": None}):
         assert http.post(PATH, json=ASKED | fields).status_code == 200
 
 
@@ -150,10 +151,29 @@ def test_a_wrong_key(http, header):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_object_that_is_cut_off_is_an_error(client, stream):
-    with pytest.raises(openai.APIError) as caught:
-        list(client.chat.completions.create(**ASKED, **fitting(CITY), max_tokens=1, stream=stream))
-    assert caught.value.code == "max_tokens_reached"
+def test_a_prompt_beyond_the_window_has_the_code_that_clients_look_for(client, stream):
+    with pytest.raises(openai.BadRequestError) as caught:
+        client.chat.completions.create(model="gcot", messages=user("x" * 9000), stream=stream)
+    assert caught.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("model", ["gcot", "recroll", "greedy"])
+@pytest.mark.parametrize("name", ["max_tokens", "max_completion_tokens"])
+def test_a_generous_token_limit_is_only_an_upper_bound(client, model, name):
+    messages = user("x" * 6000 + "Thanks!")
+    reply = client.chat.completions.create(model=model, messages=messages, **{name: 10**7})
+    [choice] = reply.choices
+    assert (choice.message.content, choice.finish_reason) == ("You are welcome.", "stop")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("fields", [fitting(CITY), {"tools": [WEATHER], "tool_choice": "required"}])
+def test_output_that_is_cut_off_says_so_and_hands_over_no_half(client, fields, stream):
+    reply = client.chat.completions.create(**ASKED, **fields, max_tokens=1, stream=stream)
+    choices = [chunk.choices[0] for chunk in reply] if stream else reply.choices
+    messages = [choice.delta if stream else choice.message for choice in choices]
+    assert choices[-1].finish_reason == "length"
+    assert not any(message.content or message.tool_calls for message in messages)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -33,6 +33,46 @@ def test_code_comes_back_whole(create, text, answer):
     assert (result["answer"], result["messages"][-1].text) == (answer, text.strip())
 
 
+QUERY = "SELECT id\nFROM users;"
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        (f"I apologize for the confusion. Here is the corrected query:\n\n{QUERY}", QUERY),
+        (f"Sorry, I used the wrong table! {QUERY}", QUERY),
+        (f"The column `name` doesn't exist. Try this instead: {QUERY}", QUERY),
+        (f"Entschuldigung, hier ist die Abfrage:\n{QUERY}\n\nSie liefert alle Nutzer.", QUERY),
+        (f"抱歉。正确的查询如下：\n{QUERY}", QUERY),  # noqa: RUF001
+        (f"Sure! Here it is:\n\n{DOUBLE}\n\nThis doubles a number.", DOUBLE),
+        ("You can run `ls -la /tmp` to see them.", "ls -la /tmp"),
+        *(
+            (code, code)
+            for code in [
+                "Select id From users;",
+                "SELECT u.id FROM users u WHERE note = 'Sorry. No.'",
+                "-- Lists them all.\nSELECT 1;",
+                "Resources:\n  Bucket:\n    Type: Storage",
+                "Name: web\nPort: 80",
+                "Get-ChildItem .",
+                'Console.WriteLine("Hello.");',
+                "FROM python:3.12\nCOPY . .",
+            ]
+        ),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_code_without_a_fence_loses_the_sentences_around_it(text, answer):
+    assert format_of({"answer_format": "code"}).read(None, text, False) == answer
+
+
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+@pytest.mark.parametrize("score", [0.0, 0.4, 1.0])
+def test_confidence_is_no_higher_than_partial_credit(create, score):
+    graph = create(Recording({"A:": fenced(DOUBLE)}), verifier=lambda *_: score)
+    assert graph.invoke(WRITE)["confidence"] == pytest.approx(score)
+
+
 def test_code_that_is_cut_off_never_wins_and_is_never_trusted():
     script = {"A:": {"\n```\ndef ": 0.9, fenced(DOUBLE): 0.1}, "def ": "def "}
     graph = create_gcot(Recording(script), GCoTSettings(max_new_tokens=3))

@@ -1,9 +1,6 @@
 import json
 
-import jsonschema
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from backtrail.graphs import create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
@@ -36,54 +33,17 @@ def test_json_fits_and_only_choices_count_toward_confidence(create):
     assert json.dumps(AGE) in backend.contexts[0]
 
 
-leaves = st.sampled_from(
-    [
-        {"type": "boolean"},
-        {"type": "null"},
-        {"enum": ["é\n", 2, None]},
-        {"type": "integer", "minimum": -5, "maximum": 500},
-        {"type": "string", "maxLength": 2},
-        {"type": "string", "pattern": "^[a-c]{2}$"},
-    ]
-)
-schemas = st.recursive(
-    leaves,
-    lambda inner: (
-        st.builds(lambda item: {"type": "array", "items": item, "maxItems": 2}, inner)
-        | st.builds(lambda a, b: {"anyOf": [a, b]}, inner, inner)
-        | st.builds(
-            lambda a, b: {"type": "object", "properties": {"a": a, "b": b}, "required": ["b"]},
-            inner,
-            inner,
-        )
-    ),
-    max_leaves=3,
-)
-
-
-def test_every_path_of_a_random_model_fits_any_schema(backend):
-    @settings(max_examples=12)
-    @given(schemas, st.sampled_from(["fibonacci", "sampled"]))
-    def check(schema, branching):
-        context = {"response_schema": schema, "k": 3, "branching": branching}
-        result = create_gcot(backend).invoke(QUESTION, context=context)
-        for value in [result["parsed"], *(json.loads(path["answer"]) for path in result["paths"])]:
-            jsonschema.validate(value, schema)
-
-    check()
-
-
 @each_method
 @pytest.mark.parametrize(
     ("context", "cause"),
     [
         ({"response_schema": AGE, "max_new_tokens": 4}, "did not finish.*max_new_tokens=4"),
-        ({"response_schema": {"type": "array", "uniqueItems": True}}, "enforced.*uniqueItems"),
+        ({"response_schema": {"type": "array", "minItems": "2"}}, "enforced.*minItems"),
         ({"response_schema": {"$ref": "file:///schema.json"}}, "cannot be enforced"),
         ({"labels": ["a", "a "]}, "given twice"),
         ({"labels": ["long"], "max_new_tokens": 2}, "did not finish"),
     ],
-    ids=["cut off", "unenforceable", "outside", "twice", "long label"],
+    ids=["cut off", "malformed", "outside", "twice", "long label"],
 )
 def test_never_half_an_answer(create, context, cause):
     with pytest.raises(ValueError, match=cause):

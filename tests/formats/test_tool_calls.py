@@ -227,7 +227,7 @@ def test_a_system_turn_that_the_template_drops_joins_the_users():
         (TEMPLATE, TOOLS, "no format for tool calls"),
         (TEMPLATES["hermes"], {**TOOLS, "tool_choice": "sea"}, "'sea', but the tools are"),
         (TEMPLATES["hermes"], {"tool_choice": "required"}, "the tools are"),
-        (TEMPLATES["hermes"], {"tools": [SKY, tool("up", a={"not": {}})]}, "The tool up: .*not"),
+        (TEMPLATES["hermes"], {"tools": [SKY, tool("up", a={"$ref": "b"})]}, "The tool up: .*ref"),
         (TEMPLATES["hermes"], {"tools": [SKY, SKY]}, "same name"),
         (TEMPLATES["hermes"], {"tools": [{"type": "web_search"}]}, "must be a function"),
         (TEMPLATES["hermes"], {**TOOLS, "labels": ["a"]}, "cannot be combined"),

@@ -136,7 +136,7 @@ def test_which_candidate_is_returned():
 
     assert answer("$7", "seven", "8", "") == ("8", 0.25)
     assert answer("$7", "seven", "8", "", settings={"final_answer": "consensus"}) == ("seven", 0.5)
-    assert answer("1", "9", "5", "2", verifier=lambda a: int(a.answer) / 10) == ("9", 0.25)
+    assert answer("1", "9", "5", "2", verifier=lambda a: int(a.answer) / 10) == ("9", 0.25 * 0.9)
 
 
 def test_an_answer_of_several_lines_is_not_taken_from_an_old_summary():

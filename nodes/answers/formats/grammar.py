@@ -33,7 +33,7 @@ def calls_grammar(
     *,
     parallel: bool,
 ) -> str:
-    """Returns a grammar for one or more calls to `tools`, or else a `reply` that fits its schema."""
+    """Returns a grammar for one or more calls to `tools`, or else a value that fits `reply`."""
     markers = {m: tokenizer.encode(m, verbatim=True) for m in (*form.markers, form.preface) if m}
     tokens = {marker: ids[0] for marker, ids in markers.items() if len(ids) == 1}
 

@@ -1,10 +1,10 @@
-"""Takes the sentences off both ends of code that has no fence. It goes by shape, in any language."""
+"""Takes the sentences off both ends of code that has no fence, by their shape in any language."""
 
 import regex
 
 # Words, with quotations and inline code among them, but none of code's own signs.
-_WORD = r"""(?:`[^`\n]*`|"[^"\n]*"|(?<!\w)'[^'\n]*'|\([^()\n]*\)|[^\s`"=;{}()\[\]<>*|&$#\\.!?:。！？：]
-    |[.!?:](?=\w))++"""  # noqa: RUF001
+_WORD = r"""(?:`[^`\n]*`|"[^"\n]*"|(?<!\w)'[^'\n]*'|\([^()\n]*\)
+    |[^\s`"=;{}()\[\]<>*|&$#\\.!?:。！？：]|[.!?:](?=\w))++"""  # noqa: RUF001
 # Keywords are in lower case or in capitals, and a lone word before a colon is a key.
 _SENTENCE = rf"""(?=[\p{{Lu}}\p{{Lo}}¡¿])(?!\p{{Lu}}{{2,}}[ ]){_WORD}
     (?:(?:[ ]{_WORD})*+(?:[.!?]++(?=\s|$)|[。！？：]|:(?=[ ]*\n(?![ \t-])))

@@ -105,7 +105,7 @@ class ToolCalls(Constrained):
         return super().same(_in_order(first), _in_order(second))
 
     def render(self, run: Run[Any], answer: str, written: str) -> tuple[str, str]:
-        words, calls = _split(run, written)
+        words, _ = _split(run, written)
         return words.strip() if words != written else answer, ""
 
     def outputs(self, run: Run[Any], answer: str, written: str) -> Update:

@@ -21,6 +21,7 @@ _OF_SCALARS = {
     "number": _OF_NUMBERS,
     "integer": _OF_NUMBERS,
 }
+_MOST_CONDITIONS = 10  # each may take a trial, and the rest are validated afterwards
 _STRING = r'/"([^"\\\x00-\x1f\x7f]|\\["\\\/bfnrt]|\\u[0-9a-fA-F]{4})*"/'
 
 
@@ -35,7 +36,7 @@ def scalar(kind: str, parts: Parts) -> str:
         for keyword in _OF_SCALARS.get(kind, ())
         for part in parts
         if keyword in part
-    ]
+    ][:_MOST_CONDITIONS]
 
     def under(conditions: list[dict[str, Any]]) -> str:
         return by_schema({"allOf": [{"type": kind}, *conditions]})
@@ -43,7 +44,7 @@ def scalar(kind: str, parts: Parts) -> str:
     if not wanted or can_enforce(f"start: {under(wanted)}"):
         return under(wanted)
     kept: list[dict[str, Any]] = []
-    for condition in wanted[: 2 * len(_OF_NUMBERS)]:
+    for condition in wanted:
         kept += [condition] * can_enforce(f"start: {under([*kept, condition])}")
     return under(kept)
 

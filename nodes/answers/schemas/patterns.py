@@ -10,6 +10,7 @@ from functools import lru_cache
 import jsonschema_rs
 import regex
 
+MAX_PATTERNS = 500
 MAX_PATTERN_CHARACTERS = 10_000
 
 _LOOKAROUND = regex.compile(
@@ -19,7 +20,7 @@ _LOOKAROUND = regex.compile(
 )
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2 * MAX_PATTERNS)
 def matcher(pattern: str) -> Callable[[str], bool]:
     """Returns a test of whether a text holds a match. Raises ValueError for a bad pattern."""
     if len(pattern) > MAX_PATTERN_CHARACTERS:

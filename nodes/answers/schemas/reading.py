@@ -14,11 +14,11 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from ...runtime.settings import MAX_SCHEMA_DEPTH
-from .patterns import matcher
+from .patterns import MAX_PATTERNS, matcher
 
 MAX_SIZE = 10_000
 TOO_DEEP = f"it is nested more than {MAX_SCHEMA_DEPTH} levels deep, with references followed"
-TOO_LARGE = f"it has more than {MAX_SIZE} subschemas, with references followed"
+TOO_LARGE = f"it has more than {MAX_SIZE} parts, with references followed"
 
 # The keywords that hold plain values, each with the schema of its value.
 _PLAIN = REGISTRY.contents("https://json-schema.org/draft/2020-12/meta/validation")
@@ -105,6 +105,7 @@ class _Reader:
         self.entries: dict[int, _Entry] = {}
         self.ignored: list[str] = []
         self.is_recursive = False
+        self._patterns: set[str] = set()
 
     def read(self, given: Any, scope: Any, level: int) -> _Entry:
         if level > MAX_SCHEMA_DEPTH:
@@ -125,13 +126,12 @@ class _Reader:
             entry.depth, entry.size = max(entry.depth, found.depth + 1), entry.size + found.size
             if level + found.depth > MAX_SCHEMA_DEPTH:
                 raise refusal(TOO_DEEP)
-            if max(entry.size, len(self.entries)) > MAX_SIZE:
-                raise refusal(TOO_LARGE)
+            self._check_size(entry)
             return found.schema
 
         schema = entry.schema
         for keyword, value in _modernised(given).items():
-            if problem := _problem(keyword, value):
+            if problem := _problem(keyword, value) or self._pattern_problem(keyword, value):
                 self.ignored.append(f"{keyword} is {value!r:.80}, and {problem}")
             elif keyword in _ONE:
                 schema[keyword] = inner(value)
@@ -145,8 +145,25 @@ class _Reader:
         for reference in (given[keyword] for keyword in _REFERENCES if keyword in given):
             if target := self._target(reference, scope):
                 schema.setdefault("allOf", []).insert(0, inner(target.contents, target.resolver))
+        entry.size += sum(map(_inner_values, [schema.get("const"), *schema.get("enum", ())]))
+        self._check_size(entry)
         entry.is_finished = True
         return entry
+
+    def _check_size(self, entry: _Entry) -> None:
+        if max(entry.size, len(self.entries)) > MAX_SIZE:
+            raise refusal(TOO_LARGE)
+
+    def _pattern_problem(self, keyword: str, value: Any) -> str | None:
+        for pattern in {"pattern": [value], "patternProperties": value}.get(keyword, ()):
+            self._patterns.add(pattern)
+            if len(self._patterns) > MAX_PATTERNS:
+                raise refusal(f"it has more than {MAX_PATTERNS} different patterns")
+            try:
+                matcher(pattern)
+            except ValueError as error:
+                return str(error)
+        return None
 
     def _target(self, reference: object, scope: Any) -> Any:
         # Some generators give every subschema an $id, and still point from the root.
@@ -159,6 +176,12 @@ class _Reader:
         return None
 
 
+def _inner_values(value: object) -> int:
+    """Counts the values inside arrays and objects, each of which takes a place in a grammar."""
+    inner = list(value.values()) if isinstance(value, dict) else value
+    return len(inner) + sum(map(_inner_values, inner)) if isinstance(inner, list) else 0
+
+
 def _problem(keyword: str, value: Any) -> str | None:
     """Says what is wrong with a keyword's value, apart from any schemas inside it."""
     if keyword in _SEVERAL and not (isinstance(value, list) and value):
@@ -167,11 +190,6 @@ def _problem(keyword: str, value: Any) -> str | None:
         return "must be an object"
     if keyword in _PLAIN["properties"] and not _is_well_formed({keyword: value}):
         return "JSON Schema does not allow that"
-    try:
-        for pattern in {"pattern": [value], "patternProperties": value}.get(keyword, ()):
-            matcher(pattern)
-    except ValueError as error:
-        return str(error)
     return None
 
 

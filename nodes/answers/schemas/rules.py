@@ -139,8 +139,8 @@ class Rules:
             steps.append(
                 f"{member(key)} {name}_spare::{once if flag < _FLAGS else f'_ %if {has_room}'}"
             )
-        if most:
-            self.lines.append(f"{name}_spare::_: {name}_after::incr({_SPARE})")
+        if most:  # without some condition, llguidance would merge the two rules and not count
+            self.lines.append(f"{name}_spare::_: {name}_after::incr({_SPARE}) %if ge(_, 0)")
         empty = ['"{" "}"'] * (not required and not least)
         if not steps:
             return empty
