@@ -19,6 +19,7 @@ from .identity import with_details
 from .lazy import Lazy
 from .protocol import Request, Tokenizer
 from .relay import Deliver
+from .secret import Secret
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # Each holds a socket, and a process may have as few as 256 files open.
 _MAX_IN_FLIGHT = 200
+_KEY_VARIABLE = "BACKTRAIL_API_KEY"
 
 
 class ServerBackend(ConstrainedRelay):
@@ -49,7 +51,7 @@ class ServerBackend(ConstrainedRelay):
     ) -> None:
         url = _checked_url(base_url)
         self._arguments = repr(url) + (f", model={model!r}" if model else "")
-        key = _checked_key(api_key)
+        self._key = key = Secret(_checked_key(api_key) or None, None)
         del api_key  # a traceback may be printed with its variables
         if not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
@@ -78,10 +80,11 @@ class ServerBackend(ConstrainedRelay):
             outcome = None
             try:
                 async with self._in_flight():
-                    if constraint:
-                        await ConstrainedDecoding(server, request, constraint, deliver).run()
-                    else:
-                        await server.decode(request, deliver)
+                    with self._key.explaining(PermissionError, _KEY_VARIABLE):
+                        if constraint:
+                            await ConstrainedDecoding(server, request, constraint, deliver).run()
+                        else:
+                            await server.decode(request, deliver)
             except Exception as error:
                 outcome = error
             with suppress(RuntimeError):  # the caller's event loop has closed
@@ -95,13 +98,20 @@ class ServerBackend(ConstrainedRelay):
 
 
 def _open_server(
-    url: str, key: SecretStr, timeout: float, retries: int, model: str | None, tokenizer: object
+    url: str,
+    key: Secret[SecretStr | None],
+    timeout: float,
+    retries: int,
+    model: str | None,
+    tokenizer: object,
 ) -> Server:
     from .server.connection import Connection
     from .server.handshake import connect
 
-    connecting = connect(Connection(url, key, timeout, retries), model, tokenizer)
-    return asyncio.run_coroutine_threadsafe(connecting, _shared_loop()).result()
+    sent = _checked_key(os.environ.get(_KEY_VARIABLE) if key.is_withheld else key.value)
+    connecting = connect(Connection(url, sent, timeout, retries), model, tokenizer)
+    with key.explaining(PermissionError, _KEY_VARIABLE):
+        return asyncio.run_coroutine_threadsafe(connecting, _shared_loop()).result()
 
 
 def _start_loop() -> asyncio.AbstractEventLoop:

@@ -13,6 +13,7 @@ from .local.engine.job import Job
 from .local.engine.loop import Engine, Runner, RunnerOptions
 from .protocol import Request, Tokenizer
 from .relay import Deliver
+from .secret import Secret, without_secrets
 from .training_record import read_record
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ class TransformersBackend(ConstrainedRelay):
             )
         name = os.path.expanduser(model)
         options |= {"revision": revision, "token": token}
-        source = Lazy(partial(_open_checkpoint, name, device, dtype, options))
+        guarded = Secret(options, without_secrets(options))
+        source = Lazy(partial(_open_checkpoint, name, device, dtype, guarded))
         self._set_up(name, source, RunnerOptions(cache_bytes, cuda_graphs))
         self._folder = os.path.join(name, options.get("subfolder") or "")
 
@@ -123,11 +125,12 @@ def _open_checkpoint(
     name: str,
     device: str | torch.device | None,
     dtype: str | torch.dtype | None,
-    options: dict[str, Any],
+    options: Secret[dict[str, Any]],
 ) -> ModelSource:
     from .local.checkpoint import Checkpoint
 
-    return Checkpoint(name, device, dtype, options)
+    with options.explaining(ValueError, "HF_TOKEN for a private model"):
+        return Checkpoint(name, device, dtype, options.value)
 
 
 def _borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> ModelSource:
