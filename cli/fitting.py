@@ -7,11 +7,12 @@ from ..experiments import fit_selector
 from ..experiments.results import load_each_task
 from ..nodes import Selector
 from ..views.terminal import literal
-from .output import check_writable, print_result
+from .output import print_result
+from .writable import check_writable, files_of_runs
 
 
 def fit_on(folders: Sequence[Path], method: str | None, *, out: Path, precision: float) -> None:
-    check_writable(out)
+    check_writable(out, inputs=files_of_runs(folders))
     selector = fit_selector(load_each_task(*folders), method)
     advice = _advice(selector, precision)
     selector.save(out)

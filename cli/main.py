@@ -37,10 +37,10 @@ def ask(
     """Answer one question."""
     from .answering import answer
     from .methods import create_graph
-    from .output import check_writable
     from .question import read_question
+    from .writable import STANDARD_INPUT, check_writable, files_of_model
 
-    check_writable(html)
+    check_writable(html, inputs=[selector, STANDARD_INPUT, *files_of_model(model)])
     backend = choose_backend(model, server, device, dtype)
     graph = create_graph(method, backend, assignments or [], selector)
     name = server or model or DEFAULT_MODEL
@@ -108,8 +108,11 @@ def evaluate(
     from ..experiments import load_task
     from .comparing import compare, parse_shard, with_cache
     from .methods import create_graphs, parse_assignments
+    from .writable import check_apart, check_run_folder
 
     part = parse_shard(shard)
+    check_run_folder(out, inputs=[Path(task), selector])
+    check_apart(cache, inputs=[Path(task), selector])
     loaded = load_task(
         task,
         limit=limit,
@@ -268,7 +271,9 @@ def reproduce(
     from .comparing import compare, parse_shard, with_cache
     from .methods import create_graphs
     from .papers import folder_name, plan
+    from .writable import check_apart
 
+    check_apart(cache, inputs=[])
     has_failed = False
     part = parse_shard(shard)
     for name, runs in plan(paper, tasks or [], model, is_served=bool(server)):

@@ -2,8 +2,8 @@
 
 import sys
 
-from ..nodes.prompt.size import MAX_CHARACTERS
 from ..nodes.prompt.saved_text import decode, plain
+from ..nodes.prompt.size import MAX_CHARACTERS
 
 _MAX_BYTES = 4 * MAX_CHARACTERS
 

@@ -9,7 +9,8 @@ from ..views.page import show_reports
 from ..views.report import describe
 from ..views.terminal import render_report
 from .methods import parse_assignments, split_words
-from .output import check_writable, hide_weight_loading_bars, print_result
+from .output import hide_weight_loading_bars, print_result
+from .writable import check_writable, files_of_runs, selectors_in
 
 
 def report_on(
@@ -21,7 +22,7 @@ def report_on(
     csv: Path | None,
     html: Path | None,
 ) -> None:
-    check_writable(csv, html)
+    check_writable(csv, html, inputs=[*files_of_runs(folders), *selectors_in(rescorings)])
     runs = load_each_task(*folders)
     if csv and len(runs) > 1:
         raise ValueError(f"--csv takes one task, and the folders hold {len(runs)}.")

@@ -147,17 +147,23 @@ def load_results(*folders: str | os.PathLike[str]) -> Results:
     return first
 
 
-def load_each_task(*folders: str | os.PathLike[str]) -> list[Results]:
-    paths = [Path(folder).expanduser() for folder in folders]
+def run_folders(*folders: str | os.PathLike[str]) -> list[Path]:
+    """Lists the folders that hold runs: each one given, or else those inside it."""
     runs: list[Path] = []
-    for path in paths:
+    for path in (Path(folder).expanduser() for folder in folders):
         inside = [path] if run_files(path) else [*filter(run_files, sorted(path.glob("*/**/")))]
         if not inside:
             raise ValueError(f"{path} {'holds no run' if path.is_dir() else 'is not a folder'}.")
         runs += inside
-    sections = with_full_model_names(read_folders(runs))
+    return runs
+
+
+def load_each_task(*folders: str | os.PathLike[str]) -> list[Results]:
+    sections = with_full_model_names(read_folders(run_folders(*folders)))
     check_shards(sections)
     found = [Results(stored) for stored in join(sections) if any(stored.rows.values())]
     if not found:
-        raise ValueError("No question has finished yet." if paths else "Give at least one folder.")
+        raise ValueError(
+            "No question has finished yet." if folders else "Give at least one folder."
+        )
     return found

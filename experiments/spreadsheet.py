@@ -4,8 +4,11 @@ import csv
 import json
 import os
 import re
+from contextlib import nullcontext
 
 import pandas as pd
+
+from ..nodes.runtime.saving import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.?\d*")
@@ -13,13 +16,15 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+\.?\d*")
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Writes a table as CSV, with the byte-order mark that tells Excel that it is UTF-8."""
-    table.map(_as_text).to_csv(
-        path,
-        index=False,
-        encoding="utf-8-sig",
-        errors="backslashreplace",
-        quoting=csv.QUOTE_NONNUMERIC,
-    )
+    is_file = isinstance(path, str | os.PathLike) and "://" not in str(path)
+    with replacing(path) if is_file else nullcontext(path) as draft:  # pandas takes streams too
+        table.map(_as_text).to_csv(
+            draft,
+            index=False,
+            encoding="utf-8-sig",
+            errors="backslashreplace",
+            quoting=csv.QUOTE_NONNUMERIC,
+        )
 
 
 def _as_text(cell: object) -> object:

@@ -6,15 +6,17 @@ Whenever a run starts or resumes, it appends a header, and then a row for each f
 import json
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from filelock import FileLock, Timeout
 
 from ..graphs.outputs import up_to_date
+from ..nodes.runtime.saving import naming_the_file
 
 RUN_FORMAT = 2
+RUN_FILES = "run-*-of-*.jsonl"
 
 Method = dict[str, Any]
 """The graph's name, its `family` in the registry, its model, settings and functions,
@@ -66,7 +68,7 @@ def read_folders(folders: Iterable[Path]) -> list[Section]:
 
 
 def run_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("run-*-of-*.jsonl"))
+    return sorted(folder.glob(RUN_FILES))
 
 
 @contextmanager
@@ -78,8 +80,14 @@ def appending(folder: Path, shard: tuple[int, int]) -> Generator[Callable[[Heade
             os.truncate(path, sum(map(len, _whole_lines(path))))
 
         def write(line: Header | Row) -> None:
-            with path.open("ab") as file:
-                file.write(json.dumps(line, default=str).encode() + b"\n")
+            size = path.stat().st_size if path.exists() else 0
+            try:
+                with naming_the_file(path), path.open("ab") as file:
+                    file.write(json.dumps(line, default=str).encode() + b"\n")
+            except OSError:
+                with suppress(OSError):
+                    os.truncate(path, size)  # or the next line would join this half of one
+                raise
 
         yield write
 

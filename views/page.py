@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from ..graphs.methods import METHODS
 from ..graphs.outputs import up_to_date
+from ..nodes.runtime.saving import replacing
 from . import chart, curves, tree
 from .questions import list_questions
 from .report import Comparison, Report, describe
@@ -25,7 +26,8 @@ class Page:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         document = _render("document", title=self._title, body=Markup(self._repr_html_()))
-        Path(path).expanduser().write_text(document, encoding="utf-8")
+        with replacing(path) as draft:
+            draft.write_text(document, encoding="utf-8")
 
     def __repr__(self) -> str:
         return f"<Page {self._title!r}: display it in a notebook, or call .save(path)>"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from ...nodes.prompt.reading import MAX_CHARACTERS
+from ...nodes.prompt.size import MAX_CHARACTERS
 from .columns import USUAL_NAMES, Columns, Record, key
 from .options import LETTERS
 

@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, ValidationError, model_validator
 
 from ..prompt.saved_text import decode
 from ..runtime.checks import first_problem
+from ..runtime.saving import replacing
 from ..runtime.state import FormatName
 from .features import Candidate, candidate_features
 from .report import FitReport, Frozen
@@ -89,7 +90,8 @@ class Selector(Frozen):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the selector as a JSON file."""
         text = json.dumps(self.model_dump(mode="json"), indent=2)
-        Path(path).expanduser().write_text(text + "\n", encoding="utf-8")
+        with replacing(path) as draft:
+            draft.write_text(text + "\n", encoding="utf-8")
 
     def threshold(self, precision: float) -> float | None:
         """Returns the lowest `min_probability` at which this share of the answers given is right.

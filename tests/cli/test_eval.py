@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 from typer.testing import CliRunner
@@ -125,3 +126,40 @@ def test_ask_saves_a_page_or_refuses_before_decoding(scripted, tmp_path):
     assert scripted.requests == []
     assert json.loads(run("ask", "a", "--html", "page.html", "--json").stdout)["answer"] == "1"
     assert "Clusters" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_no_command_writes_over_a_run_or_an_input(scripted, tmp_path):
+    run("eval", "quiz.json", "--method", "greedy", "--out", "runs/quiz")
+    [stored] = tmp_path.glob("runs/quiz/run-*")
+    (tmp_path / "soft").symlink_to(stored)
+    (tmp_path / "hard").hardlink_to(stored)
+    for folder in ("base", "tuned", "linked"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "linked" / stored.name).symlink_to(tmp_path / "quiz.json")
+    (tmp_path / "tuned/adapter_config.json").write_text('{"base_model_name_or_path": "base"}')
+    for name in ("base/config.json", "selector.json"):
+        (tmp_path / name).write_text("{}")
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = files()
+    for command, cause in {
+        f"fit runs --out runs/quiz/{stored.name}": "a run keeps",
+        "fit runs --out runs/quiz/run-2-of-2.jsonl": "a run keeps",
+        "fit runs --out soft": "a run keeps",
+        "fit runs --out hard": "which this command reads",
+        "report runs --csv hard": "which this command reads",
+        "report runs --html soft": "a run keeps",
+        "report runs --rescore 'greedy selector=selector.json' --csv selector.json": "reads",
+        "report runs --csv both --html runs/../both": "two outputs",
+        "ask a --selector selector.json --html selector.json": "which this command reads",
+        "ask a --model tuned --html base/config.json": "which this command reads",
+        "eval quiz.json --out new --cache new/run-1-of-1.jsonl": "a run keeps",
+        "eval quiz.json --out new --cache quiz.json": "which this command reads",
+        "eval quiz.json --out linked": "which this command reads",
+    }.items():
+        result = run(*shlex.split(command))
+        assert (result.exit_code, cause in result.stderr) == (2, True), command
+    assert files() == before
