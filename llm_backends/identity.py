@@ -55,13 +55,26 @@ def name_with_digest(name: str) -> str:
     if not os.path.isdir(name):
         return name
     folder, digest = Path(name).resolve(), hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")]):
+    for path in _weight_files(folder):
         size = path.stat().st_size
         with path.open("rb") as file:
             for start in range(0, size, size // _SAMPLES + 1):
                 file.seek(start)
                 digest.update(file.read(4096))
     return f"{folder.name} #{digest.hexdigest()[:12]}"
+
+
+def digest_of_files(folder: str) -> str:
+    """Digests every byte of a folder's weights, which takes as long as reading them."""
+    digests = []
+    for path in _weight_files(Path(folder)):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest_of(digests)
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
 
 
 def digest_of_weights(model: torch.nn.Module) -> str:

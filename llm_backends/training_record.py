@@ -8,7 +8,7 @@ from typing import Any
 from .protocol import Backend
 
 RECORD_NAME = "recroll.json"
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
 _MAX_BYTES = 10_000_000
 
 
@@ -31,9 +31,13 @@ def read_record(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
             f"{path} has format {record['format']}, and this backtrail reads up to "
             f"{RECORD_FORMAT}. Upgrade backtrail to use it."
         )
-    for name, default in {"settings": None, "training": {}, "stages": {}}.items():
+    for name, default in {"settings": None, "training": {}, "stages": {}, "functions": {}}.items():
         if not isinstance(record.get(name, default), dict):
             raise ValueError(f"{refusal}: {name} must be an object.")
+    if not all(isinstance(parts, dict) for parts in record.get("functions", {}).values()):
+        raise ValueError(f"{refusal}: functions must hold objects.")
+    if not isinstance(record.get("step", 0), int):
+        raise ValueError(f"{refusal}: step must be an integer.")
     return record
 
 

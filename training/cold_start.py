@@ -1,7 +1,7 @@
 """The first stage: supervised training on demonstrations, or on the model's own right runs."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,8 +12,11 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 from ..experiments import Example, Task
+from ..llm_backends.lazy import naming_the_cause
 from ..nodes.decoding.writing import derive_seed
 from ..nodes.recroll.settings import SAMPLING_TEMPERATURE
+from ..nodes.runtime.saving import replacing
+from .checkpoints import last_checkpoint
 from .playing import Player
 from .policy import Policy
 from .rows import Row, criterion_rows, imitated_rows
@@ -33,7 +36,13 @@ _log = logging.getLogger(__name__)
 
 
 def cold_start(
-    policy: Policy, task: Task, rows: Sequence[Row] | None, folder: Path, *, progress: bool
+    policy: Policy,
+    task: Task,
+    rows: Sequence[Row] | None,
+    folder: Path,
+    before_saving: Callable[[], None],
+    *,
+    progress: bool,
 ) -> bool:
     """Trains on `rows`, or else on the model's own right runs. Tells whether there were any."""
     stored, training = folder / "rows.parquet", policy.training
@@ -58,10 +67,12 @@ def cold_start(
         warmup_steps=0.05,
         per_device_train_batch_size=training.rows_per_pass,
     )
-    dataset = Dataset.from_pandas(pd.read_parquet(stored))
-    run_trainer(
-        SFTTrainer(policy.model, config, train_dataset=dataset, processing_class=policy.tokenizer)
+    with naming_the_cause(str(stored)):
+        dataset = Dataset.from_pandas(pd.read_parquet(stored))
+    trainer = SFTTrainer(
+        policy.model, config, train_dataset=dataset, processing_class=policy.tokenizer
     )
+    run_trainer(trainer, last_checkpoint(folder)[1], before_saving)
     return True
 
 
@@ -71,8 +82,8 @@ def _store(rows: Sequence[Row], path: Path) -> None:
         "labels": [[_IGNORED] * len(row.context) + [*row.token_ids] for row in rows],
     }
     path.parent.mkdir(exist_ok=True)
-    pd.DataFrame(columns).to_parquet(unfinished := path.with_suffix(".part"))
-    unfinished.replace(path)
+    with replacing(path) as draft:
+        pd.DataFrame(columns).to_parquet(draft)
 
 
 def _own_rows(policy: Policy, task: Task, *, progress: bool) -> list[Row]:

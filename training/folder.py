@@ -1,6 +1,8 @@
 """The folder that training writes: its record, and whether a call may resume there."""
 
 import json
+import logging
+import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -8,46 +10,33 @@ from typing import Any
 from ..experiments.provenance import library_versions
 from ..experiments.store import locked
 from ..llm_backends.training_record import RECORD_FORMAT, RECORD_NAME, read_record
+from ..nodes.runtime.saving import DRAFT_SUFFIX, replacing
+from .watching import Digests, Watched
 
 # These change no result, so a run may resume with others.
 _FREE_TO_CHANGE = {"save_steps", "trainer_options"}
-_UNFINISHED = f"{RECORD_NAME}.part"
 _LOCK = ".training.lock"
 _DIGESTS = {
     "task": "another set of training questions",
     "held_out": "another set of held-out questions",
     "demonstration": "other demonstrations",
+    "weights": "other weights, or another revision, of the model",
 }
+
+_log = logging.getLogger(__name__)
 
 
 class TrainingFolder:
     """A new or empty folder, or one in which the same training has begun."""
 
-    def __init__(self, path: Path, plan: dict[str, Any]) -> None:
-        self.path = path
+    def __init__(self, path: Path, plan: dict[str, Any], functions: Watched) -> None:
+        self.path, self._functions = path, functions
         self.cold_start, self.reinforcement = path / "cold_start", path / "reinforcement"
         self.held_out = path / "held_out"
         if path.exists() and not path.is_dir():
             raise ValueError(f"{path} is a file. Give a folder to write the adapter in.")
-        plan = json.loads(json.dumps(plan))
-        stored = read_record(path)
-        if stored is None and {*path.glob("*")} - {path / _UNFINISHED, path / _LOCK}:
-            raise ValueError(f"{path} holds other files, which training could overwrite.")
-        if stored and (difference := _difference(stored, plan)):
-            advice = (
-                "To train that adapter further, give it as the model, and a new folder."
-                if (path / "adapter_config.json").exists()
-                else "It has no adapter yet. To begin anew, delete it or give a new folder."
-            )
-            raise ValueError(f"{path} holds a training run with {difference}. {advice}")
-        self._record = {
-            "format": RECORD_FORMAT,
-            **plan,
-            "versions": library_versions(),
-            "stages": (stored or {}).get("stages", {}),
-        }
-        self.stages: dict[str, float | None] = self._record["stages"]
-        """Those that are finished, with their scores on the held-out questions."""
+        self._plan = json.loads(json.dumps(plan))
+        self.read()
 
     def locked(self) -> AbstractContextManager[object]:
         """Keeps out a second training, which would overwrite this one's checkpoints."""
@@ -55,14 +44,64 @@ class TrainingFolder:
 
     def save(self) -> None:
         """Writes the record, also beside the cold start's adapter, which needs the settings too."""
-        text = json.dumps(self._record, indent=2) + "\n"
+        if self._stored_format == 1:  # these held any hub token, and nothing reads them
+            for stage in (self.cold_start, self.reinforcement):
+                for arguments in stage.glob("**/training_args.bin"):
+                    arguments.unlink()
+            self._stored_format = RECORD_FORMAT
+        self._digests = self._functions.digests(self._digests)
+        record = {
+            "format": RECORD_FORMAT,
+            **self._plan,
+            "versions": library_versions(),
+            "stages": self.stages,
+            "step": self.step,
+            "functions": self._digests,
+        }
         for folder in [self.path, *[self.cold_start] * self.cold_start.is_dir()]:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / _UNFINISHED).write_text(text, encoding="utf-8")
-            except OSError as error:
-                raise ValueError(f"Cannot write to {folder}: {error.strerror}.") from error
-            (folder / _UNFINISHED).replace(folder / RECORD_NAME)
+            with replacing(folder / RECORD_NAME) as draft:
+                draft.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+    def read(self) -> None:
+        """Reads the record, and refuses a folder that holds anything but this training."""
+        path, stored = self.path, read_record(self.path) or {}
+        others = {*path.glob("*")} - {*path.glob(f"*{DRAFT_SUFFIX}"), path / _LOCK}
+        if not stored and others:
+            raise ValueError(f"{path} holds other files, which training could overwrite.")
+        self._stored_format = stored.get("format")
+        if self._stored_format == 1 and "partial" in (stored.get("reward") or ()):
+            stored.pop("reward")  # such a reward now has its function's name
+        self._digests: Digests = stored.get("functions", {})
+        if self._digests and _python(stored.get("versions")) != _python(library_versions()):
+            _log.warning("Training began on another Python, so a changed reward goes unnoticed.")
+            self._digests = {}
+        self.stages: dict[str, float | None] = stored.get("stages", {})
+        """Those that are finished, with their scores on the held-out questions."""
+        finished = [
+            int(found[1]) for one in self.stages if (found := re.match(r"step (\d+)$", one))
+        ]
+        self.step: int = max([stored.get("step", 0), *finished])
+        """The latest step whose adapter has been put in the folder."""
+        if difference := _difference(stored, self._plan):
+            is_weights = difference == _DIGESTS["weights"]
+            raise self._refusal(difference, "weights" if is_weights else None)
+        if difference := self._functions.difference(self._digests):
+            raise self._refusal(difference, "functions")
+
+    def _refusal(self, difference: str, key_to_waive: str | None) -> ValueError:
+        advice = (
+            "To train that adapter further, give it as the model, and a new folder."
+            if (self.path / "adapter_config.json").exists()
+            else "It has no adapter yet. To begin anew, delete it or give a new folder."
+        )
+        if key_to_waive:
+            advice += f' If the change is harmless, delete "{key_to_waive}" from {RECORD_NAME}.'
+        return ValueError(f"{self.path} holds a training run with {difference}. {advice}")
+
+
+def _python(versions: dict[str, str] | None) -> list[str]:
+    """Returns as much of Python's version as decides its bytecode."""
+    return (versions or {}).get("python", "").split(".")[:2]
 
 
 def _difference(stored: dict[str, Any], plan: dict[str, Any]) -> str | None:

@@ -5,7 +5,8 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, count
 from typing import Any
 
 from ..experiments import Task
@@ -14,14 +15,18 @@ from ..experiments.provenance import task_context
 from ..experiments.tasks.task import fingerprint
 from ..graphs import RecRollSettings, create_recroll
 from ..llm_backends import TransformersBackend
+from ..llm_backends.identity import digest_of, digest_of_files
+from ..llm_backends.secret import without_secrets
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.arguments import check_kind
 from ..nodes.runtime.settings import changed
 from .demonstrations import Demonstration, demonstrated_rows
+from .function_parts import innermost
 from .rewards import RewardFunction, name_of
 from .rows import Graph, Row, label_token
 from .settings import TrainingSettings
+from .watching import Watched
 
 Rewards = Iterable[RewardFunction] | Mapping[RewardFunction, float]
 
@@ -50,13 +55,30 @@ class Job:
 
         return {
             "model": os.path.abspath(self.model) if os.path.isdir(self.model) else self.model,
+            "weights": _weights_of(self.model),
             "settings": self.settings.model_dump(mode="json"),
-            "training": self.training.model_dump(mode="json"),
+            "training": without_secrets(self.training.model_dump(mode="json")),
             "task": digest(self.task),
             "held_out": digest(self.held_out),
             "demonstration": self.rows and fingerprint([vars(row) for row in self.rows]),
             "reward": {name_of(function): weight for function, weight in self.rewards.items()},
         }
+
+    def functions(self) -> Watched:
+        """Returns the user's functions that decide what is learnt."""
+        rewards = {f"reward {name_of(function)}": function for function in self.rewards}
+        metric = self.task._scorer if self.task.metric == "custom" else None
+        return Watched({"verifier": self.verifier, "metric": metric, **rewards})
+
+
+def _weights_of(model: str) -> list[str]:
+    """Identifies a model, and any base of it, by a hub's commit or a digest of its files."""
+    from ..llm_backends.local.hub_files import HubFiles
+
+    files = HubFiles(model, {})
+    both = [files, files.base()] if files.adapter else [files]
+    weights = [one.commit or digest_of_files(one.name) for one in both]
+    return weights + [digest_of(files.adapter)] * bool(files.adapter)
 
 
 def graph_to_train(
@@ -103,19 +125,27 @@ def rows_to_imitate(
 
 
 def weighted_rewards(rewards: Rewards) -> dict[RewardFunction, float]:
+    """Checks the rewards, and gives each a name of its own, by which it is compared and logged."""
     if isinstance(rewards, str) or not isinstance(rewards, Iterable):
         raise TypeError("rewards must be a list of functions, or a dict of them and their weights.")
-    weights: Any = dict(rewards) if isinstance(rewards, Mapping) else dict.fromkeys(rewards, 1.0)
-    names = [*_BUILT_IN_REWARDS]
-    for function, weight in weights.items():
+    given: Any = rewards
+    # By identity, since an instance of a dataclass may have no hash.
+    listed = (
+        given.items() if isinstance(given, Mapping) else {id(f): (f, 1.0) for f in given}.values()
+    )
+    names, weights = {*_BUILT_IN_REWARDS}, dict[RewardFunction, float]()
+    for function, weight in listed:
         check_kind("A reward", function, "__call__", "a function")
-        if (name := name_of(function)) in names:
-            raise ValueError(f"Two rewards are named {name}. Give the function another name.")
+        stem = name_of(function if hasattr(function, "__name__") else innermost(function))
+        numbered = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        names.add(name := next(one for one in numbered if one not in names))
         if not (isinstance(weight, int | float) and math.isfinite(weight)):
             raise ValueError(f"The weight of {name} must be a finite number, not {weight!r}.")
         if inspect.iscoroutinefunction(function) or not _takes_two(function):
             raise TypeError(f"The reward {name} must be a plain function of (result, example).")
-        names.append(name)
+        named: Any = partial(function)
+        named.__name__ = name
+        weights[named] = weight
     return weights
 
 

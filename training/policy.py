@@ -1,21 +1,22 @@
 """The model being trained, and the graph that decodes with its current weights."""
 
-import os
+import shutil
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from accelerate import PartialState
-from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from peft.utils.save_and_load import load_peft_weights, set_peft_model_state_dict
-from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
-from transformers.utils.peft_utils import find_adapter_config_file
 
 from ..graphs import create_recroll
 from ..llm_backends import TransformersBackend
 from ..llm_backends.lazy import naming_the_cause
 from ..llm_backends.local.hardware import default_cache_bytes, pick_dtype
+from ..llm_backends.secret import without_secrets
+from ..nodes.runtime.saving import replacing
+from .base_model import load_to_train
 from .job import Job
+from .running import saving_weights
 
 C = TypeVar("C")
 
@@ -25,15 +26,15 @@ _LEAST_CACHE_BYTES = 2**26
 class Policy:
     """A model with a LoRA adapter to train. One that has an adapter already trains it further."""
 
-    def __init__(self, job: Job, processes: PartialState) -> None:
+    def __init__(self, job: Job, processes: PartialState, begun_in: Path | None = None) -> None:
         self.training, self.processes = job.training, processes
         self._device = torch.device(processes.device or "cpu")
         self._dtype = pick_dtype(None, self._device)
-        set_seed(job.training.seed)
         with naming_the_cause(f"the weights of {job.model!r}"):
-            self.model, base = self._load(job.model)
+            self.model, self.tokenizer = load_to_train(
+                job.model, self._dtype, job.training, begun_in
+            )
         self.model.to(self._device)
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(base)
         # Finished text would fill the default budget, and memory would grow with the rounds.
         size = max(_LEAST_CACHE_BYTES, self.model.get_memory_footprint())
         budget = min(size, default_cache_bytes(self._device))
@@ -49,12 +50,16 @@ class Policy:
         self._backend.clear_cache()
 
     def load_adapter(self, folder: Path) -> None:
-        set_peft_model_state_dict(self.model, load_peft_weights(str(folder), device="cpu"))
+        with naming_the_cause(f"the adapter in {folder}"):
+            set_peft_model_state_dict(self.model, load_peft_weights(str(folder), device="cpu"))
         self.forget_cache()
 
     def save_adapter(self, folder: Path) -> None:
         if self.processes.is_main_process:
-            self.model.save_pretrained(str(folder), save_embedding_layers=False)
+            with saving_weights(folder), replacing(folder / "adapter_config.json") as draft:
+                if (card := folder / "README.md").exists():  # PEFT adds to what the user wrote
+                    shutil.copy(card, draft.parent)
+                self.model.save_pretrained(str(draft.parent), save_embedding_layers=False)
         self.processes.wait_for_everyone()
 
     def config(self, kind: type[C], folder: Path, *, progress: bool, **of_stage: Any) -> C:
@@ -74,18 +79,17 @@ class Policy:
             "disable_tqdm": not progress,
             "seed": self.training.seed,
         }
-        options: Any = shared | of_stage | self.training.trainer_options
+        options: Any = shared | of_stage | without_secrets(self.training.trainer_options)
+        if isinstance(token := self.training.trainer_options.get("hub_token"), str):
+            options["hub_token"] = _HubToken(token)
         return kind(**options)
 
-    def _load(self, name: str) -> tuple[Any, str]:
-        is_adapter = find_adapter_config_file(name) is not None
-        base = str(PeftConfig.from_pretrained(name).base_model_name_or_path) if is_adapter else name
-        base = os.path.abspath(base) if os.path.isdir(base) else base  # the adapter will name it
-        model = AutoModelForCausalLM.from_pretrained(base, dtype=self._dtype)
-        if is_adapter:
-            return PeftModel.from_pretrained(model, name, is_trainable=True), base
-        rank = self.training.rank
-        lora = LoraConfig(
-            task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear"
-        )
-        return get_peft_model(model, lora), base
+
+class _HubToken(str):
+    """A token that is saved as None, since the trainer pickles its config into each checkpoint."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(None), ()
+
+    def __deepcopy__(self, memo: Any) -> str:
+        return self

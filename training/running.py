@@ -1,31 +1,54 @@
-"""Runs one of TRL's trainers as a long job: from its last checkpoint, with one progress bar."""
+"""Runs one of TRL's trainers as a long job: from a checkpoint, with one progress bar."""
 
-import json
-from contextlib import suppress
+import errno
+import shutil
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from transformers import PrinterCallback, ProgressCallback, Trainer
+
+from ..nodes.runtime.saving import naming_the_file, replacing
+from .checkpoints import STATE_NAME
 
 _SHOWN = ("loss", "rewards/score/mean")
 
 
-def last_checkpoint(folder: Path) -> tuple[int, Path | None]:
-    """Returns the newest whole checkpoint and its step. The trainer's state is written last."""
-    found: list[tuple[int, Path | None]] = [(0, None)]
-    for path in folder.glob("checkpoint-*/trainer_state.json"):
-        with suppress(ValueError):
-            found.append((json.loads(path.read_bytes())["global_step"], path.parent))
-    return max(found, key=lambda pair: pair[0])
+def run_trainer(
+    trainer: Trainer, checkpoint: Path | None, before_saving: Callable[[], None]
+) -> None:
+    """Trains from `checkpoint`, and calls `before_saving` before it writes each new one."""
+    folder, save = Path(str(trainer.args.output_dir)), trainer._save_checkpoint
 
+    def save_checkpoint(model: Any, trial: Any) -> None:
+        before_saving()
+        with saving_weights(folder / f"checkpoint-{trainer.state.global_step}"):
+            save(model, trial)
 
-def run_trainer(trainer: Trainer) -> None:
+    trainer._save_checkpoint = save_checkpoint
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(_Bar())
-    _, checkpoint = last_checkpoint(Path(str(trainer.args.output_dir)))
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    trainer.save_state()
+    if trainer.is_world_process_zero():
+        with replacing(folder / STATE_NAME) as draft:
+            trainer.state.save_to_json(str(draft))
+
+
+@contextmanager
+def saving_weights(folder: Path) -> Generator[None]:
+    """Turns a failure to write into an `OSError`. torch's own speaks only of a position."""
+    try:
+        with naming_the_file(folder):
+            yield
+    except (RuntimeError, SafetensorError) as error:
+        if isinstance(error, RuntimeError) and "inline_container" not in str(error):
+            raise
+        free = shutil.disk_usage(folder.parent).free // 10**6
+        cause = f"Cannot write the weights, with {free:,} MB free on the disk ({error})"
+        raise OSError(errno.EIO, cause, str(folder)) from error
 
 
 class _Bar(ProgressCallback):

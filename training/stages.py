@@ -1,70 +1,120 @@
 """Takes a model through the stages that its folder does not hold yet, and scores each."""
 
+import logging
 import shutil
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import fields
+from pathlib import Path
 
 import torch
 from accelerate import PartialState
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.sft_config import SFTConfig
 
+from ..nodes.runtime.saving import replacing
+from .checkpoints import STATE_NAME, last_checkpoint
 from .cold_start import NO_REWARD_ADVICE, cold_start
 from .folder import TrainingFolder
 from .held_out import score
 from .job import Job
 from .policy import Policy
 from .reinforcement import RecRollTrainer
-from .running import last_checkpoint, run_trainer
+from .running import run_trainer
 from .settings import TrainingSettings
+
+_log = logging.getLogger(__name__)
 
 
 def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
     _check_trainer_options(job.training, steps)
     processes = PartialState(cpu=not torch.accelerator.is_available())
-    policy = Policy(job, processes)
+    policy = Policy(job, processes, folder.path)
     with folder.locked() if processes.is_main_process else nullcontext():
-        _run(job, policy, folder, steps=steps, progress=progress)
+        folder.read()  # another training may have ended while the model loaded
+        done, checkpoint = last_checkpoint(folder.reinforcement)
+        if steps < (reached := max(done, folder.step)):
+            raise ValueError(f"{folder.path} is already at step {reached}, and steps is {steps}.")
+        stages = _Stages(job, policy, folder, progress=progress)
+        try:
+            stages.run(steps, done, checkpoint)
+        except BaseException:
+            if processes.is_main_process:
+                with suppress(OSError):  # the first error says more
+                    folder.save()  # notes the functions' state, for a call in this same process
+            raise
 
 
-def _run(job: Job, policy: Policy, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
-    done, checkpoint = last_checkpoint(folder.reinforcement)
-    if steps < done:
-        raise ValueError(f"{folder.path} is already at step {done}, and steps is {steps}.")
-    processes = policy.processes
+class _Stages:
+    def __init__(self, job: Job, policy: Policy, folder: TrainingFolder, *, progress: bool) -> None:
+        self._job, self._policy, self._folder, self._progress = job, policy, folder, progress
 
-    def save_record() -> None:
+    def run(self, steps: int, done: int, checkpoint: Path | None) -> None:
+        job, policy, folder = self._job, self._policy, self._folder
+        self._save_record()
+        if steps > done and f"step {steps}" in folder.stages and _has_adapter(folder.path):
+            return  # it is finished, and only its checkpoint is gone
+        if done < folder.step:
+            _log.warning(
+                "Step %d has no checkpoint, so training starts from step %d.", folder.step, done
+            )
+        self._finish("untrained")
+        if job.training.cold_start_epochs and self._warm_up(done):
+            if not (done or folder.step):
+                policy.save_adapter(folder.path)
+            self._finish("cold start")
+        elif not steps:
+            raise ValueError(
+                f"No run was right, so there is nothing to learn from. {NO_REWARD_ADVICE}"
+            )
+        if steps > done:
+            options = {"steps": steps, "progress": self._progress}
+            trainer = RecRollTrainer(policy, job.task, job.rewards, folder.reinforcement, **options)
+            run_trainer(trainer, checkpoint, self._save_record)
+        elif checkpoint:
+            policy.load_adapter(checkpoint)
+            if policy.processes.is_main_process:  # a kill may have come before the log was written
+                with replacing(folder.reinforcement / STATE_NAME) as draft:
+                    shutil.copyfile(checkpoint / STATE_NAME, draft)
+        if steps:
+            folder.step = steps
+            self._save_record()
+            policy.save_adapter(folder.path)
+            self._finish(f"step {steps}")
+
+    def _warm_up(self, done: int) -> bool:
+        """Trains or loads the cold start's adapter. Returns False if there is none."""
+        job, policy, folder = self._job, self._policy, self._folder
+        if _has_adapter(folder.cold_start):
+            policy.load_adapter(folder.cold_start)
+            return True
+        # A checkpoint has no need of it, or an earlier call found no right run.
+        if done or (folder.reinforcement.exists() and "cold start" not in folder.stages):
+            return False
+        arguments = (policy, job.task, job.rows, folder.cold_start, self._save_record)
+        if is_trained := cold_start(*arguments, progress=self._progress):
+            policy.save_adapter(folder.cold_start)
+        return is_trained
+
+    def _finish(self, stage: str) -> None:
+        folder = self._folder
+        if stage not in folder.stages:
+            folder.stages[stage] = score(
+                self._policy, self._job.held_out, stage, folder.held_out, progress=self._progress
+            )
+        self._save_record()
+
+    def _save_record(self) -> None:
+        processes = self._policy.processes
         processes.wait_for_everyone()
         if processes.is_main_process:
-            folder.save()
+            self._folder.save()
         processes.wait_for_everyone()
 
-    def finish(stage: str) -> None:
-        if stage not in folder.stages:
-            held_out = job.held_out
-            folder.stages[stage] = score(
-                policy, held_out, stage, folder.held_out, progress=progress
-            )
-            save_record()
 
-    save_record()
-    finish("untrained")
-    if job.training.cold_start_epochs and _warm_up(job, policy, folder, progress=progress):
-        if not done:
-            policy.save_adapter(folder.path)
-        finish("cold start")
-    elif not steps:
-        raise ValueError(f"No run was right, so there is nothing to learn from. {NO_REWARD_ADVICE}")
-    if steps > done:
-        options = {"steps": steps, "progress": progress}
-        run_trainer(RecRollTrainer(policy, job.task, job.rewards, folder.reinforcement, **options))
-    elif checkpoint:
-        policy.load_adapter(checkpoint)
-        if processes.is_main_process:  # a kill may have come before the trainer wrote its log
-            shutil.copy(checkpoint / "trainer_state.json", folder.reinforcement)
-    if steps:
-        policy.save_adapter(folder.path)
-        finish(f"step {steps}")
+def _has_adapter(folder: Path) -> bool:
+    return all(
+        (folder / f"adapter_{name}").exists() for name in ("config.json", "model.safetensors")
+    )
 
 
 def _check_trainer_options(training: TrainingSettings, steps: int) -> None:
@@ -84,15 +134,3 @@ def _check_trainer_options(training: TrainingSettings, steps: int) -> None:
                 f"trainer_options go to every stage, and TRL's {config.__name__} has no "
                 f"{min(unknown)!r}."
             )
-
-
-def _warm_up(job: Job, policy: Policy, folder: TrainingFolder, *, progress: bool) -> bool:
-    """Trains or loads the cold start's adapter. Returns False if there is none."""
-    if (folder.cold_start / "adapter_config.json").exists():  # PEFT writes it last
-        policy.load_adapter(folder.cold_start)
-        return True
-    if folder.reinforcement.exists():  # an earlier call found no right run
-        return False
-    if is_trained := cold_start(policy, job.task, job.rows, folder.cold_start, progress=progress):
-        policy.save_adapter(folder.cold_start)
-    return is_trained

@@ -71,7 +71,7 @@ def train_recroll(
         training=training,
     )
     del graph  # it may have loaded the model, to see whether that thinks
-    folder = TrainingFolder(Path(out).expanduser(), job.plan())
+    folder = TrainingFolder(Path(out).expanduser(), job.plan(), job.functions())
 
     from .stages import run_stages  # TRL takes seconds to import
 

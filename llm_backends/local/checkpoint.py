@@ -4,12 +4,6 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-)
 from transformers.utils import GENERATION_CONFIG_NAME
 from transformers.utils.import_utils import is_peft_available
 
@@ -21,7 +15,7 @@ from .cpu.weights import adopt_weights, loading_narrow
 from .engine.loop import Runner, RunnerOptions
 from .hardware import pick_device, pick_dtype
 from .hub_files import HUB_OPTIONS, HubFiles
-from .models import check_causal
+from .models import auto_class, check_causal
 from .runners.choice import runner_for
 
 _PLACEMENT_OPTIONS = {"device_map", "max_memory", "offload_buffers", "offload_folder"}
@@ -122,11 +116,10 @@ class Checkpoint:
         return packs and self._dtype != torch.float16
 
     def _load_base(self) -> Any:
-        kind, adapter = type(self._config), self._adapter
-        writes_about_images = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and (
-            kind not in MODEL_FOR_CAUSAL_LM_MAPPING or (adapter and adapter.was_trained_with_vision)
+        adapter = self._adapter
+        auto = auto_class(
+            self._config, with_vision=bool(adapter and adapter.was_trained_with_vision)
         )
-        auto = AutoModelForImageTextToText if writes_about_images else AutoModelForCausalLM
         may_be_narrow = adapter.is_exact_on_narrow_base if adapter else not self._files.adapter
         with loading_narrow(self._dtype) if self._packs and may_be_narrow else nullcontext():
             loaded: Any = auto.from_pretrained(

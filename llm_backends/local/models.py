@@ -5,7 +5,15 @@ from collections import OrderedDict
 from typing import Any, TypeVar
 
 import torch
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -18,6 +26,15 @@ def check_causal(name: str, config: PreTrainedConfig) -> None:
     else:
         return
     raise ValueError(f"{name!r} is {kind}; backtrail needs a causal (decoder-only) language model.")
+
+
+def auto_class(config: PreTrainedConfig, *, with_vision: bool) -> Any:
+    """Returns the class that loads a model: for text alone if it can be, unless `with_vision`."""
+    kind = type(config)
+    writes_about_images = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and (
+        with_vision or kind not in MODEL_FOR_CAUSAL_LM_MAPPING
+    )
+    return AutoModelForImageTextToText if writes_about_images else AutoModelForCausalLM
 
 
 def without_peft_wrapper(model: Any) -> PreTrainedModel:

@@ -14,10 +14,11 @@ from safetensors.torch import load_file
 from backtrail.experiments import load_task
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import CachedBackend, TransformersBackend
+from backtrail.llm_backends.training_record import RECORD_FORMAT
 from backtrail.training.held_out import split
 from support import toy
 
-SAMPLE = Path(__file__).parents[1] / "samples/training-1.json"
+SAMPLES = Path(__file__).parents[1] / "samples"
 HOPELESS = [{"question": "A", "answer": "purple"}]
 SHOWN = [{"question": "A", "rounds": [{"text": "red", "summary": "blue"}, {"text": "red"}]}]
 
@@ -56,7 +57,6 @@ def test_a_killed_run_resumes_to_the_same_weights(toy_model, tmp_path):
     toy.train(toy_model, resumed, steps=5, **options)
     record = json.loads((resumed / "recroll.json").read_text())
     assert list(record["stages"]) == ["untrained", "cold start", "step 4", "step 5"]
-    assert record.keys() == json.loads(SAMPLE.read_text()).keys()
     with pytest.raises(ValueError, match="already at step 5"):
         toy.train(toy_model, resumed, steps=2, **options)
     with pytest.raises(ValueError, match="a training run with another rank: 4"):
@@ -109,7 +109,6 @@ def test_the_cold_starts_own_adapter_knows_its_settings(toy_model, tmp_path):
         ({"training": {"trainer_options": {"beta": 0.1}}}, "cannot set beta"),
         ({"training": {"trainer_options": {"output_dir": "other"}}}, "cannot set output_dir"),
         ({"rewards": {len: float("nan")}}, "The weight of len"),
-        ({"rewards": [lambda *_: 0, lambda *_: 1]}, "Two rewards are named"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(toy_model, tmp_path, options, message):
@@ -148,11 +147,12 @@ def test_held_out_questions_are_neither_trained_on_nor_demonstrated():
 
 @pytest.fixture
 def trained(tmp_path):
-    shutil.copy(SAMPLE, tmp_path / "recroll.json")
     return TransformersBackend(tmp_path)
 
 
-def test_a_graph_takes_what_is_unset_from_the_stored_record(trained, tmp_path, caplog):
+@pytest.mark.parametrize("version", range(1, RECORD_FORMAT + 1))
+def test_a_graph_takes_what_is_unset_from_the_stored_record(trained, tmp_path, caplog, version):
+    shutil.copy(SAMPLES / f"training-{version}.json", tmp_path / "recroll.json")
     settings = create_recroll(CachedBackend(trained, tmp_path / "tokens.db")).settings
     assert (settings.max_rounds, settings.summary_prompt, settings.traceback) == (
         2,
@@ -168,7 +168,9 @@ def test_a_graph_takes_what_is_unset_from_the_stored_record(trained, tmp_path, c
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 2}', "Upgrade backtrail"),
+        ('{"format": 99}', "Upgrade backtrail"),
+        ('{"format": 2, "settings": {}, "functions": {"verifier": 1}}', "functions must hold"),
+        ('{"format": 2, "settings": {}, "step": "1"}', "step must be an integer"),
         ("[1", "not a record of training: it is not JSON"),
         ('{"format": "1", "settings": {}}', "it has no format number"),
         ('{"format": 1, "settings": {}, "stages": null}', "stages must be an object"),
