@@ -9,7 +9,7 @@ from functools import lru_cache
 from .reading import Schema
 from .validating import first_error
 
-_Path = tuple[str | int, ...]
+Path = tuple[str | int, ...]
 
 _decode = json.JSONDecoder().raw_decode
 _GAP = re.compile(r"[\s,:]*")
@@ -38,11 +38,11 @@ def find_fault(text: str, start: int, schema: Schema) -> Fault | None:
     try:
         start = _after_gap(text, start)
         value, end = _decode(text, start)
-        places = list(_places(text, start, end))
+        inner = list(places(text, start, end))
     except (ValueError, RecursionError):
         return Fault("it is not JSON that can be read", start, len(text))
-    spans: dict[_Path, tuple[int, int]] = {(): (start, end)}
-    for path, before, first, last in places:
+    spans: dict[Path, tuple[int, int]] = {(): (start, end)}
+    for path, before, first, last in inner:
         if path in spans:
             return Fault(f"{_pointer(path)} is given twice", before, first)
         # An array may end before a bad item, but an object is not to lose a property.
@@ -55,9 +55,9 @@ def find_fault(text: str, start: int, schema: Schema) -> Fault | None:
     return None
 
 
-def _places(
-    text: str, start: int, end: int, path: _Path = ()
-) -> Iterator[tuple[_Path, int, int, int]]:
+def places(
+    text: str, start: int, end: int, path: Path = ()
+) -> Iterator[tuple[Path, int, int, int]]:
     """Yields for each inner value its path, the end of what precedes it, its start and its end."""
     before, index = start + 1, 0
     while text[start] in "[{" and (first := _after_gap(text, before)) < end - 1:
@@ -67,7 +67,7 @@ def _places(
             first = _after_gap(text, first)
         _, last = _decode(text, first)
         yield (*path, key), before, first, last
-        yield from _places(text, first, last, (*path, key))
+        yield from places(text, first, last, (*path, key))
         before, index = last, index + 1
 
 
@@ -76,6 +76,6 @@ def _after_gap(text: str, start: int) -> int:
     return gap.end() if gap else start
 
 
-def _pointer(path: _Path) -> str:
+def _pointer(path: Path) -> str:
     steps = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
     return "/" + "/".join(steps) if path else "the top level"
