@@ -31,6 +31,8 @@ def load_to_train(
     auto = auto_class(base.read_config(trust_remote_code=False), with_vision=with_vision)
     set_seed(training.seed)
     model = auto.from_pretrained(source, dtype=dtype, **base.options)
+    if model.base_model is model and hasattr(model, "model"):
+        model.base_model_prefix = "model"  # Llama 4's names nothing, and TRL finds the layers by it
     tokenizer = AutoTokenizer.from_pretrained(source, **base.options)
     if files.adapter:
         return PeftModel.from_pretrained(model, name, is_trainable=True, **files.options), tokenizer

@@ -36,7 +36,9 @@ def saved(family, folder):
     return model
 
 
-@pytest.mark.parametrize("family", ["mistral3", "qwen3_vl", "nemotron_h", "falcon_h1", "phimoe"])
+@pytest.mark.parametrize(
+    "family", ["mistral3", "qwen3_vl", "nemotron_h", "falcon_h1", "phimoe", "llama4"]
+)
 def test_every_part_of_the_adapter_is_trained_and_acts_when_loaded(family, tmp_path):
     base = saved(family, tmp_path / "base")
     out = train(tmp_path / "base", tmp_path / "out", 1)
