@@ -11,7 +11,7 @@ from .names import whole
 
 _OPENING = re.compile(r"[\[{]")
 _BETWEEN_STEPS = r"""[./\[\]'", ]{1,4}"""
-_ROOT = r"""(?:(?<![\w/:.])(?:/|\$?\.|\(['"])|(?<!\])\[['"])"""
+_ROOT = r"""(?:(?<![\w/:.\]])(?:/|\$?\.|\(['"])|(?<!\])\[['"])"""
 _ARGUMENTS = ("args", "arguments", "parameters")
 
 
