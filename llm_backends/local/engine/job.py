@@ -19,6 +19,7 @@ class Job:
         self.request = request
         self.tokens = list(request.context)
         self.max_length = len(self.tokens) + request.max_new_tokens
+        self.extra_turn_end = 0  # until it is this long, it stands at the front of the line
         self.done = False
         self.constraint = constraint
         self._guesser = Guesser()

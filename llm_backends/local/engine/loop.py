@@ -14,6 +14,7 @@ from ...forking import ForkAware, ForkLock
 from ...protocol import Token
 from .job import Job
 from .suspects import Suspects
+from .turns import Line
 
 # An idle thread ends, so that an unused backend can be collected.
 _IDLE_SECONDS = 2.0
@@ -38,7 +39,7 @@ class Runner(Protocol):
     """Owns the model and its tensors."""
 
     def step(self, jobs: Sequence[Job]) -> list[tuple[Job, Token | Exception]]:
-        """Runs one forward pass, for the oldest jobs that fit. Each gets none or more tokens."""
+        """Runs one forward pass, for the first jobs that fit. Each gets none or more tokens."""
         ...
 
     def release(self, job: Job) -> None: ...
@@ -62,6 +63,7 @@ class Engine(ForkAware):
     def _start_afresh(self) -> None:
         self._changed = threading.Condition()
         self._jobs: list[Job] = []
+        self._line = Line()
         self._suspects = Suspects()
         self._clear_wanted = True
         self._thread: threading.Thread | None = None
@@ -112,7 +114,7 @@ class Engine(ForkAware):
                 for job in jobs:
                     job.end(error)
             else:
-                self._step(self._runner, self._suspects.choose(jobs))
+                self._step(self._runner, self._suspects.choose(self._line.order(jobs)))
 
     def _step(self, runner: Runner, jobs: Sequence[Job]) -> None:
         try:

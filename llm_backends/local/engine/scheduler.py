@@ -8,9 +8,11 @@ from itertools import groupby
 from .job import Job
 from .prefix_tree import PrefixTree
 from .snapshots import Snapshots, Wave
+from .turns import has_extra_turn, is_newcomer, turn_end
 
 # Long prompts are prefilled in pieces, which bounds activations and the wait for a cancellation.
 MAX_ROWS = 512
+# The jobs in one pass. As many again may join it while they are in their first turns.
 MAX_JOBS = 128
 # Before the last token of a longer prompt, a snapshot is kept for its other requests.
 _CHEAP_TO_REPEAT = 16
@@ -54,6 +56,16 @@ class Plan:
         return [row for rows in self.logit_rows.values() for row in rows] or [0]
 
 
+@dataclass
+class _Seat:
+    """What a job holds in the cache. It keeps that while it waits, unless it is evicted."""
+
+    path: list[int] = field(default_factory=list)
+    last_slot: int | None = None
+    """The last slot computed for it, which a recurrent state goes on from."""
+    is_decoding: bool = False
+
+
 class Scheduler:
     """Plans each pass, and fills one of fewer than `cheap_rows` rows with guessed tokens.
 
@@ -72,23 +84,34 @@ class Scheduler:
         self.snapshots = snapshots
         self._cheap_rows = cheap_rows
         self._short_length = short_length or sys.maxsize
-        self._paths: dict[Job, list[int]] = {}
+        self._seats: dict[Job, _Seat] = {}
         self._long_jobs = set[Job]()
+        self._evicted = set[Job]()
 
-    def plan(self, jobs: Sequence[Job], max_rows: int = MAX_ROWS) -> Plan:
-        """Serves jobs oldest first, and marks the planned tokens as cached."""
+    @property
+    def has_needless_excess(self) -> bool:
+        """Tells whether the cache is past its capacity, and no job has a use for that."""
+        is_awaited = any(len(job.tokens) > self.tree.capacity for job in self._evicted)
+        return self.tree.size > self.tree.capacity and not (self.tree.held or is_awaited)
+
+    def plan(self, line: Sequence[Job], max_rows: int = MAX_ROWS) -> Plan:
+        """Serves the jobs at the front of `line`, and marks the planned tokens as cached."""
         plan, guessed_slots = Plan(), list[list[int]]()
-        for job in jobs[:MAX_JOBS]:
-            if len(job.tokens) > self._short_length and job not in self._long_jobs:
-                self._start_long(job)
-            if len(plan.tokens) >= max_rows or not (job in self._paths or self._admit(job)):
+        most = MAX_JOBS + min(MAX_JOBS, sum(map(is_newcomer, line)))
+        jobs, spare_slots = self._admit(line, min(most, max_rows))
+        # Those that need only a row go first, so that no prompt holds them up.
+        jobs.sort(key=lambda job: not self._seats[job].is_decoding)
+        for job in jobs:
+            if not (room := max_rows - len(plan.tokens)):
                 break
-            self._add_rows(job, plan, max_rows)
-            room = max_rows - len(plan.tokens)
+            shares_rows = has_extra_turn(job) and job is not jobs[-1]
+            self._add_rows(job, plan, (room + 1) // 2 if shares_rows else room)
+            reserved = turn_end(job) - len(job.tokens) - 1
+            room = min(max_rows - len(plan.tokens), reserved + spare_slots // len(jobs))
             if job not in self._long_jobs:
                 room = min(room, self._short_length - len(job.tokens))
             if job in plan.logit_rows and (
-                guess := job.guess(room, self._cheap_rows // len(jobs) - 1)
+                guess := job.guess(room, self._cheap_rows // len(line) - 1)
             ):
                 guessed_slots.append(self._add_guess(job, plan, guess))
             plan.is_long += [job in self._long_jobs] * (len(plan.tokens) - len(plan.is_long))
@@ -96,42 +119,66 @@ class Scheduler:
         for slots in guessed_slots:
             self.tree.release(slots)
         if self.snapshots:
-            plan.waves = self.snapshots.plan(plan.row_of_slot, plan.parents, _stops(plan))
+            awaited = {seat.last_slot for seat in self._seats.values()}
+            plan.waves = self.snapshots.plan(plan.row_of_slot, plan.parents, _stops(plan), awaited)
         return plan
 
     def release(self, job: Job) -> None:
-        path = self._paths.pop(job, [])
+        self._unseat(job)
         self._long_jobs.discard(job)
-        self.tree.release(path)
-        if self.snapshots and path:
-            self.snapshots.keep(path[-1])
+        self._evicted.discard(job)
 
-    def _start_long(self, job: Job) -> None:
-        self._long_jobs.add(job)
-        if job in self._paths:
-            self.tree.release(self._paths[job])
-            self._paths[job] = []
+    def _unseat(self, job: Job) -> None:
+        """Lets go of a job's slots. They stay cached until needed, and its last ones go first."""
+        seat = self._seats.pop(job, _Seat())
+        self.tree.release(seat.path)
+        if self.snapshots and seat.path:
+            self.snapshots.keep(seat.path[-1])
+
+    def _admit(self, line: Sequence[Job], most: int) -> tuple[list[Job], int]:
+        """Returns the first jobs that have room to finish their turns, and the slots left over."""
+        if self.snapshots:  # each job reads one and writes one, and a third are for those that wait
+            most = min(most, max(1, self.snapshots.capacity // 3))
+        admitted, reserved = list[Job](), 0
+        for job in line[:most]:
+            if len(job.tokens) > self._short_length and job not in self._long_jobs:
+                self._unseat(job)
+                self._long_jobs.add(job)
+            if is_new := job not in self._seats:
+                self._seats[job] = _Seat()
+                self.tree.extend_cached(self._seats[job].path, self._keys(job, job.tokens))
+            needed = turn_end(job) - len(self._seats[job].path)
+            if not self._fits(reserved + needed):
+                self._evict(line, len(admitted) + 1, reserved + needed)
+            # A job larger than the whole budget runs alone.
+            if admitted and not self._fits(reserved + needed):
+                if is_new:
+                    self._unseat(job)
+                break
+            admitted.append(job)
+            reserved += needed
+        return admitted, max(0, self.tree.capacity - self.tree.held - reserved)
+
+    def _fits(self, new_slots: int) -> bool:
+        if self.snapshots and len(self._seats) > 2 * (self.snapshots.capacity // 3):
+            return False
+        return self.tree.held + new_slots <= self.tree.capacity
+
+    def _evict(self, line: Sequence[Job], spared: int, new_slots: int) -> None:
+        """Unseats jobs from the back of the line until there is room, except the first `spared`."""
+        absent = self._seats.keys() - set(line)  # while a failed pass is looked into
+        for job in [*absent, *reversed(line[spared:])]:
+            if job in self._seats and not self._fits(new_slots):
+                self._unseat(job)
+                self._evicted.add(job)
 
     def _keys(self, job: Job, tokens: list[int]) -> list[int]:
         """Returns a job's keys in the prefix tree. Under LongRoPE, a long text's first differs."""
         return [~tokens[0], *tokens[1:]] if job in self._long_jobs else tokens
 
-    def _admit(self, job: Job) -> bool:
-        """Reserves room for the job at its longest, so that none is ever preempted."""
-        path = self._paths[job] = []
-        self.tree.extend_cached(path, self._keys(job, job.tokens))
-        reserved = sum(other.max_length - len(held) for other, held in self._paths.items())
-        fits = self.tree.held + reserved <= self.tree.capacity
-        if self.snapshots:  # each job reads one and writes one, and a third of them are lasting
-            fits = fits and 3 * len(self._paths) <= self.snapshots.capacity
-        # A job larger than the whole budget runs alone.
-        if fits or len(self._paths) == 1:
-            return True
-        self.tree.release(self._paths.pop(job))
-        return False
-
-    def _add_rows(self, job: Job, plan: Plan, max_rows: int) -> None:
-        path, first_row, keys = self._paths[job], len(plan.tokens), self._keys(job, job.tokens)
+    def _add_rows(self, job: Job, plan: Plan, room: int) -> None:
+        seat, first_row, keys = self._seats[job], len(plan.tokens), self._keys(job, job.tokens)
+        path = seat.path
         self.tree.extend_cached(path, keys)
         start = len(path)
         if start == len(keys) and path[-1] not in plan.row_of_slot:
@@ -141,19 +188,20 @@ class Scheduler:
                 path[start - 1] in plan.row_of_slot or path[start - 1] in self.snapshots
             ):
                 start -= 1
-        end = min(len(keys), start + max_rows - first_row)
+        end = min(len(keys), start + room)
         for key in keys[len(path) : end]:
             self.tree.extend_new(path, key)
         for position in range(start, end):
             plan.add_row(path, job.tokens[position], position)
         if start < end:
             plan.chunks.append(Chunk(path[:end], range(first_row, len(plan.tokens))))
-        if end == len(keys):
+        seat.last_slot, seat.is_decoding = path[end - 1], end == len(keys)
+        if seat.is_decoding:
             plan.logit_rows[job] = [plan.row_of_slot[path[-1]]]
 
     def _add_guess(self, job: Job, plan: Plan, guess: list[int]) -> list[int]:
         """Adds the rows that no other job computes in this pass, and returns the slots held."""
-        length, tokens, path = len(job.tokens), job.tokens + guess, list(self._paths[job])
+        length, tokens, path = len(job.tokens), job.tokens + guess, list(self._seats[job].path)
         self.tree.extend_cached(path, self._keys(job, tokens))
         for token in tokens[len(path) :]:
             self.tree.extend_new(path, token)

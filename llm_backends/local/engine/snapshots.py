@@ -41,16 +41,23 @@ class Snapshots:
             self._lasting[slot] = self._recent.pop(slot)
 
     def plan(
-        self, rows: Mapping[int, int], parents: Mapping[int, int | None], stops: Collection[int]
+        self,
+        rows: Mapping[int, int],
+        parents: Mapping[int, int | None],
+        stops: Collection[int],
+        awaited: Collection[int | None],
     ) -> list[Wave]:
-        """Orders the slots in `rows`, and takes a snapshot at every fork, end and stop."""
+        """Orders the slots in `rows`, and takes a snapshot at every fork, end and stop.
+
+        The snapshots after the slots in `awaited` are kept, for jobs that are not in this pass.
+        """
         for slot in rows:  # it is computed again, or now holds another token
             for kept in (self._recent, self._lasting):
                 if slot in kept:
                     self._free.append(kept.pop(slot))
         runs = list(_runs(rows, parents, stops))
         sources = {parents[run[0]] for _, run in runs}
-        self._make_room(len(runs), sources)
+        self._make_room(len(runs), sources.union(awaited))
         waves = defaultdict[tuple[int, int, bool], Wave](Wave)
         for depth, run in runs:
             parent = parents[run[0]]
@@ -75,6 +82,7 @@ class Snapshots:
         self._trim(self._lasting, self.capacity // 3, sources)
         room = self.capacity - len(self._lasting) - count
         self._trim(self._recent, min(room, _RECENT_PER_JOB * (count + 2)), sources)
+        self._trim(self._lasting, self.capacity - len(self._recent) - count, sources)
 
     def _trim(self, kept: dict[int, int], limit: int, sources: Collection[int | None]) -> None:
         spare = [slot for slot in kept if slot not in sources]

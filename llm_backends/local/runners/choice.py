@@ -41,7 +41,7 @@ def runner_for(
         _log.warning("This model decodes one path at a time%s, which is slow: %s.", manner, reason)
         if packing:
             pack_weights(model, packing)
-        return SerialRunner(model, uses_cache=uses_cache)
+        return SerialRunner(model, uses_cache=uses_cache, cache_bytes=_budget(model, options))
     batched = BatchedModel(model, is_stepwise=batching.is_stepwise)
     if packing:
         fuse_layers(model)
@@ -55,7 +55,9 @@ def runner_for(
         _log.warning("Recurrent layers and LongRoPE run without CUDA graphs.")
     elif options.cuda_graphs:
         batched.static_passes = StaticPasses(model.device, partial(record_cuda_graph, model.device))
-    budget = options.cache_bytes
-    budget = default_cache_bytes(model.device) if budget is None else budget
     # A borrowed model's rows cost more on a CPU, and its hooks should see no guessed tokens.
-    return TreeRunner(batched, batching, budget, guesses=owns_weights)
+    return TreeRunner(batched, batching, _budget(model, options), guesses=owns_weights)
+
+
+def _budget(model: Any, options: RunnerOptions) -> int:
+    return default_cache_bytes(model.device) if options.cache_bytes is None else options.cache_bytes

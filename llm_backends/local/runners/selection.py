@@ -83,5 +83,6 @@ def _sample(request: Request, position: int, logits: Tensor) -> Tensor:
     top = logits.topk(min(request.top_k or len(logits), len(logits)))
     tempered = ((top.values - top.values[0]) / request.temperature).softmax(-1)
     is_outside = tempered.cumsum(-1) - tempered >= request.top_p
-    # `take`, since indexing with a scalar tensor would wait for the device.
-    return top.indices.take(noisy[top.indices].masked_fill(is_outside, -torch.inf).argmax())
+    best = noisy[top.indices].masked_fill(is_outside, -torch.inf).argmax(0, keepdim=True)
+    # Indexing with a scalar tensor would wait for the device, and `take` has no MPS kernel.
+    return top.indices[best][0]

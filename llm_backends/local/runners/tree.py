@@ -37,8 +37,7 @@ class TreeRunner:
 
     def release(self, job: Job) -> None:
         self._scheduler.release(job)
-        tree = self._scheduler.tree
-        if tree.size > tree.capacity and not tree.held:
+        if self._scheduler.has_needless_excess:
             self.clear()
 
     def step(self, jobs: Sequence[Job]) -> list[Outcome]:
