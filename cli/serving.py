@@ -1,9 +1,11 @@
 """Loads the models, and serves every method over HTTP until Ctrl-C."""
 
 import ipaddress
+import os
 import re
 import signal
 import socket
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
@@ -32,15 +34,21 @@ def serve_methods(
         import uvicorn
 
         from ..adapters.endpoint.app import create_app
+        from ..adapters.endpoint.connections import server_config
+        from ..adapters.endpoint.limits import MAX_SHUTDOWN_SECONDS
     except ModuleNotFoundError as error:
         raise ValueError(f"Serving needs {error.name}: install backtrail[serve].") from error
 
     class Server(uvicorn.Server):
-        """A uvicorn server that exits at once on Ctrl-C, and finishes its requests on SIGTERM."""
+        """A uvicorn server that exits at once on Ctrl-C, and gives requests a while on SIGTERM."""
 
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             if sig == signal.SIGINT:
                 exit_as_interrupted()
+            # Unlike uvicorn's own time limit, this waits for no thread and no busy event loop.
+            deadline = threading.Timer(MAX_SHUTDOWN_SECONDS, os._exit, [128 + sig])
+            deadline.daemon = True
+            deadline.start()
             super().handle_exit(sig, frame)
 
     if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
@@ -51,7 +59,7 @@ def serve_methods(
     with _listen(host, port) as listener, exit_on_interrupt(lambda: None):
         _load_models(backend)
         _announce(listener, has_key=api_key is not None)
-        Server(uvicorn.Config(app, lifespan="off")).run([listener])
+        Server(server_config(app)).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

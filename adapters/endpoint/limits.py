@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import Request
 
@@ -18,6 +18,12 @@ MAX_PHRASE_CHARACTERS = 200
 MAX_SETTINGS = {"k": 16, "max_rounds": 16, "max_new_tokens": 4096}
 MAX_RUNNING = 32
 MAX_WAITING = 96
+MAX_TURN_SECONDS = 5
+"""The time after which a running request, though it goes on, no longer keeps another waiting."""
+MAX_STALL_SECONDS = 30
+"""The time that a client has to send a whole request, and to go on reading a reply."""
+MAX_SHUTDOWN_SECONDS = 20
+"""The time that requests have to finish after SIGTERM. Kubernetes kills a process after 30."""
 
 
 class Queue:
@@ -31,14 +37,19 @@ class Queue:
     async def turn(self) -> AsyncGenerator[None]:
         if not self._free_places:
             raise ApiError(
-                f"The queue is full: {MAX_RUNNING} requests are running and {MAX_WAITING} are "
-                "waiting. Try again shortly.",
+                f"The queue is full: {MAX_RUNNING + MAX_WAITING} requests are running or waiting. "
+                "Try again shortly.",
                 status=429,
                 code="queue_full",
             )
         self._free_places -= 1
         try:
-            async with self._running:
+            await self._running.acquire()
+            with ExitStack() as turn:
+                turn.callback(self._running.release)
+                # Or else long requests, and clients that do not read, would hold up all others.
+                timer = asyncio.get_running_loop().call_later(MAX_TURN_SECONDS, turn.close)
+                turn.callback(timer.cancel)
                 yield
         finally:
             self._free_places += 1

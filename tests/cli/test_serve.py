@@ -9,6 +9,7 @@ import openai
 import pytest
 from typer.testing import CliRunner
 
+from backtrail.adapters.endpoint import limits
 from backtrail.cli.main import app
 from backtrail.graphs.methods import METHODS
 from support.endpoint import KEY, user
@@ -52,7 +53,7 @@ def test_the_command_serves_until_ctrl_c(tiny_folder):
                 with pytest.raises(openai.AuthenticationError):
                     client.with_options(api_key="another").models.list()
                 # Ctrl-C does not wait for a request that is running.
-                running = {"model": "recroll", "messages": user("Who?"), "max_tokens": 100}
+                running = {"model": "recroll", "messages": user("Who?"), "max_tokens": 40}
                 with client.chat.completions.create(**running, stream=True) as chunks:
                     next(chunks)
                     process.send_signal(signal.SIGINT)
@@ -65,3 +66,33 @@ def test_the_command_serves_until_ctrl_c(tiny_folder):
     assert process.returncode == 130
     assert KEY not in log
     assert "Traceback" not in log
+
+
+@pytest.mark.slow
+def test_sigterm_lets_a_request_finish_and_does_not_wait_for_ever_for_a_stalled_one(tiny_folder):
+    assert limits.MAX_SHUTDOWN_SECONDS <= 25
+    hurried = "from backtrail.adapters.endpoint import limits as l; l.MAX_SHUTDOWN_SECONDS = 4"
+    code = f"{hurried}; l.MAX_STALL_SECONDS = 600; from backtrail.cli.main import app; app()"
+    command = [sys.executable, "-c", code, "serve", "--model", tiny_folder, "--port", "0"]
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            line = next(line for line in process.stderr if line.startswith("Serving"))
+            [(url, port)] = re.findall(r"(http://127\.0\.0\.1:(\d+)/v1)", line)
+            with (
+                socket.create_connection(("127.0.0.1", int(port))) as stalled,
+                openai.OpenAI(base_url=url, api_key=KEY, max_retries=0) as client,
+            ):
+                stalled.sendall(
+                    b"POST /v1/chat/completions HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n"
+                    b"Content-Type: application/json\r\n\r\n"
+                )
+                running = {"model": "greedy", "messages": user("Who?"), "max_tokens": 40}
+                with client.chat.completions.create(**running, stream=True) as chunks:
+                    next(chunks)
+                    process.terminate()
+                    *_, last = chunks
+                assert last.choices[0].finish_reason
+                assert process.wait(60) == 128 + signal.SIGTERM
+        finally:
+            process.kill()
