@@ -24,6 +24,7 @@ from ..graphs.describing import describe_method
 from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
+from ..nodes.answers.formats.untried import untried
 from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, within_the_window
 from .options import as_json_schema, as_settings
@@ -78,7 +79,8 @@ class ChatReasoner(BaseChatModel):
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         """Returns the key under which LangChain's response cache stores this model's replies."""
         context = self._context(stop, kwargs).model_dump()
-        return json.dumps(describe_method(self.graph, context, describe_closely))
+        described = json.dumps(describe_method(self.graph, context, describe_closely))
+        return f"{described} {wanted}" if (wanted := untried.get()) else described
 
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any

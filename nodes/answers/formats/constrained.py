@@ -4,12 +4,13 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ....llm_backends import Token
 from ....llm_backends.grammars import check_grammar
 from ....llm_backends.protocol import Grammar
-from ...decoding.forks import WIDE_RANKS
+from ...decoding.forks import WIDE_RANKS, Fork
 from ...decoding.transcript import Transcript
 from ...decoding.writing import replayed, write
 from ...runtime.events import Label
@@ -56,14 +57,23 @@ class Constrained(AnswerFormat, ABC):
 
         async def fault_in(text: Transcript) -> Fault | None:
             is_whole = text.finish_reason != "length"
-            return await run.call(self.fault, run, text.text) if is_whole else None
+            return await run.call(self.objection, run, text) if is_whole else None
 
         first = await complete(said, run)
-        text, spent = await likeliest_valid(run, first, complete, fault_in)
+        is_worth = partial(self.is_worth_decoding, run)
+        text, spent = await likeliest_valid(run, first, complete, fault_in, is_worth)
         text.discarded = spent - len(text.tokens)
         if text is not first:  # the first has been streamed, and cannot be taken back
             await write(run.unrecorded, text, {**label, "part": "answer"})
         return text
+
+    def objection(self, run: Run[Any], text: Transcript) -> Fault | None:
+        """Says where and why a finished text should give way to another. It may block."""
+        return self.fault(run, text.text)
+
+    def is_worth_decoding(self, run: Run[Any], text: Transcript, fork: Fork) -> bool:
+        """Tells whether a fork of a text that has to give way could take its place."""
+        return True
 
     async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
         answer = await super().extract(run, reasoning)

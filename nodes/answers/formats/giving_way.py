@@ -13,20 +13,28 @@ from ..schemas.faults import Fault
 WAVES = (1, 2, 4, 8, 16)
 """How many forks are decoded together, in turn. The first is usually enough."""
 
+_Ranked = tuple[tuple[bool, float], Fork]
+
 
 async def likeliest_valid(
     run: Run[Any],
     first: Transcript,
     complete: Callable[[Sequence[Token]], Coroutine[Any, Any, Transcript]],
     fault_in: Callable[[Transcript], Awaitable[Fault | None]],
+    is_worth: Callable[[Transcript, Fork], bool] = lambda text, fork: True,
 ) -> tuple[Transcript, int]:
     """Returns `first`, or if that has a fault a valid fork of it, and all the tokens decoded.
 
-    Forks inside a faulty value come before the others. `first` stays if no fork is valid.
+    Forks inside a faulty value come before the others, and only those that `is_worth` accepts are
+    decoded. `first` stays if no fork is valid.
     """
+
+    def ranked(text: Transcript, fault: Fault, known: int) -> list[_Ranked]:
+        return [pair for pair in _ranked(text, fault, known) if is_worth(text, pair[1])]
+
     if not (fault := await fault_in(first)):
         return first, len(first.tokens)
-    waiting, spent = _ranked(first, fault, 0), len(first.tokens)
+    waiting, spent = ranked(first, fault, 0), len(first.tokens)
     for size in WAVES:
         waiting.sort(key=lambda pair: pair[0], reverse=True)
         forks, waiting = [fork for _, fork in waiting[:size]], waiting[size:]
@@ -37,11 +45,11 @@ async def likeliest_valid(
                 continue
             if not (fault := await fault_in(text)):
                 return text, spent
-            waiting += _ranked(text, fault, fork.place + 1)
+            waiting += ranked(text, fault, fork.place + 1)
     return first, spent
 
 
-def _ranked(text: Transcript, fault: Fault, known: int) -> list[tuple[tuple[bool, float], Fork]]:
+def _ranked(text: Transcript, fault: Fault, known: int) -> list[_Ranked]:
     """Gives a sort key to each fork that could mend the fault, but for those before `known`."""
     ends = list(accumulate(map(len, text.pieces), initial=0))
     last = len(text.pieces)

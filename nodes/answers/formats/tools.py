@@ -10,7 +10,7 @@ from typing import Any
 
 from ....llm_backends.grammars import check_grammar
 from ....llm_backends.tool_formats import Call, ToolFormat
-from ...decoding.forks import WIDE_RANKS
+from ...decoding.forks import WIDE_RANKS, Fork
 from ...decoding.transcript import Transcript
 from ...decoding.writing import new_transcript, peek, replayed, write
 from ...prompt.conversation import call_id
@@ -24,6 +24,7 @@ from .base import Start
 from .constrained import Constrained
 from .grammar import calls_grammar, value_grammar
 from .json_value import JsonValue, schema_of_reply
+from .untried import PlacedCalls, untried
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +60,14 @@ class ToolCalls(Constrained):
             if fault := find_fault(text, start, schemas[call["name"]]):
                 return replace(fault, message=f"in the call to {call['name']}, {fault.message}")
         return None
+
+    def objection(self, run: Run[Any], text: Transcript) -> Fault | None:
+        fault, wanted = super().objection(run, text), untried.get()
+        return fault or (wanted and wanted.fault(text, _placed(run, text.text)[1]))
+
+    def is_worth_decoding(self, run: Run[Any], text: Transcript, fork: Fork) -> bool:
+        wanted = untried.get()
+        return not wanted or wanted.is_within_reach(text, _placed(run, text.text)[1], fork)
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Returns the starts of a call and of a reply. The greedy choice comes first."""
@@ -151,9 +160,12 @@ def _name_the_bad_tool(run: Run[Any]) -> None:
             check_grammar(run.backend, value_grammar(schema, after_space=False))
 
 
+def _placed(run: Run[Any], text: str) -> tuple[str, PlacedCalls]:
+    return _tool_format(run).find(text, [tool["name"] for tool in callable_tools(run.settings)])
+
+
 def _split(run: Run[Any], text: str) -> tuple[str, list[Call]]:
-    names = [tool["name"] for tool in callable_tools(run.settings)]
-    words, found = _tool_format(run).find(text, names)
+    words, found = _placed(run, text)
     return words, [call for call, _ in found]
 
 

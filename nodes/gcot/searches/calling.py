@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ...answers.formats import Start
+from ...answers.formats.untried import untried
 from ...decoding.transcript import Transcript
 from ...prompt.instructions import callable_tools
 from ...runtime.state import Update
@@ -27,6 +28,8 @@ class Calling(Constrained):
 
     async def with_forks(self, stem: Stem, path: Transcript) -> Update:
         """Forks the call, or writes the reply if the call turns out invalid or the worse choice."""
+        if untried.get():  # writing the path has already searched its forks
+            return {"drafts": [make_draft(stem, path)]}
         if not (reply := await self._reply_instead(start_of(stem), path)):
             return await super().with_forks(stem, path)
         started = self.settings.k if self.paths_start == "sampled" else 1

@@ -1,0 +1,85 @@
+"""Lets an agent's rollback ask for the likeliest call that has not been tried."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from ....llm_backends.tool_formats import Call
+from ...decoding.forks import Fork
+from ...decoding.transcript import Transcript
+from ..pointing import spans_pointed_at
+from ..schemas.faults import Fault, as_json, places
+
+PlacedCalls = Sequence[tuple[Call, int]]
+"""The calls in a text, each with the place at which its arguments start."""
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A call that is not to be made again."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    error: str = ""
+
+    def blamed(self) -> list[str]:
+        """Lists the arguments that the error points at."""
+        text = as_json(self.arguments)
+        spans = spans_pointed_at(self.error, text, text) if text and self.error else []
+        return [
+            key
+            for key, (first, last) in _values(text, 0).items()
+            if any(first < end and start < last for start, end in spans)
+        ]
+
+    def end_in(self, text: str, call: Call, start: int) -> int | None:
+        """Returns where `call` has come to repeat this one, or None if it does not.
+
+        A call that keeps every value that the error points at would meet the same error.
+        """
+        own, blamed = call["arguments"], self.blamed()
+        if call["name"] != self.name:
+            return None
+        if blamed and all(key in own and own[key] == self.arguments[key] for key in blamed):
+            return max(_values(text, start)[key][1] for key in blamed)
+        return len(text) if own == self.arguments else None
+
+
+@dataclass(frozen=True)
+class Untried:
+    """What a call must be, beyond fitting its schema."""
+
+    tried: Sequence[Tried]
+    floors: Mapping[str, float]
+    """The least probability of a call, by its tool's name."""
+
+    def fault(self, text: Transcript, calls: PlacedCalls) -> Fault | None:
+        """Finds a call that was tried or is too unlikely. Any token before it may give way."""
+        for call, start in calls:
+            ends = [tried.end_in(text.text, call, start) for tried in self.tried]
+            if ends := [end for end in ends if end is not None]:
+                return Fault(f"this call to {call['name']} has been tried", 0, min(ends))
+            if math.prod(text.probs) < self.floors.get(call["name"], 0):
+                return Fault(f"this call to {call['name']} is too unlikely", 0, len(text.text))
+        return None
+
+    def is_within_reach(self, text: Transcript, calls: PlacedCalls, fork: Fork) -> bool:
+        """Tells whether a fork is likely enough for the tools that are named before it."""
+        kept = len("".join(text.pieces[: fork.place + 1]))
+        named = (call["name"] for call, start in calls if start <= kept)
+        return all(fork.chance >= self.floors.get(name, 0) for name in named)
+
+
+untried: ContextVar[Untried | None] = ContextVar("untried", default=None)
+"""Set around a model's call. It passes through other middleware, and other models ignore it."""
+
+
+def _values(text: str, start: int) -> dict[str, tuple[int, int]]:
+    """Returns the span of each value of the JSON object at `start`."""
+    if not text:
+        return {}
+    inner = places(text, start, json.JSONDecoder().raw_decode(text, start)[1])
+    return {str(path[0]): (first, last) for path, _, first, last in inner if len(path) == 1}
