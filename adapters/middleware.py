@@ -34,7 +34,7 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse]
     ) -> ModelResponse:
-        with set_config_context(_unstreamed()) as context:
+        with set_config_context(unstreamed()) as context:
             draft = context.run(handler, request)
         if not (_is_final_answer(draft) and self._wants_a_short_answer(request)):
             return draft
@@ -48,7 +48,7 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
         async def ask() -> ModelResponse:
             return await handler(request)
 
-        with set_config_context(_unstreamed()) as context:
+        with set_config_context(unstreamed()) as context:
             draft = await asyncio.create_task(ask(), context=context)
         if not (_is_final_answer(draft) and self._wants_a_short_answer(request)):
             return draft
@@ -69,7 +69,7 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
         return choose_format(self._graph.settings, turns, given, is_chat=True) == "short"
 
 
-def _unstreamed() -> RunnableConfig:
+def unstreamed() -> RunnableConfig:
     """Returns a config that keeps the model's text out of the stream, as it may be replaced."""
     config = ensure_config()
     return {**config, "tags": [*config.get("tags", []), TAG_NOSTREAM]}

@@ -25,7 +25,7 @@ from support.scripts import (
 
 QUESTION = {"question": "Who?"}
 PUBLIC = {
-    "adapters": "ChatReasoner ReasoningMiddleware as_node as_tool",
+    "adapters": "ChatReasoner ReasoningMiddleware RollbackMiddleware as_node as_tool",
     "experiments": "Example Results Task evaluate load_results load_task",
     "graphs": "GCoTSettings ReasoningGraph RecRollSettings create_baseline create_gcot "
     "create_recroll",

@@ -1,0 +1,5 @@
+"""Rolls an agent's failed steps back."""
+
+from .middleware import RollbackMiddleware
+
+__all__ = ["RollbackMiddleware"]

@@ -1,0 +1,78 @@
+"""Runs a tool call, and marks the results that are the tool's own answer to the model's call.
+
+Anything that answers in a tool's place, such as a person who rejects the call or a limit, leaves no
+mark. Only a marked result can be rolled back, so the order of the middleware does not matter.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.tracers.context import register_configure_hook
+from langgraph import errors
+
+_MARK = "tool_ran"
+
+
+class _Witness(BaseCallbackHandler):
+    """Notes the name and the arguments of the first tool that starts."""
+
+    run_inline = True
+    started: tuple[str, dict[str, Any]] | None = None
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
+        self.started = self.started or (serialized["name"], kwargs.get("inputs") or {})
+
+    def saw(self, call: ToolCall) -> bool:
+        name, inputs = self.started or (None, {})
+        given = call["args"].keys() & inputs.keys()  # injected arguments are not reported
+        return name == call["name"] and all(inputs[key] == call["args"][key] for key in given)
+
+
+_witness: ContextVar[_Witness | None] = ContextVar("witness", default=None)
+register_configure_hook(_witness, inheritable=False)
+
+
+async def run_tool(
+    request: ToolCallRequest,
+    handler: Callable[[ToolCallRequest], Awaitable[Any]],
+    catch: tuple[type[Exception], ...],
+) -> Any:
+    """Returns the call's result. An exception in `catch` that the tool raises becomes an error."""
+    call, witness = request.tool_call, _Witness()
+    token = _witness.set(witness)
+    try:
+        result = await handler(request)
+    except catch as error:
+        if not witness.started or _is_about_an_interrupt(error):
+            raise
+        text = f"Error: {str(error) or type(error).__name__}"
+        result = ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+    finally:
+        _witness.reset(token)
+    if not isinstance(result, ToolMessage):  # a `Command` changes the state, and so must stay
+        return result
+    is_unknown = request.tool is None and not witness.started and result.status == "error"
+    if not (is_unknown or witness.saw(_as_the_model_wrote(request))):
+        return result
+    metadata = {**result.response_metadata, _MARK: True}
+    return result.model_copy(update={"response_metadata": metadata})
+
+
+def is_the_tools_own(result: ToolMessage) -> bool:
+    return bool(result.response_metadata.get(_MARK))
+
+
+def _is_about_an_interrupt(error: Exception) -> bool:
+    is_invalid_resume = getattr(errors, "is_invalid_resume", lambda error: False)
+    return isinstance(error, errors.GraphBubbleUp) or is_invalid_resume(error)
+
+
+def _as_the_model_wrote(request: ToolCallRequest) -> ToolCall:
+    """Returns the call from the history, since a reviewer may have edited the request's."""
+    turns = (one for one in reversed(request.state["messages"]) if isinstance(one, AIMessage))
+    calls = (call for turn in turns for call in turn.tool_calls)
+    return next((c for c in calls if c["id"] == request.tool_call["id"]), request.tool_call)

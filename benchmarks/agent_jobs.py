@@ -1,0 +1,173 @@
+"""Scores agents on generated jobs of one to four tool calls, by the state that they leave.
+
+Every agent hears only its tools' results and errors, and never whether the job is done. A stopped
+run resumes.
+"""
+
+import argparse
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_call, wrap_tool_call
+from langchain_core.callbacks import UsageMetadataCallbackHandler
+from langchain_core.messages import ToolMessage
+from printing import points
+from worlds import make_job
+
+from backtrail.adapters import ChatReasoner, RollbackMiddleware
+from backtrail.experiments import intervals
+from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
+from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
+
+# The middleware and the rivals were designed on seeds below 100.
+FIRST_TEST_SEED = 1050
+MOST_STEPS = 12
+MOST_RERUNS = 4
+JOBS_AT_ONCE = 12
+SETTINGS = GCoTSettings(
+    max_new_tokens=64, parallel_tool_calls=False, template_args={"enable_thinking": False}
+)
+ADVICE = (
+    "Do the user's whole job with the tools. Never guess an id, a path or an email address: look "
+    "it up first. If a call fails, do not apologise or ask: correct it, or call another tool."
+)
+
+Row = dict[str, Any]
+
+
+@wrap_tool_call
+async def show_errors(request: Any, handler: Any) -> Any:
+    """Gives the model a tool's error. Without this, `create_agent` would raise it."""
+    try:
+        return await handler(request)
+    except ValueError as error:
+        return ToolMessage(f"Error: {error}", tool_call_id=request.tool_call["id"], status="error")
+
+
+@wrap_model_call
+async def force_a_call(request: Any, handler: Any) -> Any:
+    """Makes the model call again after an error."""
+    has_failed = getattr(request.messages[-1], "status", None) == "error"
+    return await handler(request.override(tool_choice="required") if has_failed else request)
+
+
+async def attempt(seed: int, graph: Any, *middleware: Any, prompt: str | None = None) -> Row:
+    """Runs an agent once, in a fresh world."""
+    job, usage = make_job(seed), UsageMetadataCallbackHandler()
+    agent = create_agent(
+        ChatReasoner(graph=graph),
+        job.world.tools(),
+        system_prompt=prompt,
+        middleware=[*middleware, ModelCallLimitMiddleware(run_limit=MOST_STEPS)],
+    )
+    state: Any = {"messages": []}
+    try:
+        async for state in agent.astream(  # noqa: B007 (the last state is wanted)
+            {"messages": job.request}, {"callbacks": [usage]}, stream_mode="values"
+        ):
+            pass
+        crash = None
+    except ValueError as error:  # such as a call that the token limit cut off
+        crash = str(error)
+    results = [message for message in state["messages"] if message.type == "tool"]
+    return {
+        "done": job.is_done(),
+        "wrong": job.wrong_actions(),
+        "tokens": sum(one["output_tokens"] for one in usage.usage_metadata.values()),
+        "calls": job.calls,
+        "ends_in_error": not results or results[-1].status == "error",
+        "crash": crash,
+        "history": [getattr(m, "tool_calls", None) or m.text for m in state["messages"]],
+        "rollback": state.get("rollback"),
+    }
+
+
+async def rerun(backend: Backend, seed: int) -> Row:
+    """Reruns the job with sampling while it ends in an error, or without a call.
+
+    Each run gets a fresh world, and only the last one's actions count, which favours this rival.
+    """
+    row = await attempt(seed, create_baseline(backend, "greedy", SETTINGS), show_errors)
+    for draw in range(MOST_RERUNS):
+        if not row["ends_in_error"]:
+            break
+        settings = SETTINGS.model_copy(update={"seed": draw, "temperature": 1.0})
+        again = await attempt(seed, create_baseline(backend, "temperature", settings), show_errors)
+        row = {**again, "tokens": row["tokens"] + again["tokens"]}
+    return row
+
+
+def agents(backend: Backend) -> dict[str, Callable[[int], Awaitable[Row]]]:
+    greedy, gcot = create_baseline(backend, "greedy", SETTINGS), create_gcot(backend, SETTINGS)
+    return {
+        "greedy": lambda seed: attempt(seed, greedy, show_errors),
+        "gcot": lambda seed: attempt(seed, gcot, show_errors),
+        "rerun": lambda seed: rerun(backend, seed),
+        "advice": lambda seed: attempt(seed, greedy, show_errors, prompt=ADVICE),
+        "forced": lambda seed: attempt(seed, greedy, show_errors, force_a_call),
+        "advice+forced": lambda seed: attempt(
+            seed, greedy, show_errors, force_a_call, prompt=ADVICE
+        ),
+        "rollback": lambda seed: attempt(seed, greedy, RollbackMiddleware()),
+    }
+
+
+async def score(run: Callable[[int], Awaitable[Row]], seeds: range, file: Path) -> pd.DataFrame:
+    """Returns a row for each seed, and runs the jobs that `file` does not hold yet."""
+    file.touch()
+    rows = {row["seed"]: row for row in map(json.loads, file.read_text().splitlines())}
+    room = asyncio.Semaphore(JOBS_AT_ONCE)
+
+    async def add(seed: int) -> None:
+        async with room:
+            rows[seed] = {"seed": seed, **await run(seed)}
+        with file.open("a") as out:
+            print(json.dumps(rows[seed]), file=out)
+
+    await asyncio.gather(*(add(seed) for seed in seeds if seed not in rows))
+    return pd.DataFrame([rows[seed] for seed in seeds])
+
+
+def report(frames: dict[str, pd.DataFrame]) -> None:
+    """Prints each agent's score, and the last one's gain over it."""
+    *_, last = frames.values()
+    for name, own in frames.items():
+        done, gain = intervals.mean(own.done), intervals.paired_difference(last.done, own.done)
+        by_calls = own.groupby("calls").done.agg(lambda done: f"{done.sum()}/{len(done)}")
+        print(
+            f"{name}: done {points(done)}, the last one's gain {points(gain)}, "
+            f"{own.wrong.sum()} wrong actions, {own.tokens.mean():.0f} tokens a job, "
+            f"{own.crash.count()} crashes, by calls {by_calls.to_dict()}"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/agent-jobs"))
+    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--first-seed", type=int, default=FIRST_TEST_SEED)
+    parser.add_argument("--jobs", type=int, default=60)
+    parser.add_argument("--agents", nargs="+", help="All of them, unless given.")
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    model = TransformersBackend(args.model, device="cpu", dtype=args.dtype, cache_bytes=2**31)
+    known = agents(CachedBackend(model, args.out / "tokens.db"))
+    if unknown := set(args.agents or ()) - known.keys():
+        parser.error(f"There is no agent {unknown.pop()}. They are {', '.join(known)}.")
+    seeds = range(args.first_seed, args.first_seed + args.jobs)
+    report(
+        {
+            name: asyncio.run(score(known[name], seeds, args.out / f"{name}.jsonl"))
+            for name in args.agents or known
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()
