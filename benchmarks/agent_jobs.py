@@ -28,7 +28,7 @@ from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 FIRST_TEST_SEED = 1050
 MOST_STEPS = 12
 MOST_RERUNS = 4
-JOBS_AT_ONCE = 12
+JOBS_AT_ONCE = 20
 SETTINGS = GCoTSettings(
     max_new_tokens=64, parallel_tool_calls=False, template_args={"enable_thinking": False}
 )
@@ -56,11 +56,14 @@ async def force_a_call(request: Any, handler: Any) -> Any:
     return await handler(request.override(tool_choice="required") if has_failed else request)
 
 
-async def attempt(seed: int, graph: Any, *middleware: Any, prompt: str | None = None) -> Row:
-    """Runs an agent once, in a fresh world."""
+async def attempt(
+    seed: int, graph: Any, *middleware: Any, prompt: str | None = None, is_opaque: bool = False
+) -> Row:
+    """Runs an agent once, in a fresh world. An opaque model passes for any other chat model."""
+    model: Any = ChatReasoner(graph=graph)
     job, usage = make_job(seed), UsageMetadataCallbackHandler()
     agent = create_agent(
-        ChatReasoner(graph=graph),
+        model.with_config(tags=["opaque"]) if is_opaque else model,
         job.world.tools(),
         system_prompt=prompt,
         middleware=[*middleware, ModelCallLimitMiddleware(run_limit=MOST_STEPS)],
@@ -113,6 +116,7 @@ def agents(backend: Backend) -> dict[str, Callable[[int], Awaitable[Row]]]:
         "advice+forced": lambda seed: attempt(
             seed, greedy, show_errors, force_a_call, prompt=ADVICE
         ),
+        "notes": lambda seed: attempt(seed, greedy, RollbackMiddleware(), is_opaque=True),
         "rollback": lambda seed: attempt(seed, greedy, RollbackMiddleware()),
     }
 

@@ -1,7 +1,7 @@
 """Reads steps from an agent's messages, and takes them out or puts them back."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from langchain_core.messages import (
     AIMessage,
@@ -24,12 +24,14 @@ class History:
 
     def __init__(self, shown: Sequence[AnyMessage], stored: Sequence[AnyMessage]) -> None:
         self.shown, self._stored = list(shown), list(stored)
-        self._removed: list[Any] = []
-        self._restored: list[Any] = []
+        self._at_first = list(stored)
 
     @property
     def updates(self) -> list[Any]:
-        return [*(RemoveMessage(id=id) for id in self._removed), *self._restored]
+        """Removes, replaces and appends messages, when `add_messages` applies it."""
+        ids, same = {one.id for one in self._stored}, set(map(id, self._at_first))
+        removed = [RemoveMessage(id=str(one.id)) for one in self._at_first if one.id not in ids]
+        return [*removed, *(one for one in self._stored if id(one) not in same)]
 
     def new_steps(self, stack: Stack) -> list[tuple[AIMessage, dict[str, ToolMessage]]]:
         """Lists this turn's steps that the stack lacks, each with its results by call id."""
@@ -44,28 +46,44 @@ class History:
     def ends_with(self, step: Step) -> bool:
         """Tells whether the step is there, with nothing after it but its results."""
         last = next((one for one in reversed(self._stored) if one.type != "tool"), None)
-        return isinstance(last, AIMessage) and last.id == step["id"] and not last.invalid_tool_calls
+        return last is not None and _is_turn(last, step) and not last.invalid_tool_calls
+
+    def split(self, step: Step, part: Step) -> None:
+        """Moves the calls of `part` out of the last step's message, into one that follows it."""
+        start = self._index(step)
+        message, *results = self._stored[start:]
+        assert isinstance(message, AIMessage)
+        moved = {call["id"] for call in part["calls"]}
+        staying = [call for call in message.tool_calls if (call["id"] or "") not in moved]
+        first = with_only(message, staying)
+        second = with_only(message, [call for call in message.tool_calls if call not in staying])
+        second = second.model_copy(update={"id": part["id"], "usage_metadata": None})
+        going = [one for one in results if getattr(one, "tool_call_id", None) in moved]
+        self._stored[start:] = [first, *(r for r in results if r not in going), second, *going]
+        self.shown = [with_only(m, staying) if _is_turn(m, step) else m for m in self.shown]
 
     def take_out(self, step: Step) -> None:
         """Removes the step with which the history ends."""
-        start = [message.id for message in self._stored].index(step["id"])
+        start = self._index(step)
         self._stored, gone = self._stored[:start], self._stored[start:]
         ids = [message.id for message in gone]
-        self._removed += ids
         self.shown = [message for message in self.shown if message.id not in ids]
         step["rolled_back"] = True
-        step["messages"] = list(map(_as_builtins, gone)) if has(step, "failed") else []
+        step["messages"] = [plain(message_to_dict(one)) for one in gone if has(step, "failed")]
 
     def put_back(self, step: Step) -> None:
         """Appends a failed step that was taken out."""
-        messages: list[Any] = messages_from_dict(step["messages"])
-        ids = [message.id for message in messages]
-        if set(ids) <= set(self._removed):  # one update cannot move a message, so it gets a new id
-            messages = [one.model_copy(update={"id": f"{one.id}-again"}) for one in messages]
-        self._restored += messages
+        # Under its old id, a message that this update removes would stay where it was.
+        messages: list[Any] = [
+            one.model_copy(update={"id": f"{one.id}-back"})
+            for one in messages_from_dict(step["messages"])
+        ]
         self._stored += messages
         self.shown += messages
-        step.update(id=str(messages[0].id), rolled_back=False, messages=[])
+        step.update(id=messages[0].id, rolled_back=False, messages=[])
+
+    def _index(self, step: Step) -> int:
+        return [message.id for message in self._stored].index(step["id"])
 
     def _results(self, turn: AIMessage) -> list[ToolMessage]:
         results = []
@@ -102,5 +120,5 @@ def with_only(message: AIMessage, calls: Collection[ToolCall]) -> AIMessage:
     return message.model_copy(update=update)
 
 
-def _as_builtins(message: AnyMessage) -> dict[str, Any]:
-    return plain(message_to_dict(message))
+def _is_turn(message: AnyMessage, step: Step) -> TypeGuard[AIMessage]:
+    return isinstance(message, AIMessage) and message.id == step["id"]

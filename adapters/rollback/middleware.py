@@ -25,6 +25,7 @@ from langgraph.types import Command
 from ...nodes.answers.formats.untried import Untried, untried
 from ...nodes.runtime.run import call_blocking, run_blocking
 from ..middleware import unstreamed
+from .asking import Asking
 from .history import History, last_before_the_turn
 from .running import run_tool
 from .stack import Stack, check_version, new_stack
@@ -66,7 +67,7 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
         failed: Failed | None = None,
         catch: type[Exception] | tuple[type[Exception], ...] = _REFUSALS,
         max_rollbacks: int = 8,
-        min_probability: float = 0.1,
+        min_probability: float = 0.25,
     ) -> None:
         super().__init__()
         if isinstance(read_only, str | BaseTool) or not isinstance(read_only, Iterable):
@@ -126,7 +127,7 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
     ) -> ExtendedModelResponse:
         """Serves both forms of the hook, which differ in how they `ask` and `call`."""
 
-        async def ask_model(
+        async def send(
             request: ModelRequest[Any], wanted: Untried | None, is_streamed: bool
         ) -> ModelResponse:
             with set_config_context(ensure_config() if is_streamed else unstreamed()) as context:
@@ -143,10 +144,9 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
         stored: Any = request.state.get("rollback") or new_stack(last_before_the_turn(messages))
         check_version(stored)
         stepping = Stepping(
-            request=request,
             stack=deepcopy(stored),
             history=History(request.messages, messages),
-            ask_model=ask_model,
+            model=Asking(request, send),
             judge=judge,
             read_only=self._read_only | _hinted_read_only(request.tools),
             max_rollbacks=self._max_rollbacks,

@@ -1,9 +1,10 @@
 """The record of an agent's steps since the user last spoke. It holds builtins only."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
+from langchain_core.messages import ToolCall
 from typing_extensions import TypedDict
 
 STACK_VERSION = 1
@@ -29,6 +30,8 @@ class Step(TypedDict):
     after: str | None
     """The id of the step that it followed in the history; None for the first."""
     calls: list[Call]
+    probability: float | None
+    """That of its calls, if the model tells."""
     rolled_back: bool
     messages: list[dict[str, Any]]
     """A failed step's messages while it is out of the history, from which it can be put back."""
@@ -41,6 +44,7 @@ class Stack(TypedDict):
     steps: list[Step]
     """In the order in which they were taken."""
     gave_up: bool
+    """Whether the rest of the turn is left to the model."""
 
 
 def new_stack(since: str | None) -> Stack:
@@ -60,28 +64,32 @@ def plain(value: object) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
+def new_call(call: ToolCall, outcome: Outcome, error: str = "", *, read_only: bool = False) -> Call:
+    id, name, args = call["id"] or "", call["name"], plain(call["args"])
+    return Call(id=id, name=name, args=args, outcome=outcome, error=error, read_only=read_only)
+
+
+def push(stack: Stack, id: str, calls: list[Call]) -> Step:
+    """Adds a step that follows the history as it is now."""
+    after = _place(stack)
+    step = Step(id=id, after=after, calls=calls, probability=None, rolled_back=False, messages=[])
+    stack["steps"].append(step)
+    return step
+
+
 def top(stack: Stack) -> Step | None:
     """Returns the last step that is in the history."""
     return next((step for step in reversed(stack["steps"]) if not step["rolled_back"]), None)
 
 
-def place(stack: Stack) -> str | None:
-    """Returns the id of the step that the next one would follow."""
-    return (step := top(stack)) and step["id"]
-
-
 def tried_here(stack: Stack) -> list[Step]:
     """Lists the steps that were rolled back to the history as it is now."""
-    return [s for s in stack["steps"] if s["rolled_back"] and s["after"] == place(stack)]
+    here = _place(stack)
+    return [step for step in stack["steps"] if step["rolled_back"] and step["after"] == here]
 
 
 def has(step: Step, outcome: Outcome) -> bool:
     return any(call["outcome"] == outcome for call in step["calls"])
-
-
-def may_be_hidden(step: Step) -> bool:
-    """Tells whether a step changed nothing, and holds no one's word but its tools'."""
-    return all(call["outcome"] == "failed" or call["read_only"] for call in step["calls"])
 
 
 def not_to_repeat(stack: Stack) -> list[Call]:
@@ -89,53 +97,58 @@ def not_to_repeat(stack: Stack) -> list[Call]:
 
     After a change, a read or a failed call may have another result, and so may be made again.
     """
-    calls, here = list[Call](), place(stack)
-    for step, later in _with_later_successes(stack):
-        is_current = _is_all_read_only(later) and not any(map(_is_a_change, step["calls"]))
-        is_known = not step["rolled_back"] or step["after"] == here
-        calls += [
-            call
-            for call in step["calls"]
-            if _is_a_change(call)
-            or (is_current and call["outcome"] == "failed")
-            or (is_current and call["outcome"] == "done" and is_known)
-        ]
+    calls, here = list[Call](), _place(stack)
+    for step in stack["steps"]:
+        is_stale = is_overtaken(stack, step) or any(map(_is_a_change, step["calls"]))
+        is_in_sight = not step["rolled_back"] or step["after"] == here
+        outcomes = [] if is_stale else ["failed", "done"] if is_in_sight else ["failed"]
+        calls += [c for c in step["calls"] if _is_a_change(c) or c["outcome"] in outcomes]
     return calls
 
 
-def earlier(call: Mapping[str, Any], among: Sequence[Call]) -> Call | None:
-    """Returns the call that this one repeats."""
-    wanted = (call["name"], plain(call["args"]))
-    return next((one for one in among if (one["name"], one["args"]) == wanted), None)
+def without_repeats(calls: Sequence[ToolCall], known: Sequence[Call]) -> list[ToolCall]:
+    """Drops each call that is among those `known`, or that comes twice."""
+    seen, fresh = [(call["name"], call["args"]) for call in known], []
+    for call in calls:
+        if (key := (call["name"], plain(call["args"]))) not in seen:
+            seen.append(key)
+            fresh.append(call)
+    return fresh
 
 
 def open_failures(stack: Stack) -> list[Step]:
-    """Lists the failed steps that have left the history, and that the agent has not got past."""
+    """Lists the model's own failed steps that are out of the history, and not yet made good.
+
+    Any later success makes good a read, and only one of the same tool makes good a change.
+    """
     return [
         step
-        for step, later in _with_later_successes(stack)
-        if step["rolled_back"] and has(step, "failed")
-        if not all(_is_overcome(call, later) for call in step["calls"])
+        for step in stack["steps"]
+        if step["rolled_back"] and has(step, "failed") and not _is_an_alternative(stack, step)
+        for later in [{call["name"] for call in _successes_after(stack, step)}]
+        if not all(later if call["read_only"] else call["name"] in later for call in step["calls"])
     ]
 
 
-def _is_overcome(failed: Call, later: Sequence[Call]) -> bool:
-    """Tells whether a success has replaced a failed call. A read cannot replace a change."""
-    import os
-    if "S" in os.environ.get("X", "") and not failed["read_only"]:
-        return any(call["name"] == failed["name"] for call in later)
-    return bool(later) if failed["read_only"] else not _is_all_read_only(later)
+def is_overtaken(stack: Stack, step: Step) -> bool:
+    """Tells whether the world has been changed since the step."""
+    return any(map(_is_a_change, _successes_after(stack, step)))
 
 
-def _with_later_successes(stack: Stack) -> Iterator[tuple[Step, list[Call]]]:
-    for index, step in enumerate(steps := stack["steps"]):
-        kept = (call for one in steps[index + 1 :] if not one["rolled_back"] for call in one["calls"])
-        yield step, [call for call in kept if call["outcome"] == "done"]
+def _place(stack: Stack) -> str | None:
+    return step["id"] if (step := top(stack)) else None
+
+
+def _is_an_alternative(stack: Stack, step: Step) -> bool:
+    before = stack["steps"][: stack["steps"].index(step)]
+    return any(one["after"] == step["after"] and not has(one, "repeat") for one in before)
+
+
+def _successes_after(stack: Stack, step: Step) -> list[Call]:
+    later = stack["steps"][stack["steps"].index(step) + 1 :]
+    calls = (call for one in later if not one["rolled_back"] for call in one["calls"])
+    return [call for call in calls if call["outcome"] == "done"]
 
 
 def _is_a_change(call: Call) -> bool:
     return call["outcome"] == "done" and not call["read_only"]
-
-
-def _is_all_read_only(calls: Sequence[Call]) -> bool:
-    return all(call["read_only"] for call in calls)

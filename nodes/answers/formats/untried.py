@@ -67,10 +67,10 @@ class Untried:
         return None
 
     def is_within_reach(self, text: Transcript, calls: PlacedCalls, fork: Fork) -> bool:
-        """Tells whether a fork is likely enough for the tools that are named before it."""
+        """Tells whether a fork is likely enough for the tools named before it, or else for any."""
         kept = len("".join(text.pieces[: fork.place + 1]))
-        named = (call["name"] for call, start in calls if start <= kept)
-        return all(fork.chance >= self.floors.get(name, 0) for name in named)
+        named = [self.floors.get(call["name"], 0) for call, start in calls if start <= kept]
+        return fork.chance >= max(named, default=min(self.floors.values(), default=0))
 
 
 untried: ContextVar[Untried | None] = ContextVar("untried", default=None)
