@@ -18,18 +18,31 @@ _MARK = "tool_ran"
 
 
 class _Witness(BaseCallbackHandler):
-    """Notes the name and the arguments of the first tool that starts."""
+    """Notes what the tool itself was given and did, whatever other middleware makes of that."""
 
     run_inline = True
-    started: tuple[str, dict[str, Any]] | None = None
+
+    def __init__(self) -> None:
+        self.started: tuple[str, dict[str, Any]] | None = None
+        self.raised: list[BaseException] = []
+        self.succeeded: list[str] = []
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         self.started = self.started or (serialized["name"], kwargs.get("inputs") or {})
 
-    def saw(self, call: ToolCall) -> bool:
+    def on_tool_error(self, error: BaseException, **kwargs: Any) -> None:
+        self.raised.append(error)
+
+    def on_tool_end(self, output: Any, **kwargs: Any) -> None:
+        if isinstance(output, ToolMessage) and output.status == "success":
+            self.succeeded.append(output.tool_call_id)
+
+    def confirms(self, call: ToolCall, result: ToolMessage) -> bool:
+        """Tells whether this very call was run, and no success was turned into an error."""
         name, inputs = self.started or (None, {})
         given = call["args"].keys() & inputs.keys()  # injected arguments are not reported
-        return name == call["name"] and all(inputs[key] == call["args"][key] for key in given)
+        was_run = name == call["name"] and all(inputs[key] == call["args"][key] for key in given)
+        return was_run and not (result.status == "error" and call["id"] in self.succeeded)
 
 
 _witness: ContextVar[_Witness | None] = ContextVar("witness", default=None)
@@ -47,7 +60,7 @@ async def run_tool(
     try:
         result = await handler(request)
     except catch as error:
-        if not witness.started or _is_about_an_interrupt(error):
+        if error not in witness.raised or _is_about_an_interrupt(error):
             raise
         text = f"Error: {str(error) or type(error).__name__}"
         result = ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
@@ -56,7 +69,7 @@ async def run_tool(
     if not isinstance(result, ToolMessage):  # a `Command` changes the state, and so must stay
         return result
     is_unknown = request.tool is None and not witness.started and result.status == "error"
-    if not (is_unknown or witness.saw(_as_the_model_wrote(request))):
+    if not (is_unknown or witness.confirms(_as_the_model_wrote(request), result)):
         return result
     metadata = {**result.response_metadata, _MARK: True}
     return result.model_copy(update={"response_metadata": metadata})

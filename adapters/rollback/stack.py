@@ -100,7 +100,8 @@ def not_to_repeat(stack: Stack) -> list[Call]:
     calls, here = list[Call](), _place(stack)
     for step in stack["steps"]:
         is_stale = is_overtaken(stack, step) or any(map(_is_a_change, step["calls"]))
-        is_in_sight = not step["rolled_back"] or step["after"] == here
+        # A read that has left the history may be made again, but not as its own alternative.
+        is_in_sight = not step["rolled_back"] or (step["after"] == here and not stack["gave_up"])
         outcomes = [] if is_stale else ["failed", "done"] if is_in_sight else ["failed"]
         calls += [c for c in step["calls"] if _is_a_change(c) or c["outcome"] in outcomes]
     return calls

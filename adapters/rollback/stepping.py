@@ -18,6 +18,7 @@ from .stack import (
     Stack,
     Step,
     has,
+    is_overtaken,
     new_call,
     not_to_repeat,
     open_failures,
@@ -119,7 +120,8 @@ class Stepping:
     def _go_further_back(self) -> None:
         step = top(self.stack)
         may_go = step and all(call["read_only"] for call in step["calls"])
-        if not (step and may_go and self.history.ends_with(step) and open_failures(self.stack)):
+        is_needed = not all(is_overtaken(self.stack, one) for one in open_failures(self.stack))
+        if not (step and may_go and is_needed and self.history.ends_with(step)):
             self.stack["gave_up"] = True
         elif self._has_room():
             self.history.take_out(step)

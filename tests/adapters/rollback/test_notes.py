@@ -1,0 +1,270 @@
+"""Rollbacks with a chat model that has no probabilities to search."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolErrorMiddleware, before_model, wrap_tool_call
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from backtrail.adapters import RollbackMiddleware
+from backtrail.adapters.rollback.history import with_only
+from support.bank import Bank, Playing, told
+from support.scripts import both_ways
+
+GO = {"messages": "Go."}
+THREAD = {"configurable": {"thread_id": "1"}}
+NO_EVE = "Error: no account 'eve'"
+
+
+def run(*replies, **options):
+    bank, model = Bank(), Playing(replies=list(replies))
+    return bank, model, told(bank.agent(model, **options).invoke(GO)["messages"])
+
+
+@both_ways
+def test_a_failed_step_leaves_the_history_for_a_note(call):
+    model = Playing(replies=[["pay eve"], ["pay ada"], "Done."])
+    state = call(Bank().agent(model), GO)
+    assert told(state["messages"]) == ["Go.", "pay ada", "paid ada", "Done."]
+    note = f'Note: pay({{"who": "eve"}}) failed with "{NO_EVE}". Try another way.'
+    assert model.asked[1:] == [[f"Go.\n\n{note}"], ["Go.", "pay ada", "paid ada"]]
+    steps = state["rollback"]["steps"]
+    assert [(s["calls"][0]["outcome"], s["rolled_back"]) for s in steps] == [
+        ("failed", True),
+        ("done", False),
+    ]
+
+
+def test_an_agent_that_never_fails_is_left_alone():
+    _, model, history = run(["look ada"], ["pay ada"], "Done.")
+    assert history == ["Go.", "look ada", "found ada", "pay ada", "paid ada", "Done."]
+    assert model.asked == [history[:1], history[:3], history[:5]]
+
+
+@pytest.mark.parametrize("made", ["pay ada", "look ada", "pay eve"])
+def test_a_repeat_is_never_run_however_the_model_insists(made):
+    bank, _, history = run([made])
+    assert bank.ledger == [made]
+    assert history[:2] == ["Go.", made]
+    assert history[3].startswith("The agent was stopped")
+
+
+def test_a_repeat_gets_a_note_and_its_tokens_are_counted():
+    model = Playing(replies=[["pay ada"], ["pay ada"], "Done."])
+    messages = Bank().agent(model).invoke(GO)["messages"]
+    assert told(messages) == ["Go.", "pay ada", "paid ada", "Done."]
+    assert "has been called already" in model.asked[-1][-1]
+    assert messages[-1].usage_metadata["output_tokens"] == 2
+
+
+def test_repeats_are_dropped_from_parallel_calls():
+    bank, _, history = run(["pay ada", "pay ada"], ["pay ada", "pay bob"], "Done.")
+    assert bank.paid == ["ada", "bob"]
+    assert history == ["Go.", "pay ada", "paid ada", "pay bob", "paid bob", "Done."]
+
+
+def test_after_a_change_a_read_or_a_failed_call_may_be_made_again():
+    made = ["look ada", "pay eve", "enrol eve", "look ada", "pay eve"]
+    bank, _, _ = run(*([one] for one in made), "Done.")
+    assert (bank.ledger, bank.paid) == (made, ["eve"])
+
+
+def test_the_user_may_ask_for_the_same_again():
+    bank, model = Bank(), Playing(replies=[["pay ada"], "Done."] * 2)
+    agent = bank.agent(model, checkpointer=InMemorySaver())
+    agent.invoke(GO, THREAD)
+    state = agent.invoke({"messages": "Again."}, THREAD)
+    assert (bank.paid, len(state["rollback"]["steps"])) == (["ada", "ada"], 1)
+
+
+def test_a_change_is_remembered_after_its_messages_are_trimmed():
+    @before_model
+    def keep_one_step(state, runtime):
+        return {"messages": [RemoveMessage(id=one.id) for one in state["messages"][1:-2]]}
+
+    bank, _, _ = run(["pay ada"], ["pay bob"], ["pay ada"], "Done.", before=[keep_one_step])
+    assert bank.paid == ["ada", "bob"]
+
+
+def test_a_change_in_a_history_that_was_given_is_not_repeated():
+    made = AIMessage("", tool_calls=[{"name": "pay", "args": {"who": "ada"}, "id": "old"}])
+    bank = Bank()
+    agent = bank.agent(Playing(replies=[["pay ada"], "Done."]))
+    state = agent.invoke({"messages": ["Go.", made, ToolMessage("paid", tool_call_id="old")]})
+    assert (bank.ledger, state["messages"][-1].text) == ([], "Done.")
+
+
+def test_it_goes_further_back_past_a_read():
+    tries = [["pay x"], ["pay y"], ["pay z"]]
+    _, model, history = run(["look ada"], *tries, ["pay bob"], "Done.")
+    assert history == ["Go.", "pay bob", "paid bob", "Done."]
+    assert 'look({"who": "ada"}) led nowhere' in model.asked[4][0]
+
+
+def test_it_never_goes_back_past_a_change_and_then_shows_the_real_error():
+    _, model, history = run(["pay ada"], ["pay eve"], ["pay y"], ["pay z"], "Sorry.")
+    assert history == ["Go.", "pay ada", "paid ada", "pay eve", NO_EVE, "Sorry."]
+    assert model.asked[-1] == history[:-1]
+
+
+def test_a_reply_is_not_given_while_a_failure_is_out_of_sight():
+    _, _, history = run(["pay eve"], ["look ada"], "Paid.", "Sorry.")
+    assert history == ["Go.", "look ada", "found ada", "pay eve", NO_EVE, "Sorry."]
+
+
+def test_the_successes_among_parallel_calls_stay():
+    bank, model, history = run(["pay ada", "pay eve"], ["pay ada", "pay bob"], "Done.")
+    assert history == ["Go.", "pay ada", "paid ada", "pay bob", "paid bob", "Done."]
+    assert model.asked[1][:2] == ["Go.", "pay ada"]
+    assert model.asked[1][2].startswith("paid ada\n\nNote: pay")
+    assert bank.paid == ["ada", "bob"]
+
+
+def test_a_failure_among_parallel_calls_is_put_back_alone():
+    _, _, history = run(["pay eve", "pay ada"], "Sorry.")
+    assert history == ["Go.", "pay ada", "paid ada", "pay eve", NO_EVE, "Sorry."]
+
+
+@pytest.mark.parametrize(("most", "kept"), [(0, ["x", "y"]), (1, ["y", "x"])])
+def test_past_the_limit_failures_stay(most, kept):
+    _, _, history = run(["pay x"], ["pay y"], "Sorry.", max_rollbacks=most)
+    assert history[1:-1:2] == [f"pay {who}" for who in kept]
+
+
+async def _nobody(call, result):
+    return "Not that one." if result.text == "found ada" else None
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("failed", "said"),
+    [(_nobody, "Not that one."), (lambda call, _: call["args"]["who"] == "ada", "found ada")],
+)
+def test_the_user_says_what_else_is_a_failure(call, failed, said):
+    model = Playing(replies=[["look ada"], ["look bob"], "Done."])
+    state = call(Bank().agent(model, failed=failed), GO)
+    assert told(state["messages"]) == ["Go.", "look bob", "found bob", "Done."]
+    assert f'failed with "{said}"' in model.asked[1][0]
+
+
+def test_an_unknown_tool_and_bad_arguments_are_failures():
+    def double(number: int) -> int:
+        """Double a number."""
+        return 2 * number
+
+    model = Playing(replies=[["halve x"], ["double x"], ["pay ada"], "Done."])
+    agent = create_agent(model, [double, Bank().pay], middleware=[RollbackMiddleware()])
+    state = agent.invoke(GO)
+    assert [s["calls"][0]["outcome"] for s in state["rollback"]["steps"]][:2] == ["failed"] * 2
+    assert model.asked[2][0].count("Note: ") == 2
+
+
+def send(who: str) -> str:
+    """Send a letter."""
+    if who == "eve":
+        raise TimeoutError
+    return "sent"
+
+
+def test_an_exception_that_may_follow_a_change_is_raised_unless_it_is_named():
+    def history(*others, **options):
+        model = Playing(replies=[["send eve"], ["send ada"], "Done."])
+        agent = create_agent(model, [send], middleware=[RollbackMiddleware(**options), *others])
+        return told(agent.invoke(GO)["messages"])
+
+    with pytest.raises(TimeoutError):
+        history()
+    recovered = ["Go.", "send ada", "sent", "Done."]
+    assert history(catch=TimeoutError) == recovered
+    assert history(ToolErrorMiddleware(lambda error, request: "It timed out.")) == recovered
+
+
+def test_a_success_that_other_middleware_objects_to_is_not_taken_for_a_failure():
+    @wrap_tool_call
+    def withhold(request, handler):
+        return handler(request).model_copy(update={"status": "error", "content": "Withheld."})
+
+    @wrap_tool_call
+    def crash(request, handler):
+        raise ValueError(handler(request).text)
+
+    assert run(["pay ada"], "Done.", after=[withhold])[1].asked[1][1:] == ["pay ada", "Withheld."]
+    with pytest.raises(ValueError, match="paid ada"):
+        run(["pay ada"], "Done.", after=[crash])
+
+
+def test_after_giving_up_a_hidden_read_may_be_made_again():
+    bank, _, history = run(["look ada"], *[["pay eve"]] * 3, "Hm.", ["look ada"], "Sorry.")
+    assert bank.ledger == ["look ada", "pay eve", "look ada"]
+    assert history == ["Go.", "pay eve", NO_EVE, "look ada", "found ada", "Sorry."]
+
+
+def test_studio_can_read_the_stacks_schema_and_cannot_give_it_as_input():
+    agent = Bank().agent(Playing(replies=["Done."]))
+    assert "rollback" in agent.get_output_jsonschema()["properties"]
+    assert "rollback" not in agent.get_input_jsonschema()["properties"]
+
+
+@pytest.mark.parametrize("hint", [True, False])
+def test_a_read_only_hint_lets_a_success_be_hidden(hint):
+    bank = Bank()
+    look = StructuredTool.from_function(bank.look, metadata={"readOnlyHint": hint})
+    model = Playing(replies=[["look ada"], ["pay x"], ["pay y"], ["pay z"], "Sorry."])
+    state = create_agent(model, [look, bank.pay], middleware=[RollbackMiddleware()]).invoke(GO)
+    assert ("found ada" in told(state["messages"])) != hint
+
+
+def test_a_result_that_changes_the_state_stays():
+    def jot(who: str, runtime: ToolRuntime) -> Command:
+        """Jot a name down."""
+        return Command(update={"messages": [ToolMessage("ok", tool_call_id=runtime.tool_call_id)]})
+
+    middleware = [RollbackMiddleware(read_only=[jot], failed=lambda call, result: True)]
+    agent = create_agent(Playing(replies=[["jot ada"], "Done."]), [jot], middleware=middleware)
+    assert told(agent.invoke(GO)["messages"]) == ["Go.", "jot ada", "ok", "Done."]
+
+
+def test_a_structured_reply_is_written_with_the_error_in_sight():
+    class Report(BaseModel):
+        who: str
+
+    model = Playing(replies=[["pay eve"], ["Report paid"], ["Report nobody"]])
+    options = {"middleware": [RollbackMiddleware()], "response_format": ToolStrategy(Report)}
+    state = create_agent(model, [Bank().pay], **options).invoke(GO)
+    assert (state["structured_response"].who, model.asked[-1][-1]) == ("nobody", NO_EVE)
+
+
+def test_a_dropped_reply_is_not_streamed():
+    agent = Bank().agent(Playing(replies=[["pay eve"], "Paid.", "Sorry."]))
+    streamed = [one.text for one, _ in agent.stream(GO, stream_mode="messages") if one.type == "ai"]
+    assert "".join(streamed) == "Sorry."
+
+
+def test_a_providers_own_copies_of_a_dropped_call_go_too():
+    calls = [{"name": "pay", "args": {}, "id": id} for id in "ab"]
+    blocks = [{"type": "text", "text": "Paying."}, *({"type": "tool_use", "id": id} for id in "ab")]
+    extra = {"tool_calls": [{"id": "a"}, {"id": "b"}]}
+    message = AIMessage(blocks, tool_calls=calls, additional_kwargs=extra)
+    kept = with_only(message, message.tool_calls[:1])
+    assert (kept.content, kept.additional_kwargs) == (blocks[:2], {"tool_calls": [{"id": "a"}]})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"read_only": "look"},
+        {"read_only": [3]},
+        {"failed": "error"},
+        {"catch": KeyboardInterrupt},
+        {"max_rollbacks": -1},
+        {"min_probability": 25},
+    ],
+)
+def test_a_bad_argument_is_named(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        RollbackMiddleware(**options)
