@@ -25,6 +25,8 @@ class Problem:
     question: str
     check: Callable[[str], str]
     """Returns what is wrong with an answer, or nothing."""
+    opening: str
+    """What a user could write for the model, as every reply begins with it."""
 
 
 def sql_problems(use: str) -> Iterator[Problem]:
@@ -33,15 +35,16 @@ def sql_problems(use: str) -> Iterator[Problem]:
             script = database["schema"] + "".join(_inserts(database))
             for question, right in database["questions"].items():
                 asked = f"{database['schema']}\n\nWrite one SQLite query. {question}"
-                yield Problem(asked, cache(partial(_check_query, script, right)))
+                yield Problem(asked, cache(partial(_check_query, script, right)), "```sql\n")
 
 
 def function_problems(data: Path, use: str) -> Iterator[Problem]:
     rows = list(map(json.loads, (data / "HumanEval.jsonl").read_text("utf-8").splitlines()))
     random.Random(0).shuffle(rows)
     for row in rows[:FUNCTIONS_FOR_DESIGN] if use == "design" else rows[FUNCTIONS_FOR_DESIGN:]:
-        asked = f"Complete this Python function.\n```python\n{row['prompt'].strip()}\n```"
-        yield Problem(asked, cache(partial(_check_function, row)))
+        opening = f"```python\n{row['prompt'].strip()}\n"
+        asked = f"Complete this Python function.\n{opening}```"
+        yield Problem(asked, cache(partial(_check_function, row)), opening)
 
 
 def _inserts(database: dict[str, Any]) -> Iterator[str]:

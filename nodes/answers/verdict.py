@@ -1,12 +1,13 @@
 """What a user's verifier returns."""
 
+from traceback import format_exception
 from typing import Any, NamedTuple
 
 
 class Verdict(NamedTuple):
     """A verifier's result: a score from 0 to 1, where 1 is satisfied.
 
-    A verifier may also return a bare score or a plain tuple.
+    A verifier may also return a bare score, a plain tuple, or the exception that it caught.
     """
 
     score: float
@@ -17,14 +18,24 @@ class Verdict(NamedTuple):
 
 def read_verdict(result: Any) -> Verdict:
     try:
-        if isinstance(result, dict):
+        if isinstance(result, Exception):
+            score, message, segment = Verdict(0, _described(result))
+        elif isinstance(result, dict):
             score, message, segment = Verdict(**result)
         else:
             score, message, segment = Verdict(*result if isinstance(result, tuple) else [result])
+        message = _described(message) if isinstance(message, Exception) else message
         if 0 <= score <= 1 and isinstance(message or "", str):
             return Verdict(float(score), message or "", None if segment is None else int(segment))
     except (TypeError, ValueError):
         pass
     raise ValueError(
-        f"verifier must return a score from 0 to 1, or (score, message, segment), not {result!r}."
+        "verifier must return a score from 0 to 1, or (score, message, segment), or an exception, "
+        f"not {result!r}."
     )
+
+
+def _described(error: Exception) -> str:
+    """Spells an error as Python prints it, from below the frame that caught it."""
+    below = error.__traceback__ and error.__traceback__.tb_next
+    return "".join(format_exception(type(error), error, below, chain=False)).strip()

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 from ...llm_backends import Token
@@ -53,6 +53,11 @@ async def forks_at(
         for place in places
         for rank, token in zip(ranks, found[place], strict=True)
     ]
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Counts the tokens with which both texts begin."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
 def forks_of(text: Transcript) -> list[Fork]:

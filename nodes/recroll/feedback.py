@@ -24,7 +24,7 @@ async def feedback(state: RecRollState, run: RecRollRun) -> Update:
                 type="rollback",
                 round=number,
                 rollback_to=update["rollback_to"],
-                removed=trace_text(state["trace"][update["rollback_to"] :]),
+                removed=trace_text(state["trace"])[update["history"][0]["kept_characters"] :],
                 summary=update["summary"],
                 depth=len(update["stack"]),
             )

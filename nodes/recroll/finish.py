@@ -4,7 +4,7 @@ from ..answers.conclusion import conclude
 from ..runtime.state import Update
 from ..selection.applying import applicable
 from .policies import policy_of
-from .state import RecRollState, add_rounds
+from .state import RecRollState, Round, add_rounds
 from .strategies import RecRollRun
 from .trace.rollback import apply_edits
 
@@ -25,4 +25,10 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
     }
     generated = sum(played["generated_tokens"] for played in rounds)
     output = conclude(run, result, winner["finish_reason"] == "length", generated)
-    return {**output, **edits, "rounds": rounds}
+    return {**output, **edits, "rounds": [_without_reply(played) for played in rounds]}
+
+
+def _without_reply(played: Round) -> Round:
+    played = played.copy()
+    played.pop("reply", None)
+    return played

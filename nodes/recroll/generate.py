@@ -40,6 +40,8 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
     )
     if plan := state.get("plan"):
         current["move"] = plan["move"]
+    if written.reply:
+        current["reply"] = written.reply
     return {
         "round": number,
         "current": with_calls(current, run.calls),

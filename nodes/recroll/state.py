@@ -12,7 +12,7 @@ from ..decoding.transcript import FinishReason
 from ..runtime.state import ModelCall, Output, Prepared, ReasoningInput
 from .settings import Test
 
-StopReason = Literal["max_rounds", Test, "criteria", "answered"]
+StopReason = Literal["max_rounds", Test, "criteria", "answered", "exhausted"]
 Move = Literal["continue", "summarise", "repair", "inform", "restart"]
 
 
@@ -31,13 +31,39 @@ class Frame(TypedDict):
     round: int
 
 
+class Reply(TypedDict):
+    """All that the model wrote for an answer that may be repaired, with its other choices."""
+
+    token_ids: list[int]
+    probs: list[float]
+    other_ids: list[list[int]]
+    other_probs: list[list[float]]
+    """The likeliest tokens at each place, best first."""
+    weight: float
+    """The probability of the forks that led to it."""
+    was_pointed_at: bool
+    """Whether it forked where a verdict pointed."""
+    passed_over: list[int]
+    """The keys of the forks that were written before it, and gave nothing new."""
+    shown: str
+    """The verifier's message, if the model was shown it in the search for this reply."""
+
+
+class FoundReply(TypedDict):
+    reply: Reply
+    finish_reason: FinishReason
+    tokens: int
+    calls: list[ModelCall]
+
+
 class Plan(TypedDict):
-    """How the adaptive traceback has the next round begin: after `keep` segments, with tokens."""
+    """How the next round begins: after `keep` segments, with tokens or with a whole reply."""
 
     move: Move
     keep: int
     token_ids: list[int]
     probs: list[float]
+    found: NotRequired[FoundReply]
 
 
 class RoundVerdict(TypedDict):
@@ -52,7 +78,7 @@ class Round(TypedDict):
     kept_text: str
     """The trace that the round generated from."""
     move: NotRequired[Move]
-    """How the adaptive traceback began it. The first round has none."""
+    """How its policy began it. The first round has none."""
     answer: str
     probs: NotRequired[list[float]]
     answer_probs: NotRequired[list[float]]
@@ -69,6 +95,8 @@ class Round(TypedDict):
     generated_tokens: int
     calls: NotRequired[list[ModelCall]]
     """Present only with `record_calls`."""
+    reply: NotRequired[Reply]
+    """Present under the policy `repairing`, and left out of the output."""
 
 
 class RecRollOutput(Output):

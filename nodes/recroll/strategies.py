@@ -43,6 +43,16 @@ def has_own_feedback(settings: RecRollSettings, given: Collection[str]) -> bool:
     return bool(settings.feedback) or "feedback" in given or "summariser" in given
 
 
+def is_left_to_the_default(settings: RecRollSettings, given: Collection[str]) -> bool:
+    """Holds if `adaptive` is named, or if the user has chosen no part of the paper's loop."""
+    if settings.traceback or "traceback" in given:
+        return settings.traceback == "adaptive" and "traceback" not in given
+    fields = RecRollSettings.model_fields
+    wording = ("summary_prompt", "summary_template")
+    is_usual = all(getattr(settings, name) == fields[name].default for name in wording)
+    return is_usual and not has_own_feedback(settings, given)
+
+
 def temperature_of(settings: RecRollSettings, *, is_greedy: bool = False) -> float:
     """Returns the `temperature` setting; if that is unset, 0 where `is_greedy` and else 0.6."""
     if settings.temperature is None:

@@ -12,7 +12,7 @@ from ..decoding import thinking
 from ..decoding.transcript import Transcript
 from ..decoding.writing import derive_seed, new_transcript, record, replayed, write
 from ..runtime.events import Label
-from .state import RecRollState
+from .state import RecRollState, Reply
 from .strategies import RecRollRun
 from .trace.room import round_room
 from .trace.segments import trace_ids, trace_text
@@ -31,6 +31,7 @@ class Written:
     half_thought: int = 0
     """Where the reply begins, if the thought before it was cut off."""
     vote_confidence: float | None = None
+    reply: Reply | None = None
 
 
 Tries = AsyncGenerator[Written, None]

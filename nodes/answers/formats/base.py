@@ -13,6 +13,8 @@ from ...runtime.run import Run
 from ...runtime.state import FormatName, Update
 from ..answer import Answer, Reasoning
 from ..schemas.faults import Fault
+from ..spans import Span
+from .wording import IsWording
 
 
 class CutOffError(ValueError):
@@ -30,6 +32,7 @@ class Start:
     chance: float = 1.0
     """The probability of the decision that it rests on, such as to call a tool."""
     is_constrained: bool = False
+    """Whether the text is held to the answer's form: by a grammar, or inside a code fence."""
 
 
 class AnswerFormat:
@@ -46,6 +49,10 @@ class AnswerFormat:
     is_voted_on = False
     """Whether separate paths often give equal answers, so that a vote tells something."""
     calls_tools = False
+    has_parts = True
+    """Whether a part of an answer can be written again, while what is before it stays."""
+    opening = ""
+    """What leads the model straight into such an answer, where no grammar does."""
 
     def check(self, run: Run[Any]) -> None:
         """Raises ValueError if the settings ask for what cannot be given. It may block."""
@@ -68,6 +75,14 @@ class AnswerFormat:
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         """Finds the answer without the model."""
         return text.strip()
+
+    def region(self, run: Run[Any], text: str) -> Span | None:
+        """Finds the part of a reply, if any, in which a fork keeps to the answer's form."""
+        return 0, len(text)
+
+    def wording(self, run: Run[Any], text: str) -> IsWording:
+        """Returns a test for the choices in a reply that cannot change what its answer does."""
+        return lambda offset, other: False
 
     def fault(self, run: Run[Any], text: str) -> Fault | None:
         """Says where and why a finished text is not valid. It may block."""

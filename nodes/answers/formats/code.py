@@ -9,9 +9,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from ...decoding.transcript import FinishReason, Transcript
+from ...decoding.writing import new_transcript, replayed, write
+from ...runtime.events import Label
 from ...runtime.run import Run
-from .base import AnswerFormat
+from ..spans import Span
+from .base import AnswerFormat, Start
 from .prose import without_prose
+from .wording import IsWording, wording_in
 
 _FENCE = re.compile(r"((?<!`)`{3,}+|^~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _NOT_THE_CODE = {"text", "output", "plaintext", "console"}
@@ -24,14 +29,42 @@ _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 class Code(AnswerFormat):
     name = "code"
     is_voted_on = True
+    opening = "```"
+
+    async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
+        """Completes `start`. One that is held to the form ends with its block."""
+        if not start.is_constrained:
+            return await super().write(run, start, label, **options)
+        begun = run.tokenizer.decode([token.id for token in start.tokens[:-1]])
+        closed = sum(block.is_closed for block in _fenced_blocks(begun))
+
+        def past_the_block(text: Transcript) -> FinishReason | None:
+            before = text.text.removesuffix(text.pieces[-1])
+            may_close = before.rstrip().endswith(("`", "~")) and text.pieces[-1][:1] not in "`~"
+            is_past = may_close and sum(b.is_closed for b in _fenced_blocks(before)) > closed
+            return "stop" if is_past else None
+
+        text = new_transcript(run, [], run.settings.max_new_tokens, ends_before=past_the_block)
+        await write(run, replayed(text, start.tokens), label, **options)
+        return text
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
         """Takes the fenced block that looks most like the code, unless that was cut off."""
-        blocks = _fenced_blocks(text) or [_Block(_unfenced(text), "", is_closed=False)]
-        best = max(blocks, key=_Block.rank)
+        best = _best_block(text)
         if is_cut_off and not best.is_closed:
             return ""
         return textwrap.dedent(best.text).strip()
+
+    def region(self, run: Run[Any], text: str) -> Span | None:
+        block = _best_block(text)
+        start, end = block.start + block.text.startswith("\n"), block.start + len(block.text)
+        return (start, end) if block.text.strip() else None
+
+    def wording(self, run: Run[Any], text: str) -> IsWording:
+        block = _best_block(text)
+        language = block.language.strip() or ("sql" if _SQL.match(block.text) else "python")
+        is_wording = wording_in(block.text + "\n", language, run.task["question"])
+        return lambda offset, other: is_wording(max(0, offset - block.start), other)
 
     def same(self, first: str, second: str) -> bool:
         return _structure(first) == _structure(second)
@@ -44,12 +77,20 @@ class Code(AnswerFormat):
 class _Block:
     text: str
     language: str
+    start: int
     is_closed: bool
 
     def rank(self) -> tuple[int, ...]:
         """Returns a sort key that prefers code to output, and a definition to an example."""
         is_output = self.language.strip().lower() in _NOT_THE_CODE
         return not is_output, bool(_DEFINES.search(self.text)), bool(self.language), len(self.text)
+
+
+def _best_block(text: str) -> _Block:
+    if blocks := _fenced_blocks(text):
+        return max(blocks, key=_Block.rank)
+    code = _unfenced(text)
+    return _Block(code, "", max(0, text.find(code)), is_closed=False)
 
 
 def _unfenced(text: str) -> str:
@@ -66,10 +107,11 @@ def _fenced_blocks(text: str) -> list[_Block]:
         if opening is None:
             opening = fence
         elif fence[1].startswith(opening[1]) and not fence[2].strip():
-            blocks.append(_Block(text[opening.end() : fence.start()], opening[2], is_closed=True))
+            code = text[opening.end() : fence.start()]
+            blocks.append(_Block(code, opening[2], opening.end(), is_closed=True))
             opening = None
     if opening and text[opening.end() :].strip():
-        blocks.append(_Block(text[opening.end() :], opening[2], is_closed=False))
+        blocks.append(_Block(text[opening.end() :], opening[2], opening.end(), is_closed=False))
     return blocks
 
 

@@ -3,8 +3,10 @@
 import json
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from ....llm_backends import Token
@@ -39,7 +41,9 @@ class Constrained(AnswerFormat, ABC):
         if not start.tokens:
             return await self.write_valid(run, [], label, options)
         text = replayed(unstopped(run), start.tokens)
-        grammar = Grammar(await run.call(self.grammar, run), len(text.context))
+        after_words, _ = self.region(run, text.text) or (0, 0)
+        said = bisect_right([*accumulate(map(len, text.pieces))], after_words) if after_words else 0
+        grammar = Grammar(await run.call(self.grammar, run), len(text.context) + said)
         await write(run, text, label, grammar=grammar, **options)
         return text
 

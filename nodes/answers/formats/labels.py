@@ -21,6 +21,7 @@ Choices = dict[Ids, dict[int, float]]
 
 class Labels(AnswerFormat):
     name = "labels"
+    has_parts = False
     must_be_whole = True
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:

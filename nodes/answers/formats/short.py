@@ -10,6 +10,7 @@ from .base import AnswerFormat
 
 class ShortAnswer(AnswerFormat):
     name = "short"
+    has_parts = False
     follows_reasoning = is_voted_on = True
 
     async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:

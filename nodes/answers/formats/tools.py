@@ -20,6 +20,7 @@ from ...runtime.run import Run
 from ...runtime.state import Update
 from ..schemas.faults import Fault, as_json, find_fault
 from ..schemas.reading import Schema, read_schema
+from ..spans import Span
 from .base import Start
 from .constrained import Constrained
 from .grammar import calls_grammar, value_grammar
@@ -106,6 +107,12 @@ class ToolCalls(Constrained):
             return JsonValue().read(run, text, is_cut_off)
         has_begun_a_call = words != text or run.settings.tool_choice != "auto"
         return "" if has_begun_a_call else words.strip()
+
+    def region(self, run: Run[Any], text: str) -> Span | None:
+        words, _ = _split(run, text)
+        if words != text:
+            return len(words), len(text)
+        return None if run.settings.response_schema is None else (0, len(text))
 
     def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:
         return not answer and bool(written.strip() or is_cut_off)  # the model may say nothing

@@ -9,11 +9,21 @@ from .beam import Beam
 from .branching import Branching
 from .calling import Calling
 from .constrained import Constrained
+from .in_code import InCode
 from .pruning import Pruning
 from .sampling import Sampling
 from .single import Single
 
-SEARCHES: list[type[Search]] = [Calling, Constrained, Single, Beam, Pruning, Sampling, Branching]
+SEARCHES: list[type[Search]] = [
+    Calling,
+    Constrained,
+    InCode,
+    Single,
+    Beam,
+    Pruning,
+    Sampling,
+    Branching,
+]
 """A run takes the first that suits it. The last suits every run."""
 
 

@@ -14,7 +14,7 @@ from ..vote.weighing import ByProbability, Weighing
 from .base import Search
 
 # A fork less likely than this can hardly change the vote or its confidence.
-_WORTH_DECODING = 0.03
+WORTH_DECODING = 0.03
 
 
 class Constrained(Search):
@@ -41,7 +41,7 @@ class Constrained(Search):
         k, forks = self.settings.k, []
         if start_of(stem).is_constrained and self.paths_start != "sampled":
             # A verifier may accept only an unlikely answer.
-            floor = 0.0 if self.strategies.verifier else _WORTH_DECODING
+            floor = 0.0 if self.strategies.verifier else WORTH_DECODING
             room = min(k, self.settings.max_paths or k) - 1
             forks = likeliest_forks(path, floor)[:room]
         places = sorted({fork.place for fork in forks})

@@ -10,10 +10,11 @@ from ..state import RecRollState
 from ..strategies import RecRollRun, has_own_feedback
 from .adaptive.policy import Adaptive
 from .base import Policy
+from .repairing.policy import Repairing
 from .summarising import Summarising
 from .whole import Whole
 
-POLICIES: list[type[Policy]] = [Whole, Adaptive, Summarising]
+POLICIES: list[type[Policy]] = [Repairing, Whole, Adaptive, Summarising]
 """A run takes the first that suits it. The last suits every run."""
 
 _FIRST_ADAPTIVE_FORMAT = 4

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ...answers.formats import AnswerFormat
 from ...decoding.forks import likeliest_forks
@@ -39,9 +40,7 @@ class Whole(Summarising):
         if rejected_answers(state["history"]):
             # After a tool's error, a small model would rather make up the result than call again.
             starts.sort(key=lambda start: not start.is_constrained)
-        temperature = temperature_of(self.settings) if state["round"] else 0.0
-        options = {"temperature": temperature, "seed": writing.round_seed(state, run)}
-        spent = 0
+        options, spent = self.request_options(), 0
         while starts:
             start = starts.pop(0)
             text = await form.write(run, start, writing.round_label(state), **options)
@@ -54,6 +53,10 @@ class Whole(Summarising):
             if start.is_constrained and not start.tokens and not is_invalid:
                 forks = likeliest_forks(text, 0.0)[: writing.FORKS_TRIED]
                 starts[:0] = [replace(start, tokens=fork.tokens) for fork in forks]
+
+    def request_options(self) -> dict[str, Any]:
+        temperature = temperature_of(self.settings) if self.state["round"] else 0.0
+        return {"temperature": temperature, "seed": writing.round_seed(self.state, self.run)}
 
     def most_to_keep(self) -> int:
         return 0

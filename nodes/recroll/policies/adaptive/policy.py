@@ -18,12 +18,12 @@ from ....runtime.settings import changed
 from ....runtime.state import Update
 from ...settings import RecRollSettings
 from ...state import Move, Plan, Round, planned_tokens, rejected_answers, score_of
-from ...strategies import RecRollRun, has_own_feedback, temperature_of
+from ...strategies import RecRollRun, is_left_to_the_default, temperature_of
 from ...trace.rollback import cut_back, most_that_fits, roll_back
 from ...trace.summary import fit, removed_text, write_summary
 from ...writing import FORKS_TRIED, Tries, Written, draw_answer, first_not_rejected, write_reasoning
 from ..base import Policy
-from .findings import findings, has_news
+from ..findings import findings, has_news
 from .unfinished import is_unfinished, last_lines, may_grow
 from .untried import forks_in, key_words, new_fork, new_opening
 
@@ -40,12 +40,7 @@ class Adaptive(Policy):
 
     @staticmethod
     def suits(settings: RecRollSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        """Holds if it is named, or if the user has chosen no part of the paper's loop."""
-        if settings.traceback or "traceback" in given:
-            return settings.traceback == "adaptive" and "traceback" not in given
-        wording = (settings.summary_prompt, settings.summary_template)
-        is_usual = wording == (_USUAL.summary_prompt, _USUAL.summary_template)
-        return is_usual and not has_own_feedback(settings, given)
+        return is_left_to_the_default(settings, given)
 
     async def write(self) -> Written:
         history = self.state["history"]

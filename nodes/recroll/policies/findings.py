@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ....answers.echoes import words_in
-from ...state import Round
-from ...vote.support import attempts
+from ...answers.echoes import words_in
+from ..state import Round
+from ..vote.support import attempts
 
 # A message of nothing but these and the answer would only remind the model of its mistake.
 _BARE_REFUSAL = (

@@ -1,0 +1,1 @@
+"""The repairing policy, and its search for the next answer to try."""
