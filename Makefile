@@ -15,7 +15,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --set max_new_tokens=128
-	$(BIN)/python examples/sort_with_checker.py
+	$(BIN)/python examples/repair_sql.py
 
 studio: docs
 	$(BIN)/langgraph dev --no-reload

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import (
     BaseChatModel,
     LangSmithParams,
@@ -13,21 +14,21 @@ from langchain_core.language_models import (
     ModelProfile,
 )
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-from langchain_core.output_parsers import PydanticOutputParser
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.config import set_config_context
-from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, InstanceOf
 
 from ..graphs.describing import describe_method
 from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
+from ..graphs.recroll import create_recroll
 from ..nodes.answers.formats.untried import untried
 from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, within_the_window
 from .options import as_json_schema, as_settings
+from .parsing import has_validators, parsed, validate
 from .tool_schemas import as_function
 
 # LangChain's standard arguments, which every chat model must accept.
@@ -105,12 +106,30 @@ class ChatReasoner(BaseChatModel):
         """Makes the model reply with a value that fits `schema`, which every `method` enforces.
 
         A Pydantic class gives an instance, and a TypedDict or a JSON Schema gives the JSON's value.
+        If the class's own validators refuse the reply, RecRoll repairs the field that they name.
         With `include_raw`, the result is a dict of `raw`, `parsed` and `parsing_error`.
         """
         json_schema = as_json_schema(schema)
         traced = {"kwargs": {"method": method}, "schema": schema or json_schema}
         model = self.bind(response_schema=json_schema, ls_structured_output_format=traced, **kwargs)
-        return model | RunnableLambda(partial(_parsed, schema, include_raw), name="parse")
+        read = partial(parsed, schema, include_raw)
+        first = model | RunnableLambda(partial(read, may_repair=True), name="parse")
+        if not has_validators(schema):
+            return first
+        repairer = self._repairer(schema, {**kwargs, "response_schema": json_schema})
+        repaired = repairer | RunnableLambda(read, name="parse")
+        return first.with_fallbacks([repaired], exceptions_to_handle=(OutputParserException,))
+
+    def _repairer(self, schema: Any, of_call: dict[str, Any]) -> Runnable[LanguageModelInput, Any]:
+        """Returns a model like this one whose verifier is the class `schema`."""
+        settings = self._context(None, of_call)
+        shared = Settings.model_fields.keys() - {"min_probability"} | {"max_rounds"}
+        options = settings.model_dump(include=shared & settings.model_fields_set)
+        if settings._fits_the_window:
+            options["max_tokens"] = options.pop("max_new_tokens")
+        graph = create_recroll(self.graph.backend, verifier=partial(validate, schema))
+        # LangChain's response cache cannot tell two classes' validators apart.
+        return ChatReasoner(graph=graph, cache=False, callbacks=self.callbacks).bind(**options)
 
     def batch(self, *args: Any, **kwargs: Any) -> list[AIMessage]:
         with stopping_on_interrupt():  # LangChain's threads would not hear of Ctrl-C
@@ -170,20 +189,6 @@ class ChatReasoner(BaseChatModel):
 def _input(messages: list[BaseMessage]) -> dict[str, Any]:
     # `add_messages` would merge messages that share an id, as one given twice does.
     return {"messages": [message.model_copy(update={"id": None}) for message in messages]}
-
-
-def _parsed(schema: Any, include_raw: bool, reply: AIMessage) -> Any:
-    parsed = error = None
-    try:
-        parsed = json.loads(reply.text)
-        if isinstance(schema, type) and is_basemodel_subclass(schema):
-            # A class may have validators that its JSON Schema does not express.
-            parsed = PydanticOutputParser(pydantic_object=schema).parse(reply.text)
-    except ValueError as caught:
-        if not include_raw:
-            raise
-        parsed, error = None, caught
-    return {"raw": reply, "parsed": parsed, "parsing_error": error} if include_raw else parsed
 
 
 def _as_chunk(result: ChatResult) -> ChatGenerationChunk:

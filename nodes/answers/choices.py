@@ -44,7 +44,10 @@ class Choices:
 
     def changing(self, span: Span) -> list[Fork]:
         """Lists the forks after which `span` is no longer there as it was."""
-        return [fork for fork in self._forks(span) if not self._keeps(fork, span)]
+        forks = [fork for fork in self._forks(span) if not self._keeps(fork, span)]
+        if len(self.text.text[slice(*span)].split()) < 2:  # a faulty name may be a new one
+            return forks
+        return [f for f in forks if not self._is_wording(self._offset(f), self._spelling(f))]
 
     def _forks(self, span: Span | None) -> Iterator[Fork]:
         if not (span and self.region):
@@ -56,19 +59,22 @@ class Choices:
             if fork.place in places and fork.place in inside and not is_empty:
                 yield fork
 
+    def _offset(self, fork: Fork) -> int:
+        return self.offsets[min(fork.place, len(self.text.tokens))]
+
     def _spelling(self, fork: Fork) -> str:
         decode, last = self._run.tokenizer.decode, [t.id for t in fork.tokens[-2:-1]]
         return decode([*last, fork.token.id])[len(decode(last)) :]
 
     def _keeps(self, fork: Fork, span: Span) -> bool:
-        start, other = self.offsets[min(fork.place, len(self.text.tokens))], self._spelling(fork)
+        start, other = self._offset(fork), self._spelling(fork)
         rest = self.text.text[start : span[1]]
         if not rest.strip():  # past the span, where only a longer name or number is a change
             return not (self.text.text[:start][-1:] + other[:1]).replace("_", "a").isalnum()
         return other.isspace() or other.strip() == rest.strip()
 
     def _rewords(self, fork: Fork) -> bool:
-        start, other = self.offsets[min(fork.place, len(self.text.tokens))], self._spelling(fork)
+        start, other = self._offset(fork), self._spelling(fork)
         ahead = list(accumulate(self.text.pieces[fork.place : fork.place + _TOKENS_AHEAD]))
         # After a whole statement, less indentation ends a block.
         is_less = ahead and not ahead[0].strip(" \t") and len(other) < len(ahead[0])

@@ -11,11 +11,11 @@ from langchain_core.tools import StructuredTool
 from langchain_tests.integration_tests import ChatModelIntegrationTests
 from langchain_tests.unit_tests import ChatModelUnitTests
 from langgraph.graph import START, MessagesState, StateGraph
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 from typing_extensions import TypedDict
 
 from backtrail.adapters import ChatReasoner
-from backtrail.graphs import GCoTSettings, create_gcot
+from backtrail.graphs import GCoTSettings, create_gcot, create_recroll
 from backtrail.llm_backends import ScriptedBackend
 from support.scripts import VALLEY, Vectors, both_ways
 from support.tools import calling_model
@@ -204,3 +204,21 @@ def test_in_a_node_the_reply_is_streamed_once(create, saver):
     parent.add_node("chat", lambda state: {"messages": chat.invoke(state["messages"])})
     chunks = parent.compile().stream({"messages": "Who?"}, stream_mode="messages", subgraphs=True)
     assert "".join(message.text for _, (message, _) in chunks) == chat.invoke("Who?").content
+
+
+@pytest.mark.parametrize("include_raw", [False, True])
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+async def test_a_field_that_fails_its_validator_is_repaired(create, include_raw):
+    class Family(BaseModel):
+        name: Literal["Berg", "Reed"]
+        members: list[Age] = Field(min_length=1, max_length=1)
+
+    script = {
+        '"name": "': {"Berg": 0.6, "Reed": 0.4},
+        '"age": ': {"7": 0.98, "9": 0.015, "8": 0.005},
+    }
+    chat = ChatReasoner(graph=create(ScriptedBackend(script)), max_tokens=32000)
+    structured = chat.with_structured_output(Family, include_raw=include_raw)
+    for result in (structured.invoke("?"), await structured.ainvoke("?"), *structured.stream("?")):
+        family = result["parsed"] if include_raw else result
+        assert family == Family(name="Berg", members=[Age(age=8)])

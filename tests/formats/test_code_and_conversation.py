@@ -230,3 +230,39 @@ def test_instructions_ask_for_whole_replies_and_a_verifier_for_answers():
     assert kind(["What is the return policy?"]) == "short"
     assert kind([("system", "You work in a shop."), "What is the return policy?"]) == "text"
     assert (kind(["Go on"]), kind(["Go on"], verifier=lambda *_: 1)) == ("text", "short")
+
+
+FORKED = {
+    "A:": {"Sure:\n": 0.5, "I'm sorry, but no.": 0.45},
+    "Sure:\n": "```python\n",
+    "```python\n": {"min": 0.6, "max": 0.3, "sum": 0.01},
+    **dict.fromkeys(["min", "max", "sum"], "(xs)\n```"),
+    "(xs)\n```": "\nDone.",
+}
+
+
+def test_gcot_forks_inside_the_code_and_the_greedy_code_wins():
+    result = create_gcot(Recording(FORKED), GCoTSettings(answer_format="code")).invoke(
+        {"question": "?"}
+    )
+    assert [path["text"] for path in result["paths"]] == [
+        "Sure:\n```python\nmin(xs)\n```\nDone.",
+        "Sure:\n```python\nmax(xs)\n```",
+    ]
+    assert (result["answer"], result["algorithm"]) == ("min(xs)", "in_code")
+    assert 0.66 < result["confidence"] < 0.75
+
+
+def test_a_verifier_is_offered_unlikely_code_and_a_refusal_is_led_into_a_block():
+    settings = GCoTSettings(answer_format="code")
+    checked = create_gcot(Recording(FORKED), settings, verifier=lambda _, p: "sum" in p["answer"])
+    assert checked.invoke({"question": "?"})["answer"] == "sum(xs)"
+    refusing = Recording({"A:": "I'm sorry, but no.", "```": "\nf()\n```"})
+    assert create_gcot(refusing, settings).invoke({"question": "?"})["answer"] == "f()"
+
+
+def test_the_published_search_still_branches_on_the_first_token_of_code():
+    graph = create_gcot(
+        Recording(FORKED), GCoTSettings.paper(answer_format="code", k=2), embeddings=Vectors()
+    )
+    assert graph.invoke({"question": "?"})["algorithm"] == "branching"

@@ -149,13 +149,14 @@ def test_a_tools_error_is_recrolls_feedback():
     assert result["rounds"][0]["summary"].endswith('"Oslo"}}] is wrong. Closed.')
 
 
-def test_recroll_repeats_no_rejected_call_and_replies_only_when_they_run_out():
+def test_recroll_repeats_no_rejected_call_and_stops_when_they_run_out():
     backend = calling_model({"": {"Sunny": 0.9, "<tool_call>": 0.1}, "A:": "<tool_call>", **CITIES})
     context = {**TOOLS, "temperature": 0, "max_rounds": 3, "max_new_tokens": 70}
     graph = create_recroll(backend, verifier=lambda attempt: (0, "No."))
-    first, second, third = graph.invoke(ASKED, context=context)["rounds"]
+    result = graph.invoke(ASKED, context=context)
+    first, second = result["rounds"]
     assert ("Oslo" in first["answer"], "Rome" in second["answer"]) == (True, True)
-    assert third["answer"].startswith("Sunny")
+    assert result["stop_reason"] == "exhausted"
 
 
 @pytest.mark.parametrize(("chance", "wanted"), [(0.1, "Oslo"), (0.9, "Sunny")])

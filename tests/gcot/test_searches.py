@@ -17,6 +17,7 @@ CASES = {
     "pruning": (VALLEY, {"early_stop": True}),
     "sampling": (VALLEY, {"branching": "sampled", "top_k": 2, "backtracking": "none"}),
     "beam": (VALLEY, {"branching": "beam", "backtracking": "none"}),
+    "in_code": ({"A:": "```\n", "```\n": {"min": 0.6, "max": 0.4}}, {"answer_format": "code"}),
     "single": (VALLEY, {"answer_format": "text"}),
     "constrained": (CITIES, {"response_schema": SKY["function"]["parameters"]}),
     "calling": ({"A:": {"<tool_call>": 0.95, "Sunny": 0.05}, **CITIES}, {"tools": [SKY]}),

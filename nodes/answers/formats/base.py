@@ -51,6 +51,8 @@ class AnswerFormat:
     calls_tools = False
     has_parts = True
     """Whether a part of an answer can be written again, while what is before it stays."""
+    blind_repairs = 0
+    """How many repairs come before each in which the model is shown the verifier's message."""
     opening = ""
     """What leads the model straight into such an answer, where no grammar does."""
 

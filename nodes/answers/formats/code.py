@@ -29,6 +29,7 @@ _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 class Code(AnswerFormat):
     name = "code"
     is_voted_on = True
+    blind_repairs = 2  # a small model copies the code that it is shown
     opening = "```"
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
@@ -63,7 +64,7 @@ class Code(AnswerFormat):
     def wording(self, run: Run[Any], text: str) -> IsWording:
         block = _best_block(text)
         language = block.language.strip() or ("sql" if _SQL.match(block.text) else "python")
-        is_wording = wording_in(block.text + "\n", language, run.task["question"])
+        is_wording = wording_in(block.text + "\n", language.lower(), run.task["question"])
         return lambda offset, other: is_wording(max(0, offset - block.start), other)
 
     def same(self, first: str, second: str) -> bool:
@@ -89,7 +90,7 @@ class _Block:
 def _best_block(text: str) -> _Block:
     if blocks := _fenced_blocks(text):
         return max(blocks, key=_Block.rank)
-    code = _unfenced(text)
+    code = _unfenced(_FENCE.split(text)[0])  # a fence with nothing after it is no code
     return _Block(code, "", max(0, text.find(code)), is_closed=False)
 
 

@@ -31,7 +31,8 @@ def wording_in(code: str, language: str, question: str) -> IsWording:
             return True
         before = code[:start]
         known = set(re.findall(r"\w+", before))
-        if kind is not Name or before.endswith(".") or word in given or word in known:
+        is_used = before.endswith(".") or code.startswith("(", start + len(word))
+        if kind is not Name or is_used or word in given or word in known:
             return False
         return start < offset or (other_kind is Name and other_word not in known)
 

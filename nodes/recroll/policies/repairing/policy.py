@@ -59,9 +59,9 @@ class Repairing(Whole):
     async def trace_back(self) -> Update:
         """Cuts the trace at the likeliest place for a repair, and keeps what is before it."""
         verdict, trace = self.state["current"]["verdict"], self.state["trace"]
-        if "reply" not in self.state["current"] or (verdict and verdict["score"] == 1):
+        if "reply" not in self.state["current"] or not verdict or verdict["score"] == 1:
             return {"rollback_to": 0}
-        if verdict and verdict["segment"] is not None:
+        if verdict["segment"] is not None:
             return {"rollback_to": verdict["segment"]}
         leads = await self.run.call(self._search(None).leads)
         trace, keep = self._cut(leads[0].ids if leads else [])
@@ -72,7 +72,8 @@ class Repairing(Whole):
         state, run = self.state, self.run
         if state["round"] >= self.settings.max_rounds:
             return {"history": [state["current"]]}
-        if "reply" not in state["current"]:  # another policy wrote it
+        # An object that was cut off has no verdict, and its forks would only be shorter.
+        if "reply" not in state["current"] or not state["current"]["verdict"]:
             return await super().feed_back(keep)
         proposed = state.get("plan")
         search = self._search(None if proposed and proposed["keep"] == keep else self._span(keep))

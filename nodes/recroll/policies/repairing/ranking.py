@@ -18,7 +18,9 @@ from .replies import Played
 _TRIES_AT_A_NAME, _LIKELY = 2, 0.05
 _DOUBT_PER_REJECTION = 0.6
 _WEIGHT_OF_A_FULL_SCORE = 100
-_WEIGHT_OF_A_RESTART = 0.05
+_WEIGHT_OF_A_RESTART = 0.1
+# A choice that some round has made, after the same two tokens, only recombines what has failed.
+_WEIGHT_OF_A_KNOWN_CHOICE = 0.2
 _ROUNDS_SEARCHED = 16
 
 
@@ -94,11 +96,14 @@ def _least_sure(rounds: Sequence[Played], fresh: Lead) -> Iterator[Lead]:
     Each rejected round casts doubt on all that it began with, so the search moves back in time.
     """
     found = [(_WEIGHT_OF_A_RESTART, fresh)] if fresh.tokens else []
+    spelt = [played.reply["token_ids"] for played in rounds]
+    known = {triple for ids in spelt for triple in zip(ids, ids[1:], ids[2:], strict=False)}
     for played in rounds:
         worth = _WEIGHT_OF_A_FULL_SCORE ** score_of(played.round) / _DOUBT_PER_REJECTION
         for fork in played.choices.open_ones():
             lead = Lead("repair", fork.tokens, played.reply["weight"] * fork.token.prob)
             doubt = _DOUBT_PER_REJECTION ** _rounds_with(lead.ids[:-1], rounds)
+            doubt *= _WEIGHT_OF_A_KNOWN_CHOICE ** (tuple(lead.ids[-3:]) in known)
             found.append((lead.weight * worth * doubt, lead))
     yield from (lead for _, lead in sorted(found, key=lambda pair: -pair[0]))
 

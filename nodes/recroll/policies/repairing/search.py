@@ -26,7 +26,6 @@ from .replies import Played, stored
 
 _MOST_FORKS, _MOST_SAMPLES = 8, 3
 _REQUEST = "That was rejected:\n{}\nCorrect it."
-KNOBS = {"pointed": 0, "unpointed": 0}
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Search:
         """Returns a run in which the user has answered with the message, if it is time for that."""
         run, latest = self._run, self._latest
         shown = [played.reply["shown"] for played in self._rounds]
-        wait = KNOBS["pointed" if latest.spans else "unpointed"]
+        wait = self._form.blind_repairs
         if not findings([latest.round]) or latest.message in shown or latest.named:
             return None
         if len(shown) <= wait or any(shown[-1 - wait :]):
