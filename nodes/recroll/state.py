@@ -39,8 +39,10 @@ class Reply(TypedDict):
     other_ids: list[list[int]]
     other_probs: list[list[float]]
     """The likeliest tokens at each place, best first."""
+    given: int
+    """How many of its tokens it was started with."""
     weight: float
-    """The probability of the forks that led to it."""
+    """The probability of those."""
     was_pointed_at: bool
     """Whether it forked where a verdict pointed."""
     passed_over: list[int]

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain, groupby, takewhile
+from operator import attrgetter
 
 from .....llm_backends import Token
 from ....answers.choices import Choices
@@ -16,11 +17,8 @@ from .replies import Played
 # A name may be wrong for a cause elsewhere, such as a missing join. So after this many tries, or
 # if a guess has brought the error about, a name is changed only for a likely one.
 _TRIES_AT_A_NAME, _LIKELY = 2, 0.05
-_DOUBT_PER_REJECTION = 0.6
 _WEIGHT_OF_A_FULL_SCORE = 100
-_WEIGHT_OF_A_RESTART = 0.1
-# A choice that some round has made, after the same two tokens, only recombines what has failed.
-_WEIGHT_OF_A_KNOWN_CHOICE = 0.2
+_PLACE = attrgetter("place")
 _ROUNDS_SEARCHED = 16
 
 
@@ -44,7 +42,7 @@ class Lead:
 
 
 def ranked_leads(rounds: Sequence[Played], fresh: Lead, *, stays: bool) -> Iterator[Lead]:
-    """Yields the untried forks where the last verdict points, and then the least sure anywhere.
+    """Yields the untried forks where the last verdict points, and then the likeliest anywhere.
 
     If it `stays`, the fault can only be where the verdict points, as in an object's field.
     """
@@ -53,8 +51,10 @@ def ranked_leads(rounds: Sequence[Played], fresh: Lead, *, stays: bool) -> Itera
     is_a_guess = latest.round.get("move") == "repair" and not latest.reply["was_pointed_at"]
     vain = len([*takewhile(lambda one: one.reply["was_pointed_at"], reversed(rounds))])
     floor = _LIKELY if not stays and (is_a_guess or vain >= _TRIES_AT_A_NAME) else 0.0
-    for lead in chain(_pointed(searched, floor), _least_sure(searched, fresh)):
-        if not _rounds_with(lead.ids, rounds) and lead.key not in seen:
+    for lead in chain(_pointed(searched, floor), _likeliest(searched, fresh)):
+        ids = lead.ids
+        is_tried = any(played.reply["token_ids"][: len(ids)] == ids for played in rounds)
+        if not is_tried and lead.key not in seen:
             seen.add(lead.key)
             yield lead
 
@@ -90,23 +90,21 @@ def _pointed(rounds: Sequence[Played], floor: float) -> Iterator[Lead]:
         yield Lead("repair", fork.tokens, latest.reply["weight"] * share, was_pointed_at=True)
 
 
-def _least_sure(rounds: Sequence[Played], fresh: Lead) -> Iterator[Lead]:
-    """Yields forks by their probability, times that of the forks that led to their round.
+def _likeliest(rounds: Sequence[Played], fresh: Lead) -> Iterator[Lead]:
+    """Yields forks by the probability of all the choices that matter, up to and with their own.
 
-    Each rejected round casts doubt on all that it began with, so the search moves back in time.
+    That favours early ones. But the first retry, which is the cheapest, is at the least sure token.
     """
-    found = [(_WEIGHT_OF_A_RESTART, fresh)] if fresh.tokens else []
-    spelt = [played.reply["token_ids"] for played in rounds]
-    known = {triple for ids in spelt for triple in zip(ids, ids[1:], ids[2:], strict=False)}
+    found = [(fresh.weight, fresh)] if fresh.tokens and len(rounds) > 1 else []
     for played in rounds:
-        worth = _WEIGHT_OF_A_FULL_SCORE ** score_of(played.round) / _DOUBT_PER_REJECTION
-        for fork in played.choices.open_ones():
-            lead = Lead("repair", fork.tokens, played.reply["weight"] * fork.token.prob)
-            doubt = _DOUBT_PER_REJECTION ** _rounds_with(lead.ids[:-1], rounds)
-            doubt *= _WEIGHT_OF_A_KNOWN_CHOICE ** (tuple(lead.ids[-3:]) in known)
-            found.append((lead.weight * worth * doubt, lead))
+        worth = _WEIGHT_OF_A_FULL_SCORE ** score_of(played.round)
+        reached, own = played.reply["weight"], played.reply["given"]
+        forks = sorted((f for f in played.choices.open_ones() if f.place >= own), key=_PLACE)
+        for place, group in groupby(forks, key=_PLACE):
+            here = list(group)
+            for fork in here:
+                lead = Lead("repair", fork.tokens, reached * fork.token.prob)
+                found.append((lead.weight * worth if len(rounds) > 1 else fork.token.prob, lead))
+            taken = played.reply["probs"][place]
+            reached *= taken / (taken + sum(fork.token.prob for fork in here))
     yield from (lead for _, lead in sorted(found, key=lambda pair: -pair[0]))
-
-
-def _rounds_with(start: list[int], rounds: Sequence[Played]) -> int:
-    return sum(played.reply["token_ids"][: len(start)] == start for played in rounds)

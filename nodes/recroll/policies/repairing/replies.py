@@ -27,6 +27,7 @@ def stored(text: Transcript) -> Reply:
         probs=[token.prob for token in tokens],
         other_ids=[[token.id for token in row] for row in others],
         other_probs=[[token.prob for token in row] for row in others],
+        given=0,
         weight=1.0,
         was_pointed_at=False,
         passed_over=[],

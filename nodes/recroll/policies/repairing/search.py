@@ -25,6 +25,7 @@ from .ranking import Lead, ranked_leads, within
 from .replies import Played, stored
 
 _MOST_FORKS, _MOST_SAMPLES = 8, 3
+_WEIGHT_OF_A_RESTART = 0.5
 _REQUEST = "That was rejected:\n{}\nCorrect it."
 
 
@@ -44,7 +45,7 @@ class Search:
         self._all = [*state["history"], state["current"]]
         self._shown, self.spent = "", 0
         # The words before a block often commit the model to what was wrong in it.
-        self._fresh = Lead("restart", opening_of(run))
+        self._fresh = Lead("restart", opening_of(run), _WEIGHT_OF_A_RESTART)
 
     def leads(self) -> list[Lead]:
         stays = self._form.must_be_whole or bool(self._latest.named)
@@ -60,6 +61,7 @@ class Search:
                 if answer and not agreeing(answer, rejected, self._form.same):
                     reply: Reply = {
                         **stored(text),
+                        "given": len(lead.tokens),
                         "weight": lead.weight,
                         "was_pointed_at": lead.was_pointed_at,
                         "passed_over": passed_over,
@@ -74,7 +76,9 @@ class Search:
         if informed := await run.call(self._informed):
             self._shown = self._latest.message
             tokens = await self._mended(informed) if self._latest.spans else fresh.tokens
-            lead = Lead("inform", tokens, was_pointed_at=bool(self._latest.spans))
+            lead = Lead(
+                "inform", tokens, _WEIGHT_OF_A_RESTART, was_pointed_at=bool(self._latest.spans)
+            )
             yield lead, await self._complete(informed, tokens)
         if not self._latest.choices.region:  # a refusal, or words in place of a call
             yield fresh, await self._complete(run, fresh.tokens)
