@@ -53,7 +53,7 @@ def test_the_code_blocks_run_and_print_what_is_shown(page, smol_backend, monkeyp
 @pytest.mark.slow
 def test_the_demo_prints_what_the_readme_shows(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["demo"])
-    runpy.run_path(str(ROOT / "examples/sort_with_checker.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/repair_sql.py"), run_name="__main__")
     assert f"```text\n{capsys.readouterr().out}```" in PAGES[ROOT / "README.md"]
 
 
@@ -101,7 +101,7 @@ def test_the_escalating_agent_hands_over_what_its_selector_cannot_judge():
         ("a, b", (0.5, "c is missing.")),
     ],
 )
-def test_the_demos_checker(answer, verdict):
+def test_the_sorting_examples_checker(answer, verdict):
     attempt = SimpleNamespace(question="Sort: c, a, b", answer=answer)
     assert load("examples/sort_with_checker.py")["check"](attempt) == verdict
 

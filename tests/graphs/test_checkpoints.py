@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.nodes.runtime.state import FORMAT_VERSION
 from support.scripts import RETRY, VALLEY, Recording, thread
 
@@ -120,12 +121,21 @@ def test_another_tokenizer_or_a_newer_format_is_refused(request, saver, method, 
         other.invoke(None, thread())
 
 
+def repairing(saver):
+    backend = Recording({"A:": {"min": 0.6, "max": 0.3, "sum": 0.1}})
+    settings = RecRollSettings(answer_format="code")
+    return create_recroll(
+        backend, settings, verifier=lambda a: a.answer == "sum", checkpointer=saver
+    )
+
+
 def write_sample(path, gcot, recroll, saver):
-    """GCoT paused at its fan-out and its fan-in, and RecRoll inside its second round."""
+    """GCoT paused at its fan-out and its fan-in, and RecRoll inside its second round or repair."""
     for node in ("explore", "cluster"):
         gcot(checkpointer=saver).invoke(QUESTION, thread(node), interrupt_before=[node])
     for given in (QUESTION, None):
         recroll(checkpointer=saver).invoke(given, thread("feedback"), interrupt_before=["feedback"])
+        repairing(saver).invoke(given, thread("repair"), interrupt_after=["feedback"])
     path.write_bytes(gzip.compress("\n".join(saver.conn.iterdump()).encode()))
 
 
@@ -143,3 +153,6 @@ def test_checkpoints_of_every_format_resume(gcot, recroll, saver, version):
     result = recroll(checkpointer=saver).invoke(None, thread("feedback"))
     assert [played["answer"] for played in result["rounds"]] == ["4", *"5" * 7]
     assert result["algorithm"] == "summarising"
+    if version >= 7:
+        rounds = repairing(saver).invoke(None, thread("repair"))["rounds"]
+        assert [played["answer"] for played in rounds] == ["min", "max", "sum"]
