@@ -21,7 +21,7 @@ from worlds import make_job
 
 from backtrail.adapters import ChatReasoner, RollbackMiddleware
 from backtrail.experiments import intervals
-from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
+from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 
 # The middleware and the rivals were designed on seeds below 100.
@@ -106,16 +106,12 @@ async def rerun(backend: Backend, seed: int) -> Row:
 
 
 def agents(backend: Backend) -> dict[str, Callable[[int], Awaitable[Row]]]:
-    greedy, gcot = create_baseline(backend, "greedy", SETTINGS), create_gcot(backend, SETTINGS)
+    greedy = create_baseline(backend, "greedy", SETTINGS)
     return {
         "greedy": lambda seed: attempt(seed, greedy, show_errors),
-        "gcot": lambda seed: attempt(seed, gcot, show_errors),
         "rerun": lambda seed: rerun(backend, seed),
         "advice": lambda seed: attempt(seed, greedy, show_errors, prompt=ADVICE),
         "forced": lambda seed: attempt(seed, greedy, show_errors, force_a_call),
-        "advice+forced": lambda seed: attempt(
-            seed, greedy, show_errors, force_a_call, prompt=ADVICE
-        ),
         "notes": lambda seed: attempt(seed, greedy, RollbackMiddleware(), is_opaque=True),
         "rollback": lambda seed: attempt(seed, greedy, RollbackMiddleware()),
     }
