@@ -116,13 +116,19 @@ class ChatReasoner(BaseChatModel):
         first = model | RunnableLambda(partial(read, may_repair=True), name="parse")
         if not has_validators(schema):
             return first
-        repairer = self._repairer(schema, {**kwargs, "response_schema": json_schema})
-        repaired = repairer | RunnableLambda(read, name="parse")
+
+        def repair(_: object, **of_call: Any) -> Runnable[LanguageModelInput, Any]:
+            repairer = self._repairer(schema, {**kwargs, **of_call, "response_schema": json_schema})
+            # A repair that cannot run, as in a full window, leaves the first reply and its error.
+            again = model.bind(**of_call)
+            return repairer.with_fallbacks([again], exceptions_to_handle=(ValueError,))
+
+        repaired = RunnableLambda(repair) | RunnableLambda(read, name="parse")
         return first.with_fallbacks([repaired], exceptions_to_handle=(OutputParserException,))
 
     def _repairer(self, schema: Any, of_call: dict[str, Any]) -> Runnable[LanguageModelInput, Any]:
         """Returns a model like this one whose verifier is the class `schema`."""
-        settings = self._context(None, of_call)
+        settings = self._context(of_call.pop("stop", None), of_call)
         shared = Settings.model_fields.keys() - {"min_probability"} | {"max_rounds"}
         options = settings.model_dump(include=shared & settings.model_fields_set)
         if settings._fits_the_window:

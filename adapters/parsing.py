@@ -1,6 +1,8 @@
 """Reads a reply as the user's class, and checks an attempt with that class's own validators."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.exceptions import OutputParserException
@@ -37,6 +39,16 @@ def validate(schema: Any, attempt: Attempt) -> Verdict:
         PydanticOutputParser(pydantic_object=schema).parse(attempt.answer)
     except OutputParserException as caught:
         errors = getattr(caught.__cause__, "errors", list)()
-        lines = ("".join(f"/{step}" for step in one["loc"]) + f": {one['msg']}" for one in errors)
+        value = json.loads(attempt.answer)
+        lines = (f"{_pointer(value, error['loc'])}: {error['msg']}" for error in errors)
         return Verdict(0, "\n".join(line.removeprefix(": ") for line in lines))
     return Verdict(1)
+
+
+def _pointer(value: Any, steps: Sequence[str | int]) -> str:
+    """Spells Pydantic's location of an error, without the steps that name a union's branch."""
+    pointer = ""
+    for step in steps:
+        with suppress(LookupError, TypeError):
+            value, pointer = value[step], f"{pointer}/{step}"
+    return pointer

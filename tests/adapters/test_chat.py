@@ -222,3 +222,11 @@ async def test_a_field_that_fails_its_validator_is_repaired(create, include_raw)
     for result in (structured.invoke("?"), await structured.ainvoke("?"), *structured.stream("?")):
         family = result["parsed"] if include_raw else result
         assert family == Family(name="Berg", members=[Age(age=8)])
+
+
+@pytest.mark.parametrize(("window", "age"), [(8192, Age(age=8)), (400, None)])
+def test_a_repair_takes_a_calls_settings_and_gives_way_in_a_full_window(window, age):
+    backend = ScriptedBackend({'"age": ': {"7": 0.99, "8": 0.01}}, context_window=window)
+    chat = ChatReasoner(graph=create_gcot(backend), max_new_tokens=50)
+    result = chat.with_structured_output(Age, include_raw=True).invoke("?", k=2)
+    assert (result["parsed"], bool(result["parsing_error"])) == (age, not age)

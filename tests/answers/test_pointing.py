@@ -149,3 +149,17 @@ def test_any_message_points_inside_the_text():
         text = rng.choice([answer, f"So:\n{answer}", "other"])
         for start, end in spans_pointed_at(message, text, answer):
             assert 0 <= start <= end <= len(text), (message, text, answer)
+
+
+@pytest.mark.parametrize(
+    ("message", "text", "answer", "part"),
+    [
+        ("no such column: order date", "SELECT [order date]", None, "order date"),
+        ("不要用“先生”", "你好先生", None, "先生"),
+        ("/a", 'See [the docs]. {"a": 1}', '{"a": 1}', "1"),
+    ],
+)
+def test_names_with_spaces_other_scripts_and_brackets_among_words(message, text, answer, part):
+    assert [text[slice(*span)] for span in spans_pointed_at(message, text, answer or text)] == [
+        part
+    ]

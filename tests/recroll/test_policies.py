@@ -11,7 +11,7 @@ from support.scripts import ASKED, RETRY, RETRY_SETTINGS, Recording, thread
 
 # Each first answers 4, which the verifier rejects, and then 5.
 CASES = {
-    "repairing": ({"A:": {"4": 0.6, "5": 0.4}}, {"answer_format": "code"}),
+    "repairing": ({"A:": {"4": 0.6, "5": 0.3, "6": 0.1}}, {"answer_format": "code"}),
     "summarising": (RETRY, RETRY_SETTINGS),
     "adaptive": ({"A:": {" a": 0.6, " b": 0.4}, f"a{ASKED}": " 4", f"b{ASKED}": " 5"}, {}),
     "whole": ({"": {" 4": 0.6, " 5": 0.4}, "4": Recording.END}, {"labels": ["4", "5"]}),

@@ -243,3 +243,33 @@ def test_a_verifier_or_a_person_may_name_a_segment(saver):
 def test_its_calls_are_recorded_with_the_round_that_they_wrote():
     rounds = graph_of(QUERY, sqlite_check, record_calls=True).invoke(ASK)["rounds"]
     assert [len(played["calls"]) for played in rounds] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("fixed", ["def f(n): pass", "def g(x): pass"])
+def test_a_model_that_has_no_doubt_is_told_and_may_change_only_a_name(fixed):
+    script = {"A:": "```\ndef f(x): pass\n```", "Correct it.\nA:```": f"\n{fixed}\n```"}
+    result = graph_of(script, lambda a: (a.answer == fixed, "Mind the names.")).invoke(ASK)
+    assert (result["answer"], len(result["rounds"])) == (fixed, 2)
+
+
+def test_names_from_the_system_prompt_matter():
+    graph = graph_of(QUERY, lambda a: "total" in a.answer, system_prompt=ASK["question"])
+    assert len(graph.invoke({"question": "Go."})["rounds"]) == 2
+
+
+@pytest.mark.parametrize(("passing", "answer"), [("5 C", "It is 5 C."), ("none", "It is 5.")])
+def test_words_on_a_turn_with_tools_are_mended_as_words_and_lose_to_no_failed_call(passing, answer):
+    script = {"A:": "It is 5.", "Correct it.\nA:": "It is 5 C."}
+
+    def check(attempt):
+        return passing in attempt.answer, "Give the unit."
+
+    result = graph_of(script, check, model=calling_model, tools=[SKY]).invoke(ASK)
+    assert (result["answer"], result["tool_calls"]) == (answer, [])
+
+
+def test_a_summary_that_is_set_after_a_repair_is_not_put_inside_the_code(saver):
+    graph = graph_of(QUERY, sqlite_check, checkpointer=saver, max_rounds=2)
+    graph.invoke(ASK, thread(), interrupt_after=["feedback"])
+    graph.update_state(thread(), {"summary": "Mine."})
+    assert graph.invoke(None, thread())["rounds"][1]["kept_text"].startswith("Notes from")

@@ -64,7 +64,8 @@ class Code(AnswerFormat):
     def wording(self, run: Run[Any], text: str) -> IsWording:
         block = _best_block(text)
         language = block.language.strip() or ("sql" if _SQL.match(block.text) else "python")
-        is_wording = wording_in(block.text + "\n", language.lower(), run.task["question"])
+        prompt = run.tokenizer.decode(run.task["token_ids"])
+        is_wording = wording_in(block.text + "\n", language.lower(), prompt)
         return lambda offset, other: is_wording(max(0, offset - block.start), other)
 
     def same(self, first: str, second: str) -> bool:

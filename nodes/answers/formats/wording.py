@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable
+from typing import Any
 
 from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_by_name
@@ -13,14 +14,14 @@ IsWording = Callable[[int, str], bool]
 """Says whether a text at an offset, in place of what is there, would only reword the answer."""
 
 
-def wording_in(code: str, language: str, question: str) -> IsWording:
+def wording_in(code: str, language: str, prompt: str) -> IsWording:
     try:
         lexer: Lexer = find_lexer_class_by_name(language)()
     except ClassNotFound:
         return lambda offset, other: False
-    lexemes, given = list(lexer.get_tokens_unprocessed(code)), set(re.findall(r"\w+", question))
+    lexemes, given = list(lexer.get_tokens_unprocessed(code)), set(re.findall(r"\w+", prompt))
 
-    def is_remark(kind: object) -> bool:
+    def is_remark(kind: Any) -> bool:
         return kind in String.Doc or (kind in Comment and kind not in Comment.Preproc)
 
     def is_wording(offset: int, other: str) -> bool:

@@ -41,10 +41,10 @@ def fields_named(message: str, text: str, answer: str) -> list[Span]:
 def _fields(text: str, *, are_calls: bool) -> Iterator[tuple[Path, Span]]:
     """Yields each value's path and span. Calls that stand apart are numbered as in one list."""
     end = count = 0
-    with suppress(ValueError, RecursionError):
-        for opening in _OPENING.finditer(text):
-            if (start := opening.start()) < end or re.match(r"\[[A-Z]", text[start : start + 2]):
-                continue
+    for opening in _OPENING.finditer(text):
+        if (start := opening.start()) < end:
+            continue
+        with suppress(ValueError, RecursionError):  # a bracket among words, or in a marker
             value, end = json.JSONDecoder().raw_decode(text, start)
             root, count = (count,) if are_calls and isinstance(value, dict) else (), count + 1
             for path, _, first, last in places(text, start, end, root):

@@ -83,7 +83,7 @@ def _widened(line: str, start: int, end: int) -> Span | None:
 def _scopes(code: str, line: int) -> set[str | None]:
     """Lists the names that a frame at this line could have. One of the tests' own has another."""
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+        kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
         nodes = (node for node in ast.walk(ast.parse(code)) if isinstance(node, kinds))
         names = {node.name for node in nodes if node.lineno <= line <= (node.end_lineno or 0)}
         return {None, *(names or {"<module>"})}

@@ -21,7 +21,7 @@ TOO_DEEP = f"it is nested more than {MAX_SCHEMA_DEPTH} levels deep, with referen
 TOO_LARGE = f"it has more than {MAX_SIZE} parts, with references followed"
 
 # The keywords that hold plain values, each with the schema of its value.
-_PLAIN = REGISTRY.contents("https://json-schema.org/draft/2020-12/meta/validation")
+_PLAIN: Any = REGISTRY.contents("https://json-schema.org/draft/2020-12/meta/validation")
 _is_well_formed = Draft202012Validator(_PLAIN).is_valid
 _ONE = {"not", "if", "then", "else", "items", "contains", "propertyNames"}
 _ONE |= {"additionalProperties", "unevaluatedProperties", "unevaluatedItems"}
@@ -39,8 +39,10 @@ class Schema(dict[str, Any]):
     A reference's target stands in `allOf`, so a recursive schema holds itself.
     """
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
+
+    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return id(self)
 
     def __repr__(self) -> str:
         shown = ("…" if key in {*_ONE, *_SEVERAL, *_BY_NAME, PATTERNED} else key for key in self)
@@ -165,7 +167,7 @@ class _Reader:
                 return str(error)
         return None
 
-    def _target(self, reference: object, scope: Any) -> Any:
+    def _target(self, reference: Any, scope: Any) -> Any:
         # Some generators give every subschema an $id, and still point from the root.
         for resolver in (scope, self.root):
             with suppress(Exception):

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from ....llm_backends.protocol import check_token_ids
+from ...answers.formats import format_of
 from ...runtime.checks import checked_integer
 from ...runtime.state import Update
 from ..state import Frame, RecRollState, TraceSegment, with_calls
@@ -57,7 +58,8 @@ def apply_edits(state: RecRollState, run: RecRollRun) -> Update:
         return {}
     keep = state["rollback_to"]
     if state.get("plan"):  # it kept no room for a summary
-        keep = min(keep, most_to_keep(state, run))
+        # A whole answer starts anew after a summary, so nothing of the last may stand before it.
+        keep = min(keep, most_to_keep(state, run)) if format_of(run.task).follows_reasoning else 0
     return roll_back({**state, "current": last}, run.unrecorded, keep, state["summary"])
 
 

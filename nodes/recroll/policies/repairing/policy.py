@@ -14,11 +14,14 @@ from ....decoding.forks import WIDE_RANKS, shared_length
 from ....decoding.transcript import Transcript
 from ....decoding.writing import replayed, write
 from ....runtime.state import Update
+from ....selection.selector import Selector
+from ....selection.vote import Vote
 from ...settings import RecRollSettings
-from ...state import Plan, Round, TraceSegment
+from ...state import Plan, Round, TraceSegment, score_of
 from ...strategies import is_left_to_the_default
 from ...trace.rollback import cut_back
 from ...trace.segments import trace_ids, trace_text
+from ...vote.choosing import Asked
 from ...writing import Written, draw_answer, round_label
 from ..whole import Whole
 from .replies import Played, restored, stored
@@ -53,7 +56,8 @@ class Repairing(Whole):
         if run.calls is not None:
             run.calls.extend(found["calls"])
         answer = await draw_answer(state, run, text)
-        chance = self.form.probability(whole.probs, Start(is_constrained=True))
+        start = Start(is_constrained=bool(self.form.region(run, whole.text)))
+        chance = self.form.probability(whole.probs, start)
         return Written(text, answer, found["tokens"], vote_confidence=chance, reply=found["reply"])
 
     async def trace_back(self) -> Update:
@@ -128,6 +132,16 @@ class Repairing(Whole):
             )
             for start, end in pairwise(cuts)
         ], cuts.index(shared)
+
+    @classmethod
+    def vote(
+        cls, task: Asked, rounds: Sequence[Round], rule: str | None, selector: Selector | None
+    ) -> Vote:
+        """Prefers the earliest of the best, as a forced change that gains nothing is worse."""
+        if not (rule or selector) and (answered := [one for one in rounds if one["answer"]]):
+            best = max(answered, key=score_of)
+            rounds = rounds if score_of(best) == 1 else rounds[: rounds.index(best) + 1]
+        return super().vote(task, rounds, rule, selector)
 
     def reasoning(self, winner: Round) -> str:
         return winner["kept_text"] * ("move" in winner) + winner["text"]

@@ -58,7 +58,7 @@ class Search:
                 is_cut_off, label = text.finish_reason == "length", round_label(self._state)
                 reasoning = Reasoning(text.text, text.token_ids, is_cut_off, label)
                 answer = (await self._form.extract(self._run, reasoning)).text
-                if answer and not agreeing(answer, rejected, self._form.same):
+                if answer and not self._repeats(lead, answer, rejected):
                     reply: Reply = {
                         **stored(text),
                         "given": len(lead.tokens),
@@ -71,45 +71,66 @@ class Search:
                 passed_over.append(lead.key)
         return None
 
+    def _repeats(self, lead: Lead, answer: str, rejected: dict[int, str]) -> bool:
+        same = [rejected[index] for index in agreeing(answer, rejected, self._form.same)]
+        # A message may well be about a parameter's name or a docstring, which a vote ignores.
+        if (lead.was_pointed_at or lead.move == "inform") and not self._form.must_be_whole:
+            return any("".join(answer.split()) == "".join(one.split()) for one in same)
+        return bool(same)
+
     async def _tries(self) -> AsyncGenerator[tuple[Lead, Transcript]]:
-        run, fresh = self._run, self._fresh
-        if informed := await run.call(self._informed):
-            self._shown = self._latest.message
-            tokens = await self._mended(informed) if self._latest.spans else fresh.tokens
-            lead = Lead(
-                "inform", tokens, _WEIGHT_OF_A_RESTART, was_pointed_at=bool(self._latest.spans)
-            )
-            yield lead, await self._complete(informed, tokens)
+        run, fresh, wait = self._run, self._fresh, self._form.blind_repairs
+        shown = [played.reply["shown"] for played in self._rounds]
+        is_news = self._latest.message not in shown
+        if wait:
+            is_due = is_news and len(shown) > wait and not any(shown[-1 - wait :])
+        else:
+            is_due = is_news or bool(self._latest.spans)
+        if is_due and not self._latest.named and (told := await self._inform()):
+            yield told
         if not self._latest.choices.region:  # a refusal, or words in place of a call
             yield fresh, await self._complete(run, fresh.tokens)
         for lead in await run.call(self.leads):
             yield lead, await self._complete(run, lead.tokens)
+        if told := await self._inform(afresh=True):
+            yield told
         for draw in range(_MOST_SAMPLES):
             seed = derive_seed(run.settings.seed, self._state["round"], draw)
             options = {"temperature": temperature_of(run.settings), "seed": seed}
             yield fresh, await self._complete(run, fresh.tokens, **options)
 
+    async def _inform(self, *, afresh: bool = False) -> tuple[Lead, Transcript] | None:
+        """Writes a reply with the message in sight, unless that says nothing or does not fit."""
+        latest, is_pointed = self._latest, bool(self._latest.spans) and not afresh
+        if afresh and self._shown and not latest.spans:  # that has just been written
+            return None
+        if not (informed := await self._run.call(self._informed)):
+            return None
+        self._shown = latest.message
+        if self._form.calls_tools and not latest.choices.region:  # words may be mended as words
+            start, *_ = await self._form.starts(informed, is_greedy=True)
+            lead = Lead("inform", [], _WEIGHT_OF_A_RESTART)
+            return lead, await self._complete(informed, start.tokens, start.is_constrained)
+        tokens = await self._mended(informed) if is_pointed else self._fresh.tokens
+        lead = Lead("inform", tokens, _WEIGHT_OF_A_RESTART, is_pointed)
+        return lead, await self._complete(informed, tokens)
+
     def _informed(self) -> RecRollRun | None:
-        """Returns a run in which the user has answered with the message, if it is time for that."""
+        """Returns a run in which the user has answered the last reply with the message."""
         run, latest = self._run, self._latest
-        shown = [played.reply["shown"] for played in self._rounds]
-        wait = self._form.blind_repairs
-        if not findings([latest.round]) or latest.message in shown or latest.named:
+        if not findings([latest.round]):
             return None
-        if len(shown) <= wait or any(shown[-1 - wait :]):
+        reply = latest.choices.text.token_ids
+        prompt = followed_up(run, reply, _REQUEST.format(fit(run, latest.message, keep_end=True)))
+        if (room := run.tokenizer.context_window - len(prompt)) <= len(reply):
             return None
-        message = _REQUEST.format(fit(run, latest.message, keep_end=True))
-        prompt = followed_up(run, latest.choices.text.token_ids, message)
-        if len(prompt) + run.settings.max_new_tokens > run.tokenizer.context_window:
-            return None
-        return replace(run, task={**run.task, "token_ids": prompt})
+        return _limited(replace(run, task={**run.task, "token_ids": prompt}), room)
 
     async def _mended(self, informed: RecRollRun) -> list[Token]:
         """Has the model write the faulty part again, and forks there if it writes the same."""
         old, span = self._latest.choices, self._latest.spans[0]
         places = old.places(span)
-        limit = min(places.stop, informed.settings.max_new_tokens)
-        brief = replace(informed, settings=changed(informed.settings, {"max_new_tokens": limit}))
+        brief = _limited(informed, places.stop)
         text = await self._complete(brief, old.text.tokens[: places.start])
         forks = []
         if text.token_ids[: places.stop - 1] == old.text.token_ids[: places.stop - 1]:
@@ -119,9 +140,14 @@ class Search:
         return max(forks, key=lambda one: one[0])[1].tokens if forks else text.received
 
     async def _complete(
-        self, run: RecRollRun, tokens: Sequence[Token], **options: Any
+        self, run: RecRollRun, tokens: Sequence[Token], in_form: bool = True, **options: Any
     ) -> Transcript:
-        start, label = Start(tokens, is_constrained=True), round_label(self._state)
+        start, label = Start(tokens, is_constrained=in_form), round_label(self._state)
         text = await self._form.write(run, start, label, ranks=WIDE_RANKS, **options)
         self.spent += max(0, len(text.tokens) - len(tokens)) + bool(tokens) + text.discarded
         return text
+
+
+def _limited(run: RecRollRun, tokens: int) -> RecRollRun:
+    limit = min(tokens, run.settings.max_new_tokens)
+    return replace(run, settings=changed(run.settings, {"max_new_tokens": limit}))
