@@ -273,3 +273,14 @@ def test_a_summary_that_is_set_after_a_repair_is_not_put_inside_the_code(saver):
     graph.invoke(ASK, thread(), interrupt_after=["feedback"])
     graph.update_state(thread(), {"summary": "Mine."})
     assert graph.invoke(None, thread())["rounds"][1]["kept_text"].startswith("Notes from")
+
+
+@pytest.mark.parametrize(("first", "move"), [("x0 = 0\n", "repair"), ("y0 = 0\n", "restart")])
+def test_a_restart_goes_on_only_if_it_leaves_the_old_way(first, move):
+    lines = [f"x{index} = {index}\n" for index in range(30)]
+    script = dict(zip(lines, [*lines[1:], {"min": 0.5, "max": 0.3, "sum": 0.2}], strict=True))
+    script |= {"A:": "So:\n```\n", "So:\n```\n": lines[0], "A:```": "\n", "A:```\n": first}
+    script[first] = lines[1]
+    third = graph_of(script, lambda attempt: 0, max_rounds=3).invoke(ASK)["rounds"][2]
+    assert third["move"] == move
+    assert third["generated_tokens"] == {"repair": 26, "restart": 34}[move]

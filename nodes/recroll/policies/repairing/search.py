@@ -25,7 +25,7 @@ from .ranking import Lead, ranked_leads, within
 from .replies import Played, stored
 
 _MOST_FORKS, _MOST_SAMPLES = 8, 3
-_WEIGHT_OF_A_RESTART = 0.5
+_WEIGHT_OF_A_RESTART, _TOKENS_OF_A_TRIAL = 0.5, 24
 _REQUEST = "That was rejected:\n{}\nCorrect it."
 
 
@@ -43,7 +43,7 @@ class Search:
         self._state, self._run, self._rounds = state, run.quiet, rounds
         self._form, self._latest = format_of(run.task), rounds[-1]
         self._all = [*state["history"], state["current"]]
-        self._shown, self.spent = "", 0
+        self._shown, self._passed_over, self.spent = "", list[int](), 0
         # The words before a block often commit the model to what was wrong in it.
         self._fresh = Lead("restart", opening_of(run), _WEIGHT_OF_A_RESTART)
 
@@ -52,7 +52,7 @@ class Search:
         return list(islice(ranked_leads(self._rounds, self._fresh, stays=stays), _MOST_FORKS))
 
     async def next_reply(self) -> Found | None:
-        rejected, passed_over = rejected_answers(self._all), list[int]()
+        rejected = rejected_answers(self._all)
         async with aclosing(self._tries()) as tries:
             async for lead, text in tries:
                 is_cut_off, label = text.finish_reason == "length", round_label(self._state)
@@ -64,11 +64,11 @@ class Search:
                         "given": len(lead.tokens),
                         "weight": lead.weight,
                         "was_pointed_at": lead.was_pointed_at,
-                        "passed_over": passed_over,
+                        "passed_over": self._passed_over,
                         "shown": self._shown,
                     }
                     return Found(lead.move, text, reply)
-                passed_over.append(lead.key)
+                self._passed_over.append(lead.key)
         return None
 
     def _repeats(self, lead: Lead, answer: str, rejected: dict[int, str]) -> bool:
@@ -91,13 +91,26 @@ class Search:
         if not self._latest.choices.region:  # a refusal, or words in place of a call
             yield fresh, await self._complete(run, fresh.tokens)
         for lead in await run.call(self.leads):
-            yield lead, await self._complete(run, lead.tokens)
+            if tokens := await self._unless_retreading() if lead is fresh else lead.tokens:
+                yield lead, await self._complete(run, tokens)
         if told := await self._inform(afresh=True):
             yield told
         for draw in range(_MOST_SAMPLES):
             seed = derive_seed(run.settings.seed, self._state["round"], draw)
             options = {"temperature": temperature_of(run.settings), "seed": seed}
             yield fresh, await self._complete(run, fresh.tokens, **options)
+
+    async def _unless_retreading(self) -> list[Token]:
+        """Begins a restart, and returns nothing if its answer begins as an earlier one did."""
+        run, given = self._run, self._fresh.tokens
+        text = await self._complete(_limited(run, len(given) + _TOKENS_OF_A_TRIAL), given)
+        begun = text.text[slice(*self._form.region(run, text.text) or (0, 0))].strip()
+        if text.finish_reason == "length" and any(
+            begun and played["answer"].startswith(begun) for played in self._all
+        ):
+            self._passed_over.append(self._fresh.key)
+            return []
+        return text.received
 
     async def _inform(self, *, afresh: bool = False) -> tuple[Lead, Transcript] | None:
         """Writes a reply with the message in sight, unless that says nothing or does not fit."""
