@@ -13,6 +13,7 @@ from ...nodes.answers.formats.untried import Tried, Untried
 from ...nodes.prompt.conversation import call_id
 from .asking import Asking, calls_to_run, message_of, with_fields
 from .history import History
+from .repeats import without_repeats
 from .stack import (
     Stack,
     Step,
@@ -20,7 +21,6 @@ from .stack import (
     not_to_repeat,
     open_failures,
     tried_here,
-    without_repeats,
 )
 
 
@@ -64,7 +64,8 @@ async def _search(
         return None
     # The search returns its first text if it finds no other, and a fallback model ignores `wanted`.
     calls, probability = calls_to_run(response), _probability(response)
-    if not without_repeats(calls, known) or calls != message_of(response).tool_calls:
+    is_new = without_repeats(calls, known, model.request.tools)
+    if not is_new or calls != message_of(response).tool_calls:
         return None
     if any(probability < floors.get(call["name"], math.inf) for call in calls):
         return None

@@ -6,6 +6,7 @@ mark. Only a marked result can be rolled back, so the order of the middleware do
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from json import JSONDecodeError
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -15,6 +16,8 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph import errors
 
 _MARK = "tool_ran"
+# These are ValueErrors, but mostly come from reading a service's reply, after the change is made.
+_UNREADABLE = (JSONDecodeError, UnicodeError)
 
 
 class _Witness(BaseCallbackHandler):
@@ -60,7 +63,8 @@ async def run_tool(
     try:
         result = await handler(request)
     except catch as error:
-        if error not in witness.raised or _is_about_an_interrupt(error):
+        is_unreadable = isinstance(error, _UNREADABLE) and not set(_UNREADABLE) & set(catch)
+        if error not in witness.raised or is_unreadable or _is_about_an_interrupt(error):
             raise
         text = f"Error: {str(error) or type(error).__name__}"
         result = ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")

@@ -1,7 +1,6 @@
 """The record of an agent's steps since the user last spoke. It holds builtins only."""
 
 import json
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from langchain_core.messages import ToolCall
@@ -105,16 +104,6 @@ def not_to_repeat(stack: Stack) -> list[Call]:
         outcomes = [] if is_stale else ["failed", "done"] if is_in_sight else ["failed"]
         calls += [c for c in step["calls"] if _is_a_change(c) or c["outcome"] in outcomes]
     return calls
-
-
-def without_repeats(calls: Sequence[ToolCall], known: Sequence[Call]) -> list[ToolCall]:
-    """Drops each call that is among those `known`, or that comes twice."""
-    seen, fresh = [(call["name"], call["args"]) for call in known], []
-    for call in calls:
-        if (key := (call["name"], plain(call["args"]))) not in seen:
-            seen.append(key)
-            fresh.append(call)
-    return fresh
 
 
 def open_failures(stack: Stack) -> list[Step]:

@@ -11,6 +11,7 @@ from .alternatives import likeliest_untried
 from .asking import Asking, calls_to_run, message_of, with_calls
 from .history import History
 from .notes import with_note
+from .repeats import without_repeats
 from .running import is_the_tools_own
 from .stack import (
     Call,
@@ -25,7 +26,6 @@ from .stack import (
     push,
     top,
     tried_here,
-    without_repeats,
 )
 
 NOTES_AT_A_PLACE = 3
@@ -140,7 +140,7 @@ class Stepping:
     def _fresh(self, response: ModelResponse) -> ModelResponse | None:
         """Drops the calls that repeat another. Returns None if all of them do."""
         calls = message_of(response).tool_calls
-        fresh = without_repeats(calls, not_to_repeat(self.stack))
+        fresh = without_repeats(calls, not_to_repeat(self.stack), self.model.request.tools)
         if fresh == calls:
             return response
         return with_calls(response, fresh) if fresh else None

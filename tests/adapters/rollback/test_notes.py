@@ -1,5 +1,7 @@
 """Rollbacks with a chat model that has no probabilities to search."""
 
+from json import JSONDecodeError
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolErrorMiddleware, before_model, wrap_tool_call
@@ -268,3 +270,30 @@ def test_a_providers_own_copies_of_a_dropped_call_go_too():
 def test_a_bad_argument_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         RollbackMiddleware(**options)
+
+
+def test_a_call_that_the_tool_would_get_in_the_same_form_is_a_repeat():
+    paid = []
+
+    def pay(who: int) -> str:
+        """Pay into an account."""
+        paid.append(who)
+        return "paid"
+
+    model = Playing(replies=[["pay 5"], ["pay 05"], "Done."])
+    create_agent(model, [pay], middleware=[RollbackMiddleware()]).invoke(GO)
+    assert paid == [5]
+
+
+def test_a_reply_that_a_tool_cannot_read_is_no_sign_that_nothing_changed():
+    def post(who: str) -> str:
+        """Post a letter."""
+        raise JSONDecodeError("Expecting value", "<html>", 0)
+
+    def run(**options):
+        model = Playing(replies=[["post ada"], "Done."])
+        return create_agent(model, [post], middleware=[RollbackMiddleware(**options)]).invoke(GO)
+
+    with pytest.raises(JSONDecodeError):
+        run()
+    assert run(catch=JSONDecodeError)["rollback"]["steps"][0]["calls"][0]["outcome"] == "failed"
