@@ -20,8 +20,9 @@ demo: install
 studio: docs
 	$(BIN)/langgraph dev --no-reload
 
+# The quick tests' models are too small to use a second thread well.
 test: install
-	$(BIN)/pytest -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' -n 2 --dist worksteal
 
 test-all: install
 	$(BIN)/pytest
