@@ -29,6 +29,12 @@ def _advice(selector: Selector, precision: float) -> str:
             f"{best.right_at_least:.0%}, at min_probability={best.min_probability}."
         )
     found = next(one for one in known if one.min_probability == threshold)
+    if selector.by_field:
+        return (
+            f"For a precision of {wanted}, have a person check each field whose probability is "
+            f"below {threshold}. That leaves {found.answered:.0%} of the fields unchecked, and at "
+            f"least {found.right_at_least:.0%} of those are right."
+        )
     return (
         f"For a precision of {wanted}, set min_probability={threshold}. It answers "
         f"{found.answered:.0%} of the questions, and at least {found.right_at_least:.0%} of those "

@@ -11,6 +11,7 @@ from ..nodes.answers.notation import plain, without_thousands_commas
 from ..nodes.answers.quantities import Quantity
 from ..nodes.answers.reading import Reading, read_answer
 from . import commitment
+from .field_scoring import fields
 
 MATCH_WORDS = 25
 
@@ -58,6 +59,7 @@ METRICS: dict[str, Callable[[str, Sequence[str]], float]] = {
     "match": match,
     "exact_match": exact_match,
     "f1": f1,
+    "fields": fields,
 }
 
 

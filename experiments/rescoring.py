@@ -36,6 +36,8 @@ def rescore(
     replaced = changes.keys() & {*_STAGES, "selector"}
     selector = changes.pop("selector", None)
     selector = None if selector is None else read_selector(selector, method["model"])
+    if selector and selector.by_field:
+        raise ValueError("A selector for fields works as the model runs. Its report has its score.")
     if unknown := sorted(changes.keys() - _CHANGEABLE):
         allowed = ", ".join(_CHANGEABLE)
         raise ValueError(f"{unknown[0]} cannot change without the model. These can: {allowed}.")
@@ -95,14 +97,14 @@ def _voted_again(
         # None of the vote's settings bears on it, so a selector only adds its probability.
         selector = applicable(strategies.selector, new, result)
         probability = selector and selector._probability(stored_vote(row["question"], result))
-        judged = {"probability": probability, "abstained": abstains(new, probability)}
+        judged = {"probability": probability, "abstained": abstains(new, probability, {})}
         return {**row, "method": name, "result": {**result, **judged}}
     paths = _pruned(result["paths"], old, new)
     dropped = _tokens(result["paths"]) - _tokens(paths)
     usage = {**result["usage"], "generated_tokens": result["usage"]["generated_tokens"] - dropped}
     stored = {**result, "question": row["question"], "paths": paths}
     vote = vote_again(new, strategies, stored).result()
-    voted = {**result, **vote, "abstained": abstains(new, vote["probability"]), "usage": usage}
+    voted = {**result, **vote, "abstained": abstains(new, vote["probability"], {}), "usage": usage}
     return {**row, "method": name, "result": voted, "seconds": None if dropped else row["seconds"]}
 
 

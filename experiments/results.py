@@ -13,7 +13,7 @@ from . import rescoring, tables
 from .joining import Stored, join
 from .metrics import METRICS
 from .renaming import with_full_model_names
-from .scoring import path_records, question_record
+from .scoring import field_records, path_records, question_record
 from .shards import check_shards
 from .spreadsheet import write_csv
 from .store import Row, read_folders, run_files
@@ -37,7 +37,9 @@ class Results:
         """Tabulates each method's score, its gain over the first or `baseline`, and its cost."""
         baseline = self._checked(next(iter(self._stored.rows)) if baseline is None else baseline)
         questions = self.to_pandas(metric=metric)
-        return tables.summary_table(self._stored, questions, metric or self._metric, baseline)
+        return tables.summary_table(
+            self._stored, questions, self._fields, metric or self._metric, baseline
+        )
 
     def to_pandas(self, *, metric: str | None = None) -> pd.DataFrame:
         """Returns a row for each method and question, scored by the task's metric or `metric`."""
@@ -50,6 +52,11 @@ class Results:
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Saves `to_pandas()`, with an apostrophe before text that looks like a formula."""
         write_csv(self._questions, path)
+
+    def by_field(self) -> pd.DataFrame:
+        """Returns each method's share of right values in each field of labelled objects."""
+        shares: Any = self._fields.groupby(["field", "method"], sort=False).is_right.mean()
+        return shares.unstack(sort=False) if len(shares) else pd.DataFrame()
 
     def by_rank(self) -> pd.DataFrame:
         """Returns the share of right paths at each first-token rank, before any backtracking."""
@@ -118,6 +125,13 @@ class Results:
         return frame.astype(
             dict.fromkeys(["confidence", "probability", "tokens", "seconds"], float)
         )
+
+    @cached_property
+    def _fields(self) -> pd.DataFrame:
+        rows = self._rows() if self._metric == "fields" else []
+        types = {"method": str, "field": str, "is_right": bool, "confidence": float}
+        records = [record for row in rows for record in field_records(row)]
+        return pd.DataFrame(records, columns=pd.Index(list(types))).astype(types)
 
     @cached_property
     def _paths(self) -> pd.DataFrame:

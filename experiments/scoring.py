@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from .field_scoring import kind_of, marks_of
 from .metrics import METRICS
 from .store import Row
 from .tasks.task import Example, Task
@@ -71,6 +72,18 @@ def question_record(row: Row, metric: str) -> dict[str, Any]:
         "error": row["error"],
         "reasoning": result.get("reasoning", ""),
     }
+
+
+def field_records(row: Row) -> Iterator[dict[str, Any]]:
+    """Makes a table's row for each labelled field. One that is missing has no confidence."""
+    result = row["result"] or {"answer": ""}
+    for pointer, is_right in marks_of(result["answer"], row["answers"][0]).items():
+        yield {
+            "method": row["method"],
+            "field": kind_of(pointer),
+            "is_right": is_right,
+            "confidence": result.get("fields", {}).get(pointer, {}).get("confidence"),
+        }
 
 
 def path_records(row: Row, metric: str) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,9 @@ Frame = Any
 """A DataFrame. pandas' own annotations cannot tell a column from a table."""
 
 
-def summary_table(stored: Stored, questions: Frame, metric: str, baseline: str) -> pd.DataFrame:
+def summary_table(
+    stored: Stored, questions: Frame, fields: Frame, metric: str, baseline: str
+) -> pd.DataFrame:
     """Builds the table of methods. Under BLEU, `questions` has the task's own scores."""
     _, *others = metric_columns(stored.task["metric"] if metric == "bleu" else metric)
     column = "bleu" if metric == "bleu" else "score"
@@ -25,6 +27,8 @@ def summary_table(stored: Stored, questions: Frame, metric: str, baseline: str) 
         answered = rows[rows.error.isna()]
         sees_gold = stored.methods[name]["sees_gold"]
         gain = UNKNOWN if name == baseline else _difference(rows, by_method[baseline], column)
+        own = fields[(fields.method == name) & fields.confidence.notna()]
+        auroc = intervals.auroc(own.confidence, own.is_right) if len(own) else _auroc(answered)
         table[name] = {
             "n": len(rows),
             "missing": len(stored.planned[name]) - len(rows),
@@ -34,7 +38,7 @@ def summary_table(stored: Stored, questions: Frame, metric: str, baseline: str) 
             **{other: rows[other].mean() for other in others},
             **({"bleu": _bleu(rows)(np.arange(len(rows)))} if others and len(rows) else {}),
             "best_candidate": rows.best_candidate.mean(),
-            **_with_interval("auroc", UNKNOWN if sees_gold else _auroc(answered)),
+            **_with_interval("auroc", UNKNOWN if sees_gold else auroc),
             "probability": answered.probability.mean(),
             "abstained": answered.abstained.mean(),
             "tokens": answered.tokens.mean(),

@@ -27,6 +27,7 @@ _PLAIN_VOTE: dict[str, Any] = {
     "early_stop": False,
     "aggregation": "vote",
     "representative": "first",
+    "grounding": "off",
 }
 _ONE_SAMPLE = {"branching": "sampled", "k": 1}
 

@@ -10,6 +10,7 @@ def up_to_date(output: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a stored output with defaults for the keys that were added since."""
     if "answer" in output:
         output = {"probability": None, "abstained": False, "algorithm": None, **output}
+        output = {"fields": {}, "unsupported": [], "citations": [], **output}
     if "decoded_by" in output:
         return dict(output)
     short = {"parsed": None, "tool_calls": [], "answer_format": "short", **output}

@@ -51,6 +51,8 @@ class Request:
     ranks: Sequence[int] = ()
     """The ranks, counted from 1, to report at every step."""
     grammar: Grammar | None = None
+    _along: Sequence[int] = ()
+    """Tokens to take in place of the first choices. Only a backend that `_reads_along` does."""
 
 
 class Tokenizer(Protocol):

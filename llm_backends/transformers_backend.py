@@ -40,6 +40,7 @@ class TransformersBackend(ConstrainedRelay):
     """
 
     _folder: str | None = None
+    _reads_along = True
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ _METRICS = {
     "bleu": "BLEU",
     "gym_score": "Gym score",
     "right_calls": "Right calls",
+    "fields": "Fields right",
 }
 _BACKTRACKING = {
     "questions": "Questions forked",
@@ -29,6 +30,7 @@ class Comparison(Protocol):
     def summary(self, *, metric: str | None = None, baseline: str | None = None) -> Any: ...
     def to_pandas(self, *, metric: str | None = None) -> Any: ...
     def result(self, method: str, id: int) -> dict[str, Any]: ...
+    def by_field(self) -> Any: ...
     def by_rank(self) -> Any: ...
     def backtracking(self) -> Any: ...
 
@@ -60,6 +62,7 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
     used, baseline = frame.attrs["metric"], frame.attrs["baseline"]
     title = _METRICS.get(used, "Score")
     ranks = run.by_rank().rename(columns=names)
+    fields = run.by_field().rename(columns=names)
     forks = run.backtracking().rename(index=names).to_dict("index")
     tables = [
         _table(
@@ -76,6 +79,14 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
             * bool(frame["auroc"].notna().any())
             + " With a selector, it is that of the probability. Scores count the answers that it "
             "abstained on too." * bool(frame["probability"].notna().any()),
+        ),
+        _table(
+            "Field",
+            {
+                field or "(the value)": {name: _figure(share) for name, share in row.items()}
+                for field, row in fields.to_dict("index").items()
+            },
+            "The percentage of right values. The AUROC above is that of single fields.",
         ),
         _table(
             "Rank",

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from ...nodes.answers.conclusion import VERDICT
 from ...nodes.answers.formats import CutOffError
 
 
@@ -74,8 +75,7 @@ def _message(reply: AIMessage) -> dict[str, Any]:
 
 
 def _verdict(reply: AIMessage) -> dict[str, Any]:
-    keys = ("answer", "confidence", "probability", "abstained")
-    return {key: reply.response_metadata[key] for key in keys}
+    return {key: reply.response_metadata[key] for key in VERDICT if key in reply.response_metadata}
 
 
 def _usage(reply: AIMessage) -> dict[str, int]:

@@ -15,7 +15,8 @@ from ...nodes.selection.report import FitReport
 from ...nodes.selection.vote import Vote, probability, vote_features
 from .. import intervals
 from ..results import Results
-from .models import fit_calibration, fit_ranker
+from .fields import fit_fields
+from .models import Fitted, fit_calibration, fit_ranker
 from .questions import Question, labelled_questions
 from .thresholds import thresholds
 
@@ -28,8 +29,9 @@ def fit_selector(results: Results | Sequence[Results], method: str | None = None
     """Learns from the results of `evaluate` which paths to trust, and how sure the winner is.
 
     `results` may be a list, with one for each task. `method` is by default gcot, or else the only
-    one besides greedy. Print the selector to see its cross-validated score. If that is no better
-    than the default's, or the questions are too few, a warning is logged.
+    one besides greedy. From labelled objects it learns which value of each field to trust. Print
+    the selector to see its cross-validated score. If that is no better than the default's, or the
+    questions are too few, a warning is logged.
     """
     runs = list(results) if isinstance(results, list | tuple) else [results]
     stored = [run._stored for run in runs if isinstance(run, Results)]
@@ -43,7 +45,38 @@ def fit_selector(results: Results | Sequence[Results], method: str | None = None
         "answer_format": answer_format,
     }
 
+    by_field = answer_format == "json" and all(q.metric == "fields" for q in questions)
     folds = _folds(questions)
+    fitted = fit_fields(questions, folds) if by_field else _fit_votes(questions, folds, facts)
+
+    gain = intervals.paired_difference(fitted.scores, fitted.default_scores)
+    area = intervals.auroc(fitted.probabilities, fitted.are_right).value
+    report = FitReport(
+        questions=len(questions),
+        default=fitted.default_scores.mean(),
+        score=fitted.scores.mean(),
+        ceiling=fitted.ceiling.mean(),
+        gain_low=gain.low,
+        gain_high=gain.high,
+        auroc=None if math.isnan(area) else area,
+        mean_probability=fitted.probabilities.mean(),
+        share_right=fitted.are_right.mean(),
+        thresholds=tuple(thresholds(fitted.probabilities, fitted.are_right)),
+    )
+    for warning in report.warnings:
+        _log.warning(warning)
+    return Selector(
+        **facts,
+        by_field=by_field,
+        settings=questions[0].settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS),
+        ranker=fitted.ranker,
+        calibration=fitted.calibration,
+        bias=fitted.bias,
+        report=report,
+    )
+
+
+def _fit_votes(questions: Sequence[Question], folds: Any, facts: dict[str, Any]) -> Fitted:
     defaults = [question.vote(None) for question in questions]
     votes = list(defaults)
     # The candidates of other formats already have a probability each, and hardly any reasoning.
@@ -59,30 +92,9 @@ def fit_selector(results: Results | Sequence[Results], method: str | None = None
         votes = defaults
     are_right = _scores(questions, votes) == 1
     calibration, bias, probabilities = _calibrate(votes, are_right, folds)
-
-    gain = intervals.paired_difference(scores, default_scores)
-    area = intervals.auroc(probabilities, are_right).value
-    report = FitReport(
-        questions=len(questions),
-        default=default_scores.mean(),
-        score=scores.mean(),
-        ceiling=np.maximum([max(q.scores) for q in questions], default_scores).mean(),
-        gain_low=gain.low,
-        gain_high=gain.high,
-        auroc=None if math.isnan(area) else area,
-        mean_probability=probabilities.mean(),
-        share_right=are_right.mean(),
-        thresholds=tuple(thresholds(probabilities, are_right)),
-    )
-    for warning in report.warnings:
-        _log.warning(warning)
-    return Selector(
-        **facts,
-        settings=questions[0].settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS),
-        ranker=ranker,
-        calibration=calibration,
-        bias=bias,
-        report=report,
+    ceiling = np.maximum([max(q.scores) for q in questions], default_scores)
+    return Fitted(
+        ranker, calibration, bias, scores, default_scores, ceiling, probabilities, are_right
     )
 
 

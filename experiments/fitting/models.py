@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,21 @@ _SHARPNESS = 2
 _CALIBRATION_CS, _FOLDS = (0.01, 0.1, 1), 5
 # The vote says most about the answer, so its few features are held back less than the many others.
 _VOTES_FREEDOM = 6
+
+
+class Fitted(NamedTuple):
+    """A selector's weights, and how it did on questions that it had not seen."""
+
+    ranker: Features
+    calibration: Features
+    bias: float
+    scores: Any
+    default_scores: Any
+    ceiling: Any
+    """These three have one number for each question."""
+    probabilities: Any
+    are_right: Any
+    """These two have one for each answer, or for each field."""
 
 
 def fit_ranker(questions: Sequence[Question]) -> Features:

@@ -26,6 +26,7 @@ _RARER_NAMES = {
     "answer": "answerkey answersspans answerindex answeridx correctoption correctchoice",
     "context": "",
 }
+_DOCUMENT_NAMES = ("text", "document", "content")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,24 @@ class Columns:
             for known in (USUAL_NAMES, _RARER_NAMES)
         )
         return usual or rarer
+
+    def has_fields(self, names: Sequence[object]) -> bool:
+        """Tells whether a record is a document, with a column for each of its fields."""
+        has_answer = self.answer is not None or self.matching("answer", names)
+        is_asked = self.question is None and self.matching("question", names)
+        others = [name for name in names if key(name)]
+        return len(self._documents(names)) == 1 and len(others) > 2 and not (has_answer or is_asked)
+
+    def find_document(self, names: Sequence[object]) -> int:
+        """Finds the text that an object is extracted from."""
+        found = self._documents(names)
+        is_asked = len(found) != 1 or self.matching("question", names)
+        return (self.find("question", names) or 0) if is_asked else found[0]
+
+    def _documents(self, names: Sequence[object]) -> list[int]:
+        if self.question is not None:
+            return self.matching("question", names)
+        return [index for index, name in enumerate(names) if key(name) in _DOCUMENT_NAMES]
 
     def find(self, role: str, names: Sequence[object]) -> int | None:
         found, given = self.matching(role, names), getattr(self, role)

@@ -29,7 +29,7 @@ def read_delimited(text: str, columns: Columns, source: str) -> Iterator[Record]
     header = _implied_header(text, columns) or _find_header(text, columns, source)
     names = header.names
     try:
-        for role in USUAL_NAMES:
+        for role in () if columns.has_fields(names) else USUAL_NAMES:
             columns.find(role, names)
     except ValueError as error:
         raise ValueError(f"{source}, line {header.line}: {error}") from None
@@ -53,7 +53,8 @@ def _implied_header(text: str, columns: Columns) -> _Header | None:
         title_end, rows = 0, []
         with suppress(csv.Error):
             for cells in islice(filter(None, map(_trimmed, reader)), _ROWS_BEFORE_HEADER):
-                if not rows and columns.matching("question", cells[:1] if cells[3:] else cells):
+                is_named = columns.matching("question", cells[:1] if cells[3:] else cells)
+                if not rows and (is_named or columns.has_fields(cells)):
                     return None
                 if rows or cells[3:]:
                     rows.append(cells)
@@ -85,6 +86,7 @@ def _find_header(text: str, columns: Columns, source: str) -> _Header:
 
     def fit(header: _Header) -> tuple[int, int]:
         roles = sum(bool(columns.matching(role, header.names)) for role in ("question", "answer"))
+        roles = 2 if columns.has_fields(header.names) else roles
         return roles, len(header.names) > 1 if roles else len(header.names)
 
     return max(headers, key=fit)

@@ -32,7 +32,7 @@ def to_examples(records: Iterable[Record], columns: Columns, source: str) -> lis
     for place, given in records:
         if all(is_blank(value) for _, value in given):
             continue
-        with _located(source, place):
+        with located(source, place):
             cells = plain_cells(given)
             roles = roles_of(tuple(name for name, _ in cells))
             values = {role: None if i is None else cells[i][1] for role, i in roles.items()}
@@ -52,13 +52,13 @@ def to_examples(records: Iterable[Record], columns: Columns, source: str) -> lis
         _log.warning(_UNREAD, source, " and ".join(sorted(unread)))
     first = first_number([(e.answers[0], options) for _, e, options in multiple_choice], keys)
     for place, example, options in multiple_choice:
-        with _located(source, place):
+        with located(source, place):
             examples[example.id] = with_options(example, options, first)
     return examples
 
 
 @contextmanager
-def _located(source: str, place: str) -> Generator[None]:
+def located(source: str, place: str) -> Generator[None]:
     try:
         yield
     except ValueError as error:

@@ -1,6 +1,7 @@
 """`load_task` finds the source, then selects the rows and the few-shot examples."""
 
 import difflib
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from . import bfcl, gym
 from .columns import Columns, Record
 from .examples import to_examples
 from .files import read_file, read_folder
+from .objects import is_labelled_object, schema_of, to_labelled
 from .published import DATA_SETS, download
 from .task import Example, Scorer, Task, fingerprint
 
@@ -43,7 +45,7 @@ def load_task(
     """Loads questions with gold answers.
 
     `source` is a published task's name; a CSV, TSV, JSON, JSON Lines or XML file, or a folder of
-    them; a DataFrame; or dicts.
+    them; a DataFrame; or dicts. Documents that are labelled with objects are scored by field.
 
     `limit` takes the first rows, of a fixed random order with `shuffle`. `shots` puts that many
     examples in the prompt, never from the rows being scored. `metric` is a name, or a function of
@@ -123,13 +125,13 @@ def _own_task(source: Source, columns: Columns, encoding: str | None) -> Task:
             (f"row {label!r}", list(zip(source.columns, values, strict=True)))
             for label, *values in cells.itertuples(name=None)
         )
-        return _task("questions", to_examples(records, columns, "The DataFrame"))
+        return _task_of("questions", records, columns, "The DataFrame")
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise TypeError(
             "A task comes from a name, a path, a DataFrame or a list of dicts, "
             f"not a {type(source).__name__}."
         )
-    return _task("questions", to_examples(_dict_records(source), columns, "The list"))
+    return _task_of("questions", _dict_records(source), columns, "The list")
 
 
 def _stored_task(path: Path, columns: Columns, encoding: str | None) -> Task:
@@ -141,7 +143,17 @@ def _stored_task(path: Path, columns: Columns, encoding: str | None) -> Task:
         if path.is_dir():
             raise ValueError(f"{path} has no files named BFCL_…. Give one file's path.")
         return bfcl.load_file(path, chain(first, records), encoding)
-    return _task(path.stem, to_examples(chain(first, records), columns, str(path)))
+    return _task_of(path.stem, chain(first, records), columns, str(path))
+
+
+def _task_of(name: str, records: Iterator[Record], columns: Columns, source: str) -> Task:
+    """Makes a task of questions, or of labelled objects if the first record is one."""
+    first = list(islice(records, 1))
+    if not (first and is_labelled_object(first[0][1], columns)):
+        return _task(name, to_examples(chain(first, records), columns, source))
+    examples = to_labelled(chain(first, records), columns, source)
+    schema = schema_of([json.loads(example.answers[0]) for example in examples])
+    return replace(_task(name, examples, "fields"), _settings={"response_schema": schema})
 
 
 def _dict_records(rows: Iterable[object]) -> Iterator[Record]:

@@ -8,19 +8,27 @@ from langchain_core.messages import AIMessage
 
 from ..runtime.run import Run
 from ..runtime.settings import Settings
-from ..runtime.state import Update, Usage
+from ..runtime.state import Evidence, Field, Update, Usage
 from .formats import CutOffError, format_of
+from .quoting.citing import cite_fields, cite_words
 
-_METADATA = ("answer", "confidence", "probability", "abstained", "answer_format")
+_NOT_IN_THE_PASSAGES = "The passages do not answer this."
+VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
+"""The output keys that a reply carries along."""
 
 
-def conclude(run: Run[Any], result: Update, is_cut_off: bool, generated_tokens: int) -> Update:
+def conclude(
+    run: Run[Any], result: Update, winner: Mapping[str, Any], generated_tokens: int
+) -> Update:
     """Completes a method's output, with a reply if the input was messages.
 
     `result` has the `answer`, its `confidence` and `probability`, and as `reasoning` the text that
-    gave it. Raises ValueError if a call or an object is invalid, or `CutOffError` if not whole.
+    gave it, in the path or round `winner`. Raises ValueError if a call or an object is invalid, or
+    `CutOffError` if not whole.
     """
     answer, written = result["answer"], result["reasoning"]
+    is_cut_off = winner["finish_reason"] == "length"
+    evidence: Evidence = winner.get("evidence", {}) if answer else {}
     form, thought = format_of(run.task), run.task.get("thought", [])
     is_missing = form.is_missing(answer, written, is_cut_off)
     if is_missing and not is_cut_off and (fault := form.fault(run, written)):
@@ -41,14 +49,21 @@ def conclude(run: Run[Any], result: Update, is_cut_off: bool, generated_tokens: 
     output = {
         **result,
         "answer": answer,
-        "abstained": abstains(run.settings, result["probability"]),
+        "abstained": abstains(run.settings, result["probability"], evidence.get("fields", {})),
+        "fields": evidence.get("fields", {}),
+        "unsupported": evidence.get("unsupported", []),
+        "citations": [],
         "reasoning": reasoning,
         **form.outputs(run, answer, written),
         "answer_format": form.name,
         "usage": usage,
     }
+    if "passages" in run.task and not is_missing:
+        output |= _cited(run, output)
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
+        if answer and not output["answer"]:
+            text, reasoning = _NOT_IN_THE_PASSAGES, reply
         hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
         reason = "length" if is_cut_off or is_missing else "stop"
         output["messages"] = [_reply(text, hidden, reason, output)]
@@ -63,7 +78,24 @@ def conclude(run: Run[Any], result: Update, is_cut_off: bool, generated_tokens: 
     return output
 
 
-def abstains(settings: Settings, probability: float | None) -> bool:
+def _cited(run: Run[Any], output: Mapping[str, Any]) -> Update:
+    """Cites the passages, or abstains. An answer in words that they do not support is withheld."""
+    passages, support = dict(enumerate(run.task.get("passages", []))), run.task.get("support", 1.0)
+    if output["parsed"] is not None or output["tool_calls"]:
+        citations = cite_fields(list(output["fields"].values()), passages)
+    else:
+        citations = cite_words(output["answer"], run.task["question"], passages)
+    if output["tool_calls"] or (citations and support >= 0.5):
+        return {"citations": citations, "confidence": output["confidence"] * support}
+    form = format_of(run.task)
+    withheld = {} if form.must_be_whole else {"answer": "", "unsupported": []}
+    return {"abstained": True, "confidence": 0.0, **withheld}
+
+
+def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:
+    """Tells whether the answer is too unlikely; under a selector for fields, whether any is."""
+    of_fields = (field["probability"] for field in fields.values())
+    probability = min((one for one in of_fields if one is not None), default=probability)
     return probability is not None and probability < (settings.min_probability or 0)
 
 
@@ -77,7 +109,7 @@ def _reply(text: str, reasoning: str, finish_reason: str, output: Mapping[str, A
         # LangChain shows this as a reasoning block, and `content` stays a string.
         additional_kwargs={"reasoning_content": reasoning} if reasoning else {},
         response_metadata={
-            **{key: output[key] for key in _METADATA},
+            **{key: output[key] for key in (*VERDICT, "answer_format")},
             "finish_reason": "tool_calls" if calls else finish_reason,
         },
         usage_metadata={

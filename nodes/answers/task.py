@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..decoding import thinking
-from ..prompt.reading import encode_input
+from ..prompt.intent import asks_something
+from ..prompt.passages import answering, read_passages
+from ..prompt.reading import encode_input, lone_question
 from ..prompt.size import PromptTooLongError
 from ..runtime.run import Run
 from ..runtime.settings import changed
@@ -21,7 +23,10 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     A prompt that leaves fewer than `room(run)` tokens of the window is refused, with the advice
     to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
     """
-    task, template_thinks = await run.call(encode_input, state, run)
+    passages, support = await _passages_to_read(state, run)
+    task, template_thinks = await run.call(encode_input, state, run, passages)
+    if support is not None:
+        task["support"] = support
     run, form = replace(run, task=task), format_of(task)
     await run.call(form.check, run)
     run = await run.call(_with_room, run, room, lower)
@@ -34,6 +39,23 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
         run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
         task.update(await thinking.think_first(run))
     return run
+
+
+async def _passages_to_read(
+    state: Mapping[str, Any], run: Run[Any]
+) -> tuple[list[str] | None, float | None]:
+    """Blanks the passages that do not answer a question, and says how likely the rest do.
+
+    All are read for an object, a call or a request that asks nothing, such as for a summary.
+    """
+    settings, passages = run.settings, read_passages(state)
+    if not passages or settings.grounding == "off" or settings.tools or settings.response_schema:
+        return passages, None
+    question = await run.call(lone_question, state)
+    if not (question and asks_something(question)):
+        return passages, None
+    kept, support = await answering(run, question, passages)
+    return [text if index in kept else "" for index, text in enumerate(passages)], support
 
 
 def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:

@@ -60,15 +60,19 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
-def forks_of(text: Transcript) -> list[Fork]:
-    """Returns a fork for each other token that `text`'s own tokens report, from rank 1 down."""
+def forks_of(text: Transcript, places: range | None = None) -> list[Fork]:
+    """Returns a fork for each other token that `text`'s own tokens report, from rank 1 down.
+
+    With `places`, it looks only there, and a `chance` is counted from the first of them.
+    """
     source = text.received
-    before = list(accumulate((token.prob for token in source), operator.mul, initial=1.0))
+    places = range(len(source)) if places is None else places
+    before = accumulate((source[place].prob for place in places), operator.mul, initial=1.0)
     return [
-        Fork(source, place, rank, other, before[place] * other.prob)
-        for place, token in enumerate(source)
-        for rank, other in enumerate(token.alternatives, start=1)
-        if other.prob and other.id != token.id
+        Fork(source, place, rank, other, chance * other.prob)
+        for place, chance in zip(places, before, strict=False)
+        for rank, other in enumerate(source[place].alternatives, start=1)
+        if other.prob and other.id != source[place].id
     ]
 
 

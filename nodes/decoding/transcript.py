@@ -146,7 +146,7 @@ class Transcript:
         text, cut = self.text[:offset], self.tokens[keep:]
         self._finish(reason, keep)
         if (rest := text[len(self.text) :]).strip():
-            ids = _spelt(self._tokenizer, rest)[: self.max_tokens - keep]
+            ids = spelt(self._tokenizer, rest)[: self.max_tokens - keep]
             self.tokens += [replace(cut[0], id=ids[0]), *(Token(id, 1.0, 1.0) for id in ids[1:])]
             self.pieces += [*[""] * (len(ids) - 1), rest]
             self.boundaries.append(len(self.tokens))
@@ -159,7 +159,7 @@ class Transcript:
         self.text = "".join(self.pieces)
 
 
-def _spelt(tokenizer: Tokenizer, text: str) -> list[int]:
+def spelt(tokenizer: Tokenizer, text: str) -> list[int]:
     """Encodes text that goes on from other text, where some tokenizers would put a space first."""
     lead, both = tokenizer.encode("\n"), tokenizer.encode("\n" + text)
     return (both[: len(lead)] == lead and both[len(lead) :]) or tokenizer.encode(text) or lead

@@ -12,6 +12,8 @@ from ..runtime.run import Run
 from ..runtime.state import ModelCall
 from .transcript import Transcript
 
+_RANKS_READ = 20  # vLLM's default limit
+
 
 def new_transcript(
     run: Run[Any],
@@ -99,6 +101,27 @@ async def peek(
     grammar = None if lark is None else Grammar(lark, len(context))
     await run.decode(Request(context, max_new_tokens=1, ranks=ranks, grammar=grammar), take)
     return tuple(found)
+
+
+async def read_along(
+    run: Run[Any], context: Sequence[int], ids: Sequence[int]
+) -> list[tuple[float | None, tuple[Token, ...]]]:
+    """Returns the step at each of `ids`, and one more: its probability, and the likeliest tokens.
+
+    The local engine reads them in one request. Any other backend is asked for each step, and the
+    probability is then None for a token that is not among the likeliest.
+    """
+    ranks, steps = range(1, min(_RANKS_READ, run.tokenizer.vocab_size) + 1), list[Token]()
+    if getattr(run.backend, "_reads_along", False) and run.tokenizer.end_ids.isdisjoint(ids):
+        request = Request(context, max_new_tokens=len(ids) + 1, ranks=ranks, _along=ids)
+        await run.decode(request, lambda token: steps.append(token) is None)
+        return [(step.prob, step.alternatives) for step in steps]
+    beginnings = ([*context, *ids[:count]] for count in range(len(ids) + 1))
+    found = await run.gather([peek(run.unrecorded, one, ranks) for one in beginnings])
+    return [
+        (next((token.prob for token in likeliest if token.id == id), None), likeliest)
+        for id, likeliest in zip([*ids, None], found, strict=True)
+    ]
 
 
 def record(run: Run[Any], purpose: str, context: Sequence[int], tokens: Sequence[Token]) -> None:

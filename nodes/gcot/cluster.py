@@ -35,8 +35,9 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     generated = sum(path["generated_tokens"] for path in tally.paths)
     saved = Saved(branches=skipped, tokens=generated * skipped // tally.branch_count)
     result = {**vote, "saved": saved, "decoded_by": "gcot", "algorithm": search.name}
-    is_cut_off = tally.paths[vote["best_path"]]["finish_reason"] == "length"
-    output = conclude(run, result, is_cut_off, generated + state["search_tokens"])
+    output = conclude(
+        run, result, tally.paths[vote["best_path"]], generated + state["search_tokens"]
+    )
     return {**output, "answered": Overwrite([])}
 
 

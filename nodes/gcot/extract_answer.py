@@ -7,6 +7,7 @@ from ..answers.formats import format_of
 from ..answers.self_check import probability_right
 from ..answers.verdict import read_verdict
 from ..decoding.thinking import let_reply
+from ..grounding.evidence import evidence_of
 from ..runtime.state import Update
 from .prepare import room_needed
 from .state import Draft, DraftJob
@@ -17,6 +18,10 @@ from .strategies import GCoTRun
 async def extract_answer(job: DraftJob, run: GCoTRun) -> Update:
     draft, answer = await _answer_of(run, job["draft"])
     answered = with_answer(draft, answer)
+    if answer.text and "evidence" not in draft:
+        written = draft["tokens"], draft["probs"], start_of(draft)
+        if evidence := await run.call(evidence_of, run, *written):
+            answered["evidence"] = evidence
     if answer.text and run.settings.self_check and format_of(run.task).follows_reasoning:
         answered["self_check"] = await probability_right(run, draft["token_ids"], answer.text)
     if answer.text and run.strategies.verifier:

@@ -26,6 +26,7 @@ _PUBLISHED = {
     "representative": "first",
     "answer_format": "short",
     "reply": "full",
+    "grounding": "off",
 }
 
 MAX_BRANCHES = 64

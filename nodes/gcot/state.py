@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from ..answers.clustering import Cluster
 from ..decoding.transcript import FinishReason
-from ..runtime.state import Output, Prepared, ReasoningInput
+from ..runtime.state import Evidence, Output, Prepared, ReasoningInput
 
 
 class Stem(TypedDict):
@@ -33,7 +33,8 @@ class Draft(Stem):
     finish_reason: FinishReason | Literal["dropped"]
     tokens: list[str]
     discarded_tokens: NotRequired[int]
-    """Decoded for invalid texts that gave way to this one, if there were any."""
+    """Decoded or read for other texts and values that gave way, if there were any."""
+    evidence: NotRequired[Evidence]
 
 
 class AnsweredDraft(Draft):

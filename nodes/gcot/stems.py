@@ -10,6 +10,7 @@ from ..decoding.forks import Fork
 from ..decoding.transcript import Transcript
 from ..decoding.writing import new_transcript, replayed
 from ..runtime.events import Label
+from ..runtime.state import Evidence
 from .state import AnsweredDraft, Draft, Stem
 from .strategies import GCoTRun
 
@@ -54,7 +55,7 @@ def label(stem: Stem) -> Label:
     return {"path": stem["ranks"], "part": "reasoning"}
 
 
-def make_draft(stem: Stem, path: Transcript) -> Draft:
+def make_draft(stem: Stem, path: Transcript, evidence: Evidence | None = None) -> Draft:
     draft: Draft = {
         **stem,
         "text": path.text,
@@ -64,6 +65,8 @@ def make_draft(stem: Stem, path: Transcript) -> Draft:
         "finish_reason": path.finish_reason or "length",
         "tokens": path.pieces,
     }
+    if evidence:
+        draft["evidence"] = evidence
     return {**draft, "discarded_tokens": path.discarded} if path.discarded else draft
 
 

@@ -41,9 +41,7 @@ def choose_format(
         return "tools" if has_tools else "json" if has_schema else "labels"
     if settings.answer_format != "auto":
         return settings.answer_format
-    fields = Settings.model_fields
-    is_short = any(getattr(settings, name) != fields[name].default for name in _FOR_SHORT_ANSWERS)
-    if is_short or "extractor" in given or not turns:
+    if wants_short(settings, given) or not turns:
         return "short"
     # Whoever checks answers expects one.
     is_checked = "verifier" in given or getattr(settings, "self_check", False)
@@ -55,12 +53,27 @@ def choose_format(
     )
 
 
-def with_instructions(turns: Sequence[Turn], settings: Settings) -> list[Turn]:
+def wants_short(settings: Settings, given: Collection[str]) -> bool:
+    """Tells whether the settings or the user's `given` functions ask for a short answer."""
+    fields = Settings.model_fields
+    is_set = any(getattr(settings, name) != fields[name].default for name in _FOR_SHORT_ANSWERS)
+    return is_set or settings.answer_format == "short" or "extractor" in given
+
+
+def with_passages(turns: Sequence[Turn], passages: Sequence[str]) -> list[Turn]:
+    """Puts the passages before what the user last wrote."""
+    turns = [turn.copy() for turn in turns]
+    asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
+    asking["content"] = "\n\n".join([*filter(str.strip, passages), asking["content"]])
+    return turns
+
+
+def with_instructions(turns: Sequence[Turn], settings: Settings, wanted: str = "") -> list[Turn]:
     """Puts one system turn and the examples before the turns, and says what form to answer in."""
     turns, system = [turn.copy() for turn in turns], [settings.system_prompt]
     if turns[0]["role"] == "system":
         system.append(turns.pop(0)["content"])
-    if wanted := _wanted(settings):
+    if wanted := wanted or _wanted(settings):
         # Small models heed the user's turn best. An agent's turns must not change as it goes on.
         if turns[-1]["role"] == "user" and not settings.tools:
             turns[-1]["content"] += f"\n\n{wanted}"

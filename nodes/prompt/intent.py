@@ -111,6 +111,13 @@ def guess_format(
     return "text" if is_chat or (_PLEASANTRY.match(request) and len(request) < 80) else "short"
 
 
+def asks_something(request: str) -> bool:
+    """Tells a question or a search from a request to write, such as for a summary."""
+    has_mark = any(mark in request for mark in "?\uff1f\u061f")
+    is_writing = guess_format(request, is_chat=False) != "short"
+    return not is_writing or (has_mark and not _WRITING.search(request.casefold()))
+
+
 def _is_word_problem(text: str) -> bool:
     """Tells whether the text gives two figures about someone else, and then asks for another."""
     asked = _ASKS_FOR_A_QUANTITY.search(text)

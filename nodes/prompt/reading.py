@@ -1,6 +1,8 @@
 """Reads a graph's input, and encodes it as the prompt's tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -9,6 +11,7 @@ from ...llm_backends import Tokenizer
 from ...llm_backends.chat_format import Turn
 from ...llm_backends.protocol import check_token_ids
 from ..decoding import thinking
+from ..decoding.forks import shared_length
 from ..runtime.arguments import stages_given
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
@@ -21,7 +24,13 @@ from .conversation import (
     uses_tools,
     without_overruled_switches,
 )
-from .instructions import callable_tools, choose_format, with_instructions
+from .instructions import (
+    callable_tools,
+    choose_format,
+    wants_short,
+    with_instructions,
+    with_passages,
+)
 from .shapes import shapes
 from .size import check_size
 
@@ -29,6 +38,18 @@ NEW_QUESTION = "\nQ:"
 
 _TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
+
+_outer_sources = ContextVar[list[str] | None]("sources", default=None)
+
+
+@contextmanager
+def quoting_from(task: PreparedTask) -> Generator[None]:
+    """Gives a graph that continues the task's prompt its sources, in place of that whole prompt."""
+    token = _outer_sources.set(task.get("sources") or [task["question"]])
+    try:
+        yield
+    finally:
+        _outer_sources.reset(token)
 
 
 def encode_turns(
@@ -41,7 +62,17 @@ def encode_turns(
     return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
 
 
-def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask, bool]:
+def lone_question(state: Mapping[str, Any]) -> str | None:
+    """Returns the input's question, unless earlier turns may say what it means."""
+    if (kind := _input_kind(state)) == "question":
+        return _checked_text(state[kind], kind)
+    turns = [turn for turn in to_turns(state.get("messages", [])) if turn["role"] != "system"]
+    return last_question(turns) if kind == "messages" and len(turns) == 1 else None
+
+
+def encode_input(
+    state: Mapping[str, Any], run: Run[Any], passages: list[str] | None = None
+) -> tuple[PreparedTask, bool]:
     """Returns the task, and whether the template leaves it to the model to open its thinking."""
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
     if callable_tools(settings) and not run.chat.tool_calls:
@@ -51,17 +82,23 @@ def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask,
             "tools, such as ibm-granite/granite-4.0-350m."
         )
     if kind in ("prompt", "prompt_ids"):
+        if passages:
+            raise ValueError(f"passages need question or messages, not {kind}.")
+        passages = None  # a form sends an empty list
         if settings.system_prompt or settings.examples:
             raise ValueError(f"system_prompt and examples need question or messages, not {kind}.")
         question, ids = _encode_verbatim(kind, state[kind], tokenizer)
         stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
-        turns = []
+        turns, shown, sources = [], [], _outer_sources.get() or [question]
     else:
         given = state[kind]
         if kind == "question":
             given = [HumanMessage(_checked_text(given, "question"))]
         turns = to_turns(given)
-        question, (ids, stop) = last_question(turns), _encode_conversation(turns, run)
+        question, shown = last_question(turns), with_passages(turns, passages or [])
+        ids, stop = _encode_conversation(shown, run)
+        told = (turn["content"] for turn in turns if turn["role"] != "assistant")
+        sources = list(filter(None, [*(passages or []), settings.system_prompt, *told]))
         is_open = thinking.ends_in_open_block(run, ids)
         template_thinks = thinking.is_left_to_the_model(run, ids, settings.template_args)
     stages = stages_given(run.strategies)
@@ -76,24 +113,35 @@ def encode_input(state: Mapping[str, Any], run: Run[Any]) -> tuple[PreparedTask,
         tokenizer=tokenizer.fingerprint,
         token_ids=ids,
     )
+    if passages is not None:
+        task["passages"] = passages
+        if task["answer_format"] == "short" and not wants_short(settings, stages):
+            task["answer_format"] = "text"
+    if sources != [question]:
+        task["sources"] = sources
+    is_asked = turns and turns[-1]["role"] == "user" and not settings.tools
+    if is_asked and task["answer_format"] == "json" and settings.grounding == "prefer":
+        task["before_schema"] = shared_length(ids, _encode_conversation(shown, run, "0")[0])
     return task, template_thinks
 
 
-def _encode_conversation(given: list[Turn], run: Run[Any]) -> tuple[list[int], list[str]]:
+def _encode_conversation(
+    given: list[Turn], run: Run[Any], wanted: str = ""
+) -> tuple[list[int], list[str]]:
     """Encodes the form of the conversation that is nearest to it, of those the template accepts."""
     settings, tokenizer = run.settings, run.tokenizer
     # A thinking model would take its earlier thoughts for a part of its replies, and imitate that.
     as_text = as_text_turns(given, with_reasoning=not run.chat.template_knows_thinking)
     _checked_text("".join(turn["content"] for turn in as_text), "question")
     tools = list(settings.tools) if settings.tool_choice != "none" else []
-    versions = [with_instructions(as_text, settings)]
+    versions = [with_instructions(as_text, settings, wanted)]
     size = sum(len(turn["content"]) for turn in versions[0]) + sum(len(str(t)) for t in tools)
     said = "\n".join(turn["content"] for turn in given if turn["role"] != "assistant")
     check_size(size, said, tokenizer, verbatim=False)
     switch = thinking_switch(settings.system_prompt, given)
     template_args = {**settings.template_args, **switch}
     if run.chat.tool_calls and (tools or uses_tools(given)):
-        versions.insert(0, with_instructions(alternating(given), settings))
+        versions.insert(0, with_instructions(alternating(given), settings, wanted))
         template_args = {**template_args, **({"tools": tools} if tools else {})}
     refusals = []
     for version in versions:

@@ -24,7 +24,7 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
         "algorithm": policy.name,
     }
     generated = sum(played["generated_tokens"] for played in rounds)
-    output = conclude(run, result, winner["finish_reason"] == "length", generated)
+    output = conclude(run, result, winner, generated)
     return {**output, **edits, "rounds": [_without_reply(played) for played in rounds]}
 
 

@@ -40,6 +40,8 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
     )
     if plan := state.get("plan"):
         current["move"] = plan["move"]
+    if written.evidence:
+        current["evidence"] = written.evidence
     if written.reply:
         current["reply"] = written.reply
     return {

@@ -9,6 +9,7 @@ from ..answers.formats import format_of
 from ..decoding import thinking
 from ..decoding.transcript import FinishReason
 from ..decoding.writing import new_transcript, replayed, write
+from ..prompt.reading import quoting_from
 from ..runtime.settings import changed
 from ..runtime.state import ModelCall
 from .settings import RecRollSettings
@@ -18,7 +19,9 @@ from .trace.room import inner_settings, round_room
 from .trace.segments import trace_ids
 from .writing import Written, draw_answer, round_label, round_seed
 
-_CONSTRAINTS = {"labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"}
+_CONSTRAINTS = {
+    *("labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls", "grounding")
+}
 
 
 async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
@@ -40,7 +43,8 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     if isinstance(inner, RecRollSettings):
         changes["record_calls"] = True
     context = [*text.context, *text.token_ids]
-    result = await run.invoke(graph, {"prompt_ids": context}, context=changed(inner, changes))
+    with quoting_from(run.task):
+        result = await run.invoke(graph, {"prompt_ids": context}, context=changed(inner, changes))
     tokens, reason = _winning_tokens(result, len(context), run.tokenizer)
     replayed(text, tokens)
     text.finish_reason = text.finish_reason or reason
@@ -49,7 +53,8 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     if run.strategies.extractor or run.settings.answer_pattern:
         answer = await draw_answer(state, run, text)
     spent = result["usage"]["generated_tokens"] + answer.generated_tokens
-    return Written(text, answer, spent, vote_confidence=result["confidence"])
+    evidence: Any = {key: result[key] for key in ("fields", "unsupported") if result.get(key)}
+    return Written(text, answer, spent, vote_confidence=result["confidence"], evidence=evidence)
 
 
 def _winning_tokens(

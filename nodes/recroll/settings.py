@@ -27,6 +27,7 @@ _PUBLISHED = {
     "feedback": "summary",
     "answer_format": "short",
     "reply": "full",
+    "grounding": "off",
 }
 
 

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from ...llm_backends import Token
 from ..decoding.transcript import FinishReason
-from ..runtime.state import ModelCall, Output, Prepared, ReasoningInput
+from ..runtime.state import Evidence, ModelCall, Output, Prepared, ReasoningInput
 from .settings import Test
 
 StopReason = Literal["max_rounds", Test, "criteria", "answered", "exhausted"]
@@ -99,6 +99,7 @@ class Round(TypedDict):
     """Present only with `record_calls`."""
     reply: NotRequired[Reply]
     """Present under the policy `repairing`, and left out of the output."""
+    evidence: NotRequired[Evidence]
 
 
 class RecRollOutput(Output):

@@ -12,6 +12,7 @@ from ..decoding import thinking
 from ..decoding.transcript import Transcript
 from ..decoding.writing import derive_seed, new_transcript, record, replayed, write
 from ..runtime.events import Label
+from ..runtime.state import Evidence
 from .state import RecRollState, Reply
 from .strategies import RecRollRun
 from .trace.room import round_room
@@ -32,6 +33,7 @@ class Written:
     """Where the reply begins, if the thought before it was cut off."""
     vote_confidence: float | None = None
     reply: Reply | None = None
+    evidence: Evidence | None = None
 
 
 Tries = AsyncGenerator[Written, None]

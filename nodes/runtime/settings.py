@@ -105,6 +105,11 @@ class Settings(BaseModel):
     parallel_tool_calls: bool = Field(
         default=True, description="Whether one turn may make several calls."
     )
+    grounding: Literal["prefer", "off"] = Field(
+        default="prefer",
+        description="prefer: each value of an object or a call is weighed against the spans of the "
+        "conversation, and what comes from nowhere lowers the confidence. off: the model's own.",
+    )
     min_probability: float | None = Field(
         default=None,
         ge=0,

@@ -2,25 +2,27 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
+from langchain_core.documents import Document
 from langchain_core.messages import AnyMessage
 from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
 
 
 class ReasoningInput(TypedDict, total=False):
-    """The input of every graph. Give exactly one of these keys."""
+    """The input of every graph. Give one of the first four keys, and any `passages`."""
 
     # Ephemeral, so that a thread's next run does not find this one's input.
     question: Annotated[str, EphemeralValue]
     messages: Annotated[list[AnyMessage], add_messages]
     prompt: Annotated[str, EphemeralValue]
     prompt_ids: Annotated[list[int], EphemeralValue]
+    passages: Annotated[list[str | Document], EphemeralValue]
 
 
 class PreparedTask(TypedDict):
@@ -45,6 +47,14 @@ class PreparedTask(TypedDict):
     """That setting, if it has been lowered to fit the context window."""
     thought: NotRequired[list[int]]
     """What the model thought before any answer but a short one. `token_ids` includes it."""
+    sources: NotRequired[list[str]]
+    """The texts that values may be quoted from. Absent if that is only the question."""
+    passages: NotRequired[list[str]]
+    """The input's, with a blank in place of each that the prompt leaves out."""
+    support: NotRequired[float]
+    """The chance that they hold the answer, if that has been weighed."""
+    before_schema: NotRequired[int]
+    """How many of `token_ids` come before the schema, if the user's turn ends with one."""
     token_ids: list[int]
 
 
@@ -64,6 +74,39 @@ class Usage(TypedDict):
     generated_tokens: int
 
 
+class Alternative(TypedDict):
+    value: Any
+    confidence: float
+
+
+class Field(TypedDict):
+    """One value of an object or a call, with what speaks for it."""
+
+    value: Any
+    confidence: float
+    probability: float | None
+    """The calibrated chance that it is right, or None without a selector for fields."""
+    alternatives: list[Alternative]
+    source: str | None
+    """The text that it was quoted or converted from."""
+
+
+class Citation(TypedDict):
+    passage: int
+    quote: str
+
+
+class Evidence(TypedDict, total=False):
+    """What the sources say of one path or round. It is absent before checkpoint format 8."""
+
+    fields: dict[str, Field]
+    candidates: dict[str, list[Any]]
+    """For each field, all the values that were weighed. A selector learns from these."""
+    unsupported: list[str]
+    confidence: float
+    """Given if the evidence has changed the text's own probability."""
+
+
 class Output(TypedDict):
     answer: str
     confidence: float
@@ -74,6 +117,11 @@ class Output(TypedDict):
     parsed: Any
     """The value of an answer that fits `response_schema`, or else None."""
     tool_calls: list[dict[str, Any]]
+    fields: dict[str, Field]
+    """Each single value of `parsed` or `tool_calls`, by its JSON Pointer."""
+    unsupported: list[str]
+    """The numbers, dates and ids of a reply in words that are in no source."""
+    citations: list[Citation]
     answer_format: FormatName
     usage: Usage
     decoded_by: str

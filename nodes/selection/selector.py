@@ -12,12 +12,14 @@ from pydantic import Field, JsonValue, ValidationError, model_validator
 from ..prompt.saved_text import decode
 from ..runtime.checks import first_problem
 from ..runtime.saving import replacing
+from ..runtime.state import Field as FieldOutput
 from ..runtime.state import FormatName
 from .features import Candidate, candidate_features
 from .report import FitReport, Frozen
+from .values import Value, choice_features, field_of, is_feature, value_features
 from .vote import Vote, probability, vote_features, weighted_sum
 
-SELECTOR_FORMAT = 1
+SELECTOR_FORMAT = 2
 MAX_FILE_BYTES = 1_000_000
 
 _Weight = Annotated[float, Field(ge=-1e6, le=1e6, strict=True)]
@@ -31,11 +33,13 @@ class Selector(Frozen):
     votes with its weights, and reports the `probability` that the answer is right.
     """
 
-    format: Literal[1] = SELECTOR_FORMAT
+    format: Literal[1, 2] = SELECTOR_FORMAT
     model: str
     method: str
     """The name of the graph that it was fitted on, such as gcot."""
     answer_format: FormatName
+    by_field: bool = False
+    """Whether it chooses each value of an object, and not among whole answers. Since format 2."""
     settings: dict[str, JsonValue] = Field(repr=False)
     ranker: dict[str, _Weight] = Field(repr=False)
     """The weight of each feature of a candidate. If it is empty, the settings' vote stands."""
@@ -48,7 +52,10 @@ class Selector(Frozen):
     def _knows_its_features(self) -> Self:
         vote = Vote(question="", candidates=[_BLANK], backers=[0], leader=0, confidence=0)
         unknown = self.ranker.keys() - candidate_features("", [_BLANK])[0].keys()
-        if unknown := unknown | self.calibration.keys() - vote_features(vote).keys():
+        unknown |= self.calibration.keys() - vote_features(vote).keys()
+        if self.by_field:
+            unknown = {name for name in {*self.ranker, *self.calibration} if not is_feature(name)}
+        if unknown:
             raise ValueError(f"it weighs {min(unknown)[:80]!r}, which is not a feature")
         return self
 
@@ -104,6 +111,10 @@ class Selector(Frozen):
         enough = (one for one in self.report.thresholds if one.right_at_least >= precision)
         return min((one.min_probability for one in enough), default=None)
 
+    @property
+    def _weighs_answers(self) -> bool:
+        return bool(self.ranker) and not self.by_field
+
     def _weigh(self, question: str, candidates: Sequence[Candidate]) -> list[float]:
         """Shares a weight of 1 among the candidates that have an answer."""
         pairs = zip(candidates, candidate_features(question, candidates), strict=True)
@@ -113,11 +124,28 @@ class Selector(Frozen):
         weights = [math.exp(score - best) for score in scores]
         return [weight / sum(weights) for weight in weights]
 
+    def _shares(self, pointer: str, values: Sequence[Value]) -> list[float]:
+        """Shares a weight of 1 among one field's candidates, or else leaves them their own."""
+        if not self.ranker:
+            return [value["confidence"] for value in values]
+        scores = [weighted_sum(self.ranker, value_features(pointer, value)) for value in values]
+        weights = [math.exp(score - max(scores)) for score in scores]
+        return [weight / sum(weights) for weight in weights]
+
+    def _field(self, pointer: str, values: Sequence[Value]) -> FieldOutput:
+        shares = self._shares(pointer, values)
+        features = choice_features(pointer, values, shares)
+        return field_of(values, shares, probability(self.calibration, self.bias, features))
+
     def _probability(self, vote: Vote) -> float:
         """Returns the chance that the vote's winner is right, which is 0 if it has none."""
         if not vote.backers:
             return 0.0
+        if self.by_field:
+            fields = vote.candidates[vote.leader].get("evidence", {}).get("fields", {})
+            return math.prod(field["confidence"] for field in fields.values())
         return probability(self.calibration, self.bias, vote_features(vote))
 
     def __str__(self) -> str:
-        return "\n".join([f"A selector for {self.method} on {self.model}", str(self.report)])
+        kind = ", field by field" * self.by_field
+        return "\n".join([f"A selector for {self.method} on {self.model}{kind}", str(self.report)])

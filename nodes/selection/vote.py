@@ -41,4 +41,4 @@ def probability(calibration: Features, bias: float, features: Features) -> float
 
 
 def weighted_sum(weights: Features, features: Features) -> float:
-    return math.fsum(weight * features[name] for name, weight in weights.items())
+    return math.fsum(weights.get(name, 0.0) * size for name, size in features.items())

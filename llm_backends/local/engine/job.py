@@ -27,9 +27,16 @@ class Job:
         self._deliver = deliver
         self._end_if_forced()
 
+    def given(self, ahead: int, count: int = 1) -> list[int]:
+        """Returns up to `count` tokens that the request dictates, from `ahead` steps on."""
+        start = len(self.tokens) - len(self.request.context) + ahead
+        return list(self.request._along[start : start + count])
+
     def guess(self, limit: int, unsure_limit: int) -> list[int]:
-        """Returns the tokens that the grammar forces next, or else a few likely ones."""
+        """Returns the tokens that the request or its grammar forces, or else a few likely ones."""
         limit = min(limit, self.max_length - len(self.tokens) - 1)
+        if limit > 0 and (given := self.given(0, limit)):
+            return given
         if limit > 0 and self.constraint and (forced := self.constraint.forced()):
             return forced[:limit]
         if (limit := min(limit, unsure_limit)) < 1:

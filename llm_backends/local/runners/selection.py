@@ -27,7 +27,9 @@ def select(guesses: Mapping[Job, Sequence[int]], logits: Tensor) -> list[Outcome
     # Column 0 is the chosen token, and the others are the tokens at `ranks`.
     ids = logits.topk(ranks[-1]).indices[:, [0, *(rank - 1 for rank in ranks)]]
     for row, (job, ahead) in enumerate(places):
-        if job.request.temperature:
+        if given := job.given(ahead):
+            ids[row, 0] = given[0]
+        elif job.request.temperature:
             ids[row, 0] = _sample(job.request, len(job.tokens) + ahead, logits[row])
     scores = torch.cat([logits.softmax(-1).gather(1, ids), allowed[:, None]], 1)
     column_of = {rank: column for column, rank in enumerate(ranks, start=1)}

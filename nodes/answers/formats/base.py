@@ -12,6 +12,7 @@ from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import FormatName, Update
 from ..answer import Answer, Reasoning
+from ..quoting.leaves import Leaf
 from ..schemas.faults import Fault
 from ..spans import Span
 from .wording import IsWording
@@ -89,6 +90,14 @@ class AnswerFormat:
     def fault(self, run: Run[Any], text: str) -> Fault | None:
         """Says where and why a finished text is not valid. It may block."""
         return None
+
+    def leaves(self, run: Run[Any], text: str) -> list[Leaf]:
+        """Lists the single values in a finished text; none if it does not fit its schema."""
+        return []
+
+    def is_in_words(self, run: Run[Any], text: str) -> bool:
+        """Tells whether a text is a reply in words, whose facts can be looked up."""
+        return False
 
     def fallback(self, written: str) -> str:
         """Returns what stands for the answer when no path or round has one."""

@@ -18,6 +18,8 @@ from ...decoding.writing import replayed, write
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ..answer import Answer, Reasoning
+from ..quoting.leaves import Leaf, Root, leaves_of
+from ..quoting.sources import sources_of
 from ..schemas.faults import Fault
 from .base import AnswerFormat, Start
 from .giving_way import likeliest_valid
@@ -32,6 +34,24 @@ class Constrained(AnswerFormat, ABC):
     def grammar(self, run: Run[Any]) -> str:
         """Returns the Lark grammar of all that the model may write. It may block."""
 
+    @abstractmethod
+    def roots(self, run: Run[Any], text: str) -> list[Root]:
+        """Lists the whole JSON values in a text."""
+
+    @abstractmethod
+    def misfit(self, run: Run[Any], text: str) -> Fault | None:
+        """Says where and why a finished text does not fit its schema. It may block."""
+
+    def fault(self, run: Run[Any], text: str) -> Fault | None:
+        for leaf in self.leaves(run, text):
+            if leaf.must_be_quoted and not sources_of(run.task).holds_exactly(leaf.value):
+                cause = f"at {leaf.pointer or 'the top level'}, {leaf.value!r:.300} is no quotation"
+                return Fault(cause, leaf.start, leaf.end)
+        return self.misfit(run, text)
+
+    def leaves(self, run: Run[Any], text: str) -> list[Leaf]:
+        return [] if self.misfit(run, text) else list(leaves_of(text, self.roots(run, text)))
+
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         await run.call(check_grammar, run.backend, await run.call(self.grammar, run))
         return [Start(is_constrained=True)]
@@ -41,11 +61,14 @@ class Constrained(AnswerFormat, ABC):
         if not start.tokens:
             return await self.write_valid(run, [], label, options)
         text = replayed(unstopped(run), start.tokens)
+        await write(run, text, label, grammar=await self.grammar_of(run, text), **options)
+        return text
+
+    async def grammar_of(self, run: Run[Any], text: Transcript) -> Grammar:
+        """Returns the grammar under which a text goes on. It starts after any words."""
         after_words, _ = self.region(run, text.text) or (0, 0)
         said = bisect_right([*accumulate(map(len, text.pieces))], after_words) if after_words else 0
-        grammar = Grammar(await run.call(self.grammar, run), len(text.context) + said)
-        await write(run, text, label, grammar=grammar, **options)
-        return text
+        return Grammar(await run.call(self.grammar, run), len(text.context) + said)
 
     async def write_valid(
         self, run: Run[Any], said: Sequence[Token], label: Label, options: dict[str, Any]
@@ -73,7 +96,7 @@ class Constrained(AnswerFormat, ABC):
 
     def objection(self, run: Run[Any], text: Transcript) -> Fault | None:
         """Says where and why a finished text should give way to another. It may block."""
-        return self.fault(run, text.text)
+        return self.misfit(run, text.text)  # a missing quotation is left to the search of spans
 
     def is_worth_decoding(self, run: Run[Any], text: Transcript, fork: Fork) -> bool:
         """Tells whether a fork of a text that has to give way could take its place."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...runtime.run import Run
 from ...runtime.state import Update
+from ..quoting.leaves import Root
 from ..schemas.faults import Fault, as_json, find_fault
 from ..schemas.parts import is_impossible, parts_of
 from ..schemas.reading import Schema, read_schema, refusal
@@ -26,7 +27,10 @@ class JsonValue(Constrained):
         # Without a chat template the prompt ends in "A:", which a space follows.
         return value_grammar(schema_of_reply(run), after_space=bool(run.task["stop"]))
 
-    def fault(self, run: Run[Any], text: str) -> Fault | None:
+    def roots(self, run: Run[Any], text: str) -> list[Root]:
+        return [Root((), 0, schema_of_reply(run))]
+
+    def misfit(self, run: Run[Any], text: str) -> Fault | None:
         return find_fault(text, 0, schema_of_reply(run))
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:

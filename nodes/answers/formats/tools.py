@@ -18,6 +18,7 @@ from ...prompt.instructions import callable_tools
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import Update
+from ..quoting.leaves import Root
 from ..schemas.faults import Fault, as_json, find_fault
 from ..schemas.reading import Schema, read_schema
 from ..spans import Span
@@ -52,11 +53,17 @@ class ToolCalls(Constrained):
         form = _tool_format(run)
         return calls_grammar(_schemas(run), reply, form, run.tokenizer, parallel=parallel)
 
-    def fault(self, run: Run[Any], text: str) -> Fault | None:
+    def roots(self, run: Run[Any], text: str) -> list[Root]:
+        calls, schemas = _placed(run, text)[1], _schemas(run)
+        if not calls and run.settings.response_schema is not None:
+            return JsonValue().roots(run, text)
+        return [Root((i, "args"), at, schemas[call["name"]]) for i, (call, at) in enumerate(calls)]
+
+    def misfit(self, run: Run[Any], text: str) -> Fault | None:
         schemas = _schemas(run)
         calls = _tool_format(run).find(text, schemas)[1]
         if not calls and run.settings.response_schema is not None:
-            return JsonValue().fault(run, text)
+            return JsonValue().misfit(run, text)
         for call, start in calls:
             if fault := find_fault(text, start, schemas[call["name"]]):
                 return replace(fault, message=f"in the call to {call['name']}, {fault.message}")
@@ -113,6 +120,9 @@ class ToolCalls(Constrained):
         if words != text:
             return len(words), len(text)
         return None if run.settings.response_schema is None else (0, len(text))
+
+    def is_in_words(self, run: Run[Any], text: str) -> bool:
+        return self.region(run, text) is None
 
     def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:
         return not answer and bool(written.strip() or is_cut_off)  # the model may say nothing

@@ -36,7 +36,7 @@ def as_json(value: object) -> str:
 def find_fault(text: str, start: int, schema: Schema) -> Fault | None:
     """Checks the JSON value that begins at `start` in `text`."""
     try:
-        start = _after_gap(text, start)
+        start = after_gap(text, start)
         value, end = _decode(text, start)
         inner = list(places(text, start, end))
     except (ValueError, RecursionError):
@@ -44,14 +44,14 @@ def find_fault(text: str, start: int, schema: Schema) -> Fault | None:
     spans: dict[Path, tuple[int, int]] = {(): (start, end)}
     for path, before, first, last in inner:
         if path in spans:
-            return Fault(f"{_pointer(path)} is given twice", before, first)
+            return Fault(f"{_named(path)} is given twice", before, first)
         # An array may end before a bad item, but an object is not to lose a property.
         spans[path] = (before if isinstance(path[-1], int) else first, last)
     if not as_json(value):
         return Fault("it holds an infinite number or half a character", start, end)
     if error := first_error(value, schema):
         path = tuple(error.absolute_path)
-        return Fault(f"at {_pointer(path)}, {error.message:.300}", *spans[path])
+        return Fault(f"at {_named(path)}, {error.message:.300}", *spans[path])
     return None
 
 
@@ -60,22 +60,26 @@ def places(
 ) -> Iterator[tuple[Path, int, int, int]]:
     """Yields for each inner value its path, the end of what precedes it, its start and its end."""
     before, index = start + 1, 0
-    while text[start] in "[{" and (first := _after_gap(text, before)) < end - 1:
+    while text[start] in "[{" and (first := after_gap(text, before)) < end - 1:
         key = index
         if text[start] == "{":
             key, first = _decode(text, first)
-            first = _after_gap(text, first)
+            first = after_gap(text, first)
         _, last = _decode(text, first)
         yield (*path, key), before, first, last
         yield from places(text, first, last, (*path, key))
         before, index = last, index + 1
 
 
-def _after_gap(text: str, start: int) -> int:
+def after_gap(text: str, start: int) -> int:
     gap = _GAP.match(text, start)
     return gap.end() if gap else start
 
 
-def _pointer(path: Path) -> str:
-    steps = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
-    return "/" + "/".join(steps) if path else "the top level"
+def pointer_to(path: Path) -> str:
+    """Spells a path as a JSON Pointer."""
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _named(path: Path) -> str:
+    return pointer_to(path) or "the top level"

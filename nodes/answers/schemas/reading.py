@@ -29,6 +29,8 @@ _SEVERAL = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas"}
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
+QUOTE = "x-quote"
+"""Marks a string that must stand in the sources exactly."""
 PATTERNED = "x-patternProperties"
 """Where `patternProperties` is kept, out of sight of jsonschema's own regular expressions."""
 
@@ -38,6 +40,8 @@ class Schema(dict[str, Any]):
 
     A reference's target stands in `allOf`, so a recursive schema holds itself.
     """
+
+    description = ""
 
     __eq__ = object.__eq__
 
@@ -144,6 +148,10 @@ class _Reader:
                 schema[name] = {key: inner(part) for key, part in value.items()}
             elif keyword in _PLAIN["properties"] or keyword == "format":
                 schema[keyword] = value
+            elif keyword == QUOTE:
+                schema |= {QUOTE: True} if value else {}
+            elif keyword == "description" and isinstance(value, str):
+                schema.description = value
         for reference in (given[keyword] for keyword in _REFERENCES if keyword in given):
             if target := self._target(reference, scope):
                 schema.setdefault("allOf", []).insert(0, inner(target.contents, target.resolver))
@@ -188,6 +196,8 @@ def _problem(keyword: str, value: Any) -> str | None:
     """Says what is wrong with a keyword's value, apart from any schemas inside it."""
     if keyword in _SEVERAL and not (isinstance(value, list) and value):
         return "must be a list of schemas"
+    if keyword == QUOTE and not isinstance(value, bool):
+        return "must be true or false"
     if keyword in _BY_NAME and not isinstance(value, dict):
         return "must be an object"
     if keyword in _PLAIN["properties"] and not _is_well_formed({keyword: value}):

@@ -6,7 +6,7 @@ from ...answers.formats import Start
 from ...answers.formats.untried import untried
 from ...decoding.transcript import Transcript
 from ...prompt.instructions import callable_tools
-from ...runtime.state import Update
+from ...runtime.state import Evidence, Update
 from ..state import Stem
 from ..stems import make_draft, start_of, stem_of
 from .constrained import Constrained
@@ -26,12 +26,12 @@ class Calling(Constrained):
         calls = [one for one in starts if one.is_constrained and is_worth_drafting(one.chance)]
         return super().among(calls if calls and self._reconsiders() else starts[:1])
 
-    async def with_forks(self, stem: Stem, path: Transcript) -> Update:
+    async def with_forks(self, stem: Stem, path: Transcript, evidence: Evidence) -> Update:
         """Forks the call, or writes the reply if the call turns out invalid or the worse choice."""
         if untried.get():  # writing the path has already searched its forks
-            return {"drafts": [make_draft(stem, path)]}
+            return {"drafts": [make_draft(stem, path, evidence)]}
         if not (reply := await self._reply_instead(start_of(stem), path)):
-            return await super().with_forks(stem, path)
+            return await super().with_forks(stem, path, evidence)
         started = self.settings.k if self.paths_start == "sampled" else 1
         other = stem_of(self.run, [stem["ranks"][0] + started], reply)
         overruled = make_draft({**stem, "chance": 0.0}, path)

@@ -1,15 +1,18 @@
 """The search among labels and JSON values.
 
-A grammar forces most tokens, so there are few valleys. A path forks at its likeliest alternatives.
+A grammar forces most tokens, so there are few valleys. Each value is searched by itself, and a path
+forks at the likeliest alternatives that are left.
 """
 
 from ...answers.formats import AnswerFormat, Start
+from ...answers.formats.untried import untried
 from ...decoding.forks import likeliest_forks
 from ...decoding.transcript import Transcript
-from ...runtime.state import Update
+from ...grounding.fields import forks_between_values, ground
+from ...runtime.state import Evidence, Update
 from ..settings import GCoTSettings
 from ..state import Stem, StemJob
-from ..stems import fork_stem, make_draft, start_of
+from ..stems import fork_stem, label, make_draft, start_of
 from ..vote.weighing import ByProbability, Weighing
 from .base import Search
 
@@ -34,16 +37,30 @@ class Constrained(Search):
     async def branch(self, job: StemJob) -> Update:
         stem = job["stem"]
         path = await self.write(stem, **self.sampling(stem))
-        return await self.with_forks(stem, path)
+        return await self.with_forks(stem, *await self.grounded(stem, path))
 
-    async def with_forks(self, stem: Stem, path: Transcript) -> Update:
+    async def backtrack(self, job: StemJob) -> Update:
+        stem, path = job["stem"], await self.write(job["stem"])
+        if self.strategies.verifier:  # the search would only undo the fork
+            return {"drafts": [make_draft(stem, path)]}
+        return {"drafts": [make_draft(stem, *await self.grounded(stem, path))]}
+
+    async def grounded(self, stem: Stem, path: Transcript) -> tuple[Transcript, Evidence]:
+        """Searches the path's values, unless it is a sample or must differ from earlier calls."""
+        prefers = self.paths_start != "sampled" and not untried.get()
+        return await ground(self.run, path, start_of(stem), label(stem), prefers=prefers)
+
+    async def with_forks(self, stem: Stem, path: Transcript, evidence: Evidence) -> Update:
         """Returns the path and its likeliest forks, up to `k` paths in all."""
         k, forks = self.settings.k, []
         if start_of(stem).is_constrained and self.paths_start != "sampled":
             # A verifier may accept only an unlikely answer.
             floor = 0.0 if self.strategies.verifier else WORTH_DECODING
             room = min(k, self.settings.max_paths or k) - 1
-            forks = likeliest_forks(path, floor)[:room]
+            forks = likeliest_forks(path, floor)
+            if "confidence" in evidence and not self.strategies.verifier:
+                forks = await self.run.call(forks_between_values, self.run, path, forks)
+            forks = forks[:room]
         places = sorted({fork.place for fork in forks})
         stems = [fork_stem(self.run, stem, fork, [1] * places.index(fork.place)) for fork in forks]
-        return {"forks": stems, "drafts": [make_draft(stem, path)]}
+        return {"forks": stems, "drafts": [make_draft(stem, path, evidence)]}

@@ -90,7 +90,7 @@ async def count_votes(
     """
     question, settings = task["question"], weighing.settings
     selector = applicable(strategies.selector, settings, task)
-    ranker = selector if selector and selector.ranker else None
+    ranker = selector if selector and selector._weighs_answers else None
     # The order of ranks puts a backtrack's forks in their parent's place.
     drafts, scored = sorted(drafts, key=lambda draft: draft["ranks"]), []
     for draft in drafts:

@@ -28,7 +28,8 @@ class Weighing:
         """Scores a path that has an answer."""
         if self._are_samples(drafts):
             return 1.0  # a likelier answer is already drawn more often
-        return self.form.probability(draft["probs"], start_of(draft))
+        own = self.form.probability(draft["probs"], start_of(draft))
+        return draft.get("evidence", {}).get("confidence", own)
 
     def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
         """Favours early branches, so that the greedy text wins unless others agree."""

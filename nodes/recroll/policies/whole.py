@@ -5,7 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from ...answers.formats import AnswerFormat
+from ...answers.formats.untried import untried
 from ...decoding.forks import likeliest_forks
+from ...grounding.evidence import evidence_of
+from ...grounding.fields import ground
 from ...selection.selector import Selector
 from ...selection.vote import Vote
 from .. import writing
@@ -44,12 +47,22 @@ class Whole(Summarising):
         while starts:
             start = starts.pop(0)
             text = await form.write(run, start, writing.round_label(state), **options)
+            evidence = None
+            if not (start.tokens and start.is_constrained):  # the search would only undo a fork
+                prefers = not (options["temperature"] or untried.get())
+                label = writing.round_label(state)
+                text, evidence = await ground(run, text, start, label, prefers=prefers)
             answer = await writing.draw_answer(state, run, text)
             spent += len(text.tokens) + text.discarded
             is_invalid = start.is_constrained and text.finish_reason == "stop" and not answer.text
             if not (is_invalid and starts):
-                chance = form.probability(text.probs, start)
-                yield writing.Written(text, answer, spent, vote_confidence=chance)
+                evidence = evidence or await run.call(
+                    evidence_of, run, text.pieces, text.probs, start
+                )
+                chance = evidence.get("confidence", form.probability(text.probs, start))
+                yield writing.Written(
+                    text, answer, spent, vote_confidence=chance, evidence=evidence
+                )
             if start.is_constrained and not start.tokens and not is_invalid:
                 forks = likeliest_forks(text, 0.0)[: writing.FORKS_TRIED]
                 starts[:0] = [replace(start, tokens=fork.tokens) for fork in forks]

@@ -19,7 +19,7 @@ def choose_round(
 ) -> Vote:
     """Chooses among the rounds that the verifier scores highest, by the selector or by `rule`."""
     form, question = format_of(task), task["question"]
-    ranker = selector if selector and selector.ranker else None
+    ranker = selector if selector and selector._weighs_answers else None
     if ranker:
         weights = ranker._weigh(question, rounds)
     else:

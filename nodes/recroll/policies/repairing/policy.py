@@ -13,6 +13,7 @@ from ....answers.spans import Span
 from ....decoding.forks import WIDE_RANKS, shared_length
 from ....decoding.transcript import Transcript
 from ....decoding.writing import replayed, write
+from ....grounding.evidence import evidence_of
 from ....runtime.state import Update
 from ....selection.selector import Selector
 from ....selection.vote import Vote
@@ -57,8 +58,9 @@ class Repairing(Whole):
             run.calls.extend(found["calls"])
         answer = await draw_answer(state, run, text)
         start = Start(is_constrained=bool(self.form.region(run, whole.text)))
-        chance = self.form.probability(whole.probs, start)
-        return Written(text, answer, found["tokens"], vote_confidence=chance, reply=found["reply"])
+        evidence = await run.call(evidence_of, run, whole.pieces, whole.probs, start)
+        chance = evidence.get("confidence", self.form.probability(whole.probs, start))
+        return Written(text, answer, found["tokens"], 0, chance, found["reply"], evidence)
 
     async def trace_back(self) -> Update:
         """Cuts the trace at the likeliest place for a repair, and keeps what is before it."""

@@ -1,0 +1,80 @@
+"""Lists the single values in an object or in calls, each with its place and its schema."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..schemas.faults import Path, after_gap, places, pointer_to
+from ..schemas.parts import Parts, each, item_parts, parts_of, property_parts
+from ..schemas.reading import QUOTE, Schema
+from ..schemas.validating import first_error
+
+
+class Root(NamedTuple):
+    """A whole JSON value in a text: a reply, or one call's arguments."""
+
+    path: Path
+    start: int
+    schema: Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A string, number, boolean or null that is spelt from `start` to `end`."""
+
+    path: Path
+    value: Any
+    start: int
+    end: int
+    parts: Parts
+    """The schemas that it must fit, with the branch of each choice that it does fit."""
+
+    @property
+    def pointer(self) -> str:
+        return pointer_to(self.path)
+
+    @property
+    def must_be_quoted(self) -> bool:
+        return isinstance(self.value, str) and any(each(self.parts, QUOTE))
+
+    @property
+    def is_open(self) -> bool:
+        """Tells whether it is a string or a number that the schema does not list."""
+        is_listed = each(self.parts, "enum") or each(self.parts, "const")
+        return type(self.value) in (str, int, float) and not is_listed
+
+    def accepts(self, value: object) -> bool:
+        return not first_error(value, Schema(allOf=list(self.parts)))
+
+
+def leaves_of(text: str, roots: Iterable[Root]) -> Iterator[Leaf]:
+    """Yields the leaves of a valid text, in their order."""
+    for root in roots:
+        start = after_gap(text, root.start)
+        value, end = json.JSONDecoder().raw_decode(text, start)
+        known = {root.path: (value, _with_branches(parts_of([root.schema]), value))}
+        for path, _, first, last in [
+            (root.path, 0, start, end),
+            *places(text, start, end, root.path),
+        ]:
+            if path not in known:
+                (outer, parts), step = known[path[:-1]], path[-1]
+                inner = (
+                    property_parts(parts, step)
+                    if isinstance(step, str)
+                    else item_parts(parts, step)
+                )
+                known[path] = outer[step], _with_branches(inner, outer[step])
+            value, parts = known[path]
+            if not isinstance(value, dict | list):
+                yield Leaf(path, value, first, last, parts)
+
+
+def _with_branches(parts: Parts, value: object) -> Parts:
+    found = list(parts)
+    for part in found:
+        for choice in (*each((part,), "anyOf"), *each((part,), "oneOf")):
+            fitting = [one for one in choice if not first_error(value, one)][:1]
+            found += [one for one in parts_of(fitting) if one not in found]
+    return tuple(found)

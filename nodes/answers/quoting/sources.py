@@ -1,0 +1,143 @@
+"""The text from which values may be quoted: all that the model was told, and none that it said."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from typing import Any
+
+import regex
+from rapidfuzz import fuzz
+
+from ..spans import Span
+from .spelling import DATE, NUMBER, TIME, UNSPACED, WORD, dates_spelt, numbers_spelt
+
+BREAK = "\0"
+"""Stands between two sources, so that no quotation runs from one into the next."""
+
+_LETTER = rf"[^\W\d_{UNSPACED}]"
+_BETWEEN_WORDS = regex.compile(rf"(?<!{_LETTER}(?={_LETTER})|\d(?=[.,]?\d)|\d[.,](?=\d))")
+_LIST_MARK = regex.compile(r"^[ \t*#]*\d{1,2}[.)](?=\s)", regex.MULTILINE)
+_ID = regex.compile(r"\w@\w|://|\d{4}")
+_LONGEST_LOOSE_MATCH = 400
+
+
+class Sources:
+    """Finds values in a run's sources. A span is a place in `text`."""
+
+    def __init__(self, texts: tuple[str, ...]) -> None:
+        self.text = BREAK.join(texts)
+
+    def find(self, value: object) -> Span | None:
+        """Finds a string in any case and spacing, and a number or a date in any notation."""
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            return None
+        if not isinstance(value, str):
+            return self._numbers.get(Decimal(str(value)))
+        found = self._spelt(value)
+        if not found and DATE.fullmatch(value):
+            return next(filter(None, map(self._dates.get, sorted(dates_spelt(value)))), None)
+        if not found and NUMBER.fullmatch(value) and not value.startswith("0"):
+            return next(filter(None, map(self._numbers.get, numbers_spelt(value))), None)
+        return found
+
+    def quote(self, value: object) -> str | None:
+        return self.text[slice(*span)] if (span := self.find(value)) else None
+
+    def holds_exactly(self, value: str) -> bool:
+        return bool(value.strip()) and BREAK not in value and value in self.text
+
+    def nearest(self, value: str) -> tuple[Span, float]:
+        """Finds the stretch that is most like `value`, and how like it from 0 to 1."""
+        found = fuzz.partial_ratio_alignment(_lower(value), self.lowered)
+        if not found or len(value) > len(self.text):
+            return (0, 0), 0.0
+        return (found.dest_start, found.dest_end), found.score / 100
+
+    def unsupported(self, text: str) -> list[str]:
+        """Lists the numbers, dates and ids of a text that no source has, each once."""
+        return list(dict.fromkeys(one for one in _facts(text) if not self.find(one)))
+
+    def invented_ids(self, text: str) -> list[str]:
+        """Lists the email addresses, links and long runs of digits that come from nowhere."""
+        plain = TIME.sub(" ", DATE.sub(" ", text))  # these may have been worked out
+        words = (word for word in WORD.findall(plain) if _ID.search(word) and not self.find(word))
+        return [
+            word
+            for word in words
+            if "@" in word or ":" in word or not all(map(self.find, regex.findall(r"\d{4,}", word)))
+        ]
+
+    def words_between(self, start: int, end: int) -> list[Span]:
+        """Lists the words that begin from `start` and before `end`."""
+        return self.words[bisect_left(self.words, (start,)) : bisect_left(self.words, (end,))]
+
+    def word_at(self, place: int) -> int:
+        """Returns the index of the word that holds `place`, or else of the next."""
+        return bisect_right(self.words, place, key=lambda word: word[1])
+
+    @cached_property
+    def words(self) -> list[Span]:
+        return [found.span() for found in WORD.finditer(self.text)]
+
+    @cached_property
+    def numbers(self) -> list[Span]:
+        return [found.span() for found in NUMBER.finditer(self.text)]
+
+    @cached_property
+    def lowered(self) -> str:
+        return _lower(self.text)
+
+    def _spelt(self, value: str) -> Span | None:
+        if not value.strip() or BREAK in value:
+            return None
+        patterns = [re.escape(value)]
+        if len(value) <= _LONGEST_LOOSE_MATCH and (words := regex.findall(r"[^\s,]+", value)):
+            words[-1] = words[-1].removesuffix(".") or "."
+            patterns.append("(?i)" + r"[\s,]+".join(map(re.escape, words)))
+        for pattern in patterns:
+            for found in re.finditer(pattern, self.text):
+                if all(_BETWEEN_WORDS.match(self.text, place) for place in found.span()):
+                    return found.span()
+        return None
+
+    @cached_property
+    def _numbers(self) -> dict[Decimal, Span]:
+        found: dict[Decimal, Span] = {}
+        for start, end in self.numbers:
+            spelt = self.text[start:end]
+            for number in numbers_spelt(spelt):
+                found.setdefault(number, (start, end))
+            # A list may have no spaces, and a dash may be no minus.
+            for part in regex.finditer(r"[\d.]*\d", spelt) if not numbers_spelt(spelt) else ():
+                for number in numbers_spelt(part[0]):
+                    found.setdefault(number, (start + part.start(), start + part.end()))
+        return {abs(number): span for number, span in found.items()} | found
+
+    @cached_property
+    def _dates(self) -> dict[datetime, Span]:
+        dates = reversed(list(DATE.finditer(self.text, overlapped=True)))
+        return {date: found.span() for found in dates for date in dates_spelt(found[0])}
+
+
+def sources_of(task: Mapping[str, Any]) -> Sources:
+    return _sources(tuple(task.get("sources") or [task["question"]]))
+
+
+_sources = lru_cache(maxsize=64)(Sources)
+
+
+def _facts(text: str) -> Iterator[str]:
+    """Yields a text's dates and its other words that hold a digit or are an address."""
+    text = _LIST_MARK.sub(" ", text)
+    dates = [date for date in DATE.findall(text) if dates_spelt(date)]
+    yield from dates
+    rest = DATE.sub(lambda found: " " if found[0] in dates else found[0], text)
+    yield from (word for word in WORD.findall(rest) if regex.search(r"\d|@|://", word))
+
+
+def _lower(text: str) -> str:
+    """Lowers a text's case, and keeps its length."""
+    return text.replace("\u0130", "i").lower()

@@ -1,0 +1,68 @@
+"""Makes the candidates for one value out of what the model wrote. It needs no model."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..answers.quoting.leaves import Leaf
+from ..answers.quoting.sources import sources_of
+from ..answers.spans import Span
+from ..decoding.valleys import geometric_mean
+from ..runtime.run import Run
+from ..selection.features import Features
+from ..selection.values import Value
+from . import measures
+from .views import Reading
+
+Wording = tuple[Any, Sequence[float]]
+"""A value that the model wrote, with the probabilities of its tokens."""
+
+MOST_WORDS_LOOKED_UP = 5
+"""A longer string that is in no source is composed, so that any one wording of it is unlikely."""
+_TRUST_IN_AN_INVENTED_ID, _TRUST_IN_AN_UNQUOTED_NUMBER = 0.2, 0.7
+
+
+def as_written(run: Run[Any], leaf: Leaf, wordings: Sequence[Wording]) -> list[Value]:
+    """Gives each of the model's wordings its own probability. It chose the first."""
+    sources, values = sources_of(run.task), list[Value]()
+    for value, probs in wordings:
+        span = sources.find(value)
+        is_long = isinstance(value, str) and measures.word_count(value) > MOST_WORDS_LOOKED_UP
+        confidence = geometric_mean(probs) if is_long and not span else math.prod(probs)
+        found = measures.of_readings(reading_of(value, probs)) | {"is_own": float(not values)}
+        values.append(candidate(run, leaf, value, span, found, confidence))
+    return values
+
+
+def is_invented(run: Run[Any], value: object) -> bool:
+    return isinstance(value, str) and bool(sources_of(run.task).invented_ids(value))
+
+
+def candidate(
+    run: Run[Any], leaf: Leaf, value: Any, span: Span | None, found: Features, confidence: float
+) -> Value:
+    sources, text = sources_of(run.task), value if isinstance(value, str) else json.dumps(value)
+    found = {
+        **found,
+        **measures.of_shape(text),
+        **(measures.of_place(sources, span) if span else {}),
+    }
+    found["is_invented"] = float(leaf.is_open and not span and is_invented(run, value))
+    if run.settings.grounding == "prefer" and leaf.is_open and not span:
+        is_number = type(value) in (int, float)
+        confidence *= _TRUST_IN_AN_UNQUOTED_NUMBER if is_number else 1.0
+        confidence *= _TRUST_IN_AN_INVENTED_ID if found["is_invented"] else 1.0
+    return Value(
+        value=value,
+        source=sources.text[slice(*span)] if span else None,
+        confidence=confidence,
+        measures={name: round(size, 3) for name, size in found.items() if size},
+        cues=measures.cues_of(text, sources, span),
+    )
+
+
+def reading_of(value: object, probs: Sequence[float]) -> Reading:
+    logs = [math.log(max(prob, 1e-9)) for prob in probs] or [0.0]
+    end = logs.pop() if len(logs) > 1 else 0.0
+    return Reading(math.fsum(logs) / math.sqrt(max(1, measures.word_count(str(value)))), 0.0, end)

@@ -1,0 +1,91 @@
+"""Describes a candidate value by its shape and its place in the sources, and scores it."""
+
+import math
+import re
+
+from ..answers.quoting.sources import BREAK, Sources
+from ..answers.quoting.spelling import WORD
+from ..answers.spans import Span
+from ..selection.features import Features
+from .views import Reading
+
+# Rounded from a conditional logit over the design rows of benchmarks/extraction.py.
+_OF_A_READING = Reading(copy=1.2, goes_on=0.4, end=0.95)
+_OF_A_QUOTATION = {"is_quoted": 0.5, "mends": 2.0, "is_invented": -1.0}
+# The model is good at ending a value and poor at starting one, so punctuation has a say too.
+_OF_THE_EDGES = {"follows_comma": -2.2, "precedes_comma": -1.3, "holds_label": -1.5}
+# With one view, nothing but its probabilities speaks against the value that the model wrote.
+_OF_ONE_VIEW = {"is_own": 1.0}
+
+_NEARBY = 80
+_LINE_END = re.compile(rf"[^\w\n{BREAK}]*(?:[\n{BREAK}]|\Z)")
+
+
+def score(measures: Features, *, is_asked: bool) -> float:
+    """Returns a candidate's log weight. `is_asked` if there is a second view."""
+    views = ("own", "asked") if is_asked else ("own",)
+    weights = {
+        f"{view}_{name}": weight / len(views)
+        for view in views
+        for name, weight in _OF_A_READING._asdict().items()
+    }
+    weights |= _OF_A_QUOTATION | (_OF_THE_EDGES if is_asked else _OF_ONE_VIEW)
+    return math.fsum(weight * measures.get(name, 0.0) for name, weight in weights.items())
+
+
+def of_readings(own: Reading, asked: Reading | None = None) -> Features:
+    views = {"own": own, "asked": asked or own}
+    return {f"{v}_{name}": size for v in views for name, size in views[v]._asdict().items()}
+
+
+def of_shape(text: str) -> Features:
+    digits = sum(map(str.isdigit, text)) / max(1, len(text))
+    return {"length": math.log1p(word_count(text)), "digits": digits}
+
+
+def of_place(sources: Sources, span: Span) -> Features:
+    (start, end), text = span, sources.text
+    before = _before(sources, start)
+    return {
+        "is_quoted": 1.0,
+        "place": start / len(text),
+        "lines": math.log1p(text.count("\n", start, end)),
+        "starts_line": float(not re.search(r"\w", before.rpartition("\n")[2])),
+        "ends_line": float(bool(_LINE_END.match(text, end))),
+        "follows_comma": float(before.rstrip().endswith(",")),
+        "precedes_comma": float(text.startswith(",", end)),
+        "holds_label": float(bool(re.search(r":\s", text[start:end]))),
+    }
+
+
+def cues_of(text: str, sources: Sources, span: Span | None) -> list[str]:
+    """Names what a selector may learn to look for, such as the word before a total."""
+    words = [_shape(word) for word in WORD.findall(text)] or [""]
+    shape = re.sub(r"9+", "9", re.sub(r"[^\W\d]+", "a", _shape(text)))
+    cues = [f"shape {shape[:12]}", f"first {words[0]}", f"last {words[-1]}"]
+    cues += [f"holds {word}" for word in words[1:-1]]
+    if span:
+        index, after = sources.word_at(span[0]), sources.word_at(span[1])
+        near = {"before": index - 1, "two before": index - 2, "after": after}
+        cues += [
+            f"{name} {_shape(sources.text[slice(*sources.words[place])])}"
+            for name, place in near.items()
+            if place in range(len(sources.words))
+        ]
+        *above, line = _before(sources, span[0]).split("\n")
+        cues += [f"line {_shape(word)}" for word in WORD.findall(line)[-4:]]
+        for rise, earlier in enumerate(reversed(above[-2:])):
+            cues += [f"above {rise} {_shape(word)}" for word in WORD.findall(earlier)[:1]]
+    return list(dict.fromkeys(cues))
+
+
+def word_count(text: str) -> int:
+    return len(WORD.findall(text))
+
+
+def _before(sources: Sources, start: int) -> str:
+    return sources.text[max(0, start - _NEARBY) : start].rpartition(BREAK)[2]
+
+
+def _shape(word: str) -> str:
+    return re.sub(r"\d", "9", word.lower())

@@ -1,0 +1,149 @@
+"""Searches the sources for the spans that could be one value.
+
+Spans begin where the model would begin, and grow a few words a pass for as long as they could still
+win. The leaders are then tried from earlier starts, since a small model tends to begin late.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from ..answers.quoting.sources import BREAK, Sources
+from ..answers.quoting.spelling import numbers_spelt
+from ..answers.spans import Span
+from ..runtime.run import Run
+from ..selection.features import Features
+from . import measures
+from .views import View
+
+_MOST_STARTS, _MOST_NUMBERS, _LEAST_OPENING = 6, 12, 0.02
+_WORDS_A_PASS = (2, 4, 6, 6, 8, 8, 8, 8, 8, 8, 8, 8)
+_LEADERS, _MARGIN = 2, 3.0
+_FARTHEST_START = 60
+_SIGN = re.compile(r"(?<!\w)[-+#@/(]\Z")
+
+
+class SpanSearch:
+    """The search for one value. `found` has the measures of every span that was read to its end."""
+
+    def __init__(
+        self,
+        run: Run[Any],
+        sources: Sources,
+        views: Sequence[View],
+        score: Callable[[Span, Features], float],
+        *,
+        is_number: bool,
+    ) -> None:
+        self._run, self._sources, self._views, self._score = run, sources, views, score
+        self._is_number = is_number
+        self.found: dict[Span, Features] = {}
+
+    def wording(self, span: Span) -> str:
+        """Spells a span as it would stand in JSON, without quotes."""
+        text = self._sources.text[slice(*span)]
+        if self._is_number:
+            return f"{next(iter(numbers_spelt(text)), Decimal(0)):f}"
+        return json.dumps(" ".join(text.split()), ensure_ascii=False)[1:-1]
+
+    async def among_numbers(self) -> None:
+        text = self._sources.text
+        spans = [span for span in self._sources.numbers if numbers_spelt(text[slice(*span)])]
+        await self._read(likeliest(self._views, {s: self.wording(s) for s in spans}, _MOST_NUMBERS))
+
+    async def among_words(self, best: float, own: Span | None) -> None:
+        """Searches, given the score of the model's own value and the span that is nearest to it."""
+        sources = self._sources
+        beginnings = {span: sources.text[span[0] : span[0] + 24] for span in sources.words}
+        # For each start: how far it has been read, and the end that it was begun for.
+        growing = {s: (s, e) for s, e in likeliest(self._views, beginnings, _MOST_STARTS)}
+        if own:
+            growing[own[0]] = own
+        tried = set(growing)
+        for pass_number, words in enumerate(_WORDS_A_PASS):
+            ahead = {
+                start: self._ends_after(start, reached, aim, words if start != reached else 2)
+                for start, (reached, aim) in growing.items()
+            }
+            if own and not pass_number:
+                ahead[own[0]] = self._ends_after(
+                    own[0], own[0], 0, len(sources.words_between(*own))
+                )
+            await self._read([(start, end) for start, ends in ahead.items() for end in ends])
+            scores = {span: self._score(span, found) for span, found in self.found.items()}
+            least = max([best, *scores.values()]) - _MARGIN
+            growing = {
+                start: (ends[-1], growing[start][1])
+                for start, ends in ahead.items()
+                if ends and self._hope((start, ends[-1]), growing[start][1]) > least
+            }
+            for leader in sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]:
+                if scores[leader] > least and leader[0] not in growing.keys() - {own and own[0]}:
+                    earlier = set(self._starts_before(leader[0])) - tried
+                    growing |= {start: (start, leader[1]) for start in sorted(earlier)}
+                    tried |= earlier
+            if not growing:
+                return
+
+    async def _read(self, spans: Sequence[Span]) -> None:
+        wordings = {span: self.wording(span) for span in spans}
+        wordings = {
+            s: w for s, w in wordings.items() if all(v.has_room_for(w) for v in self._views)
+        }
+        await self._run.gather([view.read(wordings.values()) for view in self._views])
+        for span, wording in wordings.items():
+            words = measures.word_count(wording)
+            self.found[span] = {
+                **measures.of_readings(*(view.reading(wording, words) for view in self._views)),
+                **measures.of_place(self._sources, span),
+            }
+
+    def _ends_after(self, start: int, reached: int, aim: int, count: int) -> list[int]:
+        """Lists the next word ends. They stop at a line's end, where the model may well stop."""
+        text, first, ends = self._sources.text, self._sources.word_at(reached), list[int]()
+        for begin, end in self._sources.words[first : first + count]:
+            gap = text[ends[-1] if ends else reached : begin]
+            if BREAK in gap or (ends and "\n" in gap and aim):
+                break
+            ends.append(end)
+        return ends
+
+    def _hope(self, span: Span, aim: int) -> float:
+        """Estimates the best score of a longer span, by a sure copy up to `aim` and a sure end."""
+        if not (found := self.found.get(span)):
+            return -float("inf")
+        read = len(self._sources.words_between(*span))
+        shrink = (read / max(read + 2, len(self._sources.words_between(span[0], aim)))) ** 0.5
+        hoped = {**found, "precedes_comma": 0.0}
+        for name, view in zip(("own", "asked"), self._views, strict=False):
+            leaving = view.going_on(self.wording(span))
+            hoped |= {f"{name}_copy": (found[f"{name}_copy"] + leaving / read**0.5) * shrink}
+            hoped |= {f"{name}_goes_on": found[f"{name}_goes_on"] + leaving, f"{name}_end": 0.0}
+        return self._score(span, hoped)
+
+    def _starts_before(self, start: int) -> Iterator[int]:
+        """Yields a sign before a start, the word before it, and the nearest start of a line."""
+        text = self._sources.text
+        if _SIGN.search(text, max(0, start - 2), start):
+            yield start - 1
+        floor = max(start - _FARTHEST_START, text.rfind(BREAK, 0, start) + 1)
+        if before := self._sources.words_between(floor, start):
+            line = max(text.rfind(mark, 0, before[-1][0]) for mark in ("\n", BREAK)) + 1
+            if "\n" not in text[before[-1][1] : start]:
+                yield before[-1][0]
+            if line >= floor:
+                yield self._sources.words_between(line, start)[0][0]
+
+
+def likeliest(views: Sequence[View], beginnings: dict[Span, str], most: int) -> list[Span]:
+    """Returns the spans whose beginnings the views' likeliest first tokens spell, best first."""
+    chances: dict[Span, float] = {}
+    lowered = {span: text.lower() for span, text in beginnings.items()}
+    for piece, prob in (opening for view in views for opening in view.openings()):
+        if prob >= _LEAST_OPENING and (piece := piece.strip().lower()):
+            begun = [span for span, text in lowered.items() if text.startswith(piece)]
+            for span in begun:
+                chances[span] = chances.get(span, 0.0) + prob / len(begun) ** 0.5
+    return sorted(chances, key=chances.__getitem__, reverse=True)[:most]

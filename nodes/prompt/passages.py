@@ -1,0 +1,98 @@
+"""Reads the input `passages`, and finds those that answer the question.
+
+A small model cannot say whether a passage holds an answer, but it does show it: after the right
+passage, the question itself is far likelier than after none.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from langchain_core.documents import Document
+
+from ..decoding import thinking
+from ..decoding.asking import label_probs, probs_of
+from ..decoding.forks import shared_length
+from ..runtime.run import Run
+from .reading import encode_turns
+from .size import PromptTooLongError, check_size
+
+MAX_PASSAGES = 256
+
+_CHECK = "\nDoes the text above answer this question? Answer yes or no."
+_MOST_TOKENS_READ, _LEAST = 64, 1e-6
+# A logistic regression over the design rows of benchmarks/xquad.py, rounded.
+_OF_THE_GAIN, _OF_THE_CHECK, _OF_THE_OTHERS = 2.2, 0.8, -1.6
+# What passages on the same topic usually gain, and the most: others may hold the answer too.
+_USUAL_GAIN, _GREATEST_USUAL_GAIN = 0.3, 1.2
+_SHARE_OF_THE_BEST = 0.7
+
+
+def read_passages(state: Mapping[str, Any]) -> list[str] | None:
+    """Returns the passages' texts, or None if the input has no such key."""
+    if (given := state.get("passages")) is None:
+        return None
+    if not isinstance(given, list | tuple):
+        raise ValueError(f"passages must be a list, not a {type(given).__name__}.")
+    if len(given) > MAX_PASSAGES:
+        raise ValueError(f"There are {len(given)} passages, and the limit is {MAX_PASSAGES}.")
+    texts = []
+    for index, passage in enumerate(given):
+        match passage:
+            # Over HTTP and in Studio, a Document is an object.
+            case (str() as text) | Document(page_content=text) | {"page_content": str() as text}:
+                texts.append(text)
+            case _:
+                kind = type(passage).__name__
+                raise ValueError(f"Passage {index} must be text or a Document, not a {kind}.")
+    return texts
+
+
+async def answering(
+    run: Run[Any], question: str, passages: Sequence[str]
+) -> tuple[list[int], float]:
+    """Returns the indices of the passages to read, and the chance that they hold the answer."""
+    indices = [i for i, text in enumerate(passages) if text.strip() and text not in passages[:i]]
+    if not indices:
+        return [], 0.0
+    prompts = [
+        await run.call(_prompt, run, text, question)
+        for text in ["", *map(passages.__getitem__, indices)]
+    ]
+    alone, *logs = await run.gather([_log_likelihood(run, *prompt) for prompt in prompts])
+    gains = [log - alone for log in logs]
+    best = gains.index(max(gains))
+    yes, no, *lower = await label_probs(run, prompts[best + 1][0], ["Yes", "No", "yes", "no"])
+    check = math.log((yes + lower[0] + 1e-5) / (no + lower[1] + 1e-5))
+    usual = fmean(gains[:best] + gains[best + 1 :] or [_USUAL_GAIN])
+    usual = min(max(usual, 0.0), _GREATEST_USUAL_GAIN)
+    odds = _OF_THE_GAIN * gains[best] + _OF_THE_CHECK * check + _OF_THE_OTHERS * usual
+    least = min(gains[best], _SHARE_OF_THE_BEST * gains[best])
+    kept = [index for index, gain in zip(indices, gains, strict=True) if gain >= least]
+    return kept, (1 + math.tanh(odds / 2)) / 2
+
+
+def _prompt(run: Run[Any], passage: str, question: str) -> tuple[list[int], range]:
+    """Encodes the check of one passage. Also returns where the question is, but its first token."""
+    arguments = {**run.settings.template_args, "enable_thinking": False}
+    check_size(len(passage) + len(question), passage + question, run.tokenizer, verbatim=False)
+
+    def encoded(rest: str) -> list[int]:
+        turn = {"role": "user", "content": f"{passage}\n\nQuestion:{rest}"}
+        return encode_turns([turn], run.tokenizer, arguments)[0]
+
+    ids = encoded(f" {question}{_CHECK}")
+    ids += thinking.skipping(run, ids)
+    if len(ids) >= (window := run.tokenizer.context_window):
+        raise PromptTooLongError(
+            f"A passage and the question have {len(ids)} tokens, and the model's context window "
+            f"holds {window}. Split the passages."
+        )
+    start, end = (shared_length(ids, encoded(rest)) for rest in ("", f" {question}\t"))
+    return ids, range(max(start + 1, end - _MOST_TOKENS_READ), max(end, start + 2))
+
+
+async def _log_likelihood(run: Run[Any], ids: list[int], places: range) -> float:
+    probs = await probs_of(run, ids[: places.start], ids[places.start : places.stop])
+    return fmean(math.log(max(prob, _LEAST)) for prob in probs)
