@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from ..graphs.methods import METHODS
 from ..graphs.outputs import up_to_date
+from ..nodes.answers.schemas.faults import as_json
 from ..nodes.runtime.saving import replacing
 from . import chart, curves, tree
 from .questions import list_questions
@@ -90,4 +91,5 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["path_name"] = path_name
+    environment.filters["as_json"] = as_json
     return environment

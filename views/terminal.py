@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..graphs.methods import METHODS
+from ..nodes.answers.schemas.faults import as_json
 from .report import Report
 
 # Control characters could move the cursor or retitle the window; the others reorder a line.
@@ -44,9 +45,12 @@ def render_result(result: Mapping[str, Any]) -> RenderableType:
         figures = f"Probability {probability:.0%}{', abstained' * result['abstained']}. {figures}"
     if saved := result.get("saved", {}).get("branches"):
         figures += f"; stopped early, skipping {saved} branches"
+    if unsupported := result.get("unsupported"):
+        figures += f". In no source: {', '.join(unsupported)}"
     return Group(
         Text.assemble(("Answer: ", "bold"), literal(result["answer"], "bold green")),
-        Text(figures, style="dim"),
+        literal(figures, "dim"),
+        *([_fields_table(result["fields"])] if result.get("fields") else []),
         Text(),
         literal(result["reasoning"].strip()),
         tables[METHODS[result["decoded_by"]].picture](result),
@@ -63,6 +67,15 @@ def render_report(report: Report) -> RenderableType:
             table.add_row(*map(literal, row))
         parts += [table, literal(shown.caption, "dim")]
     return Group(*parts, *(literal(warning, "yellow") for warning in report.warnings), Text())
+
+
+def _fields_table(fields: Mapping[str, Any]) -> Table:
+    table = _table(["Field", "Confidence"], {"Value": 1, "Source": 1, "Next best": 1})
+    for pointer, field in fields.items():
+        others = [as_json(other["value"]) for other in field["alternatives"][:1]]
+        texts = (as_json(field["value"]), field["source"] or "-", "".join(others))
+        table.add_row(literal(pointer), f"{field['confidence']:.0%}", *map(_excerpt, texts))
+    return table
 
 
 def _paths_table(result: Mapping[str, Any]) -> Table:

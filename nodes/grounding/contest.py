@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from .views import View
 
 _MOST_WORDS_SEARCHED = 48
 _NEAR, _VERY_NEAR = 0.7, 0.85
-_NONE_OF_THESE = math.exp(-3)
+_NONE_OF_THESE = math.exp(-2.3)
 _MOST_KEPT = 24
 
 
@@ -48,7 +49,8 @@ def is_worth_searching(run: Run[Any], leaf: Leaf) -> bool:
 class Contest:
     """The contest for one leaf, in the model's own place and, if it has a name, in a question."""
 
-    def __init__(self, run: Run[Any], leaf: Leaf, own_view: View) -> None:
+    def __init__(self, run: Run[Any], leaf: Leaf, own_view: View, written: Set[str]) -> None:
+        self._written = written
         self._run, self._leaf, self._sources = run, leaf, sources_of(run.task)
         self._is_number, self._views = not isinstance(leaf.value, str), [own_view]
         self._own_span = self._sources.find(leaf.value)
@@ -77,7 +79,7 @@ class Contest:
             await search.among_words(best, self._nearest())
         for span, found in search.found.items():
             value, quoted = self._spelling(search, span)
-            found = {**found, "mends": self._mends(span)}
+            found = found | self._beside_own(span)
             entries.append(_Entry(self._score(found), value, quoted, found))
         return self._weighed(entries)
 
@@ -102,7 +104,7 @@ class Contest:
             readings.append(self._views[1].reading(own, measures.word_count(own)))
         found = {**measures.of_readings(*readings), "is_own": float(own is not None)}
         found |= measures.of_place(self._sources, span) if span else {}
-        found["is_invented"] = float(not span and is_invented(self._run, value))
+        found["is_invented"] = float(is_invented(self._run, replace(self._leaf, value=value)))
         return _Entry(self._score(found), value, span, found)
 
     def _nearest(self) -> Span | None:
@@ -112,6 +114,13 @@ class Contest:
         words = sources.words[sources.word_at(span[0]) : sources.word_at(span[1] - 1) + 1]
         is_of_use = words and (likeness >= _NEAR / 2 or self._leaf.must_be_quoted)
         return (words[0][0], words[:_MOST_WORDS_SEARCHED][-1][1]) if is_of_use else None
+
+    def _beside_own(self, span: Span) -> Features:
+        """Compares a span with what the model wrote, here and in the other fields."""
+        text, own = self._sources.text[slice(*span)], str(self._leaf.value)
+        digits = measures.of_shape(text)["digits"] - measures.of_shape(own)["digits"]
+        is_taken = bare(text) in self._written and bare(text) != bare(own)
+        return {"mends": self._mends(span), "is_taken": float(is_taken), "unlikeness": abs(digits)}
 
     def _mends(self, span: Span) -> float:
         """Tells whether the model's value is a near miss of the span, and no part or extension."""
@@ -126,7 +135,7 @@ class Contest:
         return measures.score(found, is_asked=len(self._views) > 1)
 
     def _score_of(self, span: Span, found: Features) -> float:
-        return self._score({**found, "mends": self._mends(span)})
+        return self._score(found | self._beside_own(span))
 
     def _spelling(self, search: SpanSearch, span: Span) -> tuple[Any, Span]:
         """Returns a span's value, with the closing marks and commas that the model would write."""

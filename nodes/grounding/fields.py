@@ -10,6 +10,7 @@ from ..answers.formats import Start, format_of
 from ..answers.formats.constrained import Constrained, unstopped
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
+from ..answers.quoting.spelling import bare
 from ..decoding.forks import Fork, forks_of
 from ..decoding.transcript import Transcript
 from ..decoding.writing import replayed, write
@@ -42,7 +43,8 @@ async def ground(
     leaves = await run.call(form.leaves, run, text.text) if text.finish_reason == "stop" else []
     if not (leaves and isinstance(form, Constrained)):
         return text, {}
-    search, candidates = _Search(run, form, text, Placed(text.pieces), label), list[list[Value]]()
+    written, candidates = {bare(str(leaf.value)) for leaf in leaves}, list[list[Value]]()
+    search = _Search(run, form, text, Placed(text.pieces), written, label)
     for first in range(0, len(leaves), _FIELDS_AT_ONCE):
         some = leaves[first : first + _FIELDS_AT_ONCE]
         candidates += await run.gather([search.candidates(leaf, prefers) for leaf in some])
@@ -72,6 +74,8 @@ class _Search:
     form: Constrained
     text: Transcript
     placed: Placed
+    written: set[str]
+    """All its values, without case and punctuation."""
     label: Label
     spent: int = 0
 
@@ -95,7 +99,7 @@ class _Search:
             self.placed.offsets[first] : leaf.start + isinstance(leaf.value, str)
         ]
         context = [*self.text.context, *self.text.token_ids[:first]]
-        contest = Contest(run, leaf, View(run, context, lead))
+        contest = Contest(run, leaf, View(run, context, lead), self.written)
         values = await contest.values(wordings)
         self.spent += contest.tokens_read
         return values or own

@@ -21,7 +21,7 @@ from .views import View
 _MOST_STARTS, _MOST_NUMBERS, _LEAST_OPENING = 6, 12, 0.02
 _WORDS_A_PASS = (2, 4, 6, 6, 8, 8, 8, 8, 8, 8, 8, 8)
 _LEADERS, _MARGIN = 2, 3.0
-_FARTHEST_START = 60
+_FARTHEST_START, _LONG = 60, 7
 _SIGN = re.compile(r"(?<!\w)[-+#@/(]\Z")
 
 
@@ -81,7 +81,7 @@ class SpanSearch:
             }
             for leader in sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]:
                 if scores[leader] > least and leader[0] not in growing.keys() - {own and own[0]}:
-                    earlier = set(self._starts_before(leader[0])) - tried
+                    earlier = set(self._starts_before(*leader)) - tried
                     growing |= {start: (start, leader[1]) for start in sorted(earlier)}
                     tried |= earlier
             if not growing:
@@ -116,6 +116,9 @@ class SpanSearch:
             return -float("inf")
         read = len(self._sources.words_between(*span))
         shrink = (read / max(read + 2, len(self._sources.words_between(span[0], aim)))) ** 0.5
+        # The model's doubt of an earlier start says little, if it then reads on into a long leader.
+        if span[1] < aim and len(self._sources.words_between(span[0], aim)) >= _LONG:
+            shrink /= 2
         hoped = {**found, "precedes_comma": 0.0}
         for name, view in zip(("own", "asked"), self._views, strict=False):
             leaving = view.going_on(self.wording(span))
@@ -123,8 +126,8 @@ class SpanSearch:
             hoped |= {f"{name}_goes_on": found[f"{name}_goes_on"] + leaving, f"{name}_end": 0.0}
         return self._score(span, hoped)
 
-    def _starts_before(self, start: int) -> Iterator[int]:
-        """Yields a sign before a start, the word before it, and the nearest start of a line."""
+    def _starts_before(self, start: int, end: int) -> Iterator[int]:
+        """Yields a sign before a span, the word before it, and the nearest start of a line."""
         text = self._sources.text
         if _SIGN.search(text, max(0, start - 2), start):
             yield start - 1
@@ -133,7 +136,7 @@ class SpanSearch:
             line = max(text.rfind(mark, 0, before[-1][0]) for mark in ("\n", BREAK)) + 1
             if "\n" not in text[before[-1][1] : start]:
                 yield before[-1][0]
-            if line >= floor:
+            if line >= floor and len(self._sources.words_between(start, end)) > 1:
                 yield self._sources.words_between(line, start)[0][0]
 
 

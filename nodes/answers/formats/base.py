@@ -13,6 +13,7 @@ from ...runtime.run import Run
 from ...runtime.state import FormatName, Update
 from ..answer import Answer, Reasoning
 from ..quoting.leaves import Leaf
+from ..quoting.sources import sources_of
 from ..schemas.faults import Fault
 from ..spans import Span
 from .wording import IsWording
@@ -87,9 +88,17 @@ class AnswerFormat:
         """Returns a test for the choices in a reply that cannot change what its answer does."""
         return lambda offset, other: False
 
-    def fault(self, run: Run[Any], text: str) -> Fault | None:
-        """Says where and why a finished text is not valid. It may block."""
+    def misfit(self, run: Run[Any], text: str) -> Fault | None:
+        """Says where and why a finished text does not fit its schema. It may block."""
         return None
+
+    def fault(self, run: Run[Any], text: str) -> Fault | None:
+        """Finds a misfit, or else a string that must be a quotation and is none. It may block."""
+        for leaf in self.leaves(run, text):
+            if leaf.must_be_quoted and not sources_of(run.task).holds_exactly(leaf.value):
+                cause = f"at {leaf.pointer or 'the top level'}, {leaf.value!r:.300} is no quotation"
+                return Fault(cause, leaf.start, leaf.end)
+        return self.misfit(run, text)
 
     def leaves(self, run: Run[Any], text: str) -> list[Leaf]:
         """Lists the single values in a finished text; none if it does not fit its schema."""

@@ -19,7 +19,6 @@ from ...runtime.events import Label
 from ...runtime.run import Run
 from ..answer import Answer, Reasoning
 from ..quoting.leaves import Leaf, Root, leaves_of
-from ..quoting.sources import sources_of
 from ..schemas.faults import Fault
 from .base import AnswerFormat, Start
 from .giving_way import likeliest_valid
@@ -37,17 +36,6 @@ class Constrained(AnswerFormat, ABC):
     @abstractmethod
     def roots(self, run: Run[Any], text: str) -> list[Root]:
         """Lists the whole JSON values in a text."""
-
-    @abstractmethod
-    def misfit(self, run: Run[Any], text: str) -> Fault | None:
-        """Says where and why a finished text does not fit its schema. It may block."""
-
-    def fault(self, run: Run[Any], text: str) -> Fault | None:
-        for leaf in self.leaves(run, text):
-            if leaf.must_be_quoted and not sources_of(run.task).holds_exactly(leaf.value):
-                cause = f"at {leaf.pointer or 'the top level'}, {leaf.value!r:.300} is no quotation"
-                return Fault(cause, leaf.start, leaf.end)
-        return self.misfit(run, text)
 
     def leaves(self, run: Run[Any], text: str) -> list[Leaf]:
         return [] if self.misfit(run, text) else list(leaves_of(text, self.roots(run, text)))

@@ -1,6 +1,7 @@
 """Lists the single values in an object or in calls, each with its place and its schema."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from ..schemas.faults import Path, after_gap, places, pointer_to
 from ..schemas.parts import Parts, each, item_parts, parts_of, property_parts
 from ..schemas.reading import QUOTE, Schema
 from ..schemas.validating import first_error
+
+_NAME_OF_AN_ID = re.compile(r"(?:(?<![A-Za-z])(?i:id)|(?<=[a-z])I[dD])s?$")
 
 
 class Root(NamedTuple):
@@ -33,6 +36,15 @@ class Leaf:
     @property
     def pointer(self) -> str:
         return pointer_to(self.path)
+
+    @property
+    def name(self) -> str:
+        """The nearest key, which the items of a list share."""
+        return next((step for step in reversed(self.path) if isinstance(step, str)), "")
+
+    @property
+    def is_named_as_id(self) -> bool:
+        return bool(_NAME_OF_AN_ID.search(self.name))
 
     @property
     def must_be_quoted(self) -> bool:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from ...answers.formats import Start
 from ...answers.formats.untried import untried
 from ...decoding.transcript import Transcript
+from ...grounding.asking import question_instead
 from ...prompt.instructions import callable_tools
 from ...runtime.state import Evidence, Update
 from ..state import Stem
-from ..stems import make_draft, start_of, stem_of
+from ..stems import label, make_draft, start_of, stem_of
 from .constrained import Constrained
 from .whether_to_call import chance_of_calling, is_worth_drafting
 
@@ -30,12 +31,18 @@ class Calling(Constrained):
         """Forks the call, or writes the reply if the call turns out invalid or the worse choice."""
         if untried.get():  # writing the path has already searched its forks
             return {"drafts": [make_draft(stem, path, evidence)]}
-        if not (reply := await self._reply_instead(start_of(stem), path)):
-            return await super().with_forks(stem, path, evidence)
         started = self.settings.k if self.paths_start == "sampled" else 1
-        other = stem_of(self.run, [stem["ranks"][0] + started], reply)
-        overruled = make_draft({**stem, "chance": 0.0}, path)
-        return {"drafts": [overruled, make_draft(other, await self.write(other))]}
+        ranks, call = [stem["ranks"][0] + started], start_of(stem)
+        if reply := await self._reply_instead(call, path):
+            other = stem_of(self.run, ranks, reply)
+            words = await self.write(other)
+        else:
+            other = stem_of(self.run, ranks, Start(chance=1 - evidence.get("confidence", 0.0)))
+            may_ask = path.finish_reason == "stop" and not self._offers_both()
+            words = may_ask and await question_instead(self.run, path, label(other))
+        if not words:
+            return await super().with_forks(stem, path, evidence)
+        return {"drafts": [make_draft({**stem, "chance": 0.0}, path), make_draft(other, words)]}
 
     def _offers_both(self) -> bool:
         searches = self.settings.k > 1 and self.paths_start != "sampled"
@@ -57,7 +64,7 @@ class Calling(Constrained):
         if not (call.is_constrained and chance < 1):
             return None
         if not (is_cut_off or self._offers_both()) and await run.call(
-            self.form.fault, run, path.text
+            self.form.misfit, run, path.text
         ):
             starts = await self.form.starts(run, is_greedy=False)
             return next((start for start in starts if not start.is_constrained), None)

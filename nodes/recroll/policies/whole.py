@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...answers.formats import AnswerFormat
+from ...answers.formats import AnswerFormat, Start
 from ...answers.formats.untried import untried
 from ...decoding.forks import likeliest_forks
+from ...grounding.asking import question_instead
 from ...grounding.evidence import evidence_of
 from ...grounding.fields import ground
 from ...selection.selector import Selector
@@ -52,6 +53,11 @@ class Whole(Summarising):
                 prefers = not (options["temperature"] or untried.get())
                 label = writing.round_label(state)
                 text, evidence = await ground(run, text, start, label, prefers=prefers)
+                may_ask = evidence and not (self.strategies.verifier or untried.get())
+                if may_ask and (asked := await question_instead(run, text, label)):
+                    asked.discarded = len(text.tokens) + text.discarded
+                    start = Start(chance=1 - evidence.get("confidence", 0.0))
+                    text, evidence = asked, None
             answer = await writing.draw_answer(state, run, text)
             spent += len(text.tokens) + text.discarded
             is_invalid = start.is_constrained and text.finish_reason == "stop" and not answer.text

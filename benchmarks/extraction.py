@@ -1,0 +1,117 @@
+"""Scores the field search on labelled documents beside greedy decoding, and times it.
+
+The folder holds `receipts.jsonl`. The design used the first 122 documents of receipts and
+deliveries, and no tenancy. A stopped run resumes.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from documents import DESCRIPTIONS, documents
+
+from backtrail.experiments import evaluate, fit_selector, load_task
+from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
+from backtrail.llm_backends import TransformersBackend
+
+FOR_DESIGN = 122
+
+
+def schema_of(kind: str) -> dict[str, Any]:
+    properties = {name: {"type": "string"} for name in DESCRIPTIONS[kind]}
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def score(args: argparse.Namespace, backend: Any) -> None:
+    """Greedy also runs with a worked example, the one prompt that ever beat the plain one."""
+    for kind in args.kinds:
+        rows = documents(kind, args.data)
+        plain = GCoTSettings(response_schema=schema_of(kind), max_new_tokens=200)
+        example = (rows[1][0], json.dumps(rows[1][1], ensure_ascii=False))
+        shown = GCoTSettings(**plain.model_dump(exclude_unset=True), examples=[example])
+        graphs = {
+            "greedy": create_baseline(backend, "greedy", plain),
+            "greedy with an example": create_baseline(backend, "greedy", shown),
+            "gcot": create_gcot(backend, plain),
+            "gcot with an example": create_gcot(backend, shown),
+        }
+        labelled = [{"text": text, **fields} for text, fields in rows[FOR_DESIGN:]]
+        task = load_task(labelled, limit=args.limit)
+        chosen = {name: graphs[name] for name in args.methods or graphs}
+        results = evaluate(chosen, task, out=args.out / kind, concurrency=4)
+        print(kind, results.summary().round(3).T.to_string(), results.by_field().round(2), sep="\n")
+        for name in chosen:
+            print(name, fit_selector(results, name), sep="\n")
+
+
+def seconds(backend: Any, settings: GCoTSettings, text: str) -> tuple[float, float, Any]:
+    """Times greedy and then the search, each from an empty cache."""
+    taken, result = [], None
+    for graph in (create_baseline(backend, "greedy", settings), create_gcot(backend, settings)):
+        backend.clear_cache()
+        start = time.perf_counter()
+        result = graph.invoke({"question": text})
+        taken.append(time.perf_counter() - start)
+    return taken[0], taken[1], result
+
+
+def time_documents(args: argparse.Namespace, backend: Any) -> None:
+    for kind in args.kinds:
+        settings = GCoTSettings(response_schema=schema_of(kind), max_new_tokens=200)
+        texts = [text for text, _ in documents(kind, args.data)[FOR_DESIGN:][:7]]
+        pairs = [seconds(backend, settings, text)[:2] for text in texts][1:]  # one warms up
+        ratios = sorted(round(ours / greedy, 2) for greedy, ours in pairs)
+        print(f"{kind}: the search / greedy, median {statistics.median(ratios):.2f} of {ratios}")
+
+
+def time_sizes(args: argparse.Namespace, backend: Any) -> None:
+    """The peak only rises, so the small sizes come first."""
+    receipts = [text for text, _ in documents("receipts", args.data)[FOR_DESIGN:]]
+    item = {"name": {"type": "string"}, "price": {"type": "number"}}
+    item = {"type": "object", "properties": item, "required": list(item)}
+    goods = [f"{a} {b}" for a in ("Oak", "Steel", "Linen", "Glass", "Cork") for b in _GOODS]
+    for size in (1, 1, 10):
+        count = 4 * size
+        order = "\n".join(
+            f"{name} {3 + 7 * i % 40}.{i % 9}5" for i, name in enumerate(goods[:count])
+        )
+        items = {"type": "array", "items": item, "minItems": count, "maxItems": count}
+        work = {
+            "document": ("\n\n".join(receipts[:size]), schema_of("receipts")),
+            "list": (f"List every item of this order.\n\n{order}", items),
+        }
+        for name, (text, schema) in work.items():
+            settings = GCoTSettings(response_schema=schema, max_new_tokens=1200)
+            greedy, ours, result = seconds(backend, settings, text)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+            print(
+                f"{name} x{size}: {result['usage']}, {len(result['fields'])} fields, greedy "
+                f"{greedy:.1f} s, the search {ours:.1f} s, peak {peak:.2f} GiB"
+            )
+
+
+_GOODS = ("shelf", "tray", "lamp", "stool", "frame", "basket", "hook", "bowl")
+PARTS = {"scores": score, "speed": time_documents, "sizes": time_sizes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("runs/extraction"))
+    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser.add_argument("--kinds", nargs="+", choices=DESCRIPTIONS, default=DESCRIPTIONS)
+    parser.add_argument("--methods", nargs="+")
+    parser.add_argument("--limit", type=int, default=100)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args()
+    backend = TransformersBackend(args.model, device="cpu", dtype="float32", cache_bytes=2**30)
+    for part in args.parts:
+        PARTS[part](args, backend)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Has the model ask for an argument that it could only make up, in place of making the call."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from ..answers.formats import Start, format_of
+from ..answers.formats.constrained import unstopped
+from ..answers.quoting.leaves import Leaf
+from ..answers.quoting.sources import sources_of
+from ..decoding.transcript import Transcript
+from ..decoding.writing import new_transcript, replayed, write
+from ..prompt.following_up import followed_up
+from ..runtime.events import Label
+from ..runtime.run import Run
+from .candidates import is_invented
+
+_NOTE = "Do not call a tool yet: the value of `{}` is unknown. Ask me for it in one short question."
+# A link, a file's name or a search may well be composed, and only lowers the confidence.
+_NOBODYS_TO_CHOOSE = re.compile(r"\S*(?:\w@\w|\d{5})\S*")
+
+
+async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Transcript | None:
+    """Returns the model's question, if a call holds a made-up id and the turn may be a reply."""
+    form, settings = format_of(run.task), run.settings
+    if settings.tool_choice != "auto" or settings.response_schema is not None:
+        return None
+    if not (names := await run.call(_made_up, run, call.text)):
+        return None
+    prompt = await run.call(followed_up, run, [], _NOTE.format("` and `".join(names)))
+    if len(prompt) + settings.max_new_tokens > run.tokenizer.context_window:
+        return None
+    told = replace(run, task={**run.task, "token_ids": prompt})
+    starts: list[Start] = await form.starts(told, is_greedy=False)
+    if not (words := [start for start in starts if not start.is_constrained]):
+        return None
+    markers = run.chat.tool_calls.markers[:1] if run.chat.tool_calls else ()
+    said = new_transcript(told, [], settings.max_new_tokens, stop=markers)
+    await write(told, replayed(said, words[0].tokens), label)
+    question = replayed(unstopped(run), said.tokens)
+    question.finish_reason = said.finish_reason
+    return question if question.text.strip() else None
+
+
+def _made_up(run: Run[Any], text: str) -> list[str]:
+    def is_made_up(leaf: Leaf) -> bool:
+        if leaf.must_be_quoted:
+            return not sources_of(run.task).holds_exactly(leaf.value)
+        is_an_id = leaf.is_named_as_id or _NOBODYS_TO_CHOOSE.fullmatch(str(leaf.value))
+        return run.settings.grounding == "prefer" and bool(is_an_id) and is_invented(run, leaf)
+
+    leaves = format_of(run.task).leaves(run, text) if format_of(run.task).calls_tools else []
+    return list(dict.fromkeys(leaf.name for leaf in leaves if is_made_up(leaf)))
