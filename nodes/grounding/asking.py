@@ -10,7 +10,7 @@ from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
 from ..decoding.transcript import Transcript
 from ..decoding.writing import new_transcript, replayed, write
-from ..prompt.following_up import followed_up
+from ..prompt.following_up import with_a_note
 from ..runtime.events import Label
 from ..runtime.run import Run
 from .candidates import is_invented
@@ -27,7 +27,7 @@ async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Tra
         return None
     if not (names := await run.call(_made_up, run, call.text)):
         return None
-    prompt = await run.call(followed_up, run, [], _NOTE.format("` and `".join(names)))
+    prompt = await run.call(with_a_note, run, _NOTE.format("` and `".join(names)))
     if len(prompt) + settings.max_new_tokens > run.tokenizer.context_window:
         return None
     told = replace(run, task={**run.task, "token_ids": prompt})

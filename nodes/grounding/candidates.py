@@ -9,6 +9,7 @@ from typing import Any
 
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
+from ..answers.quoting.spelling import word_count
 from ..answers.spans import Span
 from ..decoding.valleys import geometric_mean
 from ..runtime.run import Run
@@ -30,7 +31,7 @@ def as_written(run: Run[Any], leaf: Leaf, wordings: Sequence[Wording]) -> list[V
     sources, values = sources_of(run.task), list[Value]()
     for value, probs in wordings:
         span = sources.find(value)
-        is_long = isinstance(value, str) and measures.word_count(value) > MOST_WORDS_LOOKED_UP
+        is_long = isinstance(value, str) and word_count(value) > MOST_WORDS_LOOKED_UP
         confidence = geometric_mean(probs) if is_long and not span else math.prod(probs)
         found = measures.of_readings(reading_of(value, probs)) | {"is_own": float(not values)}
         values.append(candidate(run, leaf, value, span, found, confidence))
@@ -74,4 +75,4 @@ def candidate(
 def reading_of(value: object, probs: Sequence[float]) -> Reading:
     logs = [math.log(max(prob, 1e-9)) for prob in probs] or [0.0]
     end = logs.pop() if len(logs) > 1 else 0.0
-    return Reading(math.fsum(logs) / math.sqrt(max(1, measures.word_count(str(value)))), 0.0, end)
+    return Reading(math.fsum(logs) / math.sqrt(max(1, word_count(str(value)))), 0.0, end)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from rapidfuzz import fuzz
 
 from ..answers.quoting.leaves import Leaf
-from ..answers.quoting.sources import sources_of
-from ..answers.quoting.spelling import DATE, TIME, bare
+from ..answers.quoting.sources import Sources, sources_of
+from ..answers.quoting.spelling import DATE, TIME, bare, word_count
 from ..answers.spans import Span
 from ..prompt.following_up import asked_instead
 from ..runtime.run import Run
@@ -20,7 +20,7 @@ from ..selection.features import Features
 from ..selection.values import Value
 from . import measures
 from .candidates import MOST_WORDS_LOOKED_UP, Wording, candidate, is_invented, reading_of
-from .spans import SpanSearch, likeliest
+from .spans import SpanSearch, beginnings, likeliest
 from .views import View
 
 _MOST_WORDS_SEARCHED = 48
@@ -41,7 +41,7 @@ def is_worth_searching(run: Run[Any], leaf: Leaf) -> bool:
     value, sources = leaf.value, sources_of(run.task)
     if leaf.must_be_quoted or not isinstance(value, str):
         return leaf.is_open
-    words = measures.word_count(value)
+    words = word_count(value)
     is_near = words <= _MOST_WORDS_SEARCHED and sources.nearest(value)[1] >= _VERY_NEAR
     return leaf.is_open and bool(words) and (words <= MOST_WORDS_LOOKED_UP or is_near)
 
@@ -50,7 +50,7 @@ class Contest:
     """The contest for one leaf, in the model's own place and, if it has a name, in a question."""
 
     def __init__(self, run: Run[Any], leaf: Leaf, own_view: View, written: Set[str]) -> None:
-        self._written = written
+        self._written, self._misses = written, list[str]()
         self._run, self._leaf, self._sources = run, leaf, sources_of(run.task)
         self._is_number, self._views = not isinstance(leaf.value, str), [own_view]
         self._own_span = self._sources.find(leaf.value)
@@ -61,16 +61,18 @@ class Contest:
         return sum(view.tokens_read for view in self._all_views)
 
     async def values(self, wordings: Sequence[Wording]) -> list[Value]:
-        run, leaf, sources = self._run, self._leaf, self._sources
-        own = leaf.value if not self._is_number else json.dumps(leaf.value)
-        own = json.dumps(own, ensure_ascii=False)[1:-1]
-        views = [view for view in self._all_views if view.has_room_for(own)]
-        await run.gather([view.read(["", own]) for view in views])
+        run, sources = self._run, self._sources
+        self._misses = [v.lower() for v, _ in wordings if _may_be_a_miss(v, sources)]
+        asked = [self._in_words(value, is_own=not i) for i, (value, _) in enumerate(wordings)]
+        views = [view for view in self._all_views if view.has_room_for("")]
+        await run.gather([view.read([""]) for view in views])
         # A question that the model answers with no word of the sources tells nothing about them.
-        everywhere = {span: sources.text[span[0] : span[0] + 24] for span in sources.words}
-        self._views += [view for view in views[1:] if likeliest([view], everywhere, 1)]
+        if views[1:] and likeliest(views[1:], beginnings(sources), 1):
+            self._views = views
+            asked = [text if views[1].has_room_for(text) else "" for text in asked]
+            await views[1].read(asked)
 
-        entries = [self._of_wording(one, own if not i else None) for i, one in enumerate(wordings)]
+        entries = list(map(self._entry, wordings, asked))
         search = SpanSearch(run, sources, self._views, self._score_of, is_number=self._is_number)
         best = max(entry.score for entry in entries)
         if views and self._is_number:
@@ -95,14 +97,24 @@ class Contest:
         prompt += self._run.tokenizer.encode(f"The {name} is")
         return View(self._run, prompt, " " if self._is_number else ' "')
 
-    def _of_wording(self, wording: Wording, own: str | None) -> _Entry:
+    def _in_words(self, value: object, *, is_own: bool) -> str:
+        """Spells a wording for the question; blank if that could not judge it fairly.
+
+        The question does not say what form the value must have, so one that the model converted
+        or worked out is judged only where it was written.
+        """
+        quote = self._sources.quote(value)
+        if quote and self._is_number:
+            return quote
+        if is_own and bare(quote or "") != bare(str(value)):
+            return ""
+        return "" if value is None else json.dumps(str(value), ensure_ascii=False)[1:-1]
+
+    def _entry(self, wording: Wording, in_words: str) -> _Entry:
         value, probs = wording
         span, readings = self._sources.find(value), [reading_of(value, probs)]
-        is_verbatim = span and bare(self._sources.text[slice(*span)]) == bare(str(value))
-        # A value that was converted or worked out is judged only where it was asked for.
-        if own is not None and (is_verbatim or (span and self._is_number)) and self._views[1:]:
-            readings.append(self._views[1].reading(own, measures.word_count(own)))
-        found = {**measures.of_readings(*readings), "is_own": float(own is not None)}
+        readings += [view.reading(in_words) for view in self._views[1:] if in_words]
+        found = {**measures.of_readings(*readings), "is_own": float(value == self._leaf.value)}
         found |= measures.of_place(self._sources, span) if span else {}
         found["is_invented"] = float(is_invented(self._run, replace(self._leaf, value=value)))
         return _Entry(self._score(found), value, span, found)
@@ -120,16 +132,19 @@ class Contest:
         text, own = self._sources.text[slice(*span)], str(self._leaf.value)
         digits = measures.of_shape(text)["digits"] - measures.of_shape(own)["digits"]
         is_taken = bare(text) in self._written and bare(text) != bare(own)
-        return {"mends": self._mends(span), "is_taken": float(is_taken), "unlikeness": abs(digits)}
+        return {
+            "mends": float(self._mends(span)),
+            "is_taken": float(is_taken),
+            "unlikeness": abs(digits),
+        }
 
-    def _mends(self, span: Span) -> float:
-        """Tells whether the model's value is a near miss of the span, and no part or extension."""
-        value = self._leaf.value
-        if self._own_span or self._is_number or DATE.search(value) or TIME.search(value):
-            return 0.0
-        own, quoted = value.lower(), " ".join(self._sources.lowered[slice(*span)].split())
-        is_near = fuzz.ratio(own, quoted) / 100 >= _NEAR
-        return float(is_near and own not in quoted and quoted not in own)
+    def _mends(self, span: Span) -> bool:
+        """Tells whether a wording is a near miss of the span, and no part or extension of it."""
+        quoted = " ".join(self._sources.lowered[slice(*span)].split())
+        return not self._own_span and any(
+            fuzz.ratio(miss, quoted) / 100 >= _NEAR and miss not in quoted and quoted not in miss
+            for miss in self._misses
+        )
 
     def _score(self, found: Features) -> float:
         return measures.score(found, is_asked=len(self._views) > 1)
@@ -182,6 +197,13 @@ class Contest:
             more = (measures.cues_of(str(best.value), sources, other.span) for other in others)
             value["cues"] = list(dict.fromkeys(chain(value["cues"], *more)))
         return values
+
+
+def _may_be_a_miss(value: object, sources: Sources) -> bool:
+    """The day after a date is very like it, and is no slip."""
+    return isinstance(value, str) and not any(
+        f(value) for f in (sources.find, DATE.search, TIME.search)
+    )
 
 
 def _loose(value: object) -> object:

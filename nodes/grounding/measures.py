@@ -4,17 +4,18 @@ import math
 import re
 
 from ..answers.quoting.sources import BREAK, Sources
-from ..answers.quoting.spelling import WORD
+from ..answers.quoting.spelling import WORD, word_count
 from ..answers.spans import Span
 from ..selection.features import Features
 from .views import Reading
 
 # Rounded from a conditional logit over the design rows of benchmarks/extraction.py.
 _OF_A_READING = Reading(copy=1.2, goes_on=0.4, end=0.95)
-_OF_A_QUOTATION = {"is_quoted": 0.5, "mends": 2.0, "is_invented": -1.0}
+_OF_A_QUOTATION = {"is_quoted": 0.5, "mends": 4.0, "is_invented": -1.0}
 _OF_A_CHANGE = {"is_taken": -1.5, "unlikeness": -1.5}
-# The model is good at ending a value and poor at starting one, so punctuation has a say too.
-_OF_THE_EDGES = {"follows_comma": -2.2, "precedes_comma": -1.3, "holds_label": -1.5, "lines": 0.8}
+# The model is good at ending a value and poor at starting one, so punctuation has a say too:
+# a value that runs over commas is seldom cut off at one.
+_OF_THE_EDGES = {"follows_comma": -2.2, "precedes_comma": -0.3, "holds_label": -1.5, "lines": 0.8}
 # With one view, nothing but its probabilities speaks against the value that the model wrote.
 _OF_ONE_VIEW = {"is_own": 1.0}
 
@@ -46,15 +47,15 @@ def of_shape(text: str) -> Features:
 
 def of_place(sources: Sources, span: Span) -> Features:
     (start, end), text = span, sources.text
-    before = _before(sources, start)
+    before, is_listing = _before(sources, start), bool(re.search(r",\D|\n", text[start:end]))
     return {
         "is_quoted": 1.0,
         "place": start / len(text),
         "lines": math.log1p(text.count("\n", start, end)),
         "starts_line": float(not re.search(r"\w", before.rpartition("\n")[2])),
         "ends_line": float(bool(_LINE_END.match(text, end))),
-        "follows_comma": float(before.rstrip().endswith(",")),
-        "precedes_comma": float(text.startswith(",", end)),
+        "follows_comma": float(is_listing and before.rstrip().endswith(",")),
+        "precedes_comma": float(is_listing and text.startswith(",", end)),
         "holds_label": float(bool(re.search(r":\s", text[start:end]))),
     }
 
@@ -78,10 +79,6 @@ def cues_of(text: str, sources: Sources, span: Span | None) -> list[str]:
         for rise, earlier in enumerate(reversed(above[-2:])):
             cues += [f"above {rise} {_shape(word)}" for word in WORD.findall(earlier)[:1]]
     return list(dict.fromkeys(cues))
-
-
-def word_count(text: str) -> int:
-    return len(WORD.findall(text))
 
 
 def _before(sources: Sources, start: int) -> str:

@@ -7,7 +7,7 @@ win. The leaders are then tried from earlier starts, since a small model tends t
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from ..answers.quoting.sources import BREAK, Sources
@@ -20,8 +20,8 @@ from .views import View
 
 _MOST_STARTS, _MOST_NUMBERS, _LEAST_OPENING = 6, 12, 0.02
 _WORDS_A_PASS = (2, 4, 6, 6, 8, 8, 8, 8, 8, 8, 8, 8)
-_LEADERS, _MARGIN = 2, 3.0
-_FARTHEST_START, _LONG = 60, 7
+_LEADERS, _MARGIN, _MOST_WORDS_ADDED = 2, 3.0, 20
+_FARTHEST_START, _LONG, _LONGEST_TOKEN = 60, 7, 24
 _SIGN = re.compile(r"(?<!\w)[-+#@/(]\Z")
 
 
@@ -43,9 +43,12 @@ class SpanSearch:
 
     def wording(self, span: Span) -> str:
         """Spells a span as it would stand in JSON, without quotes."""
-        text = self._sources.text[slice(*span)]
         if self._is_number:
-            return f"{next(iter(numbers_spelt(text)), Decimal(0)):f}"
+            return f"{numbers_spelt(self._sources.text[slice(*span)])[0]:f}"
+        return self.as_quoted(span)
+
+    def as_quoted(self, span: Span) -> str:
+        text = self._sources.text[slice(*span)]
         return json.dumps(" ".join(text.split()), ensure_ascii=False)[1:-1]
 
     async def among_numbers(self) -> None:
@@ -56,11 +59,12 @@ class SpanSearch:
     async def among_words(self, best: float, own: Span | None) -> None:
         """Searches, given the score of the model's own value and the span that is nearest to it."""
         sources = self._sources
-        beginnings = {span: sources.text[span[0] : span[0] + 24] for span in sources.words}
         # For each start: how far it has been read, and the end that it was begun for.
-        growing = {s: (s, e) for s, e in likeliest(self._views, beginnings, _MOST_STARTS)}
+        growing = {s: (s, e) for s, e in likeliest(self._views, beginnings(sources), _MOST_STARTS)}
         if own:
             growing[own[0]] = own
+        # Once it copies, a model may go on to the end of the text.
+        longest = _MOST_WORDS_ADDED + (len(sources.words_between(*own)) if own else 0)
         tried = set(growing)
         for pass_number, words in enumerate(_WORDS_A_PASS):
             ahead = {
@@ -77,7 +81,8 @@ class SpanSearch:
             growing = {
                 start: (ends[-1], growing[start][1])
                 for start, ends in ahead.items()
-                if ends and self._hope((start, ends[-1]), growing[start][1]) > least
+                if len(sources.words_between(start, ends[-1]) if ends else ()) in range(1, longest)
+                and self._hope((start, ends[-1]), growing[start][1]) > least
             }
             for leader in sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]:
                 if scores[leader] > least and leader[0] not in growing.keys() - {own and own[0]}:
@@ -88,17 +93,14 @@ class SpanSearch:
                 return
 
     async def _read(self, spans: Sequence[Span]) -> None:
-        wordings = {span: self.wording(span) for span in spans}
-        wordings = {
-            s: w for s, w in wordings.items() if all(v.has_room_for(w) for v in self._views)
-        }
-        await self._run.gather([view.read(wordings.values()) for view in self._views])
-        for span, wording in wordings.items():
-            words = measures.word_count(wording)
-            self.found[span] = {
-                **measures.of_readings(*(view.reading(wording, words) for view in self._views)),
-                **measures.of_place(self._sources, span),
-            }
+        # In words, the model writes a number as the source does.
+        ways = list(zip(self._views, (self.wording, self.as_quoted), strict=False))
+        spans = [s for s in spans if all(view.has_room_for(spell(s)) for view, spell in ways)]
+        await self._run.gather([view.read(map(spell, spans)) for view, spell in ways])
+        for span in spans:
+            readings = (view.reading(spell(span)) for view, spell in ways)
+            self.found[span] = measures.of_readings(*readings)
+            self.found[span] |= measures.of_place(self._sources, span)
 
     def _ends_after(self, start: int, reached: int, aim: int, count: int) -> list[int]:
         """Lists the next word ends. They stop at a line's end, where the model may well stop."""
@@ -140,10 +142,14 @@ class SpanSearch:
                 yield self._sources.words_between(line, start)[0][0]
 
 
-def likeliest(views: Sequence[View], beginnings: dict[Span, str], most: int) -> list[Span]:
+@lru_cache(maxsize=8)
+def beginnings(sources: Sources) -> dict[Span, str]:
+    return {span: sources.lowered[span[0] : span[0] + _LONGEST_TOKEN] for span in sources.words}
+
+
+def likeliest(views: Sequence[View], lowered: dict[Span, str], most: int) -> list[Span]:
     """Returns the spans whose beginnings the views' likeliest first tokens spell, best first."""
     chances: dict[Span, float] = {}
-    lowered = {span: text.lower() for span, text in beginnings.items()}
     for piece, prob in (opening for view in views for opening in view.openings()):
         if prob >= _LEAST_OPENING and (piece := piece.strip().lower()):
             begun = [span for span, text in lowered.items() if text.startswith(piece)]

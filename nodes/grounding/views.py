@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..answers.quoting.spelling import word_count
 from ..decoding.forks import shared_length
 from ..decoding.transcript import spelt
 from ..decoding.writing import read_along
@@ -14,7 +15,7 @@ Ids = tuple[int, ...]
 Step = list[tuple[str, float]]
 """The likeliest tokens at one place, as text, each with its probability."""
 
-_LEAST = 1e-5
+_LEAST, _SHARE_OF_A_SHORTER_TOKEN = 1e-5, 0.1
 _TAIL = re.compile(r"[\W_]*\Z")
 _ENDS_A_STRING = re.compile(r'[^\w"\\]*"')
 _ENDS_A_NUMBER = re.compile(r"(?![\d.eE]|$)")
@@ -76,7 +77,7 @@ class View:
         pieces = (piece for piece, _ in self._steps[self._ids(wording)])
         return next((p in _JOINS_LINES for p in pieces if not self._ends.match(p)), False)
 
-    def reading(self, wording: str, words: int) -> Reading:
+    def reading(self, wording: str) -> Reading:
         ids, copy, goes_on = self._ids(wording), 0.0, 0.0
         first = shared_length(ids, self._ids(""))
         for place in range(first, len(ids)):
@@ -89,7 +90,7 @@ class View:
                 goes_on += self._going_on(step)
         last = self._steps[ids]
         end = _log(self._ending(last, wording[len(_TAIL.sub("", wording)) :].strip()), last)
-        return Reading(copy / math.sqrt(max(1, words)), goes_on, end)
+        return Reading(copy / math.sqrt(max(1, word_count(wording))), goes_on, end)
 
     async def _read(self, ids: Ids, known: int) -> None:
         steps = await read_along(self._run, [*self._context, *ids[:known]], ids[known:])
@@ -122,11 +123,13 @@ def _chance(step: Step, piece: str, wording: str) -> float:
     """Sums the tokens that begin a wording, however they split and capitalise its first word."""
     own, whole = piece.strip().lower(), wording.lower()
 
-    def begins(other: str) -> bool:
-        is_longer = own.isalpha() and other.isalpha() and other.startswith(own)
-        return other == own or is_longer or (len(other) > 1 and whole.startswith(other))
+    def share(other: str) -> float:
+        if other == own or (other.startswith(own) and whole.startswith(other)):
+            return 1.0
+        # A shorter token may as well begin another word.
+        return _SHARE_OF_A_SHORTER_TOKEN * (len(other) > 1 and own.startswith(other))
 
-    return sum(prob for other, prob in step if begins(other.strip().lower()))
+    return sum(prob * share(other.strip().lower()) for other, prob in step)
 
 
 def _chance_inside(step: Step, piece: str) -> float:

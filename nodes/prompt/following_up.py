@@ -16,6 +16,14 @@ def followed_up(run: Run[Any], reply: Sequence[int], message: str) -> list[int]:
     return [*run.task["token_ids"], *reply, *turn]
 
 
+def with_a_note(run: Run[Any], note: str) -> list[int]:
+    """Returns the prompt with a note at the end of the user's turn, or else in a new one."""
+    ids, ending = run.task["token_ids"], _after(run, lambda text: [("user", text)])
+    if not ending or ids[-len(ending) :] != ending:
+        return followed_up(run, [], note)
+    return [*ids[: -len(ending)], *spelt(run.tokenizer, f"\n\n({note})"), *ending]
+
+
 def asked_instead(run: Run[Any], question: str) -> list[int]:
     """Returns the prompt with `question` in place of its schema; nothing if it ends with none."""
     if not (kept := run.task.get("before_schema")):

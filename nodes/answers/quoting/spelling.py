@@ -29,6 +29,10 @@ _GROUPED = regex.compile(r"-?[1-9]\d{0,2}(?:(,)\d{2,3})*(,)\d{3}(?:\.\d+)?|-?\d+
 _MOST_DIGITS = 40
 
 
+def word_count(text: str) -> int:
+    return len(WORD.findall(text))
+
+
 def bare(text: str) -> str:
     """Drops a text's case, spaces and punctuation, but for a decimal mark."""
     return _NOISE.sub("", text.casefold())

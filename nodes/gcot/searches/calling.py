@@ -33,13 +33,12 @@ class Calling(Constrained):
             return {"drafts": [make_draft(stem, path, evidence)]}
         started = self.settings.k if self.paths_start == "sampled" else 1
         ranks, call = [stem["ranks"][0] + started], start_of(stem)
-        if reply := await self._reply_instead(call, path):
+        other = stem_of(self.run, ranks, Start(chance=1 - evidence.get("confidence", 0.0)))
+        may_ask = evidence and not self._offers_both()
+        words = may_ask and await question_instead(self.run, path, label(other))
+        if not words and (reply := await self._reply_instead(call, path)):
             other = stem_of(self.run, ranks, reply)
             words = await self.write(other)
-        else:
-            other = stem_of(self.run, ranks, Start(chance=1 - evidence.get("confidence", 0.0)))
-            may_ask = path.finish_reason == "stop" and not self._offers_both()
-            words = may_ask and await question_instead(self.run, path, label(other))
         if not words:
             return await super().with_forks(stem, path, evidence)
         return {"drafts": [make_draft({**stem, "chance": 0.0}, path), make_draft(other, words)]}
