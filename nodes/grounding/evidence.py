@@ -30,12 +30,14 @@ def evidence_of(
         return of_candidates(run, placed, probs, start, by_leaf)
     if not form.is_in_words(run, placed.text):
         return {}
-    if not (unsupported := sources_of(run.task).unsupported(placed.text)):
-        return {}
-    if run.settings.grounding == "off":
-        return {"unsupported": unsupported}
-    trust = _TRUST_IN_AN_UNSUPPORTED_FACT ** min(len(unsupported), _MOST_FACTS_COUNTED)
-    return {"unsupported": unsupported, "confidence": trust * form.probability(probs, start)}
+    unsupported = sources_of(run.task).unsupported(placed.text)
+    evidence = Evidence(unsupported=unsupported) if unsupported else Evidence()
+    if run.settings.grounding == "prefer" and (unsupported or form.calls_tools):
+        # In a turn with tools, what is in doubt is whether to call, and not the wording.
+        own = start.chance if form.calls_tools else form.probability(probs, start)
+        doubts = min(len(unsupported), _MOST_FACTS_COUNTED)
+        evidence["confidence"] = own * _TRUST_IN_AN_UNSUPPORTED_FACT**doubts
+    return evidence
 
 
 def of_candidates(
