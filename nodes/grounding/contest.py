@@ -79,6 +79,8 @@ class Contest:
             await search.among_numbers()
         elif views:
             await search.among_words(best, self._nearest())
+        if not (search.found or any(entry.span for entry in entries)):
+            return []  # the sources have nothing to say
         for span, found in search.found.items():
             value, quoted = self._spelling(search, span)
             found = found | self._beside_own(span)

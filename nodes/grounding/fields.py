@@ -102,7 +102,7 @@ class _Search:
         contest = Contest(run, leaf, View(run, context, lead), self.written)
         values = await contest.values(wordings)
         self.spent += contest.tokens_read
-        return values or own
+        return values or await run.call(as_written, run, leaf, wordings)
 
     async def _wordings(self, leaf: Leaf) -> list[Wording]:
         """Returns the model's value, and the others that it nearly wrote if that is short."""

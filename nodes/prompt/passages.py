@@ -21,12 +21,12 @@ from .size import PromptTooLongError, check_size
 MAX_PASSAGES = 256
 
 _CHECK = "\nDoes the text above answer this question? Answer yes or no."
-_MOST_TOKENS_READ, _LEAST = 64, 1e-6
+_FEWEST_TOKENS, _MOST_TOKENS_READ, _LEAST = 4, 64, 1e-6
 # A logistic regression over the design rows of benchmarks/xquad.py, rounded.
 _OF_THE_GAIN, _OF_THE_CHECK, _OF_THE_OTHERS = 2.2, 0.8, -1.6
 # What passages on the same topic usually gain, and the most: others may hold the answer too.
 _USUAL_GAIN, _GREATEST_USUAL_GAIN = 0.3, 1.2
-_SHARE_OF_THE_BEST = 0.7
+_NEARLY_AS_GOOD = 1.5
 
 
 def read_passages(state: Mapping[str, Any]) -> list[str] | None:
@@ -61,16 +61,14 @@ async def answering(
         for text in ["", *map(passages.__getitem__, indices)]
     ]
     alone, *logs = await run.gather([_log_likelihood(run, *prompt) for prompt in prompts])
+    checks = await run.gather([_log_odds_of_yes(run, ids) for ids, _ in prompts[1:]])
     gains = [log - alone for log in logs]
-    best = gains.index(max(gains))
-    yes, no, *lower = await label_probs(run, prompts[best + 1][0], ["Yes", "No", "yes", "no"])
-    check = math.log((yes + lower[0] + 1e-5) / (no + lower[1] + 1e-5))
+    odds = [_OF_THE_GAIN * g + _OF_THE_CHECK * c for g, c in zip(gains, checks, strict=True)]
+    best = odds.index(max(odds))
     usual = fmean(gains[:best] + gains[best + 1 :] or [_USUAL_GAIN])
-    usual = min(max(usual, 0.0), _GREATEST_USUAL_GAIN)
-    odds = _OF_THE_GAIN * gains[best] + _OF_THE_CHECK * check + _OF_THE_OTHERS * usual
-    least = min(gains[best], _SHARE_OF_THE_BEST * gains[best])
-    kept = [index for index, gain in zip(indices, gains, strict=True) if gain >= least]
-    return kept, (1 + math.tanh(odds / 2)) / 2
+    support = odds[best] + _OF_THE_OTHERS * min(max(usual, 0.0), _GREATEST_USUAL_GAIN)
+    kept = [i for i, one in zip(indices, odds, strict=True) if one >= odds[best] - _NEARLY_AS_GOOD]
+    return kept, (1 + math.tanh(support / 2)) / 2
 
 
 def _prompt(run: Run[Any], passage: str, question: str) -> tuple[list[int], range]:
@@ -95,4 +93,12 @@ def _prompt(run: Run[Any], passage: str, question: str) -> tuple[list[int], rang
 
 async def _log_likelihood(run: Run[Any], ids: list[int], places: range) -> float:
     probs = await probs_of(run, ids[: places.start], ids[places.start : places.stop])
-    return fmean(math.log(max(prob, _LEAST)) for prob in probs)
+    # One lucky word must not decide for a query of two.
+    return math.fsum(math.log(max(prob, _LEAST)) for prob in probs) / max(
+        len(probs), _FEWEST_TOKENS
+    )
+
+
+async def _log_odds_of_yes(run: Run[Any], ids: list[int]) -> float:
+    probs = await label_probs(run, ids, ["Yes", "yes", "No", "no"])
+    return math.log((sum(probs[:2]) + _LEAST) / (sum(probs[2:]) + _LEAST))

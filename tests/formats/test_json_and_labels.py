@@ -27,7 +27,9 @@ each_method = pytest.mark.parametrize(
 @each_method
 def test_json_fits_and_only_choices_count_toward_confidence(create):
     backend = Recording(AGES)
-    result = create(backend).invoke(QUESTION, context={"response_schema": AGE, "stop": ": "})
+    result = create(backend).invoke(
+        QUESTION, context={"response_schema": AGE, "stop": ": ", "grounding": "off"}
+    )
     assert (result["answer"], result["parsed"]) == ('{"age": 36}', {"age": 36})
     assert result["confidence"] == pytest.approx(0.5 / 0.75)
     assert json.dumps(AGE) in backend.contexts[0]
@@ -76,7 +78,7 @@ def test_thinking_comes_first_and_goes_in_the_reasoning_block():
         {"type": "reasoning", "reasoning": "Hm."},
         {"type": "text", "text": '{"age": 36}'},
     ]
-    assert "A:<think>\nHm.\n</think>\n\n" in backend.contexts[-1]
+    assert "A:<think>\nHm.\n</think>\n\n" in "".join(backend.contexts)
 
 
 LABELS = {"labels": ["card", "card_lost", "card_late", "fee"]}

@@ -53,7 +53,7 @@ def test_its_paths_and_clusters_add_up(create, name):
 
 
 def test_a_fork_leaves_its_parent_at_its_position(create, name):
-    paths = create().invoke(QUESTION)["paths"]
+    paths = create().invoke(QUESTION, context={"grounding": "off"})["paths"]
     forks = [path for path in paths if path["parent"] is not None]
     assert bool(forks) == (name not in UNFORKED)
     for fork in forks:

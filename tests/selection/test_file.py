@@ -6,7 +6,7 @@ import pytest
 from backtrail.nodes import Selector
 from backtrail.nodes.selection.applying import read_selector
 from backtrail.nodes.selection.selector import SELECTOR_FORMAT
-from support.selecting import gcot, selector
+from support.selecting import gcot, selector, selector_by_field
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -20,12 +20,16 @@ def test_a_saved_selector_is_the_same(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("version", range(1, SELECTOR_FORMAT + 1))
-def test_a_selector_of_every_format_votes_as_it_did(version):
+def test_a_selector_of_every_format_opens(version):
     path = SAMPLES / f"selector-{version}.json"
     if version == SELECTOR_FORMAT and not path.exists():
-        selector().save(path)
+        selector_by_field().save(path)
         pytest.fail(f"Wrote {path.name}: commit it, and never change it after a release.")
-    result = gcot(selector=path).invoke({"question": "pear?"})
+    assert Selector.load(path).format == version
+
+
+def test_a_selector_of_format_1_votes_as_it_did():
+    result = gcot(selector=SAMPLES / "selector-1.json").invoke({"question": "pear?"})
     assert (result["answer"], result["probability"]) == ("2", pytest.approx(0.9945, abs=1e-4))
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from backtrail.experiments import evaluate, fit_selector
 from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import ScriptedBackend
-from support.scripts import ASKED, Vectors
+from support.scripts import ASKED, Vectors, says
 
 SETTINGS = GCoTSettings(k=3, backtracking="none", aggregation="vote", answer_format="short")
 KINDS = {"plum": 1, "pear": 2, "lime": 3, "fig": 4}
@@ -44,3 +44,34 @@ def results():
 @cache
 def selector():
     return fit_selector(results())
+
+
+# The model takes the first amount on a bill, and the labels want the one after "due".
+BILLS = {
+    '"total": "': {"11": 0.6, "22": 0.3},
+    '"11': '"',
+    '"22': '"',
+    **says('"shop": "', "Ash", '"'),
+}
+
+
+def bills(count):
+    lines = ["paid 11\ndue 22", "due 22\npaid 11", "due 11\npaid 22"]
+    return [
+        {
+            "text": f"Ash {'x' * i}\n{lines[i % 3]}",
+            "shop": "Ash",
+            "total": "22" if i % 3 < 2 else "11",
+        }
+        for i in range(count)
+    ]
+
+
+@cache
+def results_by_field():
+    return evaluate({"gcot": create_gcot(ScriptedBackend(BILLS))}, bills(18), progress=False)
+
+
+@cache
+def selector_by_field():
+    return fit_selector(results_by_field())

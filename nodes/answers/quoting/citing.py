@@ -10,9 +10,9 @@ import regex
 from ...runtime.state import Citation, Field
 from .spelling import UNSPACED, WORD
 
-# A full stop after a digit or a short word may be an ordinal's or an abbreviation's.
+# A full stop after a digit or a short, capitalised word may end an ordinal or a title.
 _SENTENCE = regex.compile(
-    r"\S.*?(?:(?:(?:\p{L}{4}|\d{4}|[\p{Pe}\p{Pf}\"%])\.|[!?؟।])[\p{Pe}\p{Pf}\"]*(?=\s+\P{Ll})"
+    r"\S.*?(?:(?:(?:\p{L}{4}|\b\p{Ll}{2,3}|\d{4}|[\p{Pe}\p{Pf}\"%])\.|[!?؟।])[\p{Pe}\p{Pf}\"]*(?=\s+\P{Ll})"
     r"|[。！？]|(?=\s*\n\s*\n|\s*\n\s*[-*\p{Lu}\d]|\s*\Z))",  # noqa: RUF001
     regex.DOTALL,
 )

@@ -1,0 +1,231 @@
+import json
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from backtrail.adapters import ChatReasoner
+from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
+from backtrail.llm_backends import CachedBackend, TransformersBackend
+from backtrail.nodes.decoding.asking import probs_of
+from backtrail.nodes.decoding.writing import read_along
+from backtrail.nodes.runtime.run import Run, run_blocking
+from backtrail.views import show
+from support.models import tiny_model, tiny_tokenizer
+from support.scripts import Recording, both_ways, says
+from support.tools import calling_model, tool
+
+STRING = {"type": "string"}
+each_method = pytest.mark.parametrize(
+    "create",
+    [create_gcot, create_recroll, lambda b: create_recroll(b, generate=create_gcot(b))],
+)
+# The model prefers a slip of the pen to the street that it was given.
+SLIP = {
+    '"street": "': "Haupt",
+    '"Haupt': {"strön": 0.7, "str": 0.3},
+    **says("Hauptströn", " 5", '"'),
+    **says("Hauptstr", ".", " 5", '"'),
+}
+ADDRESS = {"question": "I live at Hauptstr. 5 now."}
+
+
+def asking_for(**properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"response_schema": schema}
+
+
+def greedy(backend):
+    return create_baseline(backend, "greedy")
+
+
+@both_ways
+@each_method
+def test_a_near_miss_gives_way_to_the_quotation(create, call):
+    result = call(create(Recording(SLIP)), ADDRESS, context=asking_for(street=STRING))
+    field = result["fields"]["/street"]
+    assert result["parsed"] == json.loads(result["reasoning"]) == {"street": "Hauptstr. 5"}
+    assert (field["value"], field["source"]) == ("Hauptstr. 5", "Hauptstr. 5")
+    assert field["alternatives"][0]["value"] == "Hauptströn 5"
+    assert result["confidence"] == pytest.approx(field["confidence"])
+
+
+def test_without_grounding_a_field_has_its_own_probability():
+    for graph, context in [(greedy, {}), (create_gcot, {"grounding": "off"})]:
+        result = graph(Recording(SLIP)).invoke(ADDRESS, context=asking_for(street=STRING) | context)
+        field = result["fields"]["/street"]
+        assert (field["value"], field["source"]) == ("Hauptströn 5", None)
+        assert field["confidence"] == pytest.approx(0.7)
+    assert GCoTSettings.paper().grounding == "off"
+
+
+def test_a_verifier_can_still_choose_the_models_own_value():
+    for graph in (
+        create_gcot(Recording(SLIP), verifier=lambda _, path: "ö" in path["answer"]),
+        create_recroll(Recording(SLIP), verifier=lambda attempt: "ö" in attempt.answer),
+    ):
+        result = graph.invoke(ADDRESS, context=asking_for(street=STRING))
+        assert result["fields"]["/street"]["value"] == result["parsed"]["street"] == "Hauptströn 5"
+
+
+def test_a_value_that_starts_late_is_begun_earlier():
+    script = {
+        '"at": "': {"Elm": 0.6, "Unit": 0.2},
+        **says('"Elm', " Road", ",", " Ashby", '"'),
+        **says('"Unit', " 7", ",", " Elm", " Road", ",", " Ashby", '"'),
+    }
+    script['The at is "'] = script['"at": "']
+    given = {"question": "Unit 7, Elm Road, Ashby\nThanks"}
+    assert greedy(Recording(script)).invoke(given, context=asking_for(at=STRING))["parsed"] == {
+        "at": "Elm Road, Ashby"
+    }
+    result = create_gcot(Recording(script)).invoke(given, context=asking_for(at=STRING))
+    assert result["parsed"] == {"at": "Unit 7, Elm Road, Ashby"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "tokens", "value", "source"),
+    [
+        (STRING, ['"', "2024-03-05", '"'], "2024-03-05", "5 March 2024"),
+        (STRING, ['"', "2024-03-06", '"'], "2024-03-06", None),
+        ({"type": "number"}, ["30", "}"], 30, None),
+        (
+            STRING,
+            ['"', "Thank you for the two orders of yours", '"'],
+            "Thank you for the two orders of yours",
+            None,
+        ),
+    ],
+)
+def test_converted_and_composed_values_stand(schema, tokens, value, source):
+    backend = Recording(says('"x": ', *tokens))
+    given = {"question": "10 and 20, on 5 March 2024"}
+    field = create_gcot(backend).invoke(given, context=asking_for(x=schema))["fields"]["/x"]
+    assert (field["value"], field["source"]) == (value, source)
+    assert field["confidence"] > 0.6
+
+
+@pytest.mark.parametrize("create", [create_gcot, create_recroll, greedy])
+def test_x_quote_requires_a_quotation(create):
+    quoted = {"anyOf": [STRING, {"type": "null"}], "x-quote": True}
+    graph = create(Recording(SLIP))
+    assert (
+        graph.invoke(ADDRESS, context=asking_for(street=quoted))["parsed"]["street"]
+        == "Hauptstr. 5"
+    )
+    with pytest.raises(ValueError, match=r"/street, 'Hauptströn 5' is no quotation"):
+        graph.invoke({"question": "?"}, context=asking_for(street=quoted))
+    with pytest.raises(ValueError, match="x-quote is 'yes'"):
+        graph.invoke(ADDRESS, context=asking_for(street={"x-quote": "yes"}))
+
+
+def test_the_cost_grows_with_the_fields_and_not_their_combinations():
+    def requests(count):
+        backend = Recording({'": "': {"a": 0.5, "b": 0.4}, '"a': '"', '"b': '"'})
+        fields = {f"f{index}": STRING for index in range(count)}
+        result = create_gcot(backend).invoke({"question": "a or b"}, context=asking_for(**fields))
+        assert all(field["alternatives"][0]["value"] == "b" for field in result["fields"].values())
+        return len(backend.requests)
+
+    assert requests(20) - requests(10) == 2 * (requests(10) - requests(5))
+
+
+def mailing(to, body="Hi"):
+    script = {
+        "A:": {"<tool_call>": 0.99, "Done": 0.01},
+        **says('"to": "', to, '"'),
+        '"body": "': {body: 0.3},
+        f'"{body}': '"',
+        "question.)A:": {"<tool_call>": 0.9, "Which address?": 0.1},
+    }
+    return calling_model(script), {"tools": [tool("mail", to=STRING, body=STRING)]}
+
+
+HISTORY = [
+    ("user", "Mail Ann."),
+    {"role": "assistant", "content": "", "tool_calls": [{"name": "find", "args": {}, "id": "1"}]},
+]
+
+
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+def test_a_made_up_address_is_asked_for_and_one_from_a_tool_is_used(create):
+    backend, context = mailing("ann@x.org")
+    backend.load_tokenizer().encode_chat = lambda turns, **_: backend.load_tokenizer().encode(
+        "\n".join(turn["content"] for turn in turns) + "A:"
+    )
+
+    def turn(found, **more):
+        messages = [*HISTORY, {"role": "tool", "content": found, "tool_call_id": "1"}]
+        return create(backend).invoke({"messages": messages}, context=context | more)
+
+    known, unknown = turn('{"email": "ann@x.org"}'), turn("{}")
+    assert known["fields"]["/0/args/to"]["source"] == "ann@x.org"
+    assert (unknown["tool_calls"], unknown["answer"]) == ([], "Which address?")
+    forced = turn("{}", tool_choice="required")["fields"]["/0/args/to"]
+    assert (forced["source"], forced["confidence"] < 0.25) == (None, True)
+    assert turn("{}", grounding="off")["tool_calls"]
+
+
+def test_a_composed_argument_does_not_sink_the_call():
+    words = [" word"] * 12
+    script = {'"body": "' + "".join(words[:n]): {words[n]: 0.5, " x": 0.25} for n in range(12)}
+    backend = calling_model({"A:": "<tool_call>", **script, "".join(words): '"'})
+    context = {"tools": [tool("note", body=STRING)], "tool_choice": "required"}
+    assert create_gcot(backend).invoke({"messages": "Note."}, context=context)["confidence"] > 0.6
+
+
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+def test_a_reply_names_the_numbers_that_it_made_up(create):
+    model = ChatReasoner(graph=create(Recording(says("A:", " It is $25."))), answer_format="text")
+    made_up, told = (model.invoke(q).response_metadata for q in ("Price?", "Is it 25.00?"))
+    assert (made_up["unsupported"], made_up["confidence"]) == (["25"], 0.5)
+    assert (told["unsupported"], told["confidence"]) == ([], 1)
+
+
+def test_fields_reach_the_metadata_and_the_picture_as_text():
+    backend, given = Recording(says('"x": "', "<b>", '"')), {"messages": "Say <b> now"}
+    result = create_gcot(backend).invoke(given, context=asking_for(x=STRING))
+    assert result["messages"][-1].response_metadata["fields"] == result["fields"]
+    page = show(result)._repr_html_()
+    assert "<h3>Fields</h3>" in page
+    assert "&#34;&lt;b&gt;&#34;" in page
+
+
+def test_reading_along_is_what_each_step_gives(backend, model, tmp_path):
+    context, ids = [3, 4, 5], [9, 30, 7, 7]
+
+    def read(backend):
+        run = Run(backend, backend.load_tokenizer(), GCoTSettings(), None, {})
+        steps = run_blocking(read_along(run, context, ids))
+        return run_blocking(probs_of(run, context, ids)), [[t.id for t in s[1]] for s in steps]
+
+    with torch.no_grad():
+        plain = model(torch.tensor([context + ids])).logits[0, 2:].softmax(-1)
+    for probs, likeliest in map(read, (backend, CachedBackend(backend, tmp_path / "tokens.db"))):
+        assert probs == pytest.approx([float(plain[i, id]) for i, id in enumerate(ids)], rel=1e-3)
+        assert likeliest == plain.topk(20).indices.tolist()
+
+
+RANDOM = TransformersBackend.from_model(tiny_model(), tiny_tokenizer())
+
+
+@settings(max_examples=15)
+@given(st.lists(st.text('ab Z,.1"\\\né中', min_size=1, max_size=25), min_size=1, max_size=2))
+def test_on_a_random_model_every_source_and_quote_is_in_its_text(passages):
+    short = {"type": "string", "maxLength": 4}
+    context = asking_for(
+        a=short, n={"type": "integer", "minimum": 0, "maximum": 99}, q=short | {"x-quote": True}
+    )
+    result = create_gcot(RANDOM).invoke(
+        {"question": "Go on", "passages": passages}, context=context
+    )
+    texts = [*passages, "Go on"]
+    assert any(result["parsed"]["q"] in text for text in texts)
+    for pointer, field in result["fields"].items():
+        assert field["value"] == result["parsed"][pointer[1:]]
+        assert field["source"] is None or any(field["source"] in text for text in texts)
+        shares = [field["confidence"], *(one["confidence"] for one in field["alternatives"])]
+        assert 0 <= math.fsum(shares) <= 1 + 1e-6
+    assert all(one["quote"] in passages[one["passage"]] for one in result["citations"])

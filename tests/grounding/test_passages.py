@@ -1,0 +1,83 @@
+import math
+
+import pytest
+from langchain_core.documents import Document
+
+from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
+from support.scripts import Recording, both_ways, says, thread
+
+HOURS, RETURNS = "We close at six.", "Call us. Returns take 30 days."
+
+
+def reader(after_returns=0.5):
+    """The question's second token is likely only after the passage on returns."""
+    return Recording(
+        {
+            "Question:": " How",
+            "Question: How": {" long?": 0.001, " so": 0.9},
+            f"{RETURNS}\n\nQuestion: How": {" long?": after_returns, " so": 0.4},
+            "yes or no.\nA:": {" Yes": 0.1, " No": 0.8},
+            **says("long?\nA:", " 30", " days."),
+        }
+    )
+
+
+@both_ways
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+def test_only_the_answering_passage_is_read_and_cited(create, call):
+    backend = reader()
+    given = {"question": "How long?", "passages": [HOURS, "", Document(RETURNS)]}
+    result = call(create(backend), given)
+    assert (result["answer"], result["abstained"]) == ("30 days.", False)
+    assert result["citations"] == [{"passage": 2, "quote": "Returns take 30 days."}]
+    assert backend.contexts[-1] == f"Q: {RETURNS}\n\nHow long?\nA:"
+    odds = 2.2 * math.log(0.5 / 0.001) / 4 + 0.8 * math.log(0.1 / 0.8)
+    assert result["confidence"] == pytest.approx(1 / (1 + math.exp(-odds)), abs=1e-3)
+
+
+@pytest.mark.parametrize("passages", [[HOURS], [HOURS, RETURNS], [], [" "]])
+def test_without_support_the_answer_is_withheld(passages):
+    result = create_gcot(reader(0.001)).invoke({"messages": "How long?", "passages": passages})
+    assert (result["answer"], result["citations"], result["confidence"]) == ("", [], 0)
+    assert result["abstained"]
+    assert result["messages"][-1].text == "The passages do not answer this."
+
+
+def test_a_baseline_reads_them_all():
+    backend = reader()
+    given = {"question": "How long?", "passages": [HOURS, RETURNS]}
+    assert create_baseline(backend, "greedy").invoke(given)["citations"][0]["passage"] == 1
+    assert backend.contexts == [f"Q: {HOURS}\n\n{RETURNS}\n\nHow long?\nA:"]
+
+
+def test_an_objects_fields_are_cited():
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    graph = create_gcot(Recording(says('"n": ', "30", "}")), GCoTSettings(response_schema=schema))
+    result = graph.invoke({"question": "Days?", "passages": [HOURS, RETURNS]})
+    assert result["citations"] == [{"passage": 1, "quote": "30"}]
+    result = graph.invoke({"question": "Days?", "passages": [HOURS]})
+    assert (result["parsed"], result["abstained"]) == ({"n": 30}, True)
+
+
+def test_a_threads_next_turn_has_no_passages(saver):
+    graph = create_gcot(reader(), GCoTSettings(answer_format="text"), checkpointer=saver)
+    assert graph.invoke({"messages": "How long?", "passages": [Document(RETURNS)]}, thread())[
+        "citations"
+    ]
+    result = graph.invoke({"messages": "How long?"}, thread())
+    assert (result["citations"], result["abstained"]) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"question": "A?", "passages": "text"}, "must be a list, not a str"),
+        ({"question": "A?", "passages": ["a", (Document("b"), 0.5)]}, "Passage 1 .* not a tuple"),
+        ({"question": "A?", "passages": ["a"] * 257}, "limit is 256"),
+        ({"question": "A?", "passages": ["a" * 9000]}, "Split the passages"),
+        ({"prompt": "A?", "passages": ["a"]}, "need question or messages"),
+    ],
+)
+def test_bad_passages_are_refused(given, cause):
+    with pytest.raises(ValueError, match=cause):
+        create_gcot(reader()).invoke(given)

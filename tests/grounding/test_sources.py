@@ -1,0 +1,81 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtrail.nodes.answers.quoting.citing import cite_words
+from backtrail.nodes.answers.quoting.sources import Sources
+
+TEXT = (
+    "No. 12,\nMain St. costs RM39.00 or 1.190,50 € on 5 March 2024; ask ann@x.org, TRK55012 [3,4,5]"
+)
+texts = st.text('ab A.,"\n\\1İß€中\0', max_size=60)
+
+
+@pytest.mark.parametrize(
+    ("value", "source"),
+    [
+        ("no. 12, main st.", "No. 12,\nMain St"),
+        (39, "39.00"),
+        (1190.5, "1.190,50"),
+        ("1190.50", "1.190,50"),
+        ("2024-03-05", "5 March 2024"),
+        ("55012", "55012"),
+        (4, "4"),
+        ("2024-05-03", None),
+        ("ain", None),
+        ("501", None),
+        ("50", None),
+        (True, None),
+        ("", None),
+        ("TRK55012 next", None),
+    ],
+)
+def test_where_a_value_comes_from(value, source):
+    assert Sources((TEXT, "next")).quote(value) == source
+
+
+@pytest.mark.parametrize(
+    ("reply", "unsupported", "invented"),
+    [
+        ("1. It is $39 on March 5, 2024.\n2. Ask ann@x.org.", [], []),
+        ("It is $25, on 6 March 2024.", ["6 March 2024", "25"], []),
+        ("TRK55012@example.com", ["TRK55012@example.com"], ["TRK55012@example.com"]),
+        ("ORD-55012 or ORD-77777", ["ORD-55012", "ORD-77777"], ["ORD-77777"]),
+    ],
+)
+def test_what_comes_from_nowhere(reply, unsupported, invented):
+    sources = Sources((TEXT,))
+    assert (sources.unsupported(reply), sources.invented_ids(reply)) == (unsupported, invented)
+
+
+@pytest.mark.parametrize(
+    ("reply", "passage", "quote"),
+    [
+        (
+            "Two years.",
+            "Dr. Li sells bikes. The warranty is two years. Call us.",
+            "The warranty is two years.",
+        ),
+        ("Am 3. Oktober", "Er kam am 3. Oktober heim. Dann ging er.", "Er kam am 3. Oktober heim."),
+        ("保修两年", "我们卖自行车。保修期是两年。", "保修期是两年。"),
+        ("Yes.", "We sell bikes.\nThe warranty holds abroad", "The warranty holds abroad"),
+    ],
+)
+def test_the_sentence_that_is_cited(reply, passage, quote):
+    found = cite_words(reply, "Warranty abroad?", {0: "Nothing here", 1: passage})
+    assert found == [{"passage": 1, "quote": quote}]
+
+
+def test_a_reply_about_something_else_cites_nothing():
+    assert cite_words("Napoleon did.", "Who founded it?", {0: "We sell bikes."}) == []
+
+
+@given(st.lists(texts, min_size=1, max_size=3), texts, st.data())
+def test_every_source_and_quote_is_in_its_text(passages, other, data):
+    start = data.draw(st.integers(0, len(passages[0])))
+    for value in (other, passages[0][start : start + 9].swapcase(), 1, 1.1):
+        if (source := Sources(tuple(passages)).quote(value)) is not None:
+            assert any(source in passage for passage in passages)
+    for one in cite_words(passages[0][start:], other, dict(enumerate(passages))):
+        assert one["quote"].strip()
+        assert one["quote"] in passages[one["passage"]]
