@@ -8,12 +8,14 @@ from typing import Any
 
 import regex
 
-from ..nodes.answers.quoting.spelling import DATE, NUMBER, TIME, bare, dates_spelt, numbers_spelt
+from ..nodes.answers.quoting.spelling import DATE, NUMBER, TIME, dates_spelt, numbers_spelt
 from ..nodes.answers.schemas.faults import Path, pointer_to
+from ..nodes.selection.values import kind_of
 
-_SIGN = r"\s*(?:\p{Sc}|\p{L}{1,3}\.?|%)?\s*"
-_AMOUNT = regex.compile(rf"({_SIGN})({NUMBER.pattern})({_SIGN})")
-_DATE_AND_TIME = regex.compile(rf"({DATE.pattern})(?:[ ,T]+{TIME.pattern} ?(?i:[ap]m)?)?")
+# Letters that touch a whole number may be a part of an id.
+_BEFORE = r"\p{Sc}\s*|\p{L}{1,3}\.?(?:\s+|(?=[\d,]+[.,]\d\d\b))|"
+_AMOUNT = regex.compile(rf"({_BEFORE})({NUMBER.pattern})(\s*[\p{{Sc}}%]|\s+\p{{L}}{{1,3}}|)")
+_DATE_AND_TIME = regex.compile(rf"({DATE.pattern})([ ,T]+{TIME.pattern} ?(?i:[ap]m)?)?")
 
 
 def fields(answer: str, golds: Sequence[str]) -> float:
@@ -25,7 +27,11 @@ def fields(answer: str, golds: Sequence[str]) -> float:
 def marks_of(answer: str, gold: str) -> dict[str, bool]:
     """Says for each labelled pointer whether it is right. An item too many is wrong too."""
     found, wanted = values_in(answer), values_in(gold)
-    marks = {pointer: is_same(found.get(pointer), value) for pointer, value in wanted.items()}
+    filled = {pointer[:i] for pointer in found for i, sign in enumerate(pointer) if sign == "/"}
+    marks = {
+        pointer: bool(found) and pointer not in filled and is_same(found.get(pointer), value)
+        for pointer, value in wanted.items()
+    }
     kinds = set(map(kind_of, wanted))
     return marks | {p: False for p in found if p not in wanted and kind_of(p) in kinds}
 
@@ -37,40 +43,38 @@ def values_in(text: str) -> dict[str, Any]:
     return {}
 
 
-def kind_of(pointer: str) -> str:
-    """Names a field the same in all items of its list."""
-    return regex.sub(r"/\d+(?=/|$)", "/*", pointer)
-
-
 def is_same(found: object, gold: object) -> bool:
     """Compares without case, spaces and punctuation; amounts and dates also by their value."""
     given, wanted = ("" if one is None else str(one).strip() for one in (found, gold))
     ours, theirs = _AMOUNT.fullmatch(given), _AMOUNT.fullmatch(wanted)
-    is_number = any(type(one) in (int, float) for one in (found, gold))
-    # Letters beside a whole number may be a part of an id.
-    if (
-        ours
-        and theirs
-        and (is_number or any(regex.search(r"\d[.,]\d", t) for t in (given, wanted)))
-    ):
+    if ours and theirs:
         signs = {(one[1] + one[3]).strip().casefold() for one in (ours, theirs)} - {""}
         return len(signs) < 2 and _amount(found, ours[2]) == _amount(gold, theirs[2])
-    day = _DATE_AND_TIME.fullmatch(given)
-    if day and DATE.fullmatch(wanted) and bare(day[1]) != bare(wanted):
+    ours, theirs = _DATE_AND_TIME.fullmatch(given), _DATE_AND_TIME.fullmatch(wanted)
+    if ours and theirs and not (ours[2] and theirs[2]):
         # Two spellings that leave the order of day and month open may be two days.
-        days = dates_spelt(day[1]), dates_spelt(wanted)
-        return bool(days[0] & days[1]) and min(map(len, days)) == 1
-    return bare(day[1] if day and DATE.fullmatch(wanted) else given) == bare(wanted)
+        days = dates_spelt(ours[1]), dates_spelt(theirs[1])
+        is_one_day = bool(days[0] & days[1]) and min(map(len, days)) == 1
+        return is_one_day or _plain(ours[1]) == _plain(theirs[1])
+    return _plain(given) == _plain(wanted)
+
+
+def _plain(text: str) -> list[str]:
+    """Keeps the letters, digits and symbols, and that a mark stands between two digits."""
+    marked = regex.sub(r"(?<=\d)[-./:](?=\d)", "|", text.casefold())
+    return regex.findall(r"[^\W_]|\p{S}|(?<=\w)[-#]$", marked)
 
 
 def _amount(value: object, spelt: str) -> Decimal | str:
     is_number = type(value) in (int, float)
+    if regex.match(r"0\d", spelt):  # a code
+        return spelt
     return Decimal(str(value)) if is_number else next(iter(numbers_spelt(spelt)), spelt)
 
 
 def _leaves(value: object, path: Path) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list) and value:
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(inner, (*path, step))
     else:
-        yield pointer_to(path), value
+        yield pointer_to(path), None if isinstance(value, dict | list) else value

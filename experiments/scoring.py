@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from .field_scoring import kind_of, marks_of
+from ..nodes.selection.values import kind_of
+from .field_scoring import marks_of
 from .metrics import METRICS
 from .store import Row
 from .tasks.task import Example, Task

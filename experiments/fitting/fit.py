@@ -83,7 +83,7 @@ def _fit_votes(questions: Sequence[Question], folds: Any, facts: dict[str, Any])
     for fold in set(folds) if format_of(facts).is_voted_on else ():
         ranker = fit_ranker([q for q, f in zip(questions, folds, strict=True) if f != fold])
         draft = Selector.model_construct(**facts, settings={}, ranker=ranker)
-        for index in np.flatnonzero(folds == fold):
+        for index in map(int, np.flatnonzero(folds == fold)):
             votes[index] = questions[index].vote(draft)
     scores, default_scores = _scores(questions, votes), _scores(questions, defaults)
 

@@ -41,7 +41,8 @@ def to_labelled(records: Iterable[Record], columns: Columns, source: str) -> lis
 
 def schema_of(values: Sequence[Any]) -> dict[str, Any]:
     """Returns a schema that all the values fit, with every property required."""
-    objects, lists = ([v for v in values if isinstance(v, kind)] for kind in (dict, list))
+    objects = [value for value in values if isinstance(value, dict)]
+    lists = [value for value in values if isinstance(value, list)]
     names = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
     kinds = sorted({"object" if type(v) is dict else names.get(type(v), "array") for v in values})
     kinds = kinds if set(kinds) - {"null"} else ["string", *kinds]

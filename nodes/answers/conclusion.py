@@ -10,7 +10,7 @@ from ..runtime.run import Run
 from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Field, Update, Usage
 from .formats import CutOffError, format_of
-from .quoting.citing import cite_fields, cite_words
+from .quoting.citing import cited
 
 _NOT_IN_THE_PASSAGES = "The passages do not answer this."
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
@@ -59,7 +59,7 @@ def conclude(
         "usage": usage,
     }
     if "passages" in run.task and not is_missing:
-        output |= _cited(run, output)
+        output |= cited(run.task, output, is_kept=form.must_be_whole)
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
         if answer and not output["answer"]:
@@ -76,20 +76,6 @@ def conclude(
         error.reply = output.get("messages", [None])[0]
         raise error
     return output
-
-
-def _cited(run: Run[Any], output: Mapping[str, Any]) -> Update:
-    """Cites the passages, or abstains. An answer in words that they do not support is withheld."""
-    passages, support = dict(enumerate(run.task.get("passages", []))), run.task.get("support", 1.0)
-    if output["parsed"] is not None or output["tool_calls"]:
-        citations = cite_fields(list(output["fields"].values()), passages)
-    else:
-        citations = cite_words(output["answer"], run.task["question"], passages)
-    if output["tool_calls"] or (citations and support >= 0.5):
-        return {"citations": citations, "confidence": output["confidence"] * support}
-    form = format_of(run.task)
-    withheld = {} if form.must_be_whole else {"answer": "", "unsupported": []}
-    return {"abstained": True, "confidence": 0.0, **withheld}
 
 
 def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from ..decoding import thinking
 from ..prompt.intent import asks_something
-from ..prompt.passages import answering, read_passages
-from ..prompt.reading import encode_input, lone_question
+from ..prompt.passages import passages_that_answer, read_passages
+from ..prompt.reading import encode_input, question_asked
 from ..prompt.size import PromptTooLongError
 from ..runtime.run import Run
 from ..runtime.settings import changed
@@ -51,10 +51,10 @@ async def _passages_to_read(
     settings, passages = run.settings, read_passages(state)
     if not passages or settings.grounding == "off" or settings.tools or settings.response_schema:
         return passages, None
-    question = await run.call(lone_question, state)
+    question = await run.call(question_asked, state)
     if not (question and asks_something(question)):
         return passages, None
-    kept, support = await answering(run, question, passages)
+    kept, support = await passages_that_answer(run, question, passages)
     return [text if index in kept else "" for index, text in enumerate(passages)], support
 
 

@@ -1,11 +1,11 @@
 """Has the model ask for an argument that it could only make up, in place of making the call."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 from ..answers.formats import Start, format_of
 from ..answers.formats.constrained import unstopped
+from ..answers.quoting.ids import must_be_asked_for
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
 from ..decoding.transcript import Transcript
@@ -13,11 +13,8 @@ from ..decoding.writing import new_transcript, replayed, write
 from ..prompt.following_up import with_a_note
 from ..runtime.events import Label
 from ..runtime.run import Run
-from .candidates import is_invented
 
 _NOTE = "Do not call a tool yet: the value of `{}` is unknown. Ask me for it in one short question."
-# A link, a file's name or a search may well be composed, and only lowers the confidence.
-_NOBODYS_TO_CHOOSE = re.compile(r"\S*(?:\w@\w|\d{5})\S*")
 
 
 async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Transcript | None:
@@ -46,8 +43,8 @@ def _made_up(run: Run[Any], text: str) -> list[str]:
     def is_made_up(leaf: Leaf) -> bool:
         if leaf.must_be_quoted:
             return not sources_of(run.task).holds_exactly(leaf.value)
-        is_an_id = leaf.is_named_as_id or _NOBODYS_TO_CHOOSE.fullmatch(str(leaf.value))
-        return run.settings.grounding == "prefer" and bool(is_an_id) and is_invented(run, leaf)
+        is_preferred = run.settings.grounding == "prefer" and not leaf.is_left_alone
+        return is_preferred and must_be_asked_for(leaf, sources_of(run.task), run.settings.tools)
 
     leaves = format_of(run.task).leaves(run, text) if format_of(run.task).calls_tools else []
     return list(dict.fromkeys(leaf.name for leaf in leaves if is_made_up(leaf)))

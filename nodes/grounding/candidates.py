@@ -2,11 +2,11 @@
 
 import json
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..answers.quoting import ids
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
 from ..answers.quoting.spelling import word_count
@@ -38,15 +38,8 @@ def as_written(run: Run[Any], leaf: Leaf, wordings: Sequence[Wording]) -> list[V
     return values
 
 
-def is_invented(run: Run[Any], leaf: Leaf) -> bool:
-    """Tells whether a value is an id, or holds one, that is in no source."""
-    sources, value = sources_of(run.task), leaf.value
-    if not leaf.is_open or value == "" or sources.find(value):
-        return False
-    if leaf.is_named_as_id:  # it may have a prefix that the user left out
-        digits = re.findall(r"\d+", str(value))
-        return not (digits and all(map(sources.find, digits)))
-    return isinstance(value, str) and bool(sources.invented_ids(value))
+def is_invented(run: Run[Any], leaf: Leaf, value: object) -> bool:
+    return ids.is_invented(replace(leaf, value=value), sources_of(run.task), run.settings.tools)
 
 
 def candidate(
@@ -58,7 +51,7 @@ def candidate(
         **measures.of_shape(text),
         **(measures.of_place(sources, span) if span else {}),
     }
-    found["is_invented"] = float(not span and is_invented(run, replace(leaf, value=value)))
+    found["is_invented"] = float(not span and is_invented(run, leaf, value))
     if run.settings.grounding == "prefer" and leaf.is_open and not span:
         is_number = type(value) in (int, float)
         confidence *= _TRUST_IN_AN_UNQUOTED_NUMBER if is_number else 1.0

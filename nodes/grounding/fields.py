@@ -1,6 +1,7 @@
 """Searches an object or a call field by field, each on the prefix that the model wrote."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ _TOKENS_OF_A_FORK = 16
 # Each field's contest runs several requests, and a sync run has a thread for each.
 _FIELDS_AT_ONCE = 16
 _SURE = 0.95
+# A model that was to quote and could not has probably found nothing.
+_CHANCE_OF_ABSENCE = 0.5
 
 
 async def ground(
@@ -43,7 +46,7 @@ async def ground(
     leaves = await run.call(form.leaves, run, text.text) if text.finish_reason == "stop" else []
     if not (leaves and isinstance(form, Constrained)):
         return text, {}
-    written, candidates = {bare(str(leaf.value)) for leaf in leaves}, list[list[Value]]()
+    written, candidates = Counter(bare(str(leaf.value)) for leaf in leaves), list[list[Value]]()
     search = _Search(run, form, text, Placed(text.pieces), written, label)
     for first in range(0, len(leaves), _FIELDS_AT_ONCE):
         some = leaves[first : first + _FIELDS_AT_ONCE]
@@ -74,7 +77,7 @@ class _Search:
     form: Constrained
     text: Transcript
     placed: Placed
-    written: set[str]
+    written: Counter[str]
     """All its values, without case and punctuation."""
     label: Label
     spent: int = 0
@@ -89,9 +92,15 @@ class _Search:
         has_name = "before_schema" in run.task and all(isinstance(step, str) for step in leaf.path)
         # With one view, nothing could outweigh a quotation that the model is sure of.
         is_settled = own[0]["source"] and own[0]["confidence"] >= _SURE and not has_name
-        if not is_refused and (is_settled or not prefers):
+        if not is_refused and (is_settled or leaf.is_left_alone or not prefers):
             return own
         wordings = await self._wordings(leaf)
+        if (
+            leaf.value is not None
+            and leaf.accepts(None)
+            and all(v is not None for v, _ in wordings)
+        ):
+            wordings.append((None, [_CHANCE_OF_ABSENCE if is_refused else self._null_chance(leaf)]))
         if not await run.call(is_worth_searching, run, leaf):
             return await run.call(as_written, run, leaf, wordings)
         first = self.placed.tokens_of(leaf.start, leaf.end).start
@@ -113,6 +122,11 @@ class _Search:
         others = await self.run.gather([self._completed(leaf, fork) for fork in forks])
         own = _wording(leaf.value, self.text, leaf.start, leaf.end)
         return [own, *(other for other in others if other and leaf.accepts(other[0]))]
+
+    def _null_chance(self, leaf: Leaf) -> float:
+        first = self.text.tokens[self.placed.tokens_of(leaf.start, leaf.end).start]
+        decode = self.run.tokenizer.decode
+        return sum(t.prob for t in first.alternatives if decode([t.id]).endswith("null"))
 
     async def _completed(self, leaf: Leaf, fork: Fork) -> Wording | None:
         run, text = self.run.quiet.unrecorded, unstopped(self.run)

@@ -10,14 +10,14 @@ from ..selection.features import Features
 from .views import Reading
 
 # Rounded from a conditional logit over the design rows of benchmarks/extraction.py.
-_OF_A_READING = Reading(copy=1.2, goes_on=0.4, end=0.95)
-_OF_A_QUOTATION = {"is_quoted": 0.5, "mends": 4.0, "is_invented": -1.0}
-_OF_A_CHANGE = {"is_taken": -1.5, "unlikeness": -1.5}
+_READING_WEIGHTS = Reading(copy=1.2, goes_on=0.4, end=0.95)
+_SOURCE_WEIGHTS = {"is_quoted": 0.5, "mends": 4.0, "is_invented": -1.0}
+_CHANGE_WEIGHTS = {"is_taken": -1.5, "unlikeness": -1.5}
 # The model is good at ending a value and poor at starting one, so punctuation has a say too:
 # a value that runs over commas is seldom cut off at one.
-_OF_THE_EDGES = {"follows_comma": -2.2, "precedes_comma": -0.3, "holds_label": -1.5, "lines": 0.8}
+_EDGE_WEIGHTS = {"follows_comma": -2.2, "precedes_comma": -0.3, "holds_label": -1.5, "lines": 0.8}
 # With one view, nothing but its probabilities speaks against the value that the model wrote.
-_OF_ONE_VIEW = {"is_own": 1.0}
+_ONE_VIEW_WEIGHTS = {"is_own": 1.0}
 
 _NEARBY = 80
 _LINE_END = re.compile(rf"[^\w\n{BREAK}]*(?:[\n{BREAK}]|\Z)")
@@ -29,9 +29,11 @@ def score(measures: Features, *, is_asked: bool) -> float:
     weights = {
         f"{view}_{name}": weight / len(views)
         for view in views
-        for name, weight in _OF_A_READING._asdict().items()
+        for name, weight in _READING_WEIGHTS._asdict().items()
     }
-    weights |= _OF_A_QUOTATION | _OF_A_CHANGE | (_OF_THE_EDGES if is_asked else _OF_ONE_VIEW)
+    weights |= (
+        _SOURCE_WEIGHTS | _CHANGE_WEIGHTS | (_EDGE_WEIGHTS if is_asked else _ONE_VIEW_WEIGHTS)
+    )
     return math.fsum(weight * measures.get(name, 0.0) for name, weight in weights.items())
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import BREAK, Sources
 from ..answers.quoting.spelling import numbers_spelt
 from ..answers.spans import Span
@@ -34,11 +35,10 @@ class SpanSearch:
         sources: Sources,
         views: Sequence[View],
         score: Callable[[Span, Features], float],
-        *,
-        is_number: bool,
+        leaf: Leaf,
     ) -> None:
         self._run, self._sources, self._views, self._score = run, sources, views, score
-        self._is_number = is_number
+        self._leaf, self._is_number = leaf, not isinstance(leaf.value, str)
         self.found: dict[Span, Features] = {}
 
     def wording(self, span: Span) -> str:
@@ -50,6 +50,27 @@ class SpanSearch:
     def as_quoted(self, span: Span) -> str:
         text = self._sources.text[slice(*span)]
         return json.dumps(" ".join(text.split()), ensure_ascii=False)[1:-1]
+
+    def value_of(self, span: Span) -> tuple[Any, Span]:
+        """Returns a span's value, with the closing marks and commas that the model would write."""
+        text, (start, end) = self._sources.text, span
+        if self._is_number:
+            number = json.loads(self.wording(span))
+            is_whole = isinstance(self._leaf.value, int) and number == int(number)
+            return int(number) if is_whole else number, span
+        if text[start:end].count("(") > text[start:end].count(")") and text.startswith(")", end):
+            end += 1
+        marks = self._views[0].closing_marks(self.wording(span))
+        end = max(end, span[1] + len(marks) * text.startswith(marks, span[1]))
+        if self._leaf.must_be_quoted:
+            return text[start:end], (start, end)
+
+        def joint(gap: re.Match[str]) -> str:
+            before = (start, start + gap.start())
+            wants_comma = before in self.found and self._views[0].wants_comma(self.wording(before))
+            return ", " if wants_comma and "\n" in gap[0] else " "
+
+        return re.sub(r"\s+", joint, text[start:end]), (start, end)
 
     async def among_numbers(self) -> None:
         text = self._sources.text

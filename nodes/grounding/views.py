@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.spelling import word_count
 from ..decoding.forks import shared_length
 from ..decoding.transcript import spelt
 from ..decoding.writing import read_along
+from ..prompt.following_up import asked_instead
 from ..runtime.run import Run
 
 Ids = tuple[int, ...]
@@ -140,3 +142,15 @@ def _chance_inside(step: Step, piece: str) -> float:
 def _log(prob: float, step: Step) -> float:
     """A token that is not among the likeliest counts as half the last that is."""
     return math.log(min(1.0, max(prob, step[-1][1] / 2, _LEAST)))
+
+
+def asked_view(run: Run[Any], leaf: Leaf) -> View | None:
+    """Asks for a value in words. An item or an argument has no name that would say which."""
+    if not leaf.path or not all(isinstance(step, str) for step in leaf.path):
+        return None
+    name = re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z])", " ", " ".join(map(str, leaf.path))).lower()
+    described = leaf.description and f" ({leaf.description})"
+    if not (prompt := asked_instead(run, f"What is the {name}?{described}")):
+        return None
+    prompt += spelt(run.tokenizer, f"The {name} is")
+    return View(run, prompt, ' "' if isinstance(leaf.value, str) else " ")

@@ -23,10 +23,10 @@ MAX_PASSAGES = 256
 _CHECK = "\nDoes the text above answer this question? Answer yes or no."
 _FEWEST_TOKENS, _MOST_TOKENS_READ, _LEAST = 4, 64, 1e-6
 # A logistic regression over the design rows of benchmarks/xquad.py, rounded.
-_OF_THE_GAIN, _OF_THE_CHECK, _OF_THE_OTHERS = 2.2, 0.8, -1.6
+_GAIN_WEIGHT, _CHECK_WEIGHT, _USUAL_GAIN_WEIGHT = 2.2, 0.8, -1.6
 # What passages on the same topic usually gain, and the most: others may hold the answer too.
 _USUAL_GAIN, _GREATEST_USUAL_GAIN = 0.3, 1.2
-_NEARLY_AS_GOOD = 1.5
+_NEARLY_AS_GOOD, _CHARACTERS_ALWAYS_READ = 1.5, 600
 
 
 def read_passages(state: Mapping[str, Any]) -> list[str] | None:
@@ -49,7 +49,7 @@ def read_passages(state: Mapping[str, Any]) -> list[str] | None:
     return texts
 
 
-async def answering(
+async def passages_that_answer(
     run: Run[Any], question: str, passages: Sequence[str]
 ) -> tuple[list[int], float]:
     """Returns the indices of the passages to read, and the chance that they hold the answer."""
@@ -63,11 +63,17 @@ async def answering(
     alone, *logs = await run.gather([_log_likelihood(run, *prompt) for prompt in prompts])
     checks = await run.gather([_log_odds_of_yes(run, ids) for ids, _ in prompts[1:]])
     gains = [log - alone for log in logs]
-    odds = [_OF_THE_GAIN * g + _OF_THE_CHECK * c for g, c in zip(gains, checks, strict=True)]
+    odds = [_GAIN_WEIGHT * g + _CHECK_WEIGHT * c for g, c in zip(gains, checks, strict=True)]
     best = odds.index(max(odds))
     usual = fmean(gains[:best] + gains[best + 1 :] or [_USUAL_GAIN])
-    support = odds[best] + _OF_THE_OTHERS * min(max(usual, 0.0), _GREATEST_USUAL_GAIN)
-    kept = [i for i, one in zip(indices, odds, strict=True) if one >= odds[best] - _NEARLY_AS_GOOD]
+    support = odds[best] + _USUAL_GAIN_WEIGHT * min(max(usual, 0.0), _GREATEST_USUAL_GAIN)
+    # A question in two parts may need two passages, and a few short ones distract little.
+    are_few = sum(len(passages[index]) for index in indices) <= _CHARACTERS_ALWAYS_READ
+    kept = [
+        index
+        for index, gain, own in zip(indices, gains, odds, strict=True)
+        if are_few or own >= odds[best] - _NEARLY_AS_GOOD or gain >= gains[best] / 2 > 0
+    ]
     return kept, (1 + math.tanh(support / 2)) / 2
 
 

@@ -36,6 +36,7 @@ from .size import check_size
 
 NEW_QUESTION = "\nQ:"
 
+_WORDS_OF_A_FOLLOW_UP = 3
 _TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
 
@@ -62,12 +63,15 @@ def encode_turns(
     return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
 
 
-def lone_question(state: Mapping[str, Any]) -> str | None:
-    """Returns the input's question, unless earlier turns may say what it means."""
-    if (kind := _input_kind(state)) == "question":
-        return _checked_text(state[kind], kind)
-    turns = [turn for turn in to_turns(state.get("messages", [])) if turn["role"] != "system"]
-    return last_question(turns) if kind == "messages" and len(turns) == 1 else None
+def question_asked(state: Mapping[str, Any]) -> str:
+    """Returns the input's question; blank after a tool. A brief follow-up gets the turn before."""
+    if (kind := _input_kind(state)) != "messages":
+        return _checked_text(state[kind], kind) if kind == "question" else ""
+    turns = to_turns(state["messages"])
+    said = [turn["content"] for turn in turns if turn["role"] == "user"]
+    if turns[-1]["role"] != "user":
+        return ""
+    return " ".join(said[-2:]) if len(said[-1].split()) <= _WORDS_OF_A_FOLLOW_UP else said[-1]
 
 
 def encode_input(
@@ -115,12 +119,12 @@ def encode_input(
     )
     if passages is not None:
         task["passages"] = passages
-        if task["answer_format"] == "short" and not wants_short(settings, stages):
+        if task.get("answer_format") == "short" and not wants_short(settings, stages):
             task["answer_format"] = "text"
     if sources != [question]:
         task["sources"] = sources
     is_asked = turns and turns[-1]["role"] == "user" and not settings.tools
-    if is_asked and task["answer_format"] == "json" and settings.grounding == "prefer":
+    if is_asked and task.get("answer_format") == "json" and settings.grounding == "prefer":
         task["before_schema"] = shared_length(ids, _encode_conversation(shown, run, "0")[0])
     return task, template_thinks
 

@@ -59,6 +59,11 @@ def choice_features(pointer: str, values: Sequence[Value], shares: Sequence[floa
     }
 
 
+def kind_of(pointer: str) -> str:
+    """Names a field the same in all items of its list."""
+    return re.sub(r"/\d+(?=/|$)", "/*", pointer)
+
+
 def is_feature(name: str) -> bool:
     known = (*MEASURES, "confidence", "unfitted", "any_fits")
     return name in known or bool(re.fullmatch("#[0-9a-f]{8}", name))
@@ -105,8 +110,7 @@ def field_of(values: Sequence[Value], shares: Sequence[float], probability: floa
 
 
 def _hashed(pointer: str, name: str) -> str:
-    field = re.sub(r"/\d+(?=/|$)", "/*", pointer)  # the items of a list share their weights
-    return f"#{zlib.crc32(ascii((field, name)).encode()):08x}"
+    return f"#{zlib.crc32(ascii((kind_of(pointer), name)).encode()):08x}"
 
 
 def _log_odds(share: float) -> float:

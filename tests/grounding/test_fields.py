@@ -121,6 +121,39 @@ def test_x_quote_requires_a_quotation(create):
         graph.invoke(ADDRESS, context=asking_for(street={"x-quote": "yes"}))
 
 
+def test_x_quote_false_leaves_a_correction_alone():
+    context = asking_for(street=STRING | {"x-quote": False})
+    assert create_gcot(Recording(SLIP)).invoke(ADDRESS, context=context)["parsed"] == {
+        "street": "Hauptströn 5"
+    }
+
+
+def test_a_required_quotation_that_is_absent_is_null():
+    context = asking_for(street={"type": ["string", "null"], "x-quote": True})
+    result = create_gcot(Recording(SLIP)).invoke({"question": "Hello, Hans"}, context=context)
+    assert result["parsed"] == {"street": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "value", "is_asked"),
+    [
+        ("calendar_id", {"default": "primary"}, "primary", False),
+        ("calendar_id", {"description": "Such as primary"}, "primary", False),
+        ("amount", {}, "20000", False),
+        ("file", {}, "report_2024.txt", False),
+        ("orderId", {}, "ORD-77", False),
+        ("orderId", {}, "ORD-78", True),
+        ("order_id", {}, "unknown", True),
+        ("order_number", {}, "12345", True),
+    ],
+)
+def test_which_arguments_are_asked_for(name, schema, value, is_asked):
+    script = {"A:": {"<tool_call>": 0.99, "Which?": 0.01}, **says(f'"{name}": "', value, '"')}
+    context = {"tools": [tool("act", **{name: STRING | schema})]}
+    result = create_gcot(calling_model(script)).invoke({"messages": "Do 77."}, context=context)
+    assert (result["answer"] == "Which?") == is_asked
+
+
 def test_the_cost_grows_with_the_fields_and_not_their_combinations():
     def requests(count):
         backend = Recording({'": "': {"a": 0.5, "b": 0.4}, '"a': '"', '"b': '"'})

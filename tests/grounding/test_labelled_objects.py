@@ -25,6 +25,18 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "selector-2.json"
         ("18-11-18 13:58", "18-11-18", True),
         (None, None, True),
         ("true", True, True),
+        ("12 USD", "12", True),
+        ("RM39.00", "39.00", True),
+        ("2024-03-04", "2024-03-04 00:00:00", True),
+        ("27,JALAN 13 81100 X", "27, JALAN 13, 81100 X.", True),
+        ("-5", "5", False),
+        ("A+", "A-", False),
+        ("C++", "C#", False),
+        ("<5", ">5", False),
+        ("$5", "€5", False),
+        ("1/2", "12", False),
+        ("007", "7", False),
+        ("2024-1-11", "2024-11-1", False),
         ("6030", "60.30", False),
         ("-5.00", "5.00", False),
         ("5.5 kg", "5.5 g", False),
@@ -41,7 +53,8 @@ def test_an_object_scores_its_share_of_right_values():
     gold = ['{"a": "x", "list": [1, 2]}']
     assert fields('{"a": "X", "list": [1, 3], "unlabelled": 0}', gold) == 2 / 3
     assert fields('{"a": "x", "list": [1, 2, 3]}', gold) == 3 / 4
-    assert fields("no JSON", gold) == 0
+    assert fields("no JSON", ['{"a": null}']) == 0
+    assert [fields(f'{{"l": {items}}}', ['{"l": []}']) for items in ("[]", '["x"]')] == [1, 0]
 
 
 @pytest.mark.parametrize(

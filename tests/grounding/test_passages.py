@@ -6,7 +6,7 @@ from langchain_core.documents import Document
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from support.scripts import Recording, both_ways, says, thread
 
-HOURS, RETURNS = "We close at six.", "Call us. Returns take 30 days."
+HOURS, RETURNS = "We close at six. " * 40, "Call us. Returns take 30 days."
 
 
 def reader(after_returns=0.5):
@@ -41,6 +41,12 @@ def test_without_support_the_answer_is_withheld(passages):
     assert (result["answer"], result["citations"], result["confidence"]) == ("", [], 0)
     assert result["abstained"]
     assert result["messages"][-1].text == "The passages do not answer this."
+
+
+def test_a_later_turn_is_checked_too():
+    messages = [("user", "Hi"), ("assistant", "Hello!"), ("user", "Who founded the shop?")]
+    result = create_gcot(reader()).invoke({"messages": messages, "passages": [RETURNS]})
+    assert (result["answer"], result["abstained"]) == ("", True)
 
 
 def test_a_baseline_reads_them_all():

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.nodes.answers.quoting.citing import cite_words
+from backtrail.nodes.answers.quoting.citing import cite_fields, cite_words
+from backtrail.nodes.answers.quoting.ids import invented_ids
 from backtrail.nodes.answers.quoting.sources import Sources
 
 TEXT = (
@@ -24,7 +25,6 @@ texts = st.text('ab A.,"\n\\1İß€中\0', max_size=60)
         ("2024-05-03", None),
         ("ain", None),
         ("501", None),
-        ("50", None),
         (True, None),
         ("", None),
         ("TRK55012 next", None),
@@ -45,7 +45,7 @@ def test_where_a_value_comes_from(value, source):
 )
 def test_what_comes_from_nowhere(reply, unsupported, invented):
     sources = Sources((TEXT,))
-    assert (sources.unsupported(reply), sources.invented_ids(reply)) == (unsupported, invented)
+    assert (sources.unsupported(reply), invented_ids(reply, sources)) == (unsupported, invented)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,35 @@ def test_what_comes_from_nowhere(reply, unsupported, invented):
 def test_the_sentence_that_is_cited(reply, passage, quote):
     found = cite_words(reply, "Warranty abroad?", {0: "Nothing here", 1: passage})
     assert found == [{"passage": 1, "quote": quote}]
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "source"),
+    [
+        ("[48213,48214]", 48213, "48213"),
+        ("[48213,48214]", "48214", "48214"),
+        ("Text (415) 555-0134", "4155550134", "415) 555-0134"),
+        ("price .5", 0.5, ".5"),
+        ("\u221220 °C", -20, "\u221220"),
+        ("12 500 EUR", 12500, "12 500"),
+        ("Title: Better Bread", "better-bread", "Better Bread"),
+        ("60.30", 30, None),
+    ],
+)
+def test_other_ways_to_write_a_value(text, value, source):
+    assert Sources((text,)).quote(value) == source
+
+
+def test_a_field_cites_the_passage_that_has_it_as_a_word():
+    fields = [{"value": 5, "source": "5"}, {"value": "Ann", "source": "Ann"}]
+    found = cite_fields(fields, {0: "Annual report 2015", 1: "Ann is 5"})
+    assert [one["passage"] for one in found] == [1, 1]
+
+
+def test_one_sentence_may_cite_several():
+    passages = dict(enumerate(["Okafor keeps the cold room key.", "Gloves are in cabinet 3."]))
+    reply = "We open early each day, Okafor holds the cold room key, and gloves are in cabinet 3."
+    assert {one["passage"] for one in cite_words(reply, "Sum up.", passages)} == {0, 1}
 
 
 def test_a_reply_about_something_else_cites_nothing():

@@ -2,25 +2,47 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, pairwise
+from typing import Any
 
 import regex
 
-from ...runtime.state import Citation, Field
+from ...runtime.state import Citation, Field, PreparedTask, Update
+from .sources import Sources
 from .spelling import UNSPACED, WORD
 
 # A full stop after a digit or a short, capitalised word may end an ordinal or a title.
 _SENTENCE = regex.compile(
-    r"\S.*?(?:(?:(?:\p{L}{4}|\b\p{Ll}{2,3}|\d{4}|[\p{Pe}\p{Pf}\"%])\.|[!?؟।])[\p{Pe}\p{Pf}\"]*(?=\s+\P{Ll})"
-    r"|[。！？]|(?=\s*\n\s*\n|\s*\n\s*[-*\p{Lu}\d]|\s*\Z))",  # noqa: RUF001
+    r"\S.*?(?<=\S)(?:(?<=(?:(?:\p{L}{4}|\b\p{Ll}{2,3}|\d{4}|[\p{Pe}\p{Pf}\"%])\.|[!?؟।])"
+    r"[\p{Pe}\p{Pf}\"]?)(?=\s++\P{Ll})|(?<=[\u3002\uff01\uff1f])"
+    r"|(?=[^\S\n]*+\n\s*+(?:(?<=\n\n)|[-*\p{Lu}\d])|\s*+\Z))",
     regex.DOTALL,
 )
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 _STEM = 5
 # The share of a sentence's words, weighed by their rarity, that its source must have.
 _LEAST_SHARED = 0.25
-_WEIGHT_OF_THE_QUESTION = 0.3
+_WEIGHT_OF_THE_QUESTION, _MOSTLY, _A_WORD = 0.3, 0.6, 1.0
+
+
+def cited(task: PreparedTask, output: Mapping[str, Any], *, is_kept: bool) -> Update:
+    """Returns the output keys that cite the passages, or else abstain.
+
+    Without support, the answer to a question is withheld, unless it `is_kept`, as an object is.
+    """
+    passages, support = dict(enumerate(task.get("passages", []))), task.get("support", 1.0)
+    fields = output["fields"].values()
+    is_looked_up = any(isinstance(f["value"], str) or f["source"] for f in fields)
+    if is_looked_up or output["tool_calls"]:
+        citations = cite_fields(fields, passages)
+    else:
+        citations = cite_words(output["answer"], task["question"], passages)
+    if output["tool_calls"] or (citations and support >= 0.5):
+        return {"citations": citations, "confidence": output["confidence"] * support}
+    is_kept = is_kept or ("support" not in task and any(map(str.strip, passages.values())))
+    withheld = {} if is_kept else {"answer": "", "unsupported": []}
+    return {"abstained": True, "confidence": 0.0, **withheld}
 
 
 def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[Citation]:
@@ -41,17 +63,21 @@ def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[C
     for said in map(_terms, _SENTENCE.findall(reply) if sentences else ()):
         best, terms = max(sentences, key=lambda pair: weight(pair[1] & (said | asked)))
         wanted = said if weight(said & terms) else asked
-        if best not in found and weight(wanted & terms) >= _LEAST_SHARED * weight(wanted) > 0:
+        if weight(wanted & terms) >= _LEAST_SHARED * weight(wanted) > 0:
             found.append(best)
-    return found
+        # A sentence of a summary may draw on several, and be little like any one.
+        found += [
+            one for one, own in sentences if weight(said & own) >= _MOSTLY * weight(own) > _A_WORD
+        ]
+    return [one for index, one in enumerate(found) if one not in found[:index]]
 
 
-def cite_fields(fields: Sequence[Field], passages: Mapping[int, str]) -> list[Citation]:
+def cite_fields(fields: Iterable[Field], passages: Mapping[int, str]) -> list[Citation]:
     """Cites the source of each field that was quoted from a passage."""
-    found = list[Citation]()
-    for source in filter(None, (field["source"] for field in fields)):
-        holding = [Citation(passage=i, quote=source) for i in passages if source in passages[i]]
-        found += [one for one in holding[:1] if one not in found]
+    found, each = list[Citation](), {index: Sources((text,)) for index, text in passages.items()}
+    for value in (field["value"] for field in fields if field["source"]):
+        quotes = (Citation(passage=i, quote=q) for i in each if (q := each[i].quote(value)))
+        found += [one for one in islice(quotes, 1) if one not in found]
     return found
 
 

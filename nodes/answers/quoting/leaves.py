@@ -1,7 +1,6 @@
 """Lists the single values in an object or in calls, each with its place and its schema."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,8 +9,6 @@ from ..schemas.faults import Path, after_gap, places, pointer_to
 from ..schemas.parts import Parts, each, item_parts, parts_of, property_parts
 from ..schemas.reading import QUOTE, Schema
 from ..schemas.validating import first_error
-
-_NAME_OF_AN_ID = re.compile(r"(?:(?<![A-Za-z])(?i:id)|(?<=[a-z])I[dD])s?$")
 
 
 class Root(NamedTuple):
@@ -43,12 +40,16 @@ class Leaf:
         return next((step for step in reversed(self.path) if isinstance(step, str)), "")
 
     @property
-    def is_named_as_id(self) -> bool:
-        return bool(_NAME_OF_AN_ID.search(self.name))
-
-    @property
     def must_be_quoted(self) -> bool:
         return isinstance(self.value, str) and any(each(self.parts, QUOTE))
+
+    @property
+    def is_left_alone(self) -> bool:
+        return any(part.is_left_alone for part in self.parts)
+
+    @property
+    def description(self) -> str:
+        return next((part.description for part in reversed(self.parts) if part.description), "")
 
     @property
     def is_open(self) -> bool:

@@ -12,7 +12,7 @@ import regex
 from rapidfuzz import fuzz
 
 from ..spans import Span
-from .spelling import DATE, NUMBER, TIME, UNSPACED, WORD, dates_spelt, numbers_spelt
+from .spelling import DATE, NUMBER, UNSPACED, WORD, dates_spelt, loose, numbers_spelt
 
 BREAK = "\0"
 """Stands between two sources, so that no quotation runs from one into the next."""
@@ -20,7 +20,9 @@ BREAK = "\0"
 _LETTER = rf"[^\W\d_{UNSPACED}]"
 _BETWEEN_WORDS = regex.compile(rf"(?<!{_LETTER}(?={_LETTER})|\d(?=[.,]?\d)|\d[.,](?=\d))")
 _LIST_MARK = regex.compile(r"^[ \t*#]*\d{1,2}[.)](?=\s)", regex.MULTILINE)
-_ID = regex.compile(r"\w@\w|://|\d{4}")
+_CODE = regex.compile(r"(?=(?:\D*\d){6})[\w ()+./-]{6,40}")
+_WITH_SPACES = regex.compile(r"\b\d{1,3}(?:[ '\xa0\u202f]\d{3}){1,4}\b")
+_WITHOUT_COMMAS = regex.compile(r"(?<![\d.])\d+(?:\.\d+)?(?!\.?\d)")
 _LONGEST_LOOSE_MATCH = 400
 
 
@@ -35,7 +37,7 @@ class Sources:
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             return None
         if not isinstance(value, str):
-            return self._numbers.get(Decimal(str(value)))
+            return self._numbers.get(Decimal(str(value))) or self._spelt(str(value))
         found = self._spelt(value)
         if not found and DATE.fullmatch(value):
             return next(filter(None, map(self._dates.get, sorted(dates_spelt(value)))), None)
@@ -59,16 +61,6 @@ class Sources:
     def unsupported(self, text: str) -> list[str]:
         """Lists the numbers, dates and ids of a text that no source has, each once."""
         return list(dict.fromkeys(one for one in _facts(text) if not self.find(one)))
-
-    def invented_ids(self, text: str) -> list[str]:
-        """Lists the email addresses, links and long runs of digits that come from nowhere."""
-        plain = TIME.sub(" ", DATE.sub(" ", text))  # these may have been worked out
-        words = (word for word in WORD.findall(plain) if _ID.search(word) and not self.find(word))
-        return [
-            word
-            for word in words
-            if "@" in word or ":" in word or not all(map(self.find, regex.findall(r"\d{4,}", word)))
-        ]
 
     def words_between(self, start: int, end: int) -> list[Span]:
         """Lists the words that begin from `start` and before `end`."""
@@ -94,9 +86,10 @@ class Sources:
         if not value.strip() or BREAK in value:
             return None
         patterns = [re.escape(value)]
-        if len(value) <= _LONGEST_LOOSE_MATCH and (words := regex.findall(r"[^\s,]+", value)):
-            words[-1] = words[-1].removesuffix(".") or "."
-            patterns.append("(?i)" + r"[\s,]+".join(map(re.escape, words)))
+        if len(value) <= _LONGEST_LOOSE_MATCH and (words := list(filter(None, loose(value)))):
+            patterns.append("(?i)" + r"[\s,_-]+".join(map(re.escape, words)))
+        if _CODE.fullmatch(value):  # such as a phone number, which each writer groups otherwise
+            patterns.append("(?i)" + r"[ ()./-]{0,2}".join(filter(str.isalnum, value)))
         for pattern in patterns:
             for found in re.finditer(pattern, self.text):
                 if all(_BETWEEN_WORDS.match(self.text, place) for place in found.span()):
@@ -105,16 +98,13 @@ class Sources:
 
     @cached_property
     def _numbers(self) -> dict[Decimal, Span]:
+        """A comma or a space may group a number's digits or part two numbers, so both count."""
         found: dict[Decimal, Span] = {}
-        for start, end in self.numbers:
-            spelt = self.text[start:end]
-            for number in numbers_spelt(spelt):
-                found.setdefault(number, (start, end))
-            # A list may have no spaces, and a dash may be no minus.
-            for part in regex.finditer(r"[\d.]*\d", spelt) if not numbers_spelt(spelt) else ():
-                for number in numbers_spelt(part[0]):
-                    found.setdefault(number, (start + part.start(), start + part.end()))
-        return {abs(number): span for number, span in found.items()} | found
+        for pattern in (NUMBER, _WITH_SPACES, _WITHOUT_COMMAS):
+            for match in pattern.finditer(self.text):
+                for number in numbers_spelt(match[0]):
+                    found.setdefault(number, match.span())
+        return found
 
     @cached_property
     def _dates(self) -> dict[datetime, Span]:

@@ -42,6 +42,9 @@ class Schema(dict[str, Any]):
     """
 
     description = ""
+    default: object = None
+    is_left_alone = False
+    """Whether `x-quote` is false. These three are no keywords, since they constrain nothing."""
 
     __eq__ = object.__eq__
 
@@ -150,6 +153,9 @@ class _Reader:
                 schema[keyword] = value
             elif keyword == QUOTE:
                 schema |= {QUOTE: True} if value else {}
+                schema.is_left_alone = not value
+            elif keyword == "default":
+                schema.default = value
             elif keyword == "description" and isinstance(value, str):
                 schema.description = value
         for reference in (given[keyword] for keyword in _REFERENCES if keyword in given):

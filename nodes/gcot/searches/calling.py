@@ -35,7 +35,7 @@ class Calling(Constrained):
         ranks, call = [stem["ranks"][0] + started], start_of(stem)
         other = stem_of(self.run, ranks, Start(chance=1 - evidence.get("confidence", 0.0)))
         may_ask = evidence and not self._offers_both()
-        words = may_ask and await question_instead(self.run, path, label(other))
+        words = await question_instead(self.run, path, label(other)) if may_ask else None
         if not words and (reply := await self._reply_instead(call, path)):
             other = stem_of(self.run, ranks, reply)
             words = await self.write(other)

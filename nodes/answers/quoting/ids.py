@@ -1,0 +1,46 @@
+"""Tells which values are ids that come from nowhere."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from .leaves import Leaf
+from .sources import Sources
+from .spelling import DATE, TIME, WORD
+
+_NAME_OF_AN_ID = re.compile(r"(?:(?<![A-Za-z])(?i:id)|(?<=[a-z])I[dD])s?$")
+_SIGN_OF_AN_ID = re.compile(r"\w@\w|://|\d{4}")
+# A link, a file's name or a round amount may well be composed.
+_EMAIL_OR_CODE = re.compile(r"\S*\w@\w\S*|(?!\d+000$)\S*\d{5}\S*")
+
+
+def invented_ids(text: str, sources: Sources) -> list[str]:
+    """Lists a text's email addresses, links and long runs of digits that are in no source."""
+    plain = TIME.sub(" ", DATE.sub(" ", text))  # these may have been worked out
+    words = (w for w in WORD.findall(plain) if _SIGN_OF_AN_ID.search(w) and not sources.find(w))
+    return [w for w in words if "@" in w or ":" in w or not _has_digits(w, sources, r"\d{4,}")]
+
+
+def is_invented(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
+    """Tells whether a value is an id, or holds one, that is in no source."""
+    value = leaf.value
+    is_default = any(value == part.default for part in leaf.parts)
+    if not leaf.is_open or value == "" or is_default or sources.find(value):
+        return False
+    if not _NAME_OF_AN_ID.search(leaf.name):
+        return isinstance(value, str) and bool(invented_ids(value, sources))
+    if str(value).isalpha():  # a word that the tool offers, as "primary"
+        return value == leaf.name or not re.search(rf"\b{value}\b", json.dumps(tools))
+    return not _has_digits(str(value), sources, r"\d+")
+
+
+def must_be_asked_for(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
+    """Tells whether a value is an invented id of a kind that only the user can know."""
+    is_code = isinstance(leaf.value, str) and _EMAIL_OR_CODE.fullmatch(leaf.value)
+    return bool(is_code or _NAME_OF_AN_ID.search(leaf.name)) and is_invented(leaf, sources, tools)
+
+
+def _has_digits(text: str, sources: Sources, pattern: str) -> bool:
+    """An id may have a prefix that the user left out."""
+    runs = re.findall(pattern, text)
+    return bool(runs) and all(map(sources.find, runs))
