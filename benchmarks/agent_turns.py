@@ -39,7 +39,9 @@ def compare(args: argparse.Namespace, backend: Any, task: Task, **changes: Any) 
         "gcot": create_gcot(cached, settings),
         "greedy": create_baseline(cached, "greedy", settings),
         # With room for no fork, all that is left of the search is its rule for whether to call.
-        "rule": create_gcot(cached, GCoTSettings(**limits, ranks=[1], max_paths=1)),
+        "rule": create_gcot(
+            cached, GCoTSettings(**limits, ranks=[1], max_paths=1, grounding="off")
+        ),
     }
     results = evaluate(graphs, task, out=args.out / task.name)
     print(task.name, results.summary(baseline="greedy").round(3).T.to_string(), sep="\n")
@@ -62,7 +64,7 @@ def score_tools(args: argparse.Namespace, backend: Any) -> None:
     for name, own in rows.groupby("method"):
         score, gain = intervals.mean(own.score), intervals.paired_difference(ours.score, own.score)
         print(f"{name} {points(score)}, GCoT's gain {points(gain)}, {own.tokens.mean():.0f} tokens")
-    print("AUROC", intervals.auroc(ours.confidence.fillna(0), ours.score == 1))
+        print("  AUROC", intervals.auroc(own.confidence.fillna(0), own.score == 1))
     print(f"{sum(fits)} of {len(fits)} calls fit their schema")
 
 

@@ -175,10 +175,10 @@ class Contest:
 
 
 def _may_be_a_miss(value: object, sources: Sources) -> bool:
-    """The day after a date is very like it, and is no slip."""
-    return isinstance(value, str) and not any(
-        f(value) for f in (sources.find, DATE.search, TIME.search)
-    )
+    """The day after a date is very like it, and an edited sentence like the old: no slips."""
+    if not isinstance(value, str) or word_count(value) > MOST_WORDS_LOOKED_UP:
+        return False
+    return not (sources.find(value) or DATE.search(value) or TIME.search(value))
 
 
 def _is_respelt(value: object, other: object) -> bool:
