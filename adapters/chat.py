@@ -39,8 +39,8 @@ class ChatReasoner(BaseChatModel):
     """A LangChain chat model that replies with `graph`.
 
     Other keyword arguments, here or in a call, are settings: `k=3`. `response_metadata` has the
-    `answer`, its `confidence`, and with a selector its `probability` and `abstained`. Only the end
-    of the search decides the reply, so a stream holds no text before then.
+    `answer`, its `confidence`, that of its `fields`, and with a selector its `probability` and
+    `abstained`. Only the end of the search decides the reply, so a stream holds no text until then.
     """
 
     model_config = ConfigDict(extra="allow")

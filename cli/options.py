@@ -92,9 +92,7 @@ TaskSource = Annotated[
     ),
 ]
 Shots = Annotated[int, typer.Option(help="Examples in the prompt, from unscored rows.")]
-Metric = Annotated[
-    str | None, typer.Option(help="accuracy, match, exact_match or f1; by default by task.")
-]
+Metric = Annotated[str | None, typer.Option(help="accuracy, match, exact_match, f1 or fields.")]
 Column = Annotated[
     str | None, typer.Option(metavar="NAME", help="If it has none of the usual names.")
 ]

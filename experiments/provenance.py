@@ -30,10 +30,12 @@ def task_context(graph: ReasoningGraph[Any], task: Task) -> dict[str, Any]:
     return context
 
 
-def kept_coverage(graph: ReasoningGraph[Any], stored: Method) -> dict[str, Any]:
-    """Returns `coverage=True` if a stored run had it and the graph leaves it unset."""
-    is_unset = "coverage" not in graph.settings.model_fields_set
-    return {"coverage": True} if is_unset and stored["settings"].get("coverage") else {}
+def kept_defaults(graph: ReasoningGraph[Any], stored: Method) -> dict[str, Any]:
+    """Returns the earlier defaults that a stored run had, of those that the graph leaves unset."""
+    then = {"grounding": "off", **stored["settings"]}
+    earlier = {"coverage": True, "grounding": "off"}
+    unset = earlier.keys() - graph.settings.model_fields_set
+    return {name: earlier[name] for name in unset if then.get(name) == earlier[name]}
 
 
 def library_versions() -> dict[str, str]:

@@ -20,7 +20,7 @@ from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
 from .batch import Batch, Graph
 from .joining import Stored, join
-from .provenance import kept_coverage, library_versions, task_context
+from .provenance import kept_defaults, library_versions, task_context
 from .renaming import with_full_model_names
 from .results import Results
 from .store import RUN_FORMAT, Header, Row, TaskHeader, appending, read_folders
@@ -71,7 +71,7 @@ def evaluate(
             if is_older:
                 contexts[name] |= earlier_defaults(graph.settings)
             if stored.finished(name):
-                contexts[name] |= kept_coverage(graph, stored.methods[name])
+                contexts[name] |= kept_defaults(graph, stored.methods[name])
             method = describe_method(graph, contexts[name])
             header["methods"][name] = {**method, "own_seeds": not is_older}
         stored.plan(header, folder)

@@ -36,6 +36,7 @@ _NEUTRAL = {
 # Only these, and so never one that holds a pattern or a template, or that names a model.
 _SETTINGS = (
     "answer_format",
+    "grounding",
     "k",
     "labels",
     "max_rounds",

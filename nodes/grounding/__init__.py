@@ -1,1 +1,1 @@
-"""Holds an answer to its sources: weighs each value against their spans, and cites passages."""
+"""Holds an answer to its sources: weighs each value against their spans."""

@@ -15,7 +15,7 @@ from ..decoding import thinking
 from ..decoding.asking import label_probs, probs_of
 from ..decoding.forks import shared_length
 from ..runtime.run import Run
-from .reading import encode_turns
+from .reading import TEXT_INPUTS, encode_turns
 from .size import PromptTooLongError, check_size
 
 MAX_PASSAGES = 256
@@ -32,6 +32,9 @@ _NEARLY_AS_GOOD, _CHARACTERS_ALWAYS_READ = 1.5, 600
 def read_passages(state: Mapping[str, Any]) -> list[str] | None:
     """Returns the passages' texts, or None if the input has no such key."""
     if (given := state.get("passages")) is None:
+        return None
+    # A retriever may find nothing, but a form sends all its other inputs empty too.
+    if given == [] and any(state.get(key) in ("", []) for key in TEXT_INPUTS):
         return None
     if not isinstance(given, list | tuple):
         raise ValueError(f"passages must be a list, not a {type(given).__name__}.")

@@ -37,7 +37,7 @@ from .size import check_size
 NEW_QUESTION = "\nQ:"
 
 _WORDS_OF_A_FOLLOW_UP = 3
-_TEXT_INPUTS = ("question", "prompt", "prompt_ids")
+TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
 
 _outer_sources = ContextVar[list[str] | None]("sources", default=None)
@@ -182,7 +182,7 @@ def _plain(turns: Sequence[Mapping[str, str]]) -> str:
 
 def text_inputs(state: Mapping[str, Any]) -> list[str]:
     """Names the inputs other than messages that are filled in. A form sends the rest empty."""
-    values = {key: state[key] for key in _TEXT_INPUTS if state.get(key) is not None}
+    values = {key: state[key] for key in TEXT_INPUTS if state.get(key) is not None}
     return [key for key in values if not isinstance(values[key], str | list | tuple) or values[key]]
 
 
@@ -198,7 +198,7 @@ def _input_kind(state: Mapping[str, Any]) -> str:
         return given[0]
     if (turns := to_turns(state.get("messages", []))) and turns[-1]["role"] != "assistant":
         return "messages"
-    if present := [key for key in _TEXT_INPUTS if state.get(key) is not None]:
+    if present := [key for key in TEXT_INPUTS if state.get(key) is not None]:
         raise ValueError(f"The {present[0]} is empty.")
     if turns:
         raise ValueError("The messages must end with the user's question or a tool's result.")

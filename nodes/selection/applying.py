@@ -61,6 +61,8 @@ def applicable(
         )
         return None
     now, then = settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS), selector.settings
+    if kind in ("json", "tools", "text"):  # their confidence, which it weighs, has changed since
+        then = {"grounding": "off", **then}
     if then.keys() - now.keys():
         _warn_once(f"on {selector.method}, and this is another method")
     elif names := [name for name in then if then[name] != now[name]]:

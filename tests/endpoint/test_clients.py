@@ -126,6 +126,7 @@ def test_response_format(client, ask):
         model="gcot", messages=user("Where?"), response_format=Place
     )
     assert found.choices[0].message.parsed == Place(city="Rome")
+    assert found.fields["/city"]["value"] == "Rome"
     found = ask(user("Where?"), response_format={"type": "json_object"})
     assert found.choices[0].message.content == '{"city": "Rome"}'
 

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -307,6 +308,15 @@ def test_a_run_from_when_coverage_was_the_default_goes_on_with_it(tmp_path):
     assert evaluate(graph(), QUIZ, out=tmp_path).summary().n.tolist() == [4]
     with pytest.raises(ValueError, match="coverage is True"):
         evaluate(graph(coverage=False), QUIZ, out=tmp_path)
+
+
+def test_a_run_from_before_grounding_goes_on_without_it(tmp_path):
+    graph = create_gcot(Recording(SCRIPT), GCoTSettings(k=2), embeddings=Vectors())
+    evaluate(graph, load_task(QUIZ, limit=2), out=tmp_path)
+    path = tmp_path / FILE
+    path.write_text(path.read_text().replace('"grounding": "prefer", ', ""))
+    evaluate(graph, QUIZ, out=tmp_path)
+    assert re.findall(r'"grounding": "(\w+)"', path.read_text()) == ["off"]
 
 
 if __name__ == "__main__":

@@ -43,6 +43,11 @@ def test_without_support_the_answer_is_withheld(passages):
     assert result["messages"][-1].text == "The passages do not answer this."
 
 
+def test_a_forms_empty_list_is_no_passages():
+    form = {"question": "How long?", "prompt": "", "prompt_ids": [], "passages": []}
+    assert not create_gcot(reader(), GCoTSettings(answer_format="text")).invoke(form)["abstained"]
+
+
 def test_a_later_turn_is_checked_too():
     messages = [("user", "Hi"), ("assistant", "Hello!"), ("user", "Who founded the shop?")]
     result = create_gcot(reader()).invoke({"messages": messages, "passages": [RETURNS]})
