@@ -5,9 +5,11 @@ win. The leaders are then tried from earlier starts, since a small model tends t
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from statistics import fmean
 from typing import Any
 
 from ..answers.quoting.leaves import Leaf
@@ -23,6 +25,7 @@ _MOST_STARTS, _MOST_NUMBERS, _LEAST_OPENING = 6, 12, 0.02
 _WORDS_A_PASS = (2, 4, 6, 6, 8, 8, 8, 8, 8, 8, 8, 8)
 _LEADERS, _MARGIN, _MOST_WORDS_ADDED = 2, 3.0, 20
 _FARTHEST_START, _LONG, _LONGEST_TOKEN = 60, 7, 24
+_LEAST_GOING_ON = math.log(0.05)
 _SIGN = re.compile(r"(?<!\w)[-+#@/(]\Z")
 
 
@@ -136,15 +139,17 @@ class SpanSearch:
     def _hope(self, span: Span, aim: int) -> float:
         """Estimates the best score of a longer span, by a sure copy up to `aim` and a sure end."""
         if not (found := self.found.get(span)):
-            return -float("inf")
+            return -math.inf
+        going_on = [view.going_on(self.wording(span)) for view in self._views]
+        if fmean(going_on) < _LEAST_GOING_ON and span[1] >= aim:
+            return -math.inf
         read = len(self._sources.words_between(*span))
         shrink = (read / max(read + 2, len(self._sources.words_between(span[0], aim)))) ** 0.5
         # The model's doubt of an earlier start says little, if it then reads on into a long leader.
         if span[1] < aim and len(self._sources.words_between(span[0], aim)) >= _LONG:
             shrink /= 2
         hoped = {**found, "precedes_comma": 0.0}
-        for name, view in zip(("own", "asked"), self._views, strict=False):
-            leaving = view.going_on(self.wording(span))
+        for name, leaving in zip(("own", "asked"), going_on, strict=False):
             hoped |= {f"{name}_copy": (found[f"{name}_copy"] + leaving / read**0.5) * shrink}
             hoped |= {f"{name}_goes_on": found[f"{name}_goes_on"] + leaving, f"{name}_end": 0.0}
         return self._score(span, hoped)
@@ -157,9 +162,11 @@ class SpanSearch:
         floor = max(start - _FARTHEST_START, text.rfind(BREAK, 0, start) + 1)
         if before := self._sources.words_between(floor, start):
             line = max(text.rfind(mark, 0, before[-1][0]) for mark in ("\n", BREAK)) + 1
-            if "\n" not in text[before[-1][1] : start]:
+            if is_same_line := "\n" not in text[before[-1][1] : start]:
                 yield before[-1][0]
-            if line >= floor and len(self._sources.words_between(start, end)) > 1:
+            if line >= floor and len(self._sources.words_between(start, end)) > (
+                1 if is_same_line else 2
+            ):
                 yield self._sources.words_between(line, start)[0][0]
 
 
