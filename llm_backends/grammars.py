@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from .protocol import Backend, Token
@@ -12,6 +12,7 @@ from .protocol import Backend, Token
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
+END_BYTE = 256
 _GRAMMARS_KEPT = 64
 
 
@@ -132,6 +133,19 @@ class Constraint:
                 ahead.consume_token(token)
                 masks.append(ahead.compute_bitmask())
         return masks
+
+
+@cache
+def over_bytes() -> Grammars:
+    """Returns the grammars of a vocabulary whose ids are the bytes, and then `END_BYTE`."""
+    tokens = [bytes([byte]) for byte in range(END_BYTE)] + [b"<end>"]
+    return Grammars(Vocabulary(tokens, [END_BYTE], [END_BYTE], list))
+
+
+def fits(lark: str, text: str) -> bool:
+    """Tells whether a grammar that names no token allows a whole text. It may block."""
+    spelt = [*text.encode(errors="replace"), END_BYTE]
+    return over_bytes().constraint(lark, []).valid_start(spelt) == spelt
 
 
 def allows(mask: bytes, token: int) -> bool:

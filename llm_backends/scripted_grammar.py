@@ -4,9 +4,8 @@ import json
 import re
 import string
 from contextlib import suppress
-from functools import cache
 
-from .grammars import Grammars, Vocabulary, allows
+from .grammars import END_BYTE, allows, over_bytes
 from .protocol import Tokenizer
 
 Ranked = list[tuple[str, float]]
@@ -14,15 +13,8 @@ Ranked = list[tuple[str, float]]
 
 END = "<end>"
 
-_END_BYTE = 256
 _CLOSING_FIRST = [*f'}}],:"{string.digits}{string.ascii_letters}'.encode(), *range(255, -1, -1)]
 _LITERAL_OR_ID = re.compile(r'"(?:\\.|[^"\\])*"|<\[(\d+)\]>')
-
-
-@cache
-def _grammars() -> Grammars:
-    tokens = [bytes([byte]) for byte in range(_END_BYTE)] + [END.encode()]
-    return Grammars(Vocabulary(tokens, [_END_BYTE], [_END_BYTE], list))
 
 
 class ScriptConstraint:
@@ -33,7 +25,7 @@ class ScriptConstraint:
             return json.dumps(tokenizer.decode([int(match[1])])) if match[1] else match[0]
 
         self._tokenizer = tokenizer
-        self._bytes = _grammars().constraint(_LITERAL_OR_ID.sub(spell, lark), written.encode())
+        self._bytes = over_bytes().constraint(_LITERAL_OR_ID.sub(spell, lark), written.encode())
 
     def advance(self, token: str) -> None:
         self._bytes.advance(*token.encode())
@@ -52,7 +44,7 @@ class ScriptConstraint:
         return [(token, prob / mass) for token, prob in kept], mass
 
     def _allows(self, token: str) -> bool:
-        spelt = [_END_BYTE] if token == END else list(token.encode())
+        spelt = [END_BYTE] if token == END else list(token.encode())
         return self._bytes.valid_start(spelt) == spelt
 
     def _make_up(self, forced: str) -> str:

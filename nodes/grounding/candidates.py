@@ -21,8 +21,7 @@ from .views import Reading
 Wording = tuple[Any, Sequence[float]]
 """A value that the model wrote, with the probabilities of its tokens."""
 
-MOST_WORDS_LOOKED_UP = 5
-"""A longer string that is in no source is composed, so that any one wording of it is unlikely."""
+_MOST_WORDS_LOOKED_UP = 5
 _TRUST_IN_AN_INVENTED_ID, _TRUST_IN_AN_UNQUOTED_NUMBER = 0.2, 0.7
 
 
@@ -31,11 +30,17 @@ def as_written(run: Run[Any], leaf: Leaf, wordings: Sequence[Wording]) -> list[V
     sources, values = sources_of(run.task), list[Value]()
     for value, probs in wordings:
         span = sources.find(value)
-        is_long = isinstance(value, str) and word_count(value) > MOST_WORDS_LOOKED_UP
-        confidence = geometric_mean(probs) if is_long and not span else math.prod(probs)
+        confidence = geometric_mean(probs) if is_long(value) and not span else math.prod(probs)
+        if len(probs) < len(wordings[0][1]):  # stopping sooner raises a probability
+            confidence = min(confidence, math.prod(wordings[0][1]))
         found = measures.of_readings(reading_of(value, probs)) | {"is_own": float(not values)}
         values.append(candidate(run, leaf, value, span, found, confidence))
     return values
+
+
+def is_long(value: object) -> bool:
+    """A long string that is in no source is composed, so that any one wording of it is unlikely."""
+    return isinstance(value, str) and word_count(value) > _MOST_WORDS_LOOKED_UP
 
 
 def is_invented(run: Run[Any], leaf: Leaf, value: object) -> bool:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from rapidfuzz import fuzz
 
 from ..answers.quoting.leaves import Leaf
-from ..answers.quoting.sources import Sources, sources_of
+from ..answers.quoting.sources import BREAK, Sources, sources_of
 from ..answers.quoting.spelling import DATE, TIME, bare, loose, word_count
 from ..answers.spans import Span
 from ..runtime.run import Run
 from ..selection.features import Features
 from ..selection.values import Value
 from . import measures
-from .candidates import MOST_WORDS_LOOKED_UP, Wording, candidate, is_invented, reading_of
+from .candidates import Wording, candidate, is_invented, is_long, reading_of
 from .spans import SpanSearch, beginnings, likeliest
 from .views import View, asked_view
 
@@ -41,7 +41,7 @@ def is_worth_searching(run: Run[Any], leaf: Leaf) -> bool:
         return leaf.is_open
     words = word_count(value)
     is_near = words <= _MOST_WORDS_SEARCHED and sources.nearest(value)[1] >= _VERY_NEAR
-    return leaf.is_open and bool(words) and (words <= MOST_WORDS_LOOKED_UP or is_near)
+    return leaf.is_open and bool(words) and (is_near or not is_long(value))
 
 
 class Contest:
@@ -117,6 +117,7 @@ class Contest:
         if self._own_span:
             span, likeness = self._own_span, 1.0
         words = sources.words[sources.word_at(span[0]) : sources.word_at(span[1] - 1) + 1]
+        words = [word for word in words if BREAK not in sources.text[words[0][0] : word[1]]]
         is_of_use = words and (likeness >= _NEAR / 2 or self._leaf.must_be_quoted)
         return (words[0][0], words[:_MOST_WORDS_SEARCHED][-1][1]) if is_of_use else None
 
@@ -136,7 +137,9 @@ class Contest:
         """Tells how far a span should replace a value that is nearly it, from 0 to 1."""
         quoted, own = " ".join(self._sources.lowered[slice(*span)].split()), self._own_span
         if own:  # a date that was converted, though the schema does not ask for that
-            is_converted = not self._is_number and bare(quoted) != bare(self._leaf.value)
+            is_converted = bool(DATE.fullmatch(quoted)) and not _is_respelt(
+                quoted, self._leaf.value
+            )
             return 0.5 * (span == own and is_converted and not self._leaf.description)
         is_near = any(
             fuzz.ratio(miss, quoted) / 100 >= _NEAR and miss not in quoted and quoted not in miss
@@ -176,7 +179,7 @@ class Contest:
 
 def _may_be_a_miss(value: object, sources: Sources) -> bool:
     """The day after a date is very like it, and an edited sentence like the old: no slips."""
-    if not isinstance(value, str) or word_count(value) > MOST_WORDS_LOOKED_UP:
+    if not isinstance(value, str) or is_long(value):
         return False
     return not (sources.find(value) or DATE.search(value) or TIME.search(value))
 

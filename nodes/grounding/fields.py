@@ -19,7 +19,7 @@ from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import Evidence
 from ..selection.values import Value
-from .candidates import Wording, as_written
+from .candidates import Wording, as_written, is_long
 from .contest import Contest, is_worth_searching
 from .evidence import field_selector, of_candidates, reported
 from .placing import Placed, with_values
@@ -94,19 +94,17 @@ class _Search:
         is_settled = own[0]["source"] and own[0]["confidence"] >= _SURE and not has_name
         if not is_refused and (is_settled or leaf.is_left_alone or not prefers):
             return own
+        is_searched = await run.call(is_worth_searching, run, leaf)
+        if is_long(leaf.value) and not is_searched:
+            return own
         wordings = await self._wordings(leaf)
-        if (
-            leaf.value is not None
-            and leaf.accepts(None)
-            and all(v is not None for v, _ in wordings)
-        ):
+        if leaf.accepts(None) and all(value is not None for value, _ in wordings):
             wordings.append((None, [_CHANCE_OF_ABSENCE if is_refused else self._null_chance(leaf)]))
-        if not await run.call(is_worth_searching, run, leaf):
+        if not is_searched:
             return await run.call(as_written, run, leaf, wordings)
         first = self.placed.tokens_of(leaf.start, leaf.end).start
-        lead = self.placed.text[
-            self.placed.offsets[first] : leaf.start + isinstance(leaf.value, str)
-        ]
+        past_the_quote = leaf.start + isinstance(leaf.value, str)
+        lead = self.placed.text[self.placed.offsets[first] : past_the_quote]
         context = [*self.text.context, *self.text.token_ids[:first]]
         contest = Contest(run, leaf, View(run, context, lead), self.written)
         values = await contest.values(wordings)

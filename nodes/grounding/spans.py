@@ -92,13 +92,11 @@ class SpanSearch:
         tried = set(growing)
         for pass_number, words in enumerate(_WORDS_A_PASS):
             ahead = {
-                start: self._ends_after(start, reached, aim, words if start != reached else 2)
-                for start, (reached, aim) in growing.items()
+                start: self._ends_after(reached, words if start != reached else 2)
+                for start, (reached, _) in growing.items()
             }
             if own and not pass_number:
-                ahead[own[0]] = self._ends_after(
-                    own[0], own[0], 0, len(sources.words_between(*own))
-                )
+                ahead[own[0]] = [end for _, end in sources.words_between(*own)]
             await self._read([(start, end) for start, ends in ahead.items() for end in ends])
             scores = {span: self._score(span, found) for span, found in self.found.items()}
             least = max([best, *scores.values()]) - _MARGIN
@@ -126,12 +124,12 @@ class SpanSearch:
             self.found[span] = measures.of_readings(*readings)
             self.found[span] |= measures.of_place(self._sources, span)
 
-    def _ends_after(self, start: int, reached: int, aim: int, count: int) -> list[int]:
+    def _ends_after(self, reached: int, count: int) -> list[int]:
         """Lists the next word ends. They stop at a line's end, where the model may well stop."""
         text, first, ends = self._sources.text, self._sources.word_at(reached), list[int]()
         for begin, end in self._sources.words[first : first + count]:
             gap = text[ends[-1] if ends else reached : begin]
-            if BREAK in gap or (ends and "\n" in gap and aim):
+            if BREAK in gap or (ends and "\n" in gap):
                 break
             ends.append(end)
         return ends
@@ -164,9 +162,8 @@ class SpanSearch:
             line = max(text.rfind(mark, 0, before[-1][0]) for mark in ("\n", BREAK)) + 1
             if is_same_line := "\n" not in text[before[-1][1] : start]:
                 yield before[-1][0]
-            if line >= floor and len(self._sources.words_between(start, end)) > (
-                1 if is_same_line else 2
-            ):
+            words = len(self._sources.words_between(start, end))
+            if line >= floor and words > (1 if is_same_line else 2):
                 yield self._sources.words_between(line, start)[0][0]
 
 

@@ -121,6 +121,22 @@ def test_x_quote_requires_a_quotation(create):
         graph.invoke(ADDRESS, context=asking_for(street={"x-quote": "yes"}))
 
 
+@pytest.mark.parametrize(
+    ("more", "value"), [({}, "2024/03/05"), ({"format": "date"}, "2024-03-05")]
+)
+def test_a_quotation_must_have_the_schemas_format(more, value):
+    script = {'"x": "': {"2024-03-05": 0.5, "2024/03/05": 0.5}, "05": '"'}
+    graph = create_gcot(Recording(script))
+    result = graph.invoke({"question": "On 2024/03/05"}, context=asking_for(x=STRING | more))
+    assert result["parsed"] == {"x": value}
+
+
+def test_an_empty_string_does_not_win_by_being_short():
+    script = {'"x": "': {"a": 0.6, '"': 0.4}, '"a': {"b": 0.5, "c": 0.4}, "ab": '"', "ac": '"'}
+    result = create_gcot(Recording(script)).invoke(ADDRESS, context=asking_for(x=STRING))
+    assert result["parsed"] == {"x": "ab"}
+
+
 def test_x_quote_false_leaves_a_correction_alone():
     context = asking_for(street=STRING | {"x-quote": False})
     assert create_gcot(Recording(SLIP)).invoke(ADDRESS, context=context)["parsed"] == {

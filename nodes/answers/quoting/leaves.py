@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..schemas.faults import Path, after_gap, places, pointer_to
+from ....llm_backends.grammars import fits
+from ..schemas import lark
+from ..schemas.faults import Path, after_gap, as_json, places, pointer_to
 from ..schemas.parts import Parts, each, item_parts, parts_of, property_parts
 from ..schemas.reading import QUOTE, Schema
 from ..schemas.validating import first_error
@@ -58,7 +60,11 @@ class Leaf:
         return type(self.value) in (str, int, float) and not is_listed
 
     def accepts(self, value: object) -> bool:
-        return not first_error(value, Schema(allOf=list(self.parts)))
+        """Tells whether another value fits here. Only the grammar knows a string's `format`."""
+        if first_error(value, Schema(allOf=list(self.parts))):
+            return False
+        has_format = isinstance(value, str) and value != self.value and each(self.parts, "format")
+        return not has_format or fits(f"start: {lark.scalar('string', self.parts)}", as_json(value))
 
 
 def leaves_of(text: str, roots: Iterable[Root]) -> Iterator[Leaf]:
