@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/cited"))
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--count", type=int, default=45, help="Questions in each language.")
+    parser.add_argument("--count", type=int, default=36, help="Questions in each language.")
     parser.add_argument("--design", action="store_true", help="Use the design's articles.")
     args = parser.parse_args()
     backend = TransformersBackend(args.model, device="cpu", dtype="float32", cache_bytes=2**30)

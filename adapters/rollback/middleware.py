@@ -22,7 +22,7 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
 
-from ...nodes.answers.formats.untried import Untried, untried
+from ...nodes.answers.formats.untried import Untried, can_look_up, untried
 from ...nodes.runtime.run import call_blocking, run_blocking
 from ..middleware import unstreamed
 from .asking import Asking
@@ -126,12 +126,14 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
         call: Callable[..., Awaitable[Any]],
     ) -> ExtendedModelResponse:
         """Serves both forms of the hook, which differ in how they `ask` and `call`."""
+        read_only = self._read_only | _hinted_read_only(request.tools)
 
         async def send(
             request: ModelRequest[Any], wanted: Untried | None, is_streamed: bool
         ) -> ModelResponse:
             with set_config_context(ensure_config() if is_streamed else unstreamed()) as context:
                 context.run(untried.set, wanted)
+                context.run(can_look_up.set, bool(read_only))
                 return await ask(context, request)
 
         async def judge(made: ToolCall, result: ToolMessage) -> str | None:
@@ -148,7 +150,7 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
             history=History(request.messages, messages),
             model=Asking(request, send),
             judge=judge,
-            read_only=self._read_only | _hinted_read_only(request.tools),
+            read_only=read_only,
             max_rollbacks=self._max_rollbacks,
             min_probability=self._min_probability,
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..answers.formats import Start, format_of
 from ..answers.formats.constrained import unstopped
+from ..answers.formats.untried import can_look_up
 from ..answers.quoting.ids import must_be_asked_for
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
@@ -43,8 +44,9 @@ def _made_up(run: Run[Any], text: str) -> list[str]:
     def is_made_up(leaf: Leaf) -> bool:
         if leaf.must_be_quoted:
             return not sources_of(run.task).holds_exactly(leaf.value)
-        is_preferred = run.settings.grounding == "prefer" and not leaf.is_left_alone
-        return is_preferred and must_be_asked_for(leaf, sources_of(run.task), run.settings.tools)
+        if run.settings.grounding == "off" or leaf.is_left_alone or can_look_up.get():
+            return False
+        return must_be_asked_for(leaf, sources_of(run.task), run.settings.tools)
 
     leaves = format_of(run.task).leaves(run, text) if format_of(run.task).calls_tools else []
     return list(dict.fromkeys(leaf.name for leaf in leaves if is_made_up(leaf)))
