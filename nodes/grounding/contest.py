@@ -85,7 +85,13 @@ class Contest:
             value, quoted = search.value_of(span)
             found = found | self._beside_own(span)
             entries.append(_Entry(self._score(found), value, quoted, found))
-        return self._weighed(entries)
+        is_lone, rest = len(self._views) == 1, _NONE_OF_THESE
+        if is_lone and not self._own_span:  # the model guessed, and may have had many more guesses
+            rest = max(rest, math.e * (1 - sum(math.prod(probs) for _, probs in wordings)))
+        if is_lone and entries[0].measures["is_invented"]:
+            # A name is no better an address than an invented one, and would hide the invention.
+            entries = [one for one in entries if _is_of_a_kind(one.value, self._leaf.value)]
+        return self._weighed(entries, rest)
 
     def _in_words(self, value: object, *, is_own: bool) -> str:
         """Spells a wording for the question; blank if that could not judge it fairly.
@@ -153,8 +159,8 @@ class Contest:
     def _score_of(self, span: Span, found: Features) -> float:
         return self._score(found | self._beside_own(span))
 
-    def _weighed(self, entries: list[_Entry]) -> list[Value]:
-        """Keeps each value once, with the cues of all its places, and gives it a confidence."""
+    def _weighed(self, entries: list[_Entry], rest: float) -> list[Value]:
+        """Keeps each value once, with the cues of all its places, and shares out all but `rest`."""
         leaf, sources, places = self._leaf, self._sources, dict[str, list[_Entry]]()
         for entry in sorted(entries, key=lambda entry: -entry.score):
             value = entry.value
@@ -166,7 +172,7 @@ class Contest:
             places.setdefault(repr(value), []).append(entry._replace(value=value))
         fitting = [same for same in places.values() if leaf.accepts(same[0].value)]
         kept = [s for i, s in enumerate(fitting) if i < _MOST_KEPT or s[0].value == leaf.value]
-        total = _NONE_OF_THESE + math.fsum(math.exp(same[0].score) for same in kept)
+        total = rest + math.fsum(math.exp(same[0].score) for same in kept)
         values = []
         for best, *others in kept:
             found = {**best.measures, "is_own": float(best.value == leaf.value)}
@@ -182,6 +188,12 @@ def _may_be_a_miss(value: object, sources: Sources) -> bool:
     if not isinstance(value, str) or is_long(value):
         return False
     return not (sources.find(value) or DATE.search(value) or TIME.search(value))
+
+
+def _is_of_a_kind(value: object, id: object) -> bool:
+    if value is None or value == id:
+        return True
+    return "@" in str(value) if "@" in str(id) else any(map(str.isdigit, str(value)))
 
 
 def _is_respelt(value: object, other: object) -> bool:

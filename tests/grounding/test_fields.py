@@ -232,6 +232,14 @@ def test_under_rollbacks_with_a_lookup_the_tool_judges_the_address(read_only, se
     assert seen == sent
 
 
+def test_a_name_does_not_stand_in_for_an_invented_address():
+    script = {'"to": "': {"ann@x.org": 0.5, "Ann": 0.4}, "ann@x.org": '"', '"Ann': '"'}
+    context = {"tools": [tool("mail", to=STRING)], "tool_choice": "required"}
+    result = create_gcot(calling_model(script)).invoke({"messages": "Mail Ann."}, context=context)
+    assert result["tool_calls"][0]["args"] == {"to": "ann@x.org"}
+    assert result["confidence"] < 0.2
+
+
 def test_a_composed_argument_does_not_sink_the_call():
     words = [" word"] * 12
     script = {'"body": "' + "".join(words[:n]): {words[n]: 0.5, " x": 0.25} for n in range(12)}
