@@ -6,7 +6,7 @@ The folder holds `xquad.en.json` and its German and Spanish fellows. A stopped r
 import argparse
 import json
 import re
-import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -32,33 +32,24 @@ _DECLINES = re.compile(
 )
 
 
-def play(backend: Any, case: Case) -> list[dict[str, Any]]:
+def play(backend: Any, case: Case, method: str) -> dict[str, Any]:
     settings = GCoTSettings(max_new_tokens=40, answer_format="text")
-    greedy, rows = create_baseline(backend, "greedy", settings), []
-    inputs = {
-        name: {"question": "\n\n".join([*case.passages, prompt.format(case.question)])}
-        for name, prompt in RIVALS.items()
+    if method in RIVALS:
+        prompt = "\n\n".join([*case.passages, RIVALS[method].format(case.question)])
+        result = create_baseline(backend, "greedy", settings).invoke({"question": prompt})
+    else:
+        given = {"question": case.question, "passages": case.passages}
+        result = create_gcot(backend, settings).invoke(given)
+    declines = result["abstained"] or bool(_DECLINES.search(result["answer"]))
+    is_answered = bool(match(result["answer"], case.answers)) and not declines
+    return {
+        "method": method,
+        "has_answer": case.place is not None,
+        "declines": declines,
+        "is_right": declines if case.place is None else is_answered,
+        "cites_it": any(case.answers[0] in one["quote"] for one in result["citations"]),
+        **{key: result[key] for key in ("answer", "citations", "confidence")},
     }
-    inputs["gcot"] = {"question": case.question, "passages": case.passages}
-    for name, given in inputs.items():
-        start = time.perf_counter()
-        result = (create_gcot(backend, settings) if name == "gcot" else greedy).invoke(given)
-        declines = result["abstained"] or bool(
-            name != "gcot" and _DECLINES.search(result["answer"])
-        )
-        is_answered = bool(match(result["answer"], case.answers)) and not declines
-        rows.append(
-            {
-                "method": name,
-                "has_answer": case.place is not None,
-                "declines": declines,
-                "is_right": declines if case.place is None else is_answered,
-                "cites_it": any(case.answers[0] in one["quote"] for one in result["citations"]),
-                "seconds": time.perf_counter() - start,
-                **{key: result[key] for key in ("answer", "citations", "confidence")},
-            }
-        )
-    return rows
 
 
 def report(rows: Any) -> None:
@@ -84,12 +75,11 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     rows = []
     for language in ("en", "de", "es"):
-        for index, case in enumerate(
-            cases(args.data, language, args.count, for_design=args.design)
-        ):
-            if not (path := args.out / f"{language}-{index}.json").exists():
-                path.write_text(json.dumps(play(backend, case)), encoding="utf-8")
-            rows += [{**row, "language": language} for row in json.loads(path.read_bytes())]
+        asked = cases(args.data, language, args.count, for_design=args.design)
+        for (index, case), method in product(enumerate(asked), [*RIVALS, "gcot"]):
+            if not (path := args.out / f"{language}-{index}-{method}.json").exists():
+                path.write_text(json.dumps(play(backend, case, method)), encoding="utf-8")
+            rows.append({**json.loads(path.read_bytes()), "language": language})
     report(pd.DataFrame(rows))
 
 

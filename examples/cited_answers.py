@@ -16,7 +16,7 @@ PAGES = {
     "warranty": "Every bicycle has a warranty of two years. It does not cover tyres.",
     "delivery": "Delivery costs $12, and is free for orders over $200.",
 }
-QUESTIONS = ["How long do I have to return a helmet?", "Who founded the shop?"]
+QUESTIONS = ["How will I get my money back?", "Who founded the shop?"]
 
 
 def answer(graph: Any, retriever: Any, question: str) -> str:

@@ -8,7 +8,7 @@ from ...llm_backends.chat_format import Turn
 from ..runtime.settings import Settings
 from ..runtime.state import FormatName
 from .conversation import last_question, without_switches
-from .intent import guess_format
+from .intent import asks_something, guess_format
 
 # Whoever sets one of these is after a short answer.
 _FOR_SHORT_ANSWERS = ("answer_pattern", "answer_template", "extraction")
@@ -64,7 +64,10 @@ def with_passages(turns: Sequence[Turn], passages: Sequence[str]) -> list[Turn]:
     """Puts the passages before what the user last wrote."""
     turns = [turn.copy() for turn in turns]
     asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
-    asking["content"] = "\n\n".join([*filter(str.strip, passages), asking["content"]])
+    if texts := [text for text in passages if text.strip()]:
+        # Without this, a small model refuses what it takes for a question about the real world.
+        lead = "Answer from the text above: " * asks_something(asking["content"])
+        asking["content"] = "\n\n".join([*texts, lead + asking["content"]])
     return turns
 
 

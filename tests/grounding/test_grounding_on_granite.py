@@ -30,7 +30,7 @@ def test_a_retrievers_documents_are_cited():
     pages = [Document(text, metadata={"page": name}) for name, text in example["PAGES"].items()]
     retriever, graph = RunnableLambda(lambda question: pages), create_gcot(granite())
     known, unknown = (example["answer"](graph, retriever, q) for q in example["QUESTIONS"])
-    assert "[returns] Returns are accepted within 30 days." in known
+    assert "[returns] Refunds go to the card that paid." in known
     assert unknown == "The documents do not say."
 
 

@@ -7,6 +7,7 @@ from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_
 from support.scripts import Recording, both_ways, says, thread
 
 HOURS, RETURNS = "We close at six. " * 40, "Call us. Returns take 30 days."
+LEAD = "Answer from the text above: "
 
 
 def reader(after_returns=0.5):
@@ -30,7 +31,7 @@ def test_only_the_answering_passage_is_read_and_cited(create, call):
     result = call(create(backend), given)
     assert (result["answer"], result["abstained"]) == ("30 days.", False)
     assert result["citations"] == [{"passage": 2, "quote": "Returns take 30 days."}]
-    assert backend.contexts[-1] == f"Q: {RETURNS}\n\nHow long?\nA:"
+    assert backend.contexts[-1] == f"Q: {RETURNS}\n\n{LEAD}How long?\nA:"
     odds = 2.2 * math.log(0.5 / 0.001) / 4 + 0.8 * math.log(0.1 / 0.8)
     assert result["confidence"] == pytest.approx(1 / (1 + math.exp(-odds)), abs=1e-3)
 
@@ -58,7 +59,7 @@ def test_a_baseline_reads_them_all():
     backend = reader()
     given = {"question": "How long?", "passages": [HOURS, RETURNS]}
     assert create_baseline(backend, "greedy").invoke(given)["citations"][0]["passage"] == 1
-    assert backend.contexts == [f"Q: {HOURS}\n\n{RETURNS}\n\nHow long?\nA:"]
+    assert backend.contexts == [f"Q: {HOURS}\n\n{RETURNS}\n\n{LEAD}How long?\nA:"]
 
 
 def test_an_objects_fields_are_cited():
