@@ -26,6 +26,8 @@ _RARER_NAMES = {
     "answer": "answerkey answersspans answerindex answeridx correctoption correctchoice",
     "context": "",
 }
+NO_FIELDS = ("", "id", "file", "filename", "path", "unnamed0")
+"""The columns beside a document that are not labels."""
 _DOCUMENT_NAMES = ("text", "document", "content")
 
 
@@ -53,11 +55,14 @@ class Columns:
         return usual or rarer
 
     def has_fields(self, names: Sequence[object]) -> bool:
-        """Tells whether a record is a document, with a column for each of its fields."""
-        has_answer = self.answer is not None or self.matching("answer", names)
-        is_asked = self.question is None and self.matching("question", names)
-        others = [name for name in names if key(name)]
-        return len(self._documents(names)) == 1 and len(others) > 2 and not (has_answer or is_asked)
+        """Tells whether a record can be a document, with a column for each of its fields.
+
+        A field may be named as an answer is, such as "reference", unless a question was named.
+        """
+        role = "question" if self.question is None else "answer"
+        is_a_question = self.answer is not None or self.matching(role, names)
+        named = [name for name in names if key(name) not in NO_FIELDS]
+        return len(self._documents(names)) == 1 and len(named) > 2 and not is_a_question
 
     def find_document(self, names: Sequence[object]) -> int:
         """Finds the text that an object is extracted from."""

@@ -53,8 +53,7 @@ def _implied_header(text: str, columns: Columns) -> _Header | None:
         title_end, rows = 0, []
         with suppress(csv.Error):
             for cells in islice(filter(None, map(_trimmed, reader)), _ROWS_BEFORE_HEADER):
-                is_named = columns.matching("question", cells[:1] if cells[3:] else cells)
-                if not rows and (is_named or columns.has_fields(cells)):
+                if not rows and columns.matching("question", cells[:1] if cells[3:] else cells):
                     return None
                 if rows or cells[3:]:
                     rows.append(cells)

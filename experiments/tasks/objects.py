@@ -8,20 +8,21 @@ from typing import Any
 from ...nodes.prompt.saved_text import plain
 from ...nodes.runtime.settings import MAX_SCHEMA_DEPTH
 from .cells import cell_text, is_blank, is_list
-from .columns import Cells, Columns, Record, key
+from .columns import NO_FIELDS, Cells, Columns, Record, key
 from .examples import located
 from .task import Example
 
-_NO_FIELDS = {"", "id", "file", "filename", "path", "unnamed0"}
 # SQuAD and DROP keep a question's answers in an object.
 _OF_ANSWERS = {"text", "spans"}
 
 
 def is_labelled_object(cells: Cells, columns: Columns) -> bool:
     """Tells whether a record's answer is an object, in one cell or in a column for each field."""
+    return columns.has_fields([name for name, _ in cells]) or _has_an_object(cells, columns)
+
+
+def _has_an_object(cells: Cells, columns: Columns) -> bool:
     names = [name for name, _ in cells]
-    if columns.has_fields(names):
-        return True
     answers = [cells[index][1] for index in columns.matching("answer", names)]
     return len(answers) == 1 and isinstance(answers[0], Mapping) and not _OF_ANSWERS & {*answers[0]}
 
@@ -63,7 +64,7 @@ def _document_and_label(cells: Cells, columns: Columns) -> tuple[str, dict[str, 
     document = columns.find_document(names)
     if not (text := cell_text(cells[document][1], "document")):
         raise ValueError("the document is empty.")
-    if not columns.has_fields(names):
+    if _has_an_object(cells, columns) or not columns.has_fields(names):
         label = cells[columns.find("answer", names) or 0][1]
         if not (isinstance(label, Mapping) and label):
             raise ValueError("the answer must be an object with fields, as in the first row.")
@@ -71,7 +72,7 @@ def _document_and_label(cells: Cells, columns: Columns) -> tuple[str, dict[str, 
             text = f"{cell_text(cells[context][1], 'context')}\n\n{text}".strip()
         return text, _json_value(label, 0)
     own = [(plain(str(n)), v) for i, (n, v) in enumerate(cells) if i != document]
-    own = [(name, value) for name, value in own if key(name) not in _NO_FIELDS]
+    own = [(name, value) for name, value in own if key(name) not in NO_FIELDS]
     if len(label := dict(own)) < len(own):
         raise ValueError("two columns have the same name. Rename one.")
     return text, _json_value(label, 0)

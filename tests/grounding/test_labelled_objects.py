@@ -73,6 +73,19 @@ def test_labelled_documents_are_read(tmp_path, name, text):
     assert json.loads(example.answers[0]) == {"shop": "Ash", "total": "2.50"}
 
 
+def test_a_field_may_be_named_like_an_answer():
+    rows = [{"text": "Doc", "reference": "A1", "tenant": "Ann"}]
+    assert json.loads(load_task(rows)[0].answers[0]) == {"reference": "A1", "tenant": "Ann"}
+    assert load_task(rows, question_column="text")[0].answers == ["A1"]
+    nested = [{"text": "Doc", "origin": "scan", "answer": {"n": 1}}]
+    assert load_task(nested)[0].answers == ['{"n": 1}']
+
+
+def test_an_option_named_text_makes_no_header(tmp_path):
+    (tmp_path / "a.csv").write_text("Which is read?,text,image,sound,video,A\n")
+    assert load_task(tmp_path / "a.csv")[0].question.startswith("Which is read?")
+
+
 def test_the_schema_is_inferred_from_the_labels():
     rows = pd.DataFrame([{"text": "A", "n": 1.5, "tags": ["x"]}, {"text": "B", "tags": []}])
     assert load_task(rows)._settings["response_schema"]["properties"] == {
