@@ -80,7 +80,7 @@ def time_tool_turns(args: argparse.Namespace, backend: Any) -> None:
     """The two sides take turns, each from an empty cache. The first turn only warms them up."""
     tokenizer: Any = AutoTokenizer.from_pretrained(args.model)
     model: Any = AutoModelForCausalLM.from_pretrained(args.model, dtype="float32")
-    graph = create_gcot(backend, GCoTSettings(max_new_tokens=MAX_NEW_TOKENS))
+    graph = create_gcot(backend, GCoTSettings(max_new_tokens=MAX_NEW_TOKENS, grounding="off"))
 
     def seconds(work: Callable[..., object], *given: Any, **options: Any) -> float:
         start = time.perf_counter()
