@@ -13,9 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from ...nodes import Selector
 from ...nodes.selection.features import Features
 from ...nodes.selection.values import Value, choice_features, value_features
-from ...nodes.selection.vote import probability
 from ..field_scoring import is_same, marks_of, values_in
-from .models import Fitted, fit_calibration
+from .models import Fitted, calibrate_in_folds
 from .questions import Question
 
 _RANKER_C = 1.0
@@ -69,24 +68,11 @@ def fit_fields(questions: Sequence[Question], folds: Any) -> Fitted:
     are_right = are_chosen_right(shares)
     choices = [choice_features(f.pointer, f.values, s) for f, s in zip(fields, shares, strict=True)]
     names = list(dict.fromkeys(name for one in choices for name in one))
-    choices = [{name: one.get(name, 0.0) for name in names} for one in choices]
-
-    def calibrated(without: int | None) -> tuple[Features, float]:
-        seen = np.flatnonzero(fold_of != without)
-        rows = [choices[index] for index in seen]
-        return fit_calibration(rows, are_right[seen].tolist()) if rows else ({}, 0.0)
-
-    held_out = {fold: calibrated(fold) for fold in set(fold_of)}
-    probabilities = [probability(*held_out[f], c) for f, c in zip(fold_of, choices, strict=True)]
+    rows = {i: {name: one.get(name, 0.0) for name in names} for i, one in enumerate(choices)}
+    calibration, bias, probabilities = calibrate_in_folds(rows, are_right, fold_of)
     ceiling = by_document([any(field.are_right) for field in fields])
     return Fitted(
-        ranker,
-        *calibrated(None),
-        scores,
-        default_scores,
-        ceiling,
-        np.array(probabilities),
-        are_right,
+        ranker, calibration, bias, scores, default_scores, ceiling, probabilities, are_right
     )
 
 

@@ -12,11 +12,11 @@ from ...nodes.answers.formats import format_of
 from ...nodes.selection.applying import UNRECORDED_SETTINGS
 from ...nodes.selection.features import Features
 from ...nodes.selection.report import FitReport
-from ...nodes.selection.vote import Vote, probability, vote_features
+from ...nodes.selection.vote import Vote, vote_features
 from .. import intervals
 from ..results import Results
 from .fields import fit_fields
-from .models import Fitted, fit_calibration, fit_ranker
+from .models import Fitted, calibrate_in_folds, fit_ranker
 from .questions import Question, labelled_questions
 from .thresholds import thresholds
 
@@ -116,14 +116,4 @@ def _calibrate(votes: Sequence[Vote], are_right: Any, folds: Any) -> tuple[Featu
     if not features:
         raise ValueError("No question has an answer, so there is nothing to fit a selector on.")
 
-    def fitted(without: int | None) -> tuple[Features, float]:
-        seen = [index for index in features if folds[index] != without]
-        if not seen:
-            return {}, 0.0
-        return fit_calibration([features[index] for index in seen], are_right[seen].tolist())
-
-    held_out = {fold: fitted(fold) for fold in set(folds)}
-    probabilities = np.zeros(len(votes))
-    for index, described in features.items():
-        probabilities[index] = probability(*held_out[folds[index]], described)
-    return *fitted(None), probabilities
+    return calibrate_in_folds(features, are_right, folds)

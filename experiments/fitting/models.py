@@ -1,6 +1,6 @@
 """The selector's two logistic regressions. Their weights apply to unscaled features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from ...nodes.selection.features import Features
-from ...nodes.selection.vote import OF_THE_VOTE
+from ...nodes.selection.vote import OF_THE_VOTE, probability
 from .questions import Question
 
 _RANKER_C = 0.1
@@ -60,6 +60,27 @@ def fit_ranker(questions: Sequence[Question]) -> Features:
     )
     learnt = _SHARPNESS * model.coef_[0] / scales
     return dict(zip(questions[0].features[0], learnt.tolist(), strict=True))
+
+
+def calibrate_in_folds(
+    features: Mapping[int, Features], are_right: Any, folds: Any
+) -> tuple[Features, float, Any]:
+    """Returns the calibration's weights and bias, and each row's held-out probability.
+
+    `features` are by row, and a row without any has the probability 0.
+    """
+
+    def fitted(without: int | None) -> tuple[Features, float]:
+        seen = [index for index in features if folds[index] != without]
+        if not seen:
+            return {}, 0.0
+        return fit_calibration([features[index] for index in seen], are_right[seen].tolist())
+
+    held_out = {fold: fitted(fold) for fold in set(folds)}
+    probabilities = np.zeros(len(are_right))
+    for index, described in features.items():
+        probabilities[index] = probability(*held_out[folds[index]], described)
+    return *fitted(None), probabilities
 
 
 def fit_calibration(votes: Sequence[Features], are_right: Sequence[bool]) -> tuple[Features, float]:

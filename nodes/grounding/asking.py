@@ -43,7 +43,7 @@ async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Tra
 def _made_up(run: Run[Any], text: str) -> list[str]:
     def is_made_up(leaf: Leaf) -> bool:
         if leaf.must_be_quoted:
-            return not sources_of(run.task).holds_exactly(leaf.value)
+            return leaf.lacks_its_quotation(sources_of(run.task))
         if run.settings.grounding == "off" or leaf.is_left_alone or can_look_up.get():
             return False
         return must_be_asked_for(leaf, sources_of(run.task), run.settings.tools)

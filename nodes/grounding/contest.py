@@ -40,8 +40,9 @@ def is_worth_searching(run: Run[Any], leaf: Leaf) -> bool:
     if leaf.must_be_quoted or not isinstance(value, str):
         return leaf.is_open
     words = word_count(value)
-    is_near = words <= _MOST_WORDS_SEARCHED and sources.nearest(value)[1] >= _VERY_NEAR
-    return leaf.is_open and bool(words) and (is_near or not is_long(value))
+    if not (leaf.is_open and is_long(value)):
+        return leaf.is_open and bool(words)
+    return words <= _MOST_WORDS_SEARCHED and sources.nearest(value)[1] >= _VERY_NEAR
 
 
 class Contest:
@@ -119,9 +120,8 @@ class Contest:
         return _Entry(self._score(found), value, span, found)
 
     def _nearest(self) -> Span | None:
-        sources, (span, likeness) = self._sources, self._sources.nearest(self._leaf.value)
-        if self._own_span:
-            span, likeness = self._own_span, 1.0
+        sources, own = self._sources, self._own_span
+        span, likeness = (own, 1.0) if own else sources.nearest(self._leaf.value)
         words = sources.words[sources.word_at(span[0]) : sources.word_at(span[1] - 1) + 1]
         words = [word for word in words if BREAK not in sources.text[words[0][0] : word[1]]]
         is_of_use = words and (likeness >= _NEAR / 2 or self._leaf.must_be_quoted)

@@ -87,7 +87,7 @@ class _Search:
 
     async def candidates(self, leaf: Leaf, prefers: bool) -> list[Value]:
         run = self.run
-        is_refused = leaf.must_be_quoted and not sources_of(run.task).holds_exactly(leaf.value)
+        is_refused = leaf.lacks_its_quotation(sources_of(run.task))
         own = await run.call(self.own, leaf)
         has_name = "before_schema" in run.task and all(isinstance(step, str) for step in leaf.path)
         # With one view, nothing could outweigh a quotation that the model is sure of.

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 
 from ..answers.quoting.sources import BREAK, Sources
 from ..answers.quoting.spelling import WORD, word_count
@@ -9,7 +10,8 @@ from ..answers.spans import Span
 from ..selection.features import Features
 from .views import Reading
 
-# Rounded from a conditional logit over the design rows of benchmarks/extraction.py.
+# Those of readings, changes and edges are rounded from a conditional logit over the design rows of
+# benchmarks/extraction.py. The others were not fitted.
 _READING_WEIGHTS = Reading(copy=1.2, goes_on=0.4, end=0.95)
 _SOURCE_WEIGHTS = {"is_quoted": 0.5, "mends": 4.0, "is_invented": -1.0}
 _CHANGE_WEIGHTS = {"is_taken": -1.5, "unlikeness": -1.5}
@@ -25,16 +27,20 @@ _LINE_END = re.compile(rf"[^\w\n{BREAK}]*(?:[\n{BREAK}]|\Z)")
 
 def score(measures: Features, *, is_asked: bool) -> float:
     """Returns a candidate's log weight. `is_asked` if there is a second view."""
+    weights = _weights(is_asked)
+    return math.fsum(weight * measures.get(name, 0.0) for name, weight in weights.items())
+
+
+@cache
+def _weights(is_asked: bool) -> Features:
     views = ("own", "asked") if is_asked else ("own",)
-    weights = {
+    of_views = {
         f"{view}_{name}": weight / len(views)
         for view in views
         for name, weight in _READING_WEIGHTS._asdict().items()
     }
-    weights |= (
-        _SOURCE_WEIGHTS | _CHANGE_WEIGHTS | (_EDGE_WEIGHTS if is_asked else _ONE_VIEW_WEIGHTS)
-    )
-    return math.fsum(weight * measures.get(name, 0.0) for name, weight in weights.items())
+    others = _EDGE_WEIGHTS if is_asked else _ONE_VIEW_WEIGHTS
+    return of_views | _SOURCE_WEIGHTS | _CHANGE_WEIGHTS | others
 
 
 def of_readings(own: Reading, asked: Reading | None = None) -> Features:

@@ -119,18 +119,14 @@ class Selector(Frozen):
         """Shares a weight of 1 among the candidates that have an answer."""
         pairs = zip(candidates, candidate_features(question, candidates), strict=True)
         scores = [weighted_sum(self.ranker, f) if c["answer"] else -math.inf for c, f in pairs]
-        if (best := max(scores)) == -math.inf:
-            return [0.0] * len(scores)
-        weights = [math.exp(score - best) for score in scores]
-        return [weight / sum(weights) for weight in weights]
+        return _softmax(scores)
 
     def _shares(self, pointer: str, values: Sequence[Value]) -> list[float]:
         """Shares a weight of 1 among one field's candidates, or else leaves them their own."""
         if not self.ranker:
             return [value["confidence"] for value in values]
         scores = [weighted_sum(self.ranker, value_features(pointer, value)) for value in values]
-        weights = [math.exp(score - max(scores)) for score in scores]
-        return [weight / sum(weights) for weight in weights]
+        return _softmax(scores)
 
     def _field(self, pointer: str, values: Sequence[Value]) -> FieldOutput:
         shares = self._shares(pointer, values)
@@ -149,3 +145,10 @@ class Selector(Frozen):
     def __str__(self) -> str:
         kind = ", field by field" * self.by_field
         return "\n".join([f"A selector for {self.method} on {self.model}{kind}", str(self.report)])
+
+
+def _softmax(scores: Sequence[float]) -> list[float]:
+    if (best := max(scores)) == -math.inf:
+        return [0.0] * len(scores)
+    weights = [math.exp(score - best) for score in scores]
+    return [weight / sum(weights) for weight in weights]

@@ -95,7 +95,7 @@ class AnswerFormat:
     def fault(self, run: Run[Any], text: str) -> Fault | None:
         """Finds a misfit, or else a string that must be a quotation and is none. It may block."""
         for leaf in self.leaves(run, text):
-            if leaf.must_be_quoted and not sources_of(run.task).holds_exactly(leaf.value):
+            if leaf.lacks_its_quotation(sources_of(run.task)):
                 cause = f"at {leaf.pointer or 'the top level'}, {leaf.value!r:.300} is no quotation"
                 return Fault(cause, leaf.start, leaf.end)
         return self.misfit(run, text)

@@ -11,6 +11,7 @@ from ..schemas.faults import Path, after_gap, as_json, places, pointer_to
 from ..schemas.parts import Parts, each, item_parts, parts_of, property_parts
 from ..schemas.reading import QUOTE, Schema
 from ..schemas.validating import first_error
+from .sources import Sources
 
 
 class Root(NamedTuple):
@@ -58,6 +59,9 @@ class Leaf:
         """Tells whether it is a string or a number that the schema does not list."""
         is_listed = each(self.parts, "enum") or each(self.parts, "const")
         return type(self.value) in (str, int, float) and not is_listed
+
+    def lacks_its_quotation(self, sources: Sources) -> bool:
+        return self.must_be_quoted and not sources.holds_exactly(self.value)
 
     def accepts(self, value: object) -> bool:
         """Tells whether another value fits here. Only the grammar knows a string's `format`."""
