@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from types import SimpleNamespace
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -12,8 +13,12 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langgraph.constants import TAG_NOSTREAM
 
 from ..graphs import ReasoningGraph
+from ..nodes.answers.extraction import answer_room
+from ..nodes.answers.task import with_prompt
 from ..nodes.prompt.conversation import awaits_reply, last_question, to_turns
-from ..nodes.prompt.instructions import choose_format
+from ..nodes.prompt.instructions import named_format
+from ..nodes.prompt.size import PromptTooLongError
+from ..nodes.runtime.run import Run, run_blocking
 from .checks import Graph, check_graph
 from .evidence import overrules
 
@@ -30,6 +35,12 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
         super().__init__()
         check_graph(graph)
         self._graph = graph
+        self._options: dict[str, Any] = {}
+        if isinstance(graph, ReasoningGraph):
+            self._options["context"] = {"answer_format": "short"}
+            # Two paths that agree are enough for an answer, but too few to overrule a draft.
+            if getattr(graph.settings, "early_stop", False) is None:
+                self._options["context"]["early_stop"] = False
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse]
@@ -38,7 +49,7 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
             draft = context.run(handler, request)
         if not (_is_final_answer(draft) and self._wants_a_short_answer(request)):
             return draft
-        return _settle(request, draft, self._graph.invoke(_conversation(request)))
+        return _settle(request, draft, self._graph.invoke(_conversation(request), **self._options))
 
     async def awrap_model_call(
         self,
@@ -50,23 +61,37 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
 
         with set_config_context(unstreamed()) as context:
             draft = await asyncio.create_task(ask(), context=context)
-        if not (_is_final_answer(draft) and self._wants_a_short_answer(request)):
+        if not (
+            _is_final_answer(draft) and await asyncio.to_thread(self._wants_a_short_answer, request)
+        ):
             return draft
-        result = await self._graph.ainvoke(_conversation(request))
+        result = await self._graph.ainvoke(_conversation(request), **self._options)
         return await asyncio.to_thread(_settle, request, draft, result)
 
     def _wants_a_short_answer(self, request: ModelRequest[Any]) -> bool:
         """Tells whether the graph can read the messages, and would give a short answer."""
         try:
-            turns = to_turns(request.messages)
+            to_turns(request.messages)
         except ValueError:  # such as an image, which the agent's own model has seen
             return False
         if not awaits_reply(request.messages):
             return False
         if not isinstance(self._graph, ReasoningGraph):
             return True
-        given = {stage for stage, function in self._graph._given.items() if function}
-        return choose_format(self._graph.settings, turns, given, is_chat=True) == "short"
+        backend, settings, given = self._graph.backend, self._graph.settings, self._graph._given
+        if named := named_format(settings, {stage for stage in given if given[stage]}):
+            return named == "short"
+        task: Any = {"context": {}}
+        run = Run(backend, backend.load_tokenizer(), settings, SimpleNamespace(**given), task)
+        try:
+            run = run_blocking(with_prompt(_conversation(request), run, _room_for_a_path, ""))
+        except PromptTooLongError:  # the agent's own model has coped with it
+            return False
+        return run.task.get("answer_format") == "short"
+
+
+def _room_for_a_path(run: Run[Any]) -> int:
+    return run.settings.max_new_tokens + answer_room(run)
 
 
 def unstreamed() -> RunnableConfig:

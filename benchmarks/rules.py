@@ -31,7 +31,6 @@ from backtrail.nodes.answers.values.formulas import read_formula
 from backtrail.nodes.gcot.extract_answer import extract_answer
 from backtrail.nodes.gcot.state import Draft
 from backtrail.nodes.gcot.strategies import Strategies
-from backtrail.nodes.prompt import intent
 from backtrail.nodes.runtime.run import Run, run_blocking
 
 ROOT = Path(__file__).parents[1]
@@ -64,7 +63,7 @@ COMPARING = [
     *(f"nodes.answers.{name}" for name in ("quantities", "echoes")),
     *(f"nodes.answers.values.{name}" for name in ("dates", "finding", "formulas", "value")),
     *("nodes.answers.values.units", "nodes.answers.values.expressions"),
-    *("experiments.commitment", "experiments.metrics", "nodes.prompt.intent"),
+    *("experiments.commitment", "experiments.metrics"),
 ]
 NEVER = 10**6
 # RecRoll's constants and rules, each with the value that switches it off.
@@ -185,10 +184,6 @@ def gcot_scores(*, extracts: bool) -> dict[str, list[float]]:
         scores[f"{model} {task}"] = [
             scoring.score(row, row["result"]["answer"], rows.task["metric"])
             for _, row in sorted(rows.rows["again"].items())
-        ]
-        scores[f"{model} {task}, read as short"] = [
-            float(intent.guess_format(row["question"], is_chat=True) == "short")
-            for row in rows.rows["again"].values()
         ]
     return scores
 

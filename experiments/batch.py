@@ -8,6 +8,7 @@ from typing import Any
 
 from ..graphs import ReasoningGraph
 from ..nodes.decoding.writing import derive_seed
+from .rivals import Rival
 from .scoring import own_scores
 from .store import Row
 from .tasks.task import Example, Task
@@ -20,7 +21,7 @@ class Batch:
     """Runs one method's questions, many at once."""
 
     name: str
-    graph: Graph
+    method: Graph | Rival
     context: dict[str, Any]
     task: Task
     record: Callable[[Row], None]
@@ -28,11 +29,14 @@ class Batch:
     own_seeds: bool
 
     def __post_init__(self) -> None:
-        if self.task._has_short_answers and self.graph.settings.answer_format == "auto":
+        self._clock, self._failures = _SharedClock(), 0
+        if isinstance(self.method, Rival):
+            return
+        is_short = self.task._has_short_answers or self.task.metric == "accuracy"
+        if is_short and self.method.settings.answer_format == "auto":
             self.context = {**self.context, "answer_format": "short"}
         # The run's folder is its checkpoint, and a checkpointer would want a thread for each call.
-        self.graph = self.graph.copy({"checkpointer": None})
-        self._clock, self._failures = _SharedClock(), 0
+        self.method = self.method.copy({"checkpointer": None})
 
     async def run(self, examples: Sequence[Example], concurrency: int, bar: Any) -> None:
         waiting = iter(examples)
@@ -60,10 +64,7 @@ class Batch:
         )
         start = self._clock.tick(+1)
         try:
-            context = {**self.context, **example.settings}
-            if self.own_seeds:
-                context.setdefault("seed", derive_seed(self.graph.settings.seed, example.id))
-            result = await self.graph.ainvoke(graph_input(example), context=context or None)
+            result = await self._ask(example)
             if self.task._scorer:
                 row["scores"] = own_scores(self.task, example, result)
             row["result"] = {key: value for key, value in result.items() if key != "messages"}
@@ -72,6 +73,14 @@ class Batch:
         seconds = self._clock.tick(-1) - start
         row["seconds"] = seconds if self.is_timed else None
         return row
+
+    async def _ask(self, example: Example) -> dict[str, Any]:
+        context = {**self.context, **example.settings}
+        if isinstance(self.method, Rival):
+            return await self.method.answer(example, context)
+        if self.own_seeds:
+            context.setdefault("seed", derive_seed(self.method.settings.seed, example.id))
+        return await self.method.ainvoke(graph_input(example), context=context or None)
 
 
 class _SharedClock:

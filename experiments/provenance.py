@@ -6,15 +6,16 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from ..graphs import ReasoningGraph
+from ..nodes.gcot.settings import as_recorded
+from ..nodes.runtime.settings import Settings
 from .store import Method
 from .tasks.task import Task
 
 _LIBRARIES = "backtrail langgraph torch transformers sentence-transformers datasets reasoning-gym"
 
 
-def task_context(graph: ReasoningGraph[Any], task: Task) -> dict[str, Any]:
+def task_context(settings: Settings, task: Task) -> dict[str, Any]:
     """Returns the settings that the task changes: its few-shot examples and its defaults."""
-    settings = graph.settings
     context = {
         name: value
         for name, value in task._settings.items()
@@ -35,7 +36,8 @@ def kept_defaults(graph: ReasoningGraph[Any], stored: Method) -> dict[str, Any]:
     then = {"grounding": "off", **stored["settings"]}
     earlier = {"coverage": True, "grounding": "off"}
     unset = earlier.keys() - graph.settings.model_fields_set
-    return {name: earlier[name] for name in unset if then.get(name) == earlier[name]}
+    kept = {name: earlier[name] for name in unset if then.get(name) == earlier[name]}
+    return kept | (as_recorded(graph.settings, then) if stored["family"] == "gcot" else {})
 
 
 def library_versions() -> dict[str, str]:

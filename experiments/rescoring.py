@@ -22,8 +22,8 @@ from .store import Method, Row
 
 _STAGES = ("scoring", "aggregation", "representative")
 _VOTE_SETTINGS = ("prior", "prior_power", "coverage", "match_facts", "tau", "min_probability")
-_PRUNING_SETTINGS = ("k", "k_backtrack", "backtracking")
-_CHANGEABLE = (*_STAGES, *_VOTE_SETTINGS, *_PRUNING_SETTINGS, "embeddings", "selector")
+_FEWER_PATHS = ("k", "k_backtrack", "backtracking")
+_CHANGEABLE = (*_STAGES, *_VOTE_SETTINGS, *_FEWER_PATHS, "embeddings", "selector")
 
 
 def rescore(
@@ -72,10 +72,6 @@ def _check_possible(
         raise ValueError(f"The run had its own {lost[0]}, which is not stored. Give it again.")
     if new.aggregation == "judge" or "judge" in users:
         raise ValueError("A judge needs the model.")
-    if old.wave_size:
-        raise ValueError("The run stopped early by its own vote, so it lacks paths for another.")
-    if old.early_stop and any(getattr(old, n) != getattr(new, n) for n in _PRUNING_SETTINGS):
-        raise ValueError("Under early_stop, fewer branches or forks would let other paths finish.")
     if new.k > old.k or new.k_backtrack > old.k_backtrack:
         raise ValueError(
             f"The run has paths for k={old.k} and k_backtrack={old.k_backtrack}, no more."

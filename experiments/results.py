@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from . import rescoring, tables
+from .budgets import budget_table
 from .joining import Stored, join
 from .metrics import METRICS
 from .renaming import with_full_model_names
@@ -52,6 +53,13 @@ class Results:
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Saves `to_pandas()`, with an apostrophe before text that looks like a formula."""
         write_csv(self._questions, path)
+
+    def by_budget(self, *, metric: str | None = None) -> pd.DataFrame:
+        """Returns each method's score and cost, also at each smaller `k` or `max_rounds`.
+
+        Those are replayed from the stored paths or rounds, and their seconds are estimates.
+        """
+        return budget_table(self._stored, self.summary(metric=metric), metric or self._metric)
 
     def by_field(self) -> pd.DataFrame:
         """Returns each method's share of right values in each field of labelled objects."""

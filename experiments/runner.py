@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from langchain_core.runnables import Runnable
 from tqdm import tqdm
 
 from ..graphs import ReasoningGraph
@@ -18,20 +19,23 @@ from ..llm_backends import Backend, CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
 from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
+from ..nodes.runtime.settings import Settings
 from .batch import Batch, Graph
 from .joining import Stored, join
 from .provenance import kept_defaults, library_versions, task_context
 from .renaming import with_full_model_names
 from .results import Results
+from .rivals import GivenRival, Rival
 from .store import RUN_FORMAT, Header, Row, TaskHeader, appending, read_folders
 from .tasks.loading import Source, load_task
 from .tasks.task import Task
 
 T = TypeVar("T")
+Given = Graph | GivenRival
 
 
 def evaluate(
-    graphs: Mapping[str, Graph] | Sequence[Graph] | Graph,
+    graphs: Mapping[str, Given] | Sequence[Given] | Given,
     task: Task | Source,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -39,11 +43,15 @@ def evaluate(
     concurrency: int | None = None,
     progress: bool = True,
 ) -> Results:
-    """Runs each graph on each question. The first graph is the baseline for the differences.
+    """Runs each method on each question. The first is the baseline for the differences.
+
+    A method is one of backtrail's graphs, or a rival: a function of the question, a Runnable or a
+    chat model.
 
     With `out`, each result is written to that folder as it finishes, and the same call resumes.
     `shard=(i, n)` takes every nth question from the ith. `concurrency` is how many are in flight:
-    by default enough to fill a forward pass. Each question's seed is derived from the graph's.
+    by default enough to fill a forward pass, and one for a rival. Each question's seed is derived
+    from the graph's.
     """
     named = _named(graphs)
     task = task if isinstance(task, Task) else load_task(task)
@@ -52,7 +60,10 @@ def evaluate(
         checked_integer(concurrency, 1, 4096, "concurrency")
     if task[0].answers:
         task.score(task[0].answers[0], task[0])  # a broken metric must not cost the decoding
-    contexts = {name: task_context(graph, task) for name, graph in named.items()}
+    contexts = {
+        name: task_context(Settings() if isinstance(one, Rival) else one.settings, task)
+        for name, one in named.items()
+    }
     header = Header(
         format=RUN_FORMAT,
         task=TaskHeader(name=task.name, metric=task.metric, source=task._source),
@@ -67,6 +78,9 @@ def evaluate(
         if task._is_metric_guessed and stored.task["metric"] in ("accuracy", "match"):
             header["task"]["metric"] = stored.task["metric"]  # another version may guess otherwise
         for name, graph in named.items():
+            if isinstance(graph, Rival):
+                header["methods"][name] = {**graph.describe(), "own_seeds": True}
+                continue
             is_older = bool(stored.finished(name)) and not stored.methods[name].get("own_seeds")
             if is_older:
                 contexts[name] |= earlier_defaults(graph.settings)
@@ -88,7 +102,7 @@ def evaluate(
         for name, graph in named.items():
             finished = stored.finished(name)
             if waiting := [example for example in examples if example.id not in finished]:
-                is_timed = _warm_up(graph.backend)
+                is_timed = isinstance(graph, Rival) or _warm_up(graph.backend)
                 options = {"is_timed": is_timed, "own_seeds": header["methods"][name]["own_seeds"]}
                 batch = Batch(name, graph, contexts[name], task, record, **options)
                 with _bar(name, len(examples), len(waiting), is_shown=progress) as bar:
@@ -96,10 +110,13 @@ def evaluate(
     return Results(_only(stored, list(named), {example.id for example in examples}))
 
 
-def _named(graphs: Mapping[str, Graph] | Sequence[Graph] | Graph) -> dict[str, Graph]:
+def _named(graphs: Mapping[str, Given] | Sequence[Given] | Given) -> dict[str, Graph | Rival]:
     if not isinstance(graphs, Mapping):
         listed = graphs if isinstance(graphs, Sequence) else [graphs]
-        names = [getattr(graph, "name", "") for graph in listed]
+        names = [
+            getattr(one, "name", None) or getattr(one, "__name__", type(one).__name__)
+            for one in listed
+        ]
         graphs = {
             f"{name} {index + 1}" if names.count(name) > 1 else name: graph
             for index, (name, graph) in enumerate(zip(names, listed, strict=True))
@@ -107,12 +124,12 @@ def _named(graphs: Mapping[str, Graph] | Sequence[Graph] | Graph) -> dict[str, G
     if not graphs:
         raise ValueError("There are no graphs to evaluate.")
     for name, graph in graphs.items():
-        if not (isinstance(name, str) and isinstance(graph, ReasoningGraph)):
+        if not (isinstance(name, str) and (isinstance(graph, Runnable) or callable(graph))):
             raise TypeError(
-                "graphs must map names to graphs from create_gcot, create_recroll, create_baseline "
-                f"or ReasoningGraph.of, not {name!r} to a {type(graph).__name__}."
+                "graphs must map names to graphs, Runnables, chat models or functions of the "
+                f"question, not {name!r} to a {type(graph).__name__}."
             )
-    return dict(graphs)
+    return {n: one if isinstance(one, ReasoningGraph) else Rival(one) for n, one in graphs.items()}
 
 
 def _share(task: Task, shard: tuple[int, int]) -> Task:
@@ -133,7 +150,9 @@ def _warm_up(backend: Backend) -> bool:
     return not isinstance(backend, CachedBackend)
 
 
-def _width(graph: Graph) -> int:
+def _width(graph: Graph | Rival) -> int:
+    if isinstance(graph, Rival):
+        return 1  # it may not be safe to call from several threads, or may have a rate limit
     return min(64, max(4, MAX_JOBS // getattr(graph.settings, "k", 1)))
 
 

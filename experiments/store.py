@@ -15,12 +15,13 @@ from filelock import FileLock, Timeout
 from ..graphs.outputs import up_to_date
 from ..nodes.runtime.saving import naming_the_file
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 RUN_FILES = "run-*-of-*.jsonl"
 
 Method = dict[str, Any]
 """The graph's name, its `family` in the registry, its model, settings and functions,
-`sees_gold`, and `own_seeds`. A run without that last key gave all questions one seed."""
+`sees_gold`, and `own_seeds`. A run without that last key gave all questions one seed. From format
+3 on, the family is None for a rival, whose results may hold no more than an answer."""
 
 
 class TaskHeader(TypedDict):

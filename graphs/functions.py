@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,8 +17,8 @@ _PLAIN = (str, int, float, bool, type(None))
 def describe_function(value: Any) -> str:
     """Returns a function's name, with a digest of its source and the plain values it reads."""
     if isinstance(value, partial):
-        arguments = _plain({**dict(enumerate(value.args)), **value.keywords})
-        return f"{describe_function(value.func)} {_digest(arguments)}"
+        arguments = {**dict(enumerate(value.args)), **value.keywords}
+        return f"{describe_function(value.func)} {describe_options(arguments)}"
     if isinstance(value, Selector):
         return f"Selector {_digest((value.ranker, value.calibration, value.bias))}"
     if not callable(value):
@@ -33,6 +34,11 @@ def describe_function(value: Any) -> str:
     with suppress(AttributeError, TypeError, ValueError):
         values = _values_read(function, _names_written(source or ""))
     return f"{name} {_digest((source, values))}"
+
+
+def describe_options(options: Mapping[Any, object]) -> str:
+    """Returns a digest of those options that are numbers or text."""
+    return _digest(_plain(options))
 
 
 def describe_closely(value: Any) -> str:
@@ -76,5 +82,5 @@ def _values_read(function: Any, written: set[str]) -> dict[Any, object]:
     return _plain({name: read[name] for name in sorted(read.keys() - written)} | defaults)
 
 
-def _plain(values: dict[Any, object]) -> dict[Any, object]:
+def _plain(values: Mapping[Any, object]) -> dict[Any, object]:
     return {name: value for name, value in values.items() if isinstance(value, _PLAIN)}

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
+from backtrail.nodes.answers import kind
 from support.data_sets import write_repositories
 from support.models import SMOL, tiny_model, tiny_tokenizer
 from support.scripts import RETRY, RETRY_SETTINGS, VALLEY, Recording, Vectors
@@ -20,6 +21,17 @@ settings.load_profile("seeded")
 
 # A background job starts with Ctrl-C ignored, and its children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_leaning_on_record(monkeypatch):
+    """A script has no leaning, and the requests that find this out would bury a test's own."""
+    measure = kind.leaning_of
+
+    async def leaning_of(run):
+        return None if isinstance(run.backend, Recording) else await measure(run)
+
+    monkeypatch.setattr(kind, "leaning_of", leaning_of)
 
 
 @pytest.fixture(scope="session")

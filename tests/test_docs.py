@@ -87,8 +87,8 @@ def test_the_escalating_agent(precision, answers):
 
 def test_the_escalating_agent_hands_over_what_its_selector_cannot_judge():
     build = load("examples/escalate.py")["build"]
-    agent = build(Recording(SCRIPT), selector(), lambda question: "asked")
-    state = agent.invoke({"question": "Write a poem about a lime."})
+    for_code = selector().model_copy(update={"answer_format": "code"})
+    state = build(Recording(SCRIPT), for_code, lambda _: "asked").invoke({"question": "lime?"})
     assert (state["result"]["probability"], state["answer"]) == (None, "asked")
 
 

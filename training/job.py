@@ -97,7 +97,7 @@ def graph_to_train(
             f"The traceback {traceback} does not go on from the model's summaries, so it has "
             "nothing to train. Leave it unset, or use model."
         )
-    implied = {**task_context(graph, task), "traceback": traceback or "start"}
+    implied = {**task_context(graph.settings, task), "traceback": traceback or "start"}
     if (is_demonstrated or task._has_short_answers) and graph.settings.answer_format == "auto":
         implied["answer_format"] = "short"
     graph = create_recroll(backend, changed(graph.settings, implied), verifier=verifier)

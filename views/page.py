@@ -14,6 +14,7 @@ from ..graphs.outputs import up_to_date
 from ..nodes.answers.schemas.faults import as_json
 from ..nodes.runtime.saving import replacing
 from . import chart, curves, tree
+from .budgets import COSTS
 from .questions import list_questions
 from .report import Comparison, Report, describe
 from .terminal import path_name, visible
@@ -57,13 +58,19 @@ def show_reports(reports: Sequence[Report]) -> Page:
         _render(
             "run",
             report=report,
-            chart=chart.lay_out(report.summary),
+            charts=filter(None, (chart.lay_out(report.points, cost) for cost in COSTS)),
+            is_a_file=False,
             curves=curves.lay_out(report),
             listing=list_questions(report, draw, share=1 / len(reports)),
         )
         for report in reports
     )
     return Page("Comparison", "".join(parts))
+
+
+def chart_file(report: Report, cost: str) -> str:
+    """Returns a report's chart of score against seconds or tokens, as the text of an SVG file."""
+    return _render("chart", report=report, chart=chart.lay_out(report.points, cost), is_a_file=True)
 
 
 def _picture(result: Mapping[str, Any]) -> Page | None:

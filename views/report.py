@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from .budgets import COSTS, Point, advice
+
 _METRICS = {
     "accuracy": "Accuracy",
     "match": "MATCH",
@@ -30,6 +32,7 @@ class Comparison(Protocol):
     def summary(self, *, metric: str | None = None, baseline: str | None = None) -> Any: ...
     def to_pandas(self, *, metric: str | None = None) -> Any: ...
     def result(self, method: str, id: int) -> dict[str, Any]: ...
+    def by_budget(self, *, metric: str | None = None) -> Any: ...
     def by_field(self) -> Any: ...
     def by_rank(self) -> Any: ...
     def backtracking(self) -> Any: ...
@@ -53,6 +56,8 @@ class Report:
     metric_key: str
     methods: list[str]
     """Their names in `run`, in the order of `summary`."""
+    points: list[Point]
+    advice: list[str]
 
 
 def describe(run: Comparison, *, metric: str | None = None, baseline: str | None = None) -> Report:
@@ -113,7 +118,12 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
         if row[key]
     ]
     filled = [table for table in tables if table.rows]
-    return Report(frame.attrs["task"], title, summary, filled, warnings, run, used, list(names))
+    curves = run.by_budget(metric=metric).to_dict("records")
+    points: list[Point] = [{**point, "method": names[point["method"]]} for point in curves]
+    usable = [point for point in points if not summary[point["method"]]["sees_gold"]]
+    sentences = [sentence for cost in COSTS if (sentence := advice(usable, cost))]
+    task, methods = frame.attrs["task"], list(names)
+    return Report(task, title, summary, filled, warnings, run, used, methods, points, sentences)
 
 
 def _scores(row: Mapping[str, Any], title: str) -> dict[str, str]:

@@ -66,6 +66,7 @@ def render_report(report: Report) -> RenderableType:
         for row in shown.rows:
             table.add_row(*map(literal, row))
         parts += [table, literal(shown.caption, "dim")]
+    parts += map(literal, report.advice)
     return Group(*parts, *(literal(warning, "yellow") for warning in report.warnings), Text())
 
 

@@ -9,10 +9,12 @@ from langchain_core.messages import AIMessage
 from ..runtime.run import Run
 from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Field, Update, Usage
+from .echoes import has_a_result
 from .formats import CutOffError, format_of
 from .quoting.citing import cited
 
 _NOT_IN_THE_PASSAGES = "The passages do not answer this."
+_LEAST_AGREEMENT = 2 / 3
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
 """The output keys that a reply carries along."""
 
@@ -38,7 +40,7 @@ def conclude(
         )
     usage = Usage(
         prompt_tokens=len(run.task["token_ids"]) - len(thought),
-        generated_tokens=generated_tokens + len(thought),
+        generated_tokens=generated_tokens + len(thought) + run.task.get("trial_tokens", 0),
     )
     thinking, reply = run.tokenizer.decode(thought) if thought else "", written
     reasoning = thinking or written
@@ -62,6 +64,8 @@ def conclude(
         output |= cited(run.task, output, is_kept=form.must_be_whole)
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
+        if form.follows_reasoning and _may_be_no_question(run, answer, result["confidence"]):
+            text, reasoning = reply.strip() or text, ""
         if answer and not output["answer"]:
             text, reasoning = _NOT_IN_THE_PASSAGES, reply
         hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
@@ -76,6 +80,13 @@ def conclude(
         error.reply = output.get("messages", [None])[0]
         raise error
     return output
+
+
+def _may_be_no_question(run: Run[Any], answer: str, confidence: float) -> bool:
+    """Tells whether a short answer was only guessed to be wanted, and the paths do not agree."""
+    is_guessed = run.task.get("trial_tokens") and run.settings.reply == "answer"
+    is_agreed = confidence >= _LEAST_AGREEMENT or has_a_result(run.task["question"], answer)
+    return bool(is_guessed) and not is_agreed
 
 
 def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:

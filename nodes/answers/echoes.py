@@ -5,6 +5,7 @@ import re
 from .notation import without_thousands_commas
 
 _WORD = re.compile(r"\w+")
+_MOST_WORDS_OF_A_RESULT = 12
 
 
 def without_question_words(answer: str, question: str) -> str:
@@ -17,6 +18,12 @@ def without_question_words(answer: str, question: str) -> str:
 def unused_numbers(reasoning: str, question: str) -> int:
     """Counts the numbers that the question gives in digits and the reasoning never uses."""
     return len(numbers_in(asking_part(question)) - numbers_in(reasoning))
+
+
+def has_a_result(question: str, answer: str) -> bool:
+    """Tells whether a brief answer has a number that its question does not give."""
+    is_brief = len(words_in(answer)) <= _MOST_WORDS_OF_A_RESULT
+    return is_brief and bool(numbers_in(answer) - numbers_in(question))
 
 
 def asking_part(question: str) -> str:

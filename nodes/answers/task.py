@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..decoding import thinking
-from ..prompt.intent import asks_something
-from ..prompt.passages import passages_that_answer, read_passages
+from ..prompt.passages import asks_something, passages_that_answer, read_passages
 from ..prompt.reading import encode_input, question_asked
 from ..prompt.size import PromptTooLongError
 from ..runtime.run import Run
 from ..runtime.settings import changed
 from .formats import format_of
+from .kind import kind_of_turn
 
 R = TypeVar("R", bound=Run[Any])
 
@@ -23,39 +23,50 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     A prompt that leaves fewer than `room(run)` tokens of the window is refused, with the advice
     to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
     """
-    passages, support = await _passages_to_read(state, run)
-    task, template_thinks = await run.call(encode_input, state, run, passages)
-    if support is not None:
-        task["support"] = support
-    run, form = replace(run, task=task), format_of(task)
-    await run.call(form.check, run)
-    run = await run.call(_with_room, run, room, lower)
-    if not task["thinking"] and (opening := await thinking.opening(run, template_thinks)):
-        task["token_ids"] += opening
-        task["thinking"] = True
-        run = await run.call(_with_room, run, room, lower)
+    run = await with_prompt(state, run, room, lower)
+    task = run.task
     # A short answer is searched for inside the block. Every other kind starts after it.
-    if task["thinking"] and not form.follows_reasoning:
+    if task["thinking"] and not format_of(task).follows_reasoning:
         run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
         task.update(await thinking.think_first(run))
     return run
 
 
+async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
+    """Returns the run with its prompt and its kind of answer, before any thinking."""
+    passages, is_question, support = await _passages_to_read(state, run)
+    task, template_thinks = await run.call(encode_input, state, run, passages, is_question)
+    if support is not None:
+        task["support"] = support
+    run = replace(run, task=task)
+    await run.call(format_of(task).check, run)
+    run = await run.call(_with_room, run, room, lower)
+    if not task["thinking"] and (opening := await thinking.opening(run, template_thinks)):
+        task["token_ids"] += opening
+        task["thinking"] = True
+        run = await run.call(_with_room, run, room, lower)
+    if "answer_format" not in task:
+        kind, task["trial_tokens"] = await kind_of_turn(run)
+        # Only sentences can be cited.
+        task["answer_format"] = "text" if kind == "short" and "passages" in task else kind
+    return run
+
+
 async def _passages_to_read(
     state: Mapping[str, Any], run: Run[Any]
-) -> tuple[list[str] | None, float | None]:
-    """Blanks the passages that do not answer a question, and says how likely the rest do.
+) -> tuple[list[str] | None, bool, float | None]:
+    """Returns the passages to read, whether a question is asked, and how likely they answer it.
 
     All are read for an object, a call or a request that asks nothing, such as for a summary.
     """
     settings, passages = run.settings, read_passages(state)
-    if not passages or settings.grounding == "off" or settings.tools or settings.response_schema:
-        return passages, None
-    question = await run.call(question_asked, state)
-    if not (question and asks_something(question)):
-        return passages, None
+    question = await run.call(question_asked, state) if passages else ""
+    is_question = bool(question) and await asks_something(run, question)
+    is_whole = settings.grounding == "off" or settings.tools or settings.response_schema
+    if is_whole or not (passages and is_question):
+        return passages, is_question, None
     kept, support = await passages_that_answer(run, question, passages)
-    return [text if index in kept else "" for index, text in enumerate(passages)], support
+    return [text if index in kept else "" for index, text in enumerate(passages)], True, support
 
 
 def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:

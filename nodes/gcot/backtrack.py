@@ -7,4 +7,4 @@ from .strategies import GCoTRun
 
 
 async def backtrack(job: StemJob, run: GCoTRun) -> Update:
-    return await search_of(job, run).backtrack(job)
+    return await search_of(run).backtrack(job)

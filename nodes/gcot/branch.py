@@ -7,4 +7,4 @@ from .strategies import GCoTRun
 
 
 async def branch(job: StemJob, run: GCoTRun) -> Update:
-    return await search_of(job, run).branch(job)
+    return await search_of(run).branch(job)

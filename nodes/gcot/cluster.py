@@ -21,7 +21,7 @@ _DRAFT_KEYS = AnsweredDraft.__annotations__.keys()
 
 
 async def cluster(state: GCoTState, run: GCoTRun) -> Update:
-    search = search_of(state, run)
+    search = search_of(run)
     weighing = search.weighing(run.settings, search.form)
     tally = await count_votes(run.call, weighing, run.strategies, run.task, state["answered"])
     place = 0

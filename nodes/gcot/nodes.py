@@ -8,6 +8,7 @@ from langgraph.types import Send
 from ...llm_backends import Backend
 from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
+from ..runtime.settings import changed
 from ..selection.applying import selector_of
 from .backtrack import backtrack
 from .branch import branch
@@ -15,7 +16,7 @@ from .cluster import cluster
 from .extract_answer import extract_answer
 from .prepare import prepare
 from .review import review
-from .settings import GCoTSettings
+from .settings import GCoTSettings, as_recorded
 from .state import BranchState, GCoTState
 from .strategies import Strategies
 
@@ -38,6 +39,8 @@ class GCoTNodes:
         settings = checked_settings(backend, settings, GCoTSettings)
         self.selector = selector_of(options.pop("selector", None), backend)
         check_can_abstain(settings, self.selector)
+        if self.selector and "branching" in self.selector.settings:
+            settings = changed(settings, as_recorded(settings, self.selector.settings))
         self.settings, functions = split_strategies(settings, **options)
         strategies = Strategies(
             **functions, embeddings=embeddings, judge=judge, selector=self.selector
@@ -71,5 +74,5 @@ class GCoTNodes:
 
 def _send(node: str, state: GCoTState | BranchState, **items: list[Any]) -> list[Send]:
     """Makes a job for `node` of each item in the list, which it finds under that keyword."""
-    shared = {key: state.get(key) for key in ("task", "format_version", "pause_at")}
+    shared = {key: state.get(key) for key in ("task", "format_version")}
     return [Send(node, {key: item, **shared}) for key in items for item in items[key]]

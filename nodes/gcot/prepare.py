@@ -17,14 +17,13 @@ from .strategies import GCoTRun, how_paths_start
 async def prepare(state: GCoTState, run: GCoTRun) -> Update:
     ranks = await _checked_ranks(run)
     run = await read_task(state, run, room_needed, "max_new_tokens")
-    search = search_of({}, run)
+    search = search_of(run)
     return {
         "task": {**run.task, "algorithm": search.name},
         "queued": [],
         "answered": Overwrite([]),
         "deferred": Overwrite([]),
         "paused": Overwrite([]),
-        "pause_at": None,
         "search_tokens": 0,
         "format_version": FORMAT_VERSION,
         **await search.start(ranks),
@@ -53,10 +52,6 @@ async def _checked_ranks(run: GCoTRun) -> list[int]:
     _fibonacci_within(size, "k_backtrack", settings.k_backtrack)
     if (most := settings.max_paths) and most < len(ranks):
         raise ValueError(f"max_paths={most} is less than the {len(ranks)} branches.")
-    if settings.early_stop and (settings.wave_size or most or settings.branching == "sampled"):
-        raise ValueError(
-            "early_stop cannot be combined with wave_size, max_paths or sampled paths."
-        )
     if (step := settings.branch_step) > (limit := settings.max_new_tokens):
         raise ValueError(f"branch_step={step} is past max_new_tokens={limit}.")
     return ranks

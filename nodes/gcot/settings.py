@@ -1,5 +1,6 @@
 """GCoT's settings, and their published values."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -29,19 +30,21 @@ _PUBLISHED = {
     "grounding": "off",
 }
 
+_EARLIER_DEFAULTS = {"branching": "fibonacci", "prior": "likely", "early_stop": False}
+
 MAX_BRANCHES = 64
 
-Prior = Literal["none", "likely", "early", "likely_early"]
+Prior = Literal["none", "sure", "likely", "early", "likely_early"]
 
 
 class GCoTSettings(Settings):
     """Settings of GCoT, and the schema of a run's `context`."""
 
     k: int = Field(
-        default=10, ge=1, le=MAX_BRANCHES, description="How many branches, samples or beams."
+        default=10, ge=1, le=MAX_BRANCHES, description="The most branches, samples or beams."
     )
     branching: Literal["fibonacci", "consecutive", "sampled", "beam"] = Field(
-        default="fibonacci",
+        default="consecutive",
         description="Tokens of rank 1, 2, 3, 5, 8 and so on, or of rank 1 to k, each continued "
         "greedily; k sampled paths; or the one path that a search with k beams finds.",
     )
@@ -96,12 +99,13 @@ class GCoTSettings(Settings):
         "SpanAlign on the last or on all matches; the gap alone; or 1.",
     )
     prior: Prior = Field(
-        default="likely",
-        description="Weights a path's vote by its geometric mean probability, by one over the "
-        "square root of its branch's place, or by both.",
+        default="sure",
+        description="Weights a path's vote. likely: by its geometric mean probability. sure: by "
+        "that, and by its answer's where it first wrote it. early: by one over the square root "
+        "of its branch's place.",
     )
     prior_power: float = Field(
-        default=4.0, ge=0, le=16, description="The power of the probability in a likely prior."
+        default=4.0, ge=0, le=16, description="The power of the mean probability in a prior."
     )
     coverage: bool = Field(
         default=False,
@@ -128,13 +132,13 @@ class GCoTSettings(Settings):
     representative: Literal["first", "centroid", "most_confident"] = Field(
         default="first", description="The path whose answer stands for its cluster."
     )
-    early_stop: bool = Field(
-        default=False,
-        description="Experimental. Reviews a short answer's paths eight times on the way. It drops "
-        "the unlikely ones, and all the rest once the vote is settled.",
+    early_stop: bool | None = Field(
+        default=None,
+        description="Starts two branches of a short answer, and three more at a time while the "
+        "vote is open. Unset: true, except with ranks, samples, max_paths or wave_size.",
     )
     keep_paths: int = Field(
-        default=5, ge=1, description="The most unfinished paths that go on after such a review."
+        default=5, ge=1, description="Caps those later waves, unless wave_size is set."
     )
     wave_size: int | None = Field(
         default=None,
@@ -145,8 +149,8 @@ class GCoTSettings(Settings):
         default=0.4,
         ge=0,
         le=10,
-        description="The leader is safe when its lead exceeds this share of the weight that the "
-        "remaining branches can be expected to bring.",
+        description="The leader is safe when it leads by more than this many votes for each "
+        "branch that is left, counting up to four.",
     )
     tau: float = Field(
         default=0.8,
@@ -159,3 +163,10 @@ class GCoTSettings(Settings):
     def paper(cls, **overrides: Any) -> Self:
         """Returns the method as published, whatever the defaults are."""
         return cls(**{**_PUBLISHED, **overrides})
+
+
+def as_recorded(settings: Settings, recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the earlier defaults that a stored run or selector had, of the unset settings."""
+    then = {"early_stop": False, **recorded}
+    unset = _EARLIER_DEFAULTS.keys() - settings.model_fields_set
+    return {name: then[name] for name in unset if then.get(name) == _EARLIER_DEFAULTS[name]}

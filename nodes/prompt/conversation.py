@@ -73,10 +73,6 @@ def without_overruled_switches(turns: Sequence[Turn], switch: Mapping[str, bool]
     ]
 
 
-def without_switches(text: str) -> str:
-    return _THINKING_SWITCH.sub("", text)
-
-
 def uses_tools(turns: Sequence[Turn]) -> bool:
     return any(turn["role"] == "tool" or "tool_calls" in turn for turn in turns)
 

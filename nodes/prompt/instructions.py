@@ -1,4 +1,4 @@
-"""Chooses the kind of answer that a run gives, and adds the settings' instructions to its turns."""
+"""Reads from the settings the kind of answer that a run gives, and the instructions for it."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -7,8 +7,6 @@ from typing import Any
 from ...llm_backends.chat_format import Turn
 from ..runtime.settings import Settings
 from ..runtime.state import FormatName
-from .conversation import last_question, without_switches
-from .intent import asks_something, guess_format
 
 # Whoever sets one of these is after a short answer.
 _FOR_SHORT_ANSWERS = ("answer_pattern", "answer_template", "extraction")
@@ -27,13 +25,8 @@ def callable_tools(settings: Settings) -> list[Any]:
     return chosen
 
 
-def choose_format(
-    settings: Settings, turns: Sequence[Turn], given: Collection[str], *, is_chat: bool
-) -> FormatName:
-    """Names the answer format that the settings and the user's `given` functions imply.
-
-    A verbatim prompt has no `turns`.
-    """
+def named_format(settings: Settings, given: Collection[str]) -> FormatName | None:
+    """Returns the answer format that the settings and the user's `given` functions imply."""
     has_schema, has_tools = settings.response_schema is not None, bool(callable_tools(settings))
     if settings.labels and (has_schema or has_tools):
         raise ValueError("labels cannot be combined with response_schema or tools.")
@@ -41,32 +34,20 @@ def choose_format(
         return "tools" if has_tools else "json" if has_schema else "labels"
     if settings.answer_format != "auto":
         return settings.answer_format
-    if wants_short(settings, given) or not turns:
-        return "short"
-    # Whoever checks answers expects one.
-    is_checked = "verifier" in given or getattr(settings, "self_check", False)
-    has_history = any(turn["role"] == "assistant" and "tool_calls" not in turn for turn in turns)
-    return guess_format(
-        without_switches(last_question(turns)),
-        is_chat=is_chat and not is_checked,
-        has_context=has_history or turns[0]["role"] == "system" or bool(settings.system_prompt),
-    )
-
-
-def wants_short(settings: Settings, given: Collection[str]) -> bool:
-    """Tells whether the settings or the user's `given` functions ask for a short answer."""
     fields = Settings.model_fields
     is_set = any(getattr(settings, name) != fields[name].default for name in _FOR_SHORT_ANSWERS)
-    return is_set or settings.answer_format == "short" or "extractor" in given
+    return "short" if is_set or "extractor" in given else None
 
 
-def with_passages(turns: Sequence[Turn], passages: Sequence[str]) -> list[Turn]:
+def with_passages(
+    turns: Sequence[Turn], passages: Sequence[str], *, is_question: bool
+) -> list[Turn]:
     """Puts the passages before what the user last wrote."""
     turns = [turn.copy() for turn in turns]
     asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
     if texts := [text for text in passages if text.strip()]:
         # Without this, a small model refuses what it takes for a question about the real world.
-        lead = "Answer from the text above: " * asks_something(asking["content"])
+        lead = "Answer from the text above: " * is_question
         asking["content"] = "\n\n".join([*texts, lead + asking["content"]])
     return turns
 
@@ -76,6 +57,10 @@ def with_instructions(turns: Sequence[Turn], settings: Settings, wanted: str = "
     turns, system = [turn.copy() for turn in turns], [settings.system_prompt]
     if turns[0]["role"] == "system":
         system.append(turns.pop(0)["content"])
+    asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), None)
+    if asking and (prompt := settings.user_prompt):
+        template = prompt if "{question}" in prompt else f"{{question}}\n\n{prompt}"
+        asking["content"] = template.replace("{question}", asking["content"])
     if wanted := wanted or _wanted(settings):
         # Small models heed the user's turn best. An agent's turns must not change as it goes on.
         if turns[-1]["role"] == "user" and not settings.tools:

@@ -14,6 +14,7 @@ from langchain_core.documents import Document
 from ..decoding import thinking
 from ..decoding.asking import label_probs, probs_of
 from ..decoding.forks import shared_length
+from ..decoding.transcript import spelt
 from ..runtime.run import Run
 from .reading import TEXT_INPUTS, encode_turns
 from .size import PromptTooLongError, check_size
@@ -21,6 +22,15 @@ from .size import PromptTooLongError, check_size
 MAX_PASSAGES = 256
 
 _CHECK = "\nDoes the text above answer this question? Answer yes or no."
+_QUESTIONS = (
+    "- Who designed the tower?\n- Can I pay by card?\n- warranty period\n"
+    "- Tell me where the river rises.\n- Wie hoch ist der Berg?\n-"
+)
+_REQUESTS = (
+    "- Can you sum this up?\n- Turn the text into a letter.\n- summary\n"
+    "- Give me a simpler version.\n- Übersetze den Absatz.\n-"
+)
+_CHARACTERS_OF_A_REQUEST = 200
 _FEWEST_TOKENS, _MOST_TOKENS_READ, _LEAST = 4, 64, 1e-6
 # A logistic regression over the design rows of benchmarks/xquad.py, rounded.
 _GAIN_WEIGHT, _CHECK_WEIGHT, _USUAL_GAIN_WEIGHT = 2.2, 0.8, -1.6
@@ -50,6 +60,17 @@ def read_passages(state: Mapping[str, Any]) -> list[str] | None:
                 kind = type(passage).__name__
                 raise ValueError(f"Passage {index} must be text or a Document, not a {kind}.")
     return texts
+
+
+async def asks_something(run: Run[Any], request: str) -> bool:
+    """Tells a question or a search from a request to write, by the list that it fits better."""
+    ids = spelt(run.tokenizer, f" {request.strip()[-_CHARACTERS_OF_A_REQUEST:]}\n")
+    lists = [run.tokenizer.encode_prompt(one, verbatim=False) for one in (_QUESTIONS, _REQUESTS)]
+    if max(map(len, lists)) + len(ids) >= run.tokenizer.context_window:
+        return True
+    logs = [_log_likelihood(run, one + ids, range(len(one), len(one + ids))) for one in lists]
+    as_a_question, as_a_request = await run.gather(logs)
+    return as_a_question >= as_a_request
 
 
 async def passages_that_answer(

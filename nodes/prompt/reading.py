@@ -24,13 +24,7 @@ from .conversation import (
     uses_tools,
     without_overruled_switches,
 )
-from .instructions import (
-    callable_tools,
-    choose_format,
-    wants_short,
-    with_instructions,
-    with_passages,
-)
+from .instructions import callable_tools, named_format, with_instructions, with_passages
 from .shapes import shapes
 from .size import check_size
 
@@ -75,9 +69,12 @@ def question_asked(state: Mapping[str, Any]) -> str:
 
 
 def encode_input(
-    state: Mapping[str, Any], run: Run[Any], passages: list[str] | None = None
+    state: Mapping[str, Any], run: Run[Any], passages: list[str] | None, is_question: bool
 ) -> tuple[PreparedTask, bool]:
-    """Returns the task, and whether the template leaves it to the model to open its thinking."""
+    """Returns the task, and whether the template leaves it to the model to open its thinking.
+
+    The task has no `answer_format` yet if only the model can tell it.
+    """
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
     if callable_tools(settings) and not run.chat.tool_calls:
         raise ValueError(
@@ -89,8 +86,10 @@ def encode_input(
         if passages:
             raise ValueError(f"passages need question or messages, not {kind}.")
         passages = None  # a form sends an empty list
-        if settings.system_prompt or settings.examples:
-            raise ValueError(f"system_prompt and examples need question or messages, not {kind}.")
+        if settings.system_prompt or settings.user_prompt or settings.examples:
+            raise ValueError(
+                f"user_prompt, system_prompt and examples need question or messages, not {kind}."
+            )
         question, ids = _encode_verbatim(kind, state[kind], tokenizer)
         stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
         turns, shown, sources = [], [], _outer_sources.get() or [question]
@@ -99,28 +98,28 @@ def encode_input(
         if kind == "question":
             given = [HumanMessage(_checked_text(given, "question"))]
         turns = to_turns(given)
-        question, shown = last_question(turns), with_passages(turns, passages or [])
+        question = last_question(turns)
+        shown = with_passages(turns, passages or [], is_question=is_question)
         ids, stop = _encode_conversation(shown, run)
+        prompts = settings.system_prompt, settings.user_prompt
         told = (turn["content"] for turn in turns if turn["role"] != "assistant")
-        sources = list(filter(None, [*(passages or []), settings.system_prompt, *told]))
+        sources = list(filter(None, [*(passages or []), *prompts, *told]))
         is_open = thinking.ends_in_open_block(run, ids)
         template_thinks = thinking.is_left_to_the_model(run, ids, settings.template_args)
-    stages = stages_given(run.strategies)
     task = PreparedTask(
         question=question,
         from_messages=kind == "messages",
         is_first_turn=[turn["role"] for turn in turns if turn["role"] != "system"] == ["user"],
-        answer_format=choose_format(settings, turns, stages, is_chat=kind == "messages"),
         thinking=is_open,
         stop=stop,
         context=run.task["context"],
         tokenizer=tokenizer.fingerprint,
         token_ids=ids,
     )
+    if (named := named_format(settings, stages_given(run.strategies))) or not turns:
+        task["answer_format"] = named or "short"
     if passages is not None:
         task["passages"] = passages
-        if task.get("answer_format") == "short" and not wants_short(settings, stages):
-            task["answer_format"] = "text"
     if sources != [question]:
         task["sources"] = sources
     is_asked = turns and turns[-1]["role"] == "user" and not settings.tools

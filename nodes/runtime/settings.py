@@ -70,6 +70,10 @@ class Settings(BaseModel):
         "group, is the answer; without a match, `extraction` applies.",
     )
     system_prompt: str | None = Field(default=None, description="Goes before the conversation.")
+    user_prompt: str | None = Field(
+        default=None,
+        description="Goes after the user's last message, or around it if it holds {question}.",
+    )
     examples: tuple[Shot, ...] = Field(
         default=(), description="Questions with worked answers, shown before the user's."
     )
@@ -90,7 +94,7 @@ class Settings(BaseModel):
     answer_format: Literal["auto", "short", "code", "text"] = Field(
         default="auto",
         description="A short answer drawn out of reasoning, whole code, or the model's own reply. "
-        "auto chooses by the user's words. labels, response_schema and tools imply their own.",
+        "auto lets the model try. labels, response_schema and tools imply their own.",
     )
     labels: tuple[Annotated[str, Field(pattern=r"\S")], ...] = Field(
         default=(), max_length=MAX_LABELS, description="The answer is exactly one of these."

@@ -8,7 +8,7 @@ from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
@@ -41,6 +41,8 @@ class PreparedTask(TypedDict):
     """The fingerprint of the tokenizer that all token ids in the state belong to."""
     answer_format: NotRequired[FormatName]
     """Absent before checkpoint format 3, when every answer was short."""
+    trial_tokens: NotRequired[int]
+    """What it took to find that format, if the settings named none."""
     algorithm: NotRequired[str]
     """The name of GCoT's search or RecRoll's policy. Absent before checkpoint format 6."""
     max_new_tokens: NotRequired[int]

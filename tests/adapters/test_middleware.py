@@ -117,4 +117,5 @@ def test_the_draft_is_replaced_only_on_evidence(draft, answers, options, reply):
 
 
 def test_conversation_is_left_to_the_agent():
-    assert settled("Any time.", "77", question="Thanks!") == ("Any time.", [])
+    reply, requests = settled("Any time.", ["\nRoses\nare red"] * 9, question="Thanks!")
+    assert (reply, len(requests)) == ("Any time.", 2)  # the trial's reply and answer

@@ -145,8 +145,8 @@ def test_chat_openai(client, streaming):
 
     options = {"base_url": str(client.base_url), "api_key": KEY, "stream_usage": True}
     model = ChatOpenAI(model="gcot", streaming=streaming, **options)
-    reply = model.invoke("Thanks!")
-    assert (reply.text, reply.usage_metadata["output_tokens"]) == ("You are welcome.", 6)
+    reply = model.invoke("Thanks!")  # as many tokens again tell that it is no question
+    assert (reply.text, reply.usage_metadata["output_tokens"]) == ("You are welcome.", 6 + 6)
     result = create_agent(model, [weather]).invoke({"messages": user("Is it cold in Oslo?")})
     assert [message.text for message in result["messages"][2:]] == ["-3", "It is -3."]
     assert model.with_structured_output(Place).invoke("Where?") == Place(city="Rome")

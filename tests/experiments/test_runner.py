@@ -254,10 +254,11 @@ def test_the_best_candidate_and_the_gold_verifier_are_kept_apart():
 def test_runs_of_every_format_open(version):
     folder = Path(__file__).parents[1] / "samples" / f"run-{version}"
     if version == RUN_FORMAT and not folder.exists():
-        evaluate(methods() | with_recroll(load_task(QUIZ)), QUIZ, out=folder)
+        graphs = methods() | with_recroll(load_task(QUIZ))
+        evaluate({**graphs, "rival": lambda question: "1"}, QUIZ, out=folder)
         pytest.fail(f"Wrote {folder.name}: commit it, and never change it after a release.")
     results = load_results(folder).rescore("gcot", k=1, aggregation="vote", embeddings=object())
-    assert list(results.summary().score) == [0.25, 0.5, 0, 0.25, 0.25]
+    assert list(results.summary().score) == [0.25, 0.5, 0, 0.25, *[0.25] * (version >= 3), 0.25]
     assert [played["answer"] for played in results.result("recroll", 0)["rounds"]] == ["4", "5"]
 
 

@@ -2,7 +2,6 @@ import pytest
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.nodes.answers.formats import format_of
-from backtrail.nodes.prompt.intent import guess_format
 from support.scripts import ASKED, Recording, Vectors, says
 
 WRITE = {"messages": "Write a Python function that doubles a number."}
@@ -122,12 +121,12 @@ def test_a_rejected_answer_never_stands_for_a_cluster_with_an_accepted_one(repre
 
 
 @pytest.mark.parametrize("create", [create_gcot, create_recroll])
-def test_conversation_gets_the_models_own_reply_for_one_request(create):
+def test_conversation_gets_the_models_own_reply_after_one_trial(create):
     backend = Recording({"A:": {" You're": 0.64, " No": 0.3}, "You're": " welcome!"})
     chat = [("user", "Can I return 2 boots?"), ("ai", "No."), ("user", "Thanks!")]
     result = create(backend).invoke({"messages": chat})
     assert result["messages"][-1].content_blocks == [{"type": "text", "text": "You're welcome!"}]
-    assert (result["confidence"], len(backend.requests)) == (pytest.approx(0.8), 1)
+    assert (result["confidence"], len(backend.requests)) == (pytest.approx(0.8), 3)
 
 
 def test_a_questions_reasoning_goes_in_the_reasoning_block():
@@ -148,88 +147,6 @@ def test_the_published_settings_and_a_named_format_guess_nothing():
         create_gcot(backend, GCoTSettings(k=1), extractor=lambda text: None),
     ):
         assert graph.invoke({"messages": "Thanks!"})["answer"] == "4"
-
-
-# Model-labelled.
-REQUESTS = {
-    "short": [
-        "Tom has 3 bags of 4 pears. He eats 5. How many are left?",
-        "Hi! What is 17 times 6?",
-        "Write 3/4 as a decimal, and compute its square.",
-        "Solve 2x + 3 = 9. Explain your steps.",
-        "What is the capital of France?",
-        "Who wrote Hamlet?",
-        "A python is 12 feet long. Convert the length of the python to inches.",
-        "I have 12 eggs and use 5. What's left?",
-        "Which is bigger, 9.11 or 9.9?",
-        "Complete the table for the function f(x)=2x. What is 2 * 3?",
-        "Write to us, the sign said. It hung in Oslo.\n\nWhere did the sign hang?",
-        "Which is a bird?\nA) cod\nB) wren",
-        "A class of 30 students needs a program each. They cost $2. How much is that?",
-        "Ada scores 12 points, then 16, and then loses 9. What is her score?",
-        "A rope of 12 m is cut into three equal parts. How long is each?",
-        "Of 40 seats, 10 are empty. What fraction is taken?",
-    ],
-    "code": [
-        "Write a function that returns how many of 3 numbers are even.",
-        "Can you give me a SQL query for the 5 newest users?",
-        "Return the user Ada, 36, as JSON.",
-        "Fix this code:\n\nprint(1",
-        "def add(a, b):",
-        "Implement quicksort",
-        "Create a function that adds 2 numbers",
-        "Refactor this:\n\nx = 1\ny = 2+3",
-        "Fix this:\n```\nprint(1\n```",
-    ],
-    "text": [
-        "Thanks!",
-        "ok, bye",
-        "Write a haiku about 3 cats.",
-        "Please summarise this:\n\nWho knew? It rained for 2 days.",
-        "Translate 'good morning' into French.",
-        "Tell me a joke.",
-        "Write a review of Taylor Swift",
-        "Write a poem about 2 cats and how much they love fish",
-        "Write a movie script about pirates",
-        "Explain photosynthesis.",
-        "My cat is ten today. Write a poem about her.",
-    ],
-}
-ONLY_IN_A_CHAT = [
-    "My boots arrived damaged.",
-    "Can I return order 1234?",
-    "What is the difference between a frog and a toad?",
-    "How are things with you?",
-    "Is there a way to get a refund?",
-    "Add 2 bottles of milk to my list",
-    "My order 4412 hasn't arrived. How much longer will it take?",
-    "Write the fraction 6/8 in lowest terms",
-    "I paid 40 for order 4412. What is its status?",
-    "The build fails on 3 of 5 machines. What is the cause?",
-    "The parcel weighs 2.5 kg. What is its way through customs?",
-    "Danke, das war alles.",
-]
-
-
-@pytest.mark.parametrize("is_chat", [True, False])
-@pytest.mark.parametrize("kind", REQUESTS)
-def test_auto_tells_the_kinds_apart(kind, is_chat):
-    assert [r for r in REQUESTS[kind] if guess_format(r, is_chat=is_chat) != kind] == []
-
-
-def test_in_doubt_a_chat_gets_a_reply_and_a_question_an_answer():
-    assert {guess_format(r, is_chat=True) for r in ONLY_IN_A_CHAT} == {"text"}
-    assert {guess_format(r, is_chat=False) for r in ONLY_IN_A_CHAT} == {"short"}
-
-
-def test_instructions_ask_for_whole_replies_and_a_verifier_for_answers():
-    def kind(messages, **options):
-        graph = create_gcot(Recording({"A:": " Hm"}), GCoTSettings(k=1), **options)
-        return graph.invoke({"messages": messages})["answer_format"]
-
-    assert kind(["What is the return policy?"]) == "short"
-    assert kind([("system", "You work in a shop."), "What is the return policy?"]) == "text"
-    assert (kind(["Go on"]), kind(["Go on"], verifier=lambda *_: 1)) == ("text", "short")
 
 
 FORKED = {

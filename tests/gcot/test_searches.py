@@ -14,7 +14,6 @@ from support.tools import SKY, calling_model
 CITIES = {'"city": "': {"Oslo": 0.6, "Rome": 0.3}}
 CASES = {
     "branching": (VALLEY, {}),
-    "pruning": (VALLEY, {"early_stop": True}),
     "sampling": (VALLEY, {"branching": "sampled", "top_k": 2, "backtracking": "none"}),
     "beam": (VALLEY, {"branching": "beam", "backtracking": "none"}),
     "in_code": ({"A:": "```\n", "```\n": {"min": 0.6, "max": 0.4}}, {"answer_format": "code"}),
@@ -85,14 +84,13 @@ def test_its_stored_output_votes_the_same_again(create):
 def test_the_choice_outlasts_a_later_context(saver):
     graph = create_gcot(Recording(VALLEY), embeddings=Vectors(), checkpointer=saver)
     graph.invoke(QUESTION, thread(), context={"k": 2}, interrupt_after=["prepare"])
-    assert graph.invoke(None, thread(), context={"early_stop": True})["algorithm"] == "branching"
+    assert graph.invoke(None, thread(), context={"branching": "beam"})["algorithm"] == "branching"
 
 
-@pytest.mark.parametrize("bad", [{"max_paths": 2}, {"early_stop": True, "wave_size": 1}], ids=str)
-def test_settings_that_cannot_be_met_are_refused_before_any_decoding(create, bad):
+def test_settings_that_cannot_be_met_are_refused_before_any_decoding(create):
     graph = create()
-    with pytest.raises(ValueError, match=next(iter(bad))):
-        graph.invoke(QUESTION, context={"ranks": [1, 2, 3], **bad})
+    with pytest.raises(ValueError, match="max_paths"):
+        graph.invoke(QUESTION, context={"ranks": [1, 2, 3], "max_paths": 2})
     assert graph.backend.requests == []
 
 

@@ -145,9 +145,7 @@ def test_the_power_of_the_likely_prior():
 def test_a_path_that_leaves_out_the_questions_numbers_weighs_less():
     texts = [" 1000 - 2.5 + 7", " 1000 - 25 + 7", " 1000", " none"]
     script = {"A:": dict.fromkeys(texts, 0.25), ASKED: " 9"}
-    settings = GCoTSettings(
-        k=4, branching="consecutive", scoring="count", prior="none", coverage=True
-    )
+    settings = GCoTSettings(k=4, early_stop=False, scoring="count", prior="none", coverage=True)
     question = "It was 1999.\n\nTake $2.50 from 1,000 and add 7."
     result = create_gcot(ScriptedBackend(script), settings).invoke({"question": question})
     assert column(result, "weight") == pytest.approx([1, 0.3, 0.09, 0.09])
@@ -157,7 +155,8 @@ def test_answers_that_are_alike_only_in_the_questions_words_stay_apart():
     answers = [f"The first mayor of the town was {name}." for name in ("Ames", "Ruiz", "Mr Ames")]
     vectors = dict.fromkeys(answers, (1, 1)) | {"Ames": (1, 0), "Mr Ames": (1, 0), "Ruiz": (0, 1)}
     script, base = voters(*((answer, 0.5) for answer in answers))
-    graph = create_gcot(ScriptedBackend(script), GCoTSettings(**base), embeddings=Vectors(vectors))
+    settings = GCoTSettings(**base, early_stop=False)
+    graph = create_gcot(ScriptedBackend(script), settings, embeddings=Vectors(vectors))
     question = {"question": "Ames and Ruiz ran.\n\nWho was the first mayor of the town?"}
     assert column(graph.invoke(question), "cluster") == [0, 1, 0]
     assert column(graph.invoke(question, context={"match_facts": False}), "cluster") == [0, 0, 0]

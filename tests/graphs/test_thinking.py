@@ -7,7 +7,7 @@ from support.scripts import ASKED, RETRY_SETTINGS, SUM_UP, Recording, Vectors, s
 
 OPENS = TEMPLATE + "{{ '<think>\n' }}"
 LEAVES = TEMPLATE + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
-SHORT = {"max_new_tokens": 4, "max_answer_tokens": 2}
+SHORT = {"max_new_tokens": 4, "max_answer_tokens": 2, "answer_format": "short"}
 
 
 def record_contexts(template):

@@ -240,7 +240,8 @@ def test_the_last_switch_decides(said, settings, thinks):
     backend = thinker("qwen3", THOUGHT, REPLY)
     messages = [(("user", "assistant")[index % 2], text) for index, text in enumerate(said)]
     gcot(backend, **settings).invoke({"messages": messages})
-    assert backend.contexts[0].endswith("A:<think>\n" if thinks else "A:<think>\n\n</think>\n\n")
+    start = "A:<think>\n" if thinks else "A:<think>\n\n</think>\n\n"
+    assert backend.contexts[2].endswith(start)  # after the trial's two requests
 
 
 @pytest.mark.parametrize(("first", "last"), [("/think", "/no_think"), ("/no_think", "/think")])
@@ -248,11 +249,6 @@ def test_an_overruled_switch_leaves_the_system_prompt(first, last):
     backend = thinker("qwen3", THOUGHT, REPLY)
     gcot(backend, system_prompt=f"Be brief. {first}").invoke({"question": f"How many? {last}"})
     assert f"system: Be brief. \nuser: How many? {last}" in backend.contexts[0]
-
-
-def test_a_switch_does_not_change_the_kind_of_answer():
-    result = gcot(thinker("qwen3", [], [])).invoke({"messages": "Who wrote Emma? /no_think"})
-    assert result["answer_format"] == "short"
 
 
 @pytest.mark.parametrize("family", ["ministral", "gemma4"])

@@ -59,7 +59,8 @@ def test_a_baseline_reads_them_all():
     backend = reader()
     given = {"question": "How long?", "passages": [HOURS, RETURNS]}
     assert create_baseline(backend, "greedy").invoke(given)["citations"][0]["passage"] == 1
-    assert backend.contexts == [f"Q: {HOURS}\n\n{RETURNS}\n\n{LEAD}How long?\nA:"]
+    prompts = {text for text in backend.contexts if text.startswith("Q:")}
+    assert prompts == {f"Q: {HOURS}\n\n{RETURNS}\n\n{LEAD}How long?\nA:"}
 
 
 def test_an_objects_fields_are_cited():

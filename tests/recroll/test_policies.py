@@ -28,7 +28,7 @@ def create(name):
     script, settings = CASES[name]
 
     def create(verifier=lambda attempt: attempt.answer == "5", **options):
-        chosen = RecRollSettings(**settings, max_rounds=3)
+        chosen = RecRollSettings(**{"answer_format": "short", **settings}, max_rounds=3)
         return create_recroll(Recording(script), chosen, verifier=verifier, **options)
 
     return create

@@ -100,7 +100,7 @@ def test_from_a_file_of_questions_to_an_answer_with_the_command(tmp_path, monkey
     monkeypatch.setattr(choice, "TransformersBackend", lambda *_, **__: ScriptedBackend(SCRIPT))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.json").write_text(json.dumps(questions(8)))
-    settings = "--set k=3 --set backtracking=none --set aggregation=vote"
+    settings = "--set k=3 --set early_stop=false --set backtracking=none --set aggregation=vote"
     run(f"eval mine.json --out runs {settings}")
     printed = run("fit runs --out selector.json")
     for part in ("Default 0.0", "Selector 75.0", "Ceiling 75.0", "No threshold can promise"):

@@ -11,7 +11,9 @@ from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import ScriptedBackend
 from support.scripts import ASKED, Vectors, says
 
-SETTINGS = GCoTSettings(k=3, backtracking="none", aggregation="vote", answer_format="short")
+SETTINGS = GCoTSettings(
+    k=3, early_stop=False, backtracking="none", aggregation="vote", answer_format="short"
+)
 KINDS = {"plum": 1, "pear": 2, "lime": 3, "fig": 4}
 SCRIPT = {"A:": {" x": 0.5, " y": 0.3, " z": 0.2}, " z": {" so": 0.4}, " so": {" then": 0.4}} | {
     f"{kind}?\nA:{text}{ASKED}": answer

@@ -76,9 +76,10 @@ def test_a_result_with_no_answer():
 
 
 def test_the_chart_puts_better_higher_and_dearer_to_the_right():
-    summary = evaluate(methods(), QUIZ).summary().to_dict("index")
-    better, worse, twin = chart.lay_out({**summary, "twin": summary["greedy"]}).points
-    assert (better.label, better.x > worse.x, better.y < worse.y) == ("gcot", True, True)
+    points = evaluate(methods(), QUIZ).by_budget().to_dict("records")
+    better, worse, twin = chart.lay_out([*points, {**points[0], "method": "twin"}], "tokens").curves
+    high, low = better.marks[-1], worse.marks[-1]
+    assert (better.label, high.x > low.x, high.y < low.y) == ("gcot", True, True)
     assert abs(twin.label_y - worse.label_y) >= 15
 
 

@@ -1,8 +1,5 @@
 """GCoT's searches. `prepare` chooses one, and the other nodes only call it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ..strategies import GCoTRun
 from .base import Search
 from .beam import Beam
@@ -10,7 +7,6 @@ from .branching import Branching
 from .calling import Calling
 from .constrained import Constrained
 from .in_code import InCode
-from .pruning import Pruning
 from .sampling import Sampling
 from .single import Single
 
@@ -20,7 +16,6 @@ SEARCHES: list[type[Search]] = [
     InCode,
     Single,
     Beam,
-    Pruning,
     Sampling,
     Branching,
 ]
@@ -28,12 +23,12 @@ SEARCHES: list[type[Search]] = [
 
 
 def search_named(name: str) -> type[Search]:
-    return {search.name: search for search in SEARCHES}[name]
+    # Outputs and checkpoints before format 9 may name "pruning", which dropped unlikely paths.
+    return {"pruning": Branching, **{search.name: search for search in SEARCHES}}[name]
 
 
-def search_of(state: Mapping[str, Any], run: GCoTRun) -> Search:
+def search_of(run: GCoTRun) -> Search:
     """Returns the search that the task names, or else the first that suits the run."""
-    # Before checkpoint format 6, only `pause_at` told of a search.
-    if name := run.task.get("algorithm") or (state.get("pause_at") and Pruning.name):
+    if name := run.task.get("algorithm"):
         return search_named(name)(run)
     return next(one for one in (kind(run) for kind in SEARCHES) if one.suits())

@@ -7,7 +7,7 @@ from ...decoding.transcript import Transcript
 from ...decoding.writing import derive_seed
 from ...runtime.state import Update
 from ..settings import GCoTSettings
-from ..state import GCoTState, Stem, StemJob
+from ..state import Stem, StemJob
 from ..stems import label, make_draft, start_of, stem_of
 from ..strategies import GCoTRun, how_paths_start
 from ..vote.weighing import ByAnswer, Weighing
@@ -57,10 +57,6 @@ class Search:
     async def backtrack(self, job: StemJob) -> Update:
         """Completes a fork greedily (Eq. 5), and returns it in `drafts`."""
         return {"drafts": [make_draft(job["stem"], await self.write(job["stem"]))]}
-
-    async def review(self, state: GCoTState) -> Update:
-        """May return the next `wave`. If it returns nothing, any queued stems come next."""
-        return {}
 
     async def write(self, stem: Stem, **options: Any) -> Transcript:
         """Has the model complete a stem. `options` go into the request."""

@@ -14,6 +14,7 @@ from ...runtime.state import Update
 from ..equations import fibonacci_ranks, kept_before_valley
 from ..state import Stem, StemJob
 from ..stems import fork_stem, label, make_draft, make_stem, path_of
+from ..waves import first_wave, stops_early
 from .base import Search
 
 
@@ -29,8 +30,8 @@ class Branching(Search):
         return self.in_waves([make_stem(self.run, [fork.rank], fork.tokens) for fork in forks])
 
     def in_waves(self, stems: list[Stem]) -> Update:
-        size = self.settings.wave_size or len(stems)
-        return {"wave": stems[:size], "queued": stems[size:]}
+        is_early = self.form.follows_reasoning and stops_early(self.run)
+        return first_wave(self.run, stems, is_early=is_early)
 
     async def _trunk(self, ranks: list[int]) -> list[Token]:
         """Returns the greedy tokens before `branch_step`, or those that open every thought."""
@@ -44,7 +45,9 @@ class Branching(Search):
         return []
 
     async def branch(self, job: StemJob) -> Update:
-        stem = job["stem"]
+        stem = job["stem"].copy()
+        if stem.pop("is_late", False):
+            return await super().branch({**job, "stem": stem})
         # A fork replaces the token before its valley, which must come after the branching token.
         earliest = len(stem["token_ids"]) + 2 if self.stays_greedy else 3
         path, ranks = path_of(self.run, job["stem"]), fibonacci_ranks(self.settings.k_backtrack)

@@ -13,6 +13,7 @@ from ..equations import path_confidence, span_align
 from ..settings import GCoTSettings
 from ..state import AnsweredDraft, Path
 from ..stems import start_of
+from .sureness import sureness
 
 _UNUSED_NUMBER_WEIGHT = 0.3
 
@@ -34,6 +35,10 @@ class Weighing:
     def weights(self, question: str, paths: Sequence[Path]) -> list[float]:
         """Favours early branches, so that the greedy text wins unless others agree."""
         return [path["confidence"] * (1 / _lateness(path, paths)) for path in paths]
+
+    def vote(self, question: str, path: AnsweredDraft) -> float:
+        """Says how much a path counts, from 0 to 1, toward ending the search."""
+        return 1.0
 
     def groups(self, answers: Answers) -> Groups:
         return grouped(answers.texts, self.form.same)
@@ -67,7 +72,7 @@ class ByAnswer(Weighing):
 
         def prior(path: Path) -> float:
             settings, prior = self.settings, 1.0
-            if "likely" in settings.prior:
+            if "likely" in settings.prior or settings.prior == "sure":
                 prior = geometric_mean(path["probs"]) ** settings.prior_power
             if "early" in settings.prior:
                 prior /= _lateness(path, paths)
@@ -75,7 +80,10 @@ class ByAnswer(Weighing):
                 prior *= _UNUSED_NUMBER_WEIGHT ** min(2, unused_numbers(path["text"], question))
             return prior
 
-        return [path["confidence"] * prior(path) for path in paths]
+        return [path["confidence"] * prior(path) * self.vote(question, path) for path in paths]
+
+    def vote(self, question: str, path: AnsweredDraft) -> float:
+        return sureness(question, path) if self.settings.prior == "sure" else 1.0
 
     def groups(self, answers: Answers) -> Groups:
         settings = self.settings

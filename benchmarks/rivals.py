@@ -1,0 +1,106 @@
+"""Scores default GCoT against what its user could do instead, and draws score against seconds.
+
+Run it on an otherwise idle machine. A stopped run resumes.
+"""
+
+import argparse
+from pathlib import Path
+
+from printing import points
+
+from backtrail.experiments import Results, Task, evaluate, intervals, load_task
+from backtrail.graphs import (
+    GCoTSettings,
+    ReasoningGraph,
+    RecRollSettings,
+    create_baseline,
+    create_gcot,
+    create_recroll,
+)
+from backtrail.llm_backends import TransformersBackend
+from backtrail.views.page import chart_file
+from backtrail.views.report import describe
+
+GRANITE, LARGER = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+STEPS = "Let's think step by step."
+# Each file's first row, in its fixed shuffle, that no design has seen; a metric; a token limit.
+TASKS = {
+    "arithmetic": ({"gsm8k_test.jsonl": 40, "SVAMP.json": 300, "MultiArith.json": 200}, None, 256),
+    "reading": ({"xquad.en.json": 250}, "match", 48),
+    "sports": ({"sports_understanding.json": 50}, None, 48),
+}
+
+
+def questions(data: Path, name: str, count: int) -> Task:
+    """Takes rows from the task's files in turn, so that any first part has as many of each."""
+    starts, metric, _ = TASKS[name]
+    files = [load_task(data / file, shuffle=True)[start:] for file, start in starts.items()]
+    mixed = [example for group in zip(*files, strict=False) for example in group][:count]
+    rows = [{"question": one.question, "answers": list(one.answers)} for one in mixed]
+    return load_task(rows, metric=metric or "accuracy")
+
+
+def methods(args: argparse.Namespace) -> dict[str, ReasoningGraph]:
+    backend = TransformersBackend(args.model, dtype="int8")
+    plain = {"max_new_tokens": TASKS[args.task][2], "answer_format": "short"}
+    stepwise = {**plain, "user_prompt": STEPS}
+    better = stepwise if args.steps else plain
+    every_path = GCoTSettings(**plain, branching="fibonacci", prior="likely", early_stop=False)
+    graphs = {
+        "GCoT": create_gcot(backend, GCoTSettings(**plain)),
+        "Greedy": create_baseline(backend, "greedy", GCoTSettings(**plain)),
+        "Step by step": create_baseline(backend, "greedy", GCoTSettings(**stepwise)),
+        "Self-consistency": create_baseline(
+            backend, "self_consistency", GCoTSettings(**better, k=args.samples)
+        ),
+        "CoT-decoding": create_baseline(
+            backend, "cot_decoding", GCoTSettings(**plain, k=args.ranks)
+        ),
+        "RecRoll": create_recroll(backend, RecRollSettings(**plain)),
+        "GCoT, all ten ranks": create_gcot(backend, every_path),
+    }
+    if args.larger:
+        larger = TransformersBackend(args.larger, dtype="int8")
+        graphs["1.7B, greedy"] = create_baseline(larger, "greedy", GCoTSettings(**plain))
+    return {name: graphs[name] for name in args.only or graphs}
+
+
+def print_table(results: Results) -> None:
+    rows = dict(list(results.to_pandas().groupby("method", sort=False)))
+    ours = next(iter(rows.values()))
+    for name, own in rows.items():
+        gain = intervals.paired_difference(ours.score.to_numpy(), own.score.to_numpy())
+        print(
+            f"{name:20} {points(intervals.mean(own.score))}  first's gain {points(gain)}",
+            f"{own.tokens.mean():.0f} tokens  {own.seconds.mean():.2f} s",
+            f"AUROC {points(intervals.auroc(own.confidence.fillna(0), own.score == 1))}",
+            f"{own.error.notna().sum()} failed",
+            sep="  ",
+        )
+    print(results.by_budget().round(3).to_string())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder with the tasks' files.")
+    parser.add_argument("--out", type=Path, default=Path("runs/rivals"))
+    parser.add_argument("--task", choices=TASKS, default="arithmetic")
+    parser.add_argument("--questions", type=int, default=300)
+    parser.add_argument("--model", default=GRANITE)
+    parser.add_argument("--larger", default=LARGER, help="An empty name leaves it out.")
+    parser.add_argument("--steps", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--samples", type=int, default=5)
+    parser.add_argument("--ranks", type=int, default=7)
+    parser.add_argument("--only", nargs="+", help="Names of methods.")
+    parser.add_argument("--concurrency", type=int)
+    parser.add_argument("--picture", type=Path, help="An SVG file to write.")
+    args = parser.parse_args()
+    task = questions(args.data, args.task, args.questions)
+    results = evaluate(methods(args), task, out=args.out, concurrency=args.concurrency)
+    print_table(results)
+    if args.picture:
+        args.picture.write_text(chart_file(describe(results), "seconds"), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""Replays a run at smaller budgets, from its stored paths and rounds and with no model."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from ..graphs import RecRollSettings
+from ..nodes.recroll.policies import policy_for
+from . import intervals
+from .joining import Stored
+from .rescoring import users_stages
+from .scoring import score
+from .store import Method, Row
+
+_BUDGETS = {"gcot": "k", "recroll": "max_rounds"}
+# In the other searches, a smaller k does not give the first paths of a larger one.
+_IN_ORDER = ("branching", "sampling")
+_FIGURES = ["score", "score_low", "score_high", "tokens", "seconds"]
+_MOST_POINTS = 12
+
+
+def budget_table(stored: Stored, summary: Any, metric: str) -> pd.DataFrame:
+    """Lists each curve's points. Methods that differ only in their budget share a curve."""
+    names = [name for name in stored.rows if stored.finished(name)]
+    names.sort(key=lambda name: -_budget(stored.methods[name]))
+    curves: dict[str, dict[int, dict[str, Any]]] = {}
+    for name in names:
+        method = stored.methods[name]
+        curve = next((c for c in curves if _differ_in_budget(stored.methods[c], method)), name)
+        if curve == name:
+            curves[name] = dict(_replayed(method, list(stored.rows[name].values()), metric))
+        measured = summary.loc[name, _FIGURES]
+        curves[curve][_budget(method)] = {**measured.to_dict(), "is_measured": True}
+    records = [
+        {"method": name, "budget": _named(stored.methods[name], budget, len(curves[name])), **point}
+        for name in stored.rows
+        for budget, point in sorted(curves.get(name, {}).items())
+    ]
+    return pd.DataFrame(records, columns=pd.Index(["method", "budget", *_FIGURES, "is_measured"]))
+
+
+def _named(method: Method, budget: int, points: int) -> str:
+    return f"{_BUDGETS[method['family']]}={budget}" if points > 1 else ""
+
+
+def _budget(method: Method) -> int:
+    return method["settings"].get(_BUDGETS.get(method["family"], ""), 1)
+
+
+def _differ_in_budget(first: Method, second: Method) -> bool:
+    def rest(method: Method) -> Method:
+        return {**method, "settings": {**method["settings"], _BUDGETS.get(method["family"]): 0}}
+
+    return rest(first) == rest(second) and _budget(first) != _budget(second)
+
+
+def _replayed(
+    method: Method, rows: Sequence[Row], metric: str
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields a point for smaller budgets, if the replay of the whole gives the run's own scores."""
+    results = [row["result"] for row in rows if row["result"]]
+    most = max(map(_spent, results))
+    if most < 2 or metric == "bleu" or "selector" in method["functions"]:
+        return
+    if method["settings"].get("max_paths") or not all(map(_spent, results)):
+        return
+
+    def at(budget: int) -> list[tuple[Row, str, int]]:
+        return [(row, *_cut(method, row, budget)) for row in rows if row["result"]]
+
+    for row, answer, _ in at(most):
+        own = (row["result"] or {})["answer"]
+        if answer and score(row, answer, metric) != score(row, own, metric):
+            return
+    for budget in range(1, most, math.ceil(most / _MOST_POINTS)):
+        cut = at(budget)
+        scores = [score(row, answer, metric) for row, answer, _ in cut]
+        mean = intervals.mean(pd.Series(scores + [0.0] * (len(rows) - len(cut))))
+        costs = fmean(n for *_, n in cut), fmean(_seconds(row, n) for row, _, n in cut)
+        yield budget, {**dict(zip(_FIGURES, (*mean, *costs), strict=True)), "is_measured": False}
+
+
+def _spent(result: Mapping[str, Any]) -> int:
+    """Counts a result's branches or rounds; 0 if it cannot be cut short."""
+    if "rounds" in result:
+        return len(result["rounds"])
+    is_cut = any(path["finish_reason"] == "dropped" for path in result.get("paths", []))
+    if is_cut or result.get("algorithm") not in _IN_ORDER:
+        return 0
+    return len({path["ranks"][0] for path in result["paths"]})
+
+
+def _cut(method: Method, row: Row, budget: int) -> tuple[str, int]:
+    """Returns the answer and the tokens of a run that had stopped at `budget`."""
+    result: Any = {**(row["result"] or {}), "question": row["question"]}
+    if "rounds" in result:
+        settings, work = RecRollSettings(**method["settings"]), result["rounds"]
+        policy = policy_for(result, settings, users_stages(settings, method["functions"]))
+        kept = work[:budget]
+        answer = kept[policy.vote(result, kept, settings.final_answer, None).leader]["answer"]
+    else:
+        work = result["paths"]
+        ranks = sorted({path["ranks"][0] for path in work})[:budget]
+        kept = [path for path in work if path["ranks"][0] in ranks]
+        answer = _winner(kept)
+    saved = sum(one["generated_tokens"] for one in work[len(kept) :])
+    return answer, result["usage"]["generated_tokens"] - saved
+
+
+def _winner(paths: Sequence[Mapping[str, Any]]) -> str:
+    """Votes among the first paths. Later ones change neither their clusters nor their ratios."""
+
+    def strength(path: Mapping[str, Any]) -> tuple[float, float]:
+        backers = (other for other in paths if other["cluster"] == path["cluster"])
+        return path["verifier_score"] or 0, sum(other["weight"] for other in backers)
+
+    answered = [path for path in paths if path["cluster"] is not None]
+    return max(answered, key=strength)["answer"] if answered else ""
+
+
+def _seconds(row: Row, tokens: int) -> float:
+    """Estimates the time of fewer tokens, as their share of all that were read or generated."""
+    usage = (row["result"] or {})["usage"]
+    read = usage["prompt_tokens"]
+    whole = math.nan if row["seconds"] is None else row["seconds"]
+    return whole * (read + tokens) / (read + usage["generated_tokens"])

@@ -1,0 +1,110 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtrail.graphs import GCoTSettings, create_gcot
+from backtrail.llm_backends import ScriptedBackend
+from backtrail.nodes.gcot.vote.sureness import sureness
+from support.scripts import ASKED, VALLEY, Vectors, both_ways, thread
+
+QUESTION = {"question": "Who?"}
+
+
+def graph(answers, sure=1.0, **options):
+    """One equally likely branch for each answer, which the model gives with probability `sure`."""
+    starts = [f" p{letter}" for letter in "abcdefghij"[: len(answers)]]
+    script = {"A:": dict.fromkeys(starts, 0.1)}
+    script |= {s + ASKED: {f" {a}": sure} for s, a in zip(starts, answers, strict=True)}
+    settings = GCoTSettings(k=len(answers), answer_format="short")
+    return create_gcot(ScriptedBackend(script), settings, embeddings=Vectors(), **options)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("answers", "sure", "decoded"),
+    [
+        ("7788888888", 1.0, 2),  # a lead of 2 is over 0.4 * 4
+        ("7777777777", 0.7, 5),  # 1.4 is not
+        ("1777788888", 1.0, 5),
+        ("1277377888", 1.0, 8),  # with two branches left, 0.8 is enough
+        ("1234567890", 1.0, 10),
+    ],
+)
+def test_branches_follow_while_the_vote_is_open(call, answers, sure, decoded):
+    result = call(graph(answers, sure), QUESTION)
+    assert [path["ranks"] for path in result["paths"]] == [[n + 1] for n in range(decoded)]
+    assert result["saved"]["branches"] == 10 - decoded
+
+
+@pytest.mark.parametrize(
+    ("context", "decoded"),
+    [
+        ({"early_stop": False}, 10),
+        ({"ranks": [1, 2, 3]}, 3),
+        ({"ranks": [1, 2, 3], "early_stop": True}, 2),
+        ({"max_paths": 10}, 10),
+        ({"wave_size": 4}, 4),
+        ({"wave_size": 1, "early_stop": True}, 2),
+        ({"wave_margin": 0.6}, 5),
+        ({"wave_margin": 0.6, "keep_paths": 1}, 3),
+    ],
+    ids=str,
+)
+def test_the_settings_of_the_waves(context, decoded):
+    assert len(graph("7" * 10).invoke(QUESTION, context=context)["paths"]) == decoded
+
+
+def test_answers_that_a_verifier_rejects_settle_nothing():
+    checked = graph("7777777877", verifier=lambda _, path: path["answer"] == "8")
+    assert checked.invoke(QUESTION)["answer"] == "8"
+
+
+@pytest.mark.parametrize(("early_stop", "paths"), [(None, 3), (False, 4)])
+def test_only_the_first_wave_forks(early_stop, paths):
+    script = {**VALLEY, "A:": {" No": 0.5, " Maybe": 0.3, " Von": 0.2}, f"Maybe{ASKED}": " yes"}
+    settings = GCoTSettings(k=3, early_stop=early_stop)
+    result = create_gcot(ScriptedBackend(script), settings, embeddings=Vectors()).invoke(QUESTION)
+    assert len(result["paths"]) == paths
+
+
+@given(st.text("123", min_size=1, max_size=10))
+def test_an_early_stop_decodes_the_first_paths_of_the_full_search(answers):
+    search = graph(answers)
+    early, full = (search.invoke(QUESTION, context={"early_stop": on}) for on in (True, False))
+    texts = [path["text"] for path in early["paths"]]
+    assert texts == [path["text"] for path in full["paths"]][: len(texts)]
+    assert early["usage"]["generated_tokens"] <= full["usage"]["generated_tokens"]
+
+
+def test_it_resumes_between_waves(saver):
+    paused = graph("1777788888", checkpointer=saver)
+    paused.invoke(QUESTION, thread(), interrupt_after=["review"])
+    assert paused.invoke(None, thread()) == graph("1777788888").invoke(QUESTION)
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "answer", "expected"),
+    [
+        ({"It is ": 0.5, "1": 0.4, "2": 0.5, ", so 12": 1.0}, "12", 0.2),
+        ({"120 or ": 0.1, "12.0": 0.9}, "12 pens", 0.9),
+        ({"Of 8, ": 0.1, "5": 0.6}, "5 of 8", 0.6),  # the question gave the 8
+        ({"ANN ": 0.9, "Lee": 0.4}, "Ann Lee", math.sqrt(0.9 * 0.4)),
+        ({"No idea": 0.1}, "12", 0.3),  # first written after the template
+        ({"No idea": 0.1}, "", 1.0),
+    ],
+)
+def test_sureness_is_the_answers_probability_at_first_mention(reasoning, answer, expected):
+    path = {"tokens": list(reasoning), "probs": list(reasoning.values()), "answer": answer}
+    path |= {"answer_tokens": [answer], "answer_probs": [0.3]}
+    assert sureness("What is left of 8?", path) == pytest.approx(expected)
+
+
+def test_a_sure_answer_outvotes_two_guesses():
+    script = {"A:": {" a": 0.3, " b": 0.3, " c": 0.3}, " a": {" 7": 0.3}, " b": {" 7": 0.3}}
+    script |= {" c": " 8", f"7{ASKED}": " 7", f"8{ASKED}": " 8"}
+    settings = GCoTSettings(k=3, prior_power=0)
+    search = create_gcot(ScriptedBackend(script), settings, embeddings=Vectors())
+    answers = [search.invoke(QUESTION, context={"prior": p})["answer"] for p in ("sure", "likely")]
+    assert answers == ["8", "7"]
