@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --set max_new_tokens=128
+	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --model ibm-granite/granite-4.0-350m
 	$(BIN)/python examples/repair_sql.py
 
 studio: docs

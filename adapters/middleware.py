@@ -37,10 +37,11 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
         self._graph = graph
         self._options: dict[str, Any] = {}
         if isinstance(graph, ReasoningGraph):
-            self._options["context"] = {"answer_format": "short"}
+            context: dict[str, Any] = {"answer_format": "short"}
             # Two paths that agree are enough for an answer, but too few to overrule a draft.
             if getattr(graph.settings, "early_stop", False) is None:
-                self._options["context"]["early_stop"] = False
+                context["early_stop"] = False
+            self._options["context"] = context
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse]

@@ -41,8 +41,9 @@ def arithmetic(backend: Backend, args: argparse.Namespace) -> None:
     backend, settings, runs = CachedBackend(backend, args.out / "tokens.db"), RecRollSettings(), []
     published = RecRollSettings.paper(max_rounds=4)
     # Each of these three is sized to generate about as many tokens as RecRoll with no verifier.
-    samples = GCoTSettings(k=6, branching="sampled", backtracking="none")
-    ranks, search = GCoTSettings(k=7, extraction="rule"), GCoTSettings(k=4)
+    samples = GCoTSettings(k=6, branching="sampled", backtracking="none", prior="likely")
+    ranks = GCoTSettings(k=7, extraction="rule")
+    search = GCoTSettings(k=4, branching="fibonacci", prior="likely", early_stop=False)
     for name in ("MultiArith", "SVAMP"):
         task = load_task(args.data / f"{name}.json", shuffle=True)[225:275]
         gold = task.gold_verifier()

@@ -147,7 +147,10 @@ def backend(model: str) -> Backend:
 @cache
 def stored_paths(model: str, task: str) -> Results:
     rows, tokens = PATHS[model][task]
-    graph = create_gcot(backend(model), GCoTSettings(max_new_tokens=tokens))
+    settings = GCoTSettings(
+        max_new_tokens=tokens, branching="fibonacci", prior="likely", early_stop=False
+    )
+    graph = create_gcot(backend(model), settings)
     questions = load_task(GIVEN.data / FILES[task], shuffle=True)[:rows]
     return evaluate({"gcot": graph}, questions, out=GIVEN.out / f"{model}-{task}", concurrency=8)
 

@@ -1,4 +1,4 @@
-"""Fits selectors, scores them on other questions, and judges each rule of the default vote.
+"""Fits selectors, scores them on other questions, and judges each rule of a full search's vote.
 
 It decodes for about two hours on one core, and resumes. The rest takes a few minutes.
 """
@@ -48,13 +48,13 @@ VOTES = {
 def decode(local: Backend, data: Path, out: Path, task: str, part: str) -> Results:
     file, tokens, rows = TASKS[task]
     backend = CachedBackend(local, out / f"tokens-{task}.db")
-    settings = GCoTSettings(max_new_tokens=tokens)
+    settings = GCoTSettings(
+        max_new_tokens=tokens, branching="fibonacci", prior="likely", early_stop=False
+    )
     graphs = {
         "gcot": create_gcot(backend, settings),
         "greedy": create_baseline(backend, "greedy", settings),
     }
-    if part == "test":
-        graphs["early"] = create_gcot(backend, GCoTSettings(max_new_tokens=tokens, early_stop=True))
     questions = load_task(data / file, shuffle=True)[rows[part]]
     results = evaluate(graphs, questions, out=out / f"{task}-{part}", concurrency=8)
     for name, changes in VOTES.items():
@@ -94,8 +94,6 @@ def bias(rows: pd.DataFrame) -> intervals.Estimate:
 
 def with_selectors(run: Results, own: Selector, others: dict[str, Selector]) -> Results:
     run = run.rescore("default", name="selector", selector=own)
-    if "early" in run.methods:
-        run = run.rescore("early", name="early, selector", selector=own)
     for name, selector in others.items():
         run = run.rescore("default", name=f"fitted on {name}", selector=selector)
     return run

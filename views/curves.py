@@ -15,6 +15,7 @@ Points = list[tuple[float, float]]
 @dataclass(frozen=True)
 class Curves:
     method: str
+    colour: int
     signal: str
     """The column that they are drawn from: probability, or without a selector confidence."""
     reliability: Points
@@ -28,13 +29,13 @@ def lay_out(report: Report) -> list[Curves]:
     table = report.run.to_pandas(metric=report.metric_key)
     areas = (row["auroc"] for row in report.summary.values())
     return [
-        _curves(method, table[table.method == method])
-        for method, area in zip(report.methods, areas, strict=True)
+        _curves(method, colour, table[table.method == method])
+        for colour, (method, area) in enumerate(zip(report.methods, areas, strict=True))
         if not math.isnan(area)
     ]
 
 
-def _curves(method: str, rows: Any) -> Curves:
+def _curves(method: str, colour: int, rows: Any) -> Curves:
     signal = "probability" if rows.probability.notna().any() else "confidence"
     rows = rows.assign(sure=rows[signal], right=rows.score == 1).dropna(subset="sure")
     bins = min(_BINS, max(2, len(rows) // _FEWEST_IN_A_BIN))
@@ -45,6 +46,7 @@ def _curves(method: str, rows: Any) -> Curves:
     given = steps[::-1].cumsum()
     return Curves(
         method,
+        colour,
         signal,
         list(zip(binned.sure, binned.right, strict=True)),
         list(zip(given["count"] / len(rows), given["sum"] / given["count"], strict=True)),

@@ -320,5 +320,17 @@ def test_a_run_from_before_grounding_goes_on_without_it(tmp_path):
     assert re.findall(r'"grounding": "(\w+)"', path.read_text()) == ["off"]
 
 
+def test_a_run_from_before_the_waves_goes_on_without_them(tmp_path):
+    def graph(**settings):
+        return create_gcot(Recording(SCRIPT), GCoTSettings(k=2, **settings), embeddings=Vectors())
+
+    then = {"branching": "fibonacci", "prior": "likely", "early_stop": False}
+    evaluate(graph(**then), load_task(QUIZ, limit=2), out=tmp_path)
+    resumed = evaluate(graph(), QUIZ, out=tmp_path)
+    whole = evaluate(graph(**then), QUIZ)
+    assert resumed.result("gcot", 3) == whole.result("gcot", 3)
+    assert '"prior": "sure"' not in (tmp_path / FILE).read_text()
+
+
 if __name__ == "__main__":
     evaluate(methods(Dying(SCRIPT)), QUIZ, out=sys.argv[1], concurrency=1)

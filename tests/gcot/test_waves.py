@@ -1,4 +1,6 @@
+import gzip
 import math
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -64,7 +66,7 @@ def test_answers_that_a_verifier_rejects_settle_nothing():
 @pytest.mark.parametrize(("early_stop", "paths"), [(None, 3), (False, 4)])
 def test_only_the_first_wave_forks(early_stop, paths):
     script = {**VALLEY, "A:": {" No": 0.5, " Maybe": 0.3, " Von": 0.2}, f"Maybe{ASKED}": " yes"}
-    settings = GCoTSettings(k=3, early_stop=early_stop)
+    settings = GCoTSettings(k=3, early_stop=early_stop, wave_margin=1)
     result = create_gcot(ScriptedBackend(script), settings, embeddings=Vectors()).invoke(QUESTION)
     assert len(result["paths"]) == paths
 
@@ -82,6 +84,20 @@ def test_it_resumes_between_waves(saver):
     paused = graph("1777788888", checkpointer=saver)
     paused.invoke(QUESTION, thread(), interrupt_after=["review"])
     assert paused.invoke(None, thread()) == graph("1777788888").invoke(QUESTION)
+
+
+def test_paths_that_format_8_paused_for_early_stop_are_finished(saver):
+    sample = Path(__file__).parents[1] / "samples" / "checkpoints-8-paused.sql.gz"
+    saver.conn.executescript(gzip.decompress(sample.read_bytes()).decode())
+    script = {"A:": {" 0.1;": 0.5, " 1.1;": 0.4}, f" 0.12;{ASKED}": " 7", f" 1.12;{ASKED}": " 7"}
+    script |= {f" {i}.{n};": f" {i}.{n + 1};" for i in (0, 1) for n in range(1, 12)}
+    settings = GCoTSettings(k=2, max_new_tokens=40, early_stop=True)
+    search = create_gcot(
+        ScriptedBackend(script), settings, embeddings=Vectors(), checkpointer=saver
+    )
+    assert len(search.get_state(thread()).values["paused"]) == 2
+    result = search.invoke(None, thread())
+    assert (result["answer"], [len(path["tokens"]) for path in result["paths"]]) == ("7", [12, 12])
 
 
 @pytest.mark.parametrize(
@@ -104,7 +120,7 @@ def test_sureness_is_the_answers_probability_at_first_mention(reasoning, answer,
 def test_a_sure_answer_outvotes_two_guesses():
     script = {"A:": {" a": 0.3, " b": 0.3, " c": 0.3}, " a": {" 7": 0.3}, " b": {" 7": 0.3}}
     script |= {" c": " 8", f"7{ASKED}": " 7", f"8{ASKED}": " 8"}
-    settings = GCoTSettings(k=3, prior_power=0)
+    settings = GCoTSettings(k=3, prior_power=0, early_stop=False)
     search = create_gcot(ScriptedBackend(script), settings, embeddings=Vectors())
     answers = [search.invoke(QUESTION, context={"prior": p})["answer"] for p in ("sure", "likely")]
     assert answers == ["8", "7"]

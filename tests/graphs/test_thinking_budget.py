@@ -239,9 +239,9 @@ def test_earlier_thoughts_are_not_given_back_as_replies():
 def test_the_last_switch_decides(said, settings, thinks):
     backend = thinker("qwen3", THOUGHT, REPLY)
     messages = [(("user", "assistant")[index % 2], text) for index, text in enumerate(said)]
-    gcot(backend, **settings).invoke({"messages": messages})
+    gcot(backend, answer_format="text", **settings).invoke({"messages": messages})
     start = "A:<think>\n" if thinks else "A:<think>\n\n</think>\n\n"
-    assert backend.contexts[2].endswith(start)  # after the trial's two requests
+    assert backend.contexts[0].endswith(start)
 
 
 @pytest.mark.parametrize(("first", "last"), [("/think", "/no_think"), ("/no_think", "/think")])

@@ -7,6 +7,7 @@ from backtrail.adapters import ChatReasoner, as_node, as_tool
 from backtrail.adapters.evidence import overrules
 from backtrail.cli.main import app
 from backtrail.cli.methods import create_graphs
+from backtrail.graphs import GCoTSettings
 from backtrail.llm_backends import ScriptedBackend, choice
 from backtrail.nodes.selection.applying import _warn_once
 from backtrail.views import curves
@@ -16,6 +17,13 @@ from support.scripts import Vectors, both_ways
 from support.selecting import SCRIPT, gcot, questions, results, selector
 
 CAUTIOUS = {"min_probability": 0.6}
+
+
+def test_a_selector_from_before_the_waves_gets_the_paths_it_learnt_from():
+    then = {"branching": "fibonacci", "prior": "likely", "early_stop": False}
+    older = selector().model_copy(update={"settings": {**selector().settings, **then}})
+    assert gcot(GCoTSettings(k=3), selector=older).settings == GCoTSettings(k=3, **then)
+    assert gcot(GCoTSettings(k=3, early_stop=True), selector=older).settings.early_stop
 
 
 @both_ways
