@@ -2,25 +2,38 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
-from ..graphs.functions import describe_function, describe_options
+from ..graphs import ReasoningGraph
 from ..nodes.answers.schemas.faults import as_json
 from ..nodes.prompt.conversation import to_turns
 from ..nodes.prompt.instructions import with_instructions
-from ..nodes.runtime.checks import checked_score
 from ..nodes.runtime.settings import Settings
+from .describing import described
 from .store import Method
 from .tasks.task import Example
 
 GivenRival = Runnable[Any, Any] | Callable[[str], Any]
+
+_WRAPPERS = {
+    RunnableBindingBase: "bound",
+    RunnableWithFallbacks: "runnable",
+    RunnableSequence: "first",
+}
+# Our names, with LangChain's and OpenAI's.
+_TOKEN_COUNTS = {
+    "prompt_tokens": {"prompt_tokens", "input_tokens"},
+    "generated_tokens": {"generated_tokens", "output_tokens", "completion_tokens"},
+}
 
 
 class Rival:
@@ -31,14 +44,14 @@ class Rival:
 
     def describe(self) -> Method:
         """Returns what a run records of it, so that a changed one is not resumed."""
-        model = _unbound(self._given)
+        model = _first_step(self._given)
         name = getattr(model, "model_name", None) or getattr(model, "model", None)
         return {
             "graph": "rival",
             "family": None,
             "model": name if isinstance(name, str) else "",
             "settings": {},
-            "functions": {"rival": _described(self._given)},
+            "functions": {"rival": described(self._given)},
             "sees_gold": False,
         }
 
@@ -48,39 +61,39 @@ class Rival:
             output = await asyncio.to_thread(self._given, example.question)
             return _result_of(await output if inspect.isawaitable(output) else output)
         runnable: Any = self._given
-        model = _unbound(runnable)
+        model = _first_step(runnable)
         settings = Settings(**{k: v for k, v in context.items() if k in Settings.model_fields})
         asked = [*example._earlier_messages, {"role": "user", "content": example.question}]
-        messages, given = (
-            with_instructions(to_turns(convert_to_messages(asked)), settings),
-            example.question,
-        )
+        messages = with_instructions(to_turns(convert_to_messages(asked)), settings)
+        given: object = example.question
         if isinstance(model, BaseChatModel):
             given = messages
             if settings.tools:
-                runnable = runnable.bind_tools(settings.tools)
-        elif isinstance(model, Pregel):
+                runnable = _with_tools(runnable, settings.tools)
+        elif isinstance(model, Pregel | ReasoningGraph):
             takes = model.get_input_jsonschema().get("properties", {})
             given = {"question": given} if "question" in takes else {"messages": messages}
         return _result_of(await runnable.ainvoke(given))
 
 
-def _unbound(given: object) -> object:
-    return _unbound(given.bound) if isinstance(given, RunnableBinding) else given
+def _first_step(given: object) -> object:
+    """Finds what gets the input, inside any bindings, retries, fallbacks and chains."""
+    for kind, part in _WRAPPERS.items():
+        if isinstance(given, kind):
+            return _first_step(getattr(given, part))
+    return given
 
 
-def _described(given: Any) -> str:
+def _with_tools(given: Any, tools: Sequence[Any]) -> Any:
+    """Binds the tools to the model that gets the input, and keeps what is around it."""
     if isinstance(given, RunnableSequence):
-        return " | ".join(map(_described, given.steps))
-    if isinstance(given, RunnableLambda):
-        return describe_function(getattr(given, "func", None) or given.afunc)
-    if isinstance(given, RunnableBinding):
-        return f"{_described(given.bound)} {describe_options(given.kwargs)}"
-    if isinstance(given, BaseChatModel):
-        return f"{describe_function(given)} {describe_options(given._identifying_params)}"
-    if hasattr(given, "pretty_repr"):  # a prompt template
-        return f"{describe_function(given)} {describe_options({'text': given.pretty_repr()})}"
-    return describe_function(given)
+        return RunnableSequence(_with_tools(given.first, tools), *given.steps[1:])
+    if isinstance(given, RunnableBindingBase):
+        return given.model_copy(update={"bound": _with_tools(given.bound, tools)})
+    if isinstance(given, RunnableWithFallbacks):
+        first, *others = (_with_tools(one, tools) for one in given.runnables)
+        return given.model_copy(update={"runnable": first, "fallbacks": others})
+    return given.bind_tools(tools) if isinstance(given, BaseChatModel) else given
 
 
 def _result_of(output: object) -> dict[str, Any]:
@@ -91,13 +104,12 @@ def _result_of(output: object) -> dict[str, Any]:
         result: dict[str, Any] = {"answer": _text(output["answer"])}
         result["reasoning"] = str(output.get("reasoning", ""))
         if output.get("confidence") is not None:
-            result["confidence"] = checked_score(output["confidence"], "A rival's confidence")
+            result["confidence"] = _checked_confidence(output["confidence"])
         if isinstance(usage := output.get("usage"), Mapping):
-            names = ("prompt_tokens", "generated_tokens")
-            result["usage"] = {name: int(usage[name]) for name in names if name in usage}
+            result["usage"] = _usage([usage])
         return result
     if isinstance(output, Mapping) and output.get("messages"):
-        result = _of_messages(output["messages"])
+        result = _of_messages(convert_to_messages(output["messages"]))
         parsed = output.get("structured_response")
         return result if parsed is None else {**result, "answer": _text(parsed)}
     return {"answer": _text(output), "reasoning": _text(output)}
@@ -110,16 +122,29 @@ def _of_messages(messages: list[Any]) -> dict[str, Any]:
     answer = as_json(calls) if calls else str(reply.text)
     result: dict[str, Any] = {"answer": answer, "reasoning": str(reply.text)}
     if (confidence := reply.response_metadata.get("confidence")) is not None:
-        result["confidence"] = confidence
+        result["confidence"] = _checked_confidence(confidence)
     if usages := [m.usage_metadata for m in messages if getattr(m, "usage_metadata", None)]:
-        result["usage"] = {
-            "prompt_tokens": sum(usage["input_tokens"] for usage in usages),
-            "generated_tokens": sum(usage["output_tokens"] for usage in usages),
-        }
+        result["usage"] = _usage(usages)
     return result
 
 
+def _usage(usages: list[Mapping[str, Any]]) -> dict[str, int]:
+    counts = {
+        ours: [int(usage[name]) for usage in usages for name in usage.keys() & names]
+        for ours, names in _TOKEN_COUNTS.items()
+    }
+    return {name: sum(found) for name, found in counts.items() if found}
+
+
+def _checked_confidence(value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"A rival's confidence must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
 def _text(answer: object) -> str:
+    if isinstance(answer, Iterator | AsyncIterator):
+        raise TypeError("A rival must return its whole answer, not a stream of it.")
     if isinstance(answer, BaseMessage):
         return str(answer.text)
     if isinstance(answer, BaseModel):

@@ -18,6 +18,10 @@ from ..nodes.selection.applying import GivenSelector
 from .reasoning_graph import ReasoningGraph, options_among
 
 
+class _WiredHere(GCoTNodes):
+    _has_review = True
+
+
 def create_gcot(
     backend: Backend,
     settings: GCoTSettings | None = None,
@@ -42,7 +46,7 @@ def create_gcot(
     paths and gives the answer's `probability`.
     """
     given = options_among(locals())
-    nodes = GCoTNodes(backend, settings, **given)
+    nodes = _WiredHere(backend, settings, **given)
     given["selector"] = nodes.selector
     graph = StateGraph(
         GCoTState, GCoTSettings, input_schema=ReasoningInput, output_schema=GCoTOutput

@@ -65,7 +65,8 @@ def lay_out(points: Sequence[Point], cost: str) -> Chart | None:
         marks.setdefault(p["method"], []).append(mark)
     curves: list[Curve] = []
     for name in sorted(marks, key=lambda name: marks[name][-1].y):
-        label = name if len(name) <= _LABEL_CHARACTERS else name[: _LABEL_CHARACTERS - 1] + "…"
+        half = _LABEL_CHARACTERS // 2  # long names often differ only at their ends
+        label = name if len(name) <= _LABEL_CHARACTERS else f"{name[: half - 1]}…{name[-half:]}"
         line = _free_line(curves, label, marks[name][-1])
         curves.append(Curve(label, names.index(name), marks[name], line))
     rounds = (step * 10.0**power for power in range(-3, 10) for step in (1, 2, 5))

@@ -78,7 +78,8 @@ class _Trial:
         first, second = set(words_in(at_once)), set(words_in(answer))
         repeated = first & second & set(words_in(reply))
         news = repeated - set(words_in(task["question"]))
-        if is_brief and (news == first or (repeated == first == second and not self.is_chat)):
+        agree = bool(news) or repeated == first == second
+        if is_brief and (news == first or (agree and not self.is_chat)):
             return True
         return is_likely and ((is_brief and bool(answer)) or (bool(news) and not self.is_chat))
 

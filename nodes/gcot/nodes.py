@@ -30,6 +30,8 @@ class GCoTNodes:
     routers, which send to nodes of these names.
     """
 
+    _has_review = False
+
     def __init__(
         self, backend: Backend, settings: GCoTSettings | None = None, **options: Any
     ) -> None:
@@ -43,7 +45,11 @@ class GCoTNodes:
             settings = changed(settings, as_recorded(settings, self.selector.settings))
         self.settings, functions = split_strategies(settings, **options)
         strategies = Strategies(
-            **functions, embeddings=embeddings, judge=judge, selector=self.selector
+            **functions,
+            embeddings=embeddings,
+            judge=judge,
+            selector=self.selector,
+            has_review=self._has_review,
         )
         node = partial(make_node, backend, self.settings, strategies)
         self.prepare = node(prepare, starts_run=True)

@@ -33,6 +33,8 @@ class Strategies:
     embeddings: Embeddings | None = None
     judge: BaseChatModel | None = None
     selector: Selector | None = None
+    has_review: bool = False
+    """Whether the graph is known to have the node that sends later waves."""
 
     def __post_init__(self) -> None:
         if self.selector and self.scoring:

@@ -20,7 +20,9 @@ def stops_early(run: GCoTRun) -> bool:
     if settings.early_stop is not None:
         return settings.early_stop
     is_ranked = how_paths_start(settings, run.strategies) in ("consecutive", "fibonacci")
-    return is_ranked and not (settings.max_paths or settings.wave_size)
+    return (
+        run.strategies.has_review and is_ranked and not (settings.max_paths or settings.wave_size)
+    )
 
 
 def first_wave(run: GCoTRun, stems: list[Stem], *, is_early: bool) -> Update:

@@ -32,15 +32,25 @@ def test_methods_that_differ_only_in_their_budget_share_a_curve():
 
 def point(method, tokens, score, budget=""):
     interval = {"score_low": score - 0.098, "score_high": score + 0.098}  # an error of 0.05
-    return {"method": method, "budget": budget, "tokens": tokens, "score": score, **interval}
+    place = {"tokens": tokens, "score": score, "is_measured": not budget}
+    return {"method": method, "budget": budget, **place, **interval}
 
 
 def test_the_advice_passes_over_gains_within_noise():
     points = [point("greedy", 70, 0.5), point("gcot", 200, 0.54, "k=2")]
     assert advice(points, "tokens").endswith("(score 50), as nothing dearer is clearly better.")
     assert advice([*points, point("gcot", 1200, 0.56, "k=8")], "tokens") == (
-        "By tokens for one question, use greedy from 70 (score 50); "
-        "gcot with k=8 from 1,200 (score 56)."
+        "By tokens for one question, use greedy from 70 tokens (score 50); "
+        "gcot with k=8 from 1,200 tokens (score 56)."
+    )
+
+
+def test_the_advice_takes_the_best_measured_point_at_one_cost_and_names_what_it_leaves_out():
+    points = [point("bad", 10, 0.2), point("gcot k=5", 10, 0.7, "k=1"), point("good", 10, 0.7)]
+    points += [point("gcot k=5", 50, 0.9, "k=3"), point("mute", float("nan"), 1.0)]
+    assert advice(points, "tokens") == (
+        "By tokens for one question, use good from 10 tokens (score 70); gcot with k=3 from "
+        "50 tokens (score 90). Left out, as their tokens are not known: mute."
     )
 
 

@@ -1,10 +1,16 @@
+import asyncio
+
 import pytest
+from langchain.agents import create_agent
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableLambda
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langgraph.graph import START, MessagesState, StateGraph
 
 from backtrail.experiments import evaluate, load_results, load_task
+from backtrail.experiments.rivals import Rival
 from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.views import show
 from support.quiz import QUIZ, SCRIPT, methods
@@ -72,16 +78,83 @@ def test_a_changed_rival_is_not_resumed(tmp_path):
         evaluate({"mine": lambda question: "1"}, QUIZ, out=tmp_path)
 
 
-def test_a_chat_model_sees_the_tasks_shots():
+def prompted(words):
+    return ChatPromptTemplate([("user", words + " {q}")]) | a_chat_model()
+
+
+def in_a_function(chain):
+    return lambda question: chain.invoke({"q": question})
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda words: create_agent(a_chat_model(), [], system_prompt=words),
+        lambda words: {"q": RunnablePassthrough()} | prompted(words),
+        lambda words: {"q": lambda question: words} | prompted("Say"),
+        lambda words: a_chat_model().with_fallbacks([a_chat_model().bind(user=words)]),
+        lambda words: in_a_function(prompted(words)),
+    ],
+)
+def test_a_change_deep_in_a_rival_is_noticed_and_use_is_no_change(create, tmp_path):
+    used = create("Be brief.")
+    evaluate({"mine": used}, load_task(QUIZ, limit=2), out=tmp_path)
+    for same in (used, create("Be brief.")):
+        assert list(evaluate({"mine": same}, QUIZ, out=tmp_path).summary().failed) == [0]
+    with pytest.raises(ValueError, match="mine"):
+        evaluate({"mine": create("Be slow.")}, QUIZ, out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model,
+        lambda model: model.with_retry(),
+        lambda model: model.with_fallbacks([a_chat_model() | StrOutputParser()]),
+        lambda model: model.bind(stop=["x"]) | StrOutputParser(),
+    ],
+)
+def test_a_chat_model_sees_the_tasks_shots_and_tools(wrap, monkeypatch):
     seen = []
 
     class Listening(FakeMessagesListChatModel):
-        def _generate(self, messages, *args, **options):
-            seen.append([message.text for message in messages])
+        def _generate(self, messages, *args, tools=None, **options):
+            seen.append(([message.text for message in messages], tools))
             return super()._generate(messages, *args, **options)
 
-    evaluate(Listening(responses=[AIMessage("1")]), load_task(QUIZ, shots=1))
-    assert seen[0] == ["a", "1", "b"]
+    monkeypatch.setattr(
+        FakeMessagesListChatModel, "bind_tools", lambda self, tools: self.bind(tools=len(tools))
+    )
+    rival, task = wrap(Listening(responses=[AIMessage("1")])), load_task(QUIZ, shots=1)
+    evaluate(rival, task)
+    assert seen[0] == (["a", "1", "b"], None)
+    tool = {"name": "f", "description": "", "parameters": {"type": "object", "properties": {}}}
+    asyncio.run(Rival(rival).answer(task[0], {"tools": [tool]}))
+    assert seen[-1] == (["b"], 1)
+
+
+def test_a_wrapped_graph_and_plain_dicts_are_understood():
+    def as_dicts(question):
+        return {"messages": [{"role": "assistant", "content": str(knows_two(question))}]}
+
+    def counted(question):
+        return {"answer": knows_two(question), "usage": {"completion_tokens": 7}}
+
+    table = evaluate([methods()["gcot"].with_retry(), as_dicts, counted], QUIZ).summary()
+    assert (list(table.score), table.tokens["counted"]) == ([0.5] * 3, 7)
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        (iter("12"), "not a stream"),
+        ({"answer": "1", "confidence": 90}, "from 0 to 1"),
+        (AIMessage("1", response_metadata={"confidence": "high"}), "from 0 to 1"),
+    ],
+)
+def test_what_is_no_answer_fails_with_its_cause(output, cause):
+    rows = evaluate({**methods(), "mine": lambda question: output}, QUIZ).to_pandas()
+    assert all(cause in error for error in rows[rows.method == "mine"].error)
 
 
 def test_what_cannot_answer_is_refused():

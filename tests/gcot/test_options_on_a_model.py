@@ -13,7 +13,8 @@ from support import plain
 
 pytestmark = pytest.mark.slow
 
-SMALL = {"k": 4, "max_new_tokens": 12, "max_answer_tokens": 6}
+SMALL = {"k": 4, "max_new_tokens": 12, "max_answer_tokens": 6, "answer_format": "short"}
+EVERY_RANK = {"branching": "fibonacci", "prior": "likely", "early_stop": False}
 ONE_CLUSTER = {"tau": 0, "match_facts": False}
 QUESTION = "Which animal is the fastest?"
 
@@ -25,7 +26,7 @@ def cached(smol_backend, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ask(cached):
-    graph = create_gcot(cached, GCoTSettings(**SMALL, answer_format="short"))
+    graph = create_gcot(cached, GCoTSettings(**SMALL, **EVERY_RANK))
     return lambda **options: graph.invoke({"question": QUESTION}, context=options)
 
 

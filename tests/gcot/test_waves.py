@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langgraph.graph import START, StateGraph
 
 from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import ScriptedBackend
+from backtrail.nodes import GCoTNodes, GCoTState
 from backtrail.nodes.gcot.vote.sureness import sureness
 from support.scripts import ASKED, VALLEY, Vectors, both_ways, thread
 
@@ -78,6 +80,13 @@ def test_an_early_stop_decodes_the_first_paths_of_the_full_search(answers):
     texts = [path["text"] for path in early["paths"]]
     assert texts == [path["text"] for path in full["paths"]][: len(texts)]
     assert early["usage"]["generated_tokens"] <= full["usage"]["generated_tokens"]
+
+
+@pytest.mark.parametrize(("early_stop", "first_wave"), [(None, 10), (True, 2)])
+def test_a_users_own_wiring_may_lack_the_review_so_waves_must_be_asked_for(early_stop, first_wave):
+    nodes = GCoTNodes(graph("7" * 10).backend, GCoTSettings(early_stop=early_stop))
+    own = StateGraph(GCoTState, GCoTSettings).add_node("prepare", nodes.prepare)
+    assert len(own.add_edge(START, "prepare").compile().invoke(QUESTION)["wave"]) == first_wave
 
 
 def test_it_resumes_between_waves(saver):
