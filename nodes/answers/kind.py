@@ -19,7 +19,7 @@ from .echoes import has_a_result, numbers_in, words_in
 Kind = Literal["short", "code", "text"]
 
 _CLEARLY, _RATHER, _PERHAPS = 0.7, 0.5, 0.35
-_TOKENS_TRIED = 48
+_TOKENS_TRIED, _TOKENS_OF_AN_ANSWER = 48, 32
 _WORDS_OF_A_BRIEF_ANSWER, _TOKENS_OF_AN_ANSWER_IN_A_CHAT = 6, 14
 _PAST_A_SENTENCE = re.compile(r"[^\s:].*\n|[.!?]\s|[\u3002\uff01\uff1f].")
 
@@ -94,8 +94,10 @@ class _Trial:
 
     async def _line_after(self, ids: list[int]) -> str:
         """Returns the sentence with which the model goes on; blank unless it is soon over."""
-        limit = self.run.settings.max_answer_tokens
-        limit = min(limit, _TOKENS_OF_AN_ANSWER_IN_A_CHAT) if self.is_chat else limit
+        room = self.run.tokenizer.context_window - len(self.run.task["token_ids"]) - len(ids)
+        limit = min(room, _TOKENS_OF_AN_ANSWER_IN_A_CHAT if self.is_chat else _TOKENS_OF_AN_ANSWER)
+        if limit < 1:
+            return ""
         line = new_transcript(self.run, ids, limit, ends_before=_past_a_sentence)
         await write(self.run, line, {"part": "answer"})
         self.tokens += len(line.tokens)

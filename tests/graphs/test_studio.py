@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 GCOT_NODES = {"prepare", "branch", "backtrack", "extract_answer", "review", "cluster"}
 RECROLL_NODES = {"prepare", "traceback", "criteria", "feedback", "finish"}
-SHORT = {"max_new_tokens": 12, "max_answer_tokens": 6}
+SHORT = {"max_new_tokens": 12, "max_answer_tokens": 6, "answer_format": "short"}
 QUESTION = "What is the capital of France?"
 
 
