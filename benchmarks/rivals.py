@@ -62,6 +62,7 @@ def methods(args: argparse.Namespace) -> dict[str, ReasoningGraph]:
     if args.larger:
         larger = TransformersBackend(args.larger, dtype="int8")
         graphs["1.7B, greedy"] = create_baseline(larger, "greedy", GCoTSettings(**plain))
+        graphs["1.7B, step by step"] = create_baseline(larger, "greedy", GCoTSettings(**stepwise))
     return {name: graphs[name] for name in args.only or graphs}
 
 
