@@ -17,6 +17,8 @@ from ..graphs import ReasoningGraph
 from ..graphs.describing import describe_method
 from ..llm_backends import Backend, CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
+from ..nodes.gcot.settings import GCoTSettings
+from ..nodes.gcot.waves import paths_in_flight
 from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
 from ..nodes.runtime.settings import Settings
@@ -153,7 +155,8 @@ def _warm_up(backend: Backend) -> bool:
 def _width(graph: Graph | Rival) -> int:
     if isinstance(graph, Rival):
         return 1  # it may not be safe to call from several threads, or may have a rate limit
-    return min(64, max(4, MAX_JOBS // getattr(graph.settings, "k", 1)))
+    paths = paths_in_flight(graph.settings) if isinstance(graph.settings, GCoTSettings) else 1
+    return min(64, max(4, MAX_JOBS // paths))
 
 
 def _bar(name: str, total: int, waiting: int, *, is_shown: bool) -> Any:

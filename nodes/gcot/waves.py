@@ -25,6 +25,13 @@ def stops_early(run: GCoTRun) -> bool:
     )
 
 
+def paths_in_flight(settings: GCoTSettings) -> int:
+    """Estimates how many branches of one question are decoded at a time."""
+    is_whole = settings.ranks or settings.max_paths or settings.branching == "sampled"
+    is_early = not is_whole if settings.early_stop is None else settings.early_stop
+    return min(settings.k, settings.wave_size or (_LATER_WAVES if is_early else settings.k))
+
+
 def first_wave(run: GCoTRun, stems: list[Stem], *, is_early: bool) -> Update:
     size = run.settings.wave_size or (_FIRST_WAVE if is_early else len(stems))
     # A fork is a worse vote than a new branch, and a less independent one.

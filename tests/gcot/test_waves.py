@@ -11,6 +11,7 @@ from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.nodes import GCoTNodes, GCoTState
 from backtrail.nodes.gcot.vote.sureness import sureness
+from backtrail.nodes.gcot.waves import paths_in_flight
 from support.scripts import ASKED, VALLEY, Vectors, both_ways, thread
 
 QUESTION = {"question": "Who?"}
@@ -87,6 +88,15 @@ def test_a_users_own_wiring_may_lack_the_review_so_waves_must_be_asked_for(early
     nodes = GCoTNodes(graph("7" * 10).backend, GCoTSettings(early_stop=early_stop))
     own = StateGraph(GCoTState, GCoTSettings).add_node("prepare", nodes.prepare)
     assert len(own.add_edge(START, "prepare").compile().invoke(QUESTION)["wave"]) == first_wave
+
+
+@pytest.mark.parametrize(
+    ("settings", "paths"),
+    [({}, 3), ({"k": 2}, 2), ({"wave_size": 4}, 4), ({"early_stop": False}, 10)],
+    ids=str,
+)
+def test_an_evaluation_is_told_how_narrow_the_waves_are(settings, paths):
+    assert paths_in_flight(GCoTSettings(**settings)) == paths
 
 
 def test_it_resumes_between_waves(saver):
