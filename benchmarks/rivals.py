@@ -35,9 +35,9 @@ def questions(data: Path, name: str, count: int) -> Task:
     """Takes rows from the task's files in turn, so that any first part has as many of each."""
     starts, metric, _ = TASKS[name]
     files = [load_task(data / file, shuffle=True)[start:] for file, start in starts.items()]
-    mixed = [example for group in zip(*files, strict=False) for example in group][:count]
+    mixed = [example for group in zip(*files, strict=False) for example in group]
     rows = [{"question": one.question, "answers": list(one.answers)} for one in mixed]
-    return load_task(rows, metric=metric or "accuracy")
+    return load_task(rows, metric=metric or "accuracy", limit=count)
 
 
 def methods(args: argparse.Namespace) -> dict[str, ReasoningGraph]:
