@@ -48,6 +48,7 @@ def methods(args: argparse.Namespace) -> dict[str, ReasoningGraph]:
     every_path = GCoTSettings(**plain, branching="fibonacci", prior="likely", early_stop=False)
     graphs = {
         "GCoT": create_gcot(backend, GCoTSettings(**plain)),
+        "GCoT, step by step": create_gcot(backend, GCoTSettings(**stepwise)),
         "Greedy": create_baseline(backend, "greedy", GCoTSettings(**plain)),
         "Step by step": create_baseline(backend, "greedy", GCoTSettings(**stepwise)),
         "Self-consistency": create_baseline(
