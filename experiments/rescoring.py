@@ -8,7 +8,7 @@ from langchain_core.embeddings import Embeddings
 
 from ..graphs import GCoTSettings
 from ..graphs.functions import describe_function
-from ..llm_backends.auxiliary.embeddings import default_embeddings
+from ..llm_backends.auxiliary.embeddings import embed
 from ..nodes.answers.conclusion import abstains
 from ..nodes.answers.formats import format_of
 from ..nodes.gcot.cluster import vote_again
@@ -146,7 +146,7 @@ class _Batched(Embeddings):
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
         if any(text not in self._vectors for text in texts):
             new = sorted({*texts, *map(str.strip, self._answers)} - {"", *self._vectors})
-            vectors = (self._embeddings or default_embeddings()).embed_documents(new)
+            vectors = embed(new, self._embeddings)
             self._vectors.update(zip(new, vectors, strict=True))
         return [self._vectors[text] for text in texts]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .constrained_relay import ConstrainedRelay
 from .lazy import Lazy
+from .openmp import dismiss_idle_workers
 from .local.engine.job import Job
 from .local.engine.loop import Engine, Runner, RunnerOptions
 from .protocol import Request, Tokenizer
@@ -118,6 +119,7 @@ class TransformersBackend(ConstrainedRelay):
 
     def _running(self, request: Request, deliver: Deliver) -> AbstractContextManager[None]:
         job = Job(request, self.load_tokenizer().end_ids, deliver, self._constraint(request))
+        dismiss_idle_workers()
         return self._engine.running(job)
 
 
@@ -131,7 +133,9 @@ def _open_checkpoint(
     from .local.checkpoint import Checkpoint
 
     with options.explaining(ValueError, "HF_TOKEN for a private model"):
-        return Checkpoint(name, device, dtype, options.value)
+        checkpoint = Checkpoint(name, device, dtype, options.value)
+    dismiss_idle_workers()
+    return checkpoint
 
 
 def _borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> ModelSource:

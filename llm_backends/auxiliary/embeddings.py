@@ -3,6 +3,7 @@
 from langchain_core.embeddings import Embeddings
 
 from ..lazy import WEIGHTS_LOCK, Lazy
+from ..openmp import dismiss_idle_workers
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -15,3 +16,10 @@ def _load() -> Embeddings:
 
 
 default_embeddings = Lazy(_load)
+
+
+def embed(texts: list[str], embeddings: Embeddings | None) -> list[list[float]]:
+    """Embeds the texts with the user's model, or else with the default one."""
+    vectors = (default_embeddings() if embeddings is None else embeddings).embed_documents(texts)
+    dismiss_idle_workers()
+    return vectors

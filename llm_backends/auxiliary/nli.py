@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from ..lazy import WEIGHTS_LOCK, Lazy, naming_the_cause
+from ..openmp import dismiss_idle_workers
 
 DEFAULT_NLI_MODEL = "facebook/bart-large-mnli"
 
@@ -27,6 +28,7 @@ class WordRanker:
             return []
         with self._lock:
             tokens = self._token_scores(text)
+        dismiss_idle_workers()
 
         def importance(word: tuple[int, int]) -> float:
             scores = (score for (start, end), score in tokens if start < word[1] and end > word[0])

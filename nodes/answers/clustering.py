@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from typing_extensions import TypedDict
 
-from ...llm_backends.auxiliary.embeddings import default_embeddings
+from ...llm_backends.auxiliary.embeddings import embed
 from .echoes import asking_part, without_question_words
 from .equivalence import (
     add_the_same,
@@ -46,9 +46,8 @@ class Answers:
     @cached_property
     def vectors(self) -> dict[int, list[float]]:
         """Each answer's embedding, of length 1, or 0 if the embedder gives zeros."""
-        embedder = default_embeddings() if self._embeddings is None else self._embeddings
         distinct = list(dict.fromkeys(self.texts.values()))
-        units = dict(zip(distinct, map(_unit, embedder.embed_documents(distinct)), strict=True))
+        units = dict(zip(distinct, map(_unit, embed(distinct, self._embeddings)), strict=True))
         return {index: units[text] for index, text in self.texts.items()}
 
     @cached_property

@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_core.embeddings import Embeddings
 
-from ....llm_backends.auxiliary.embeddings import default_embeddings
+from ....llm_backends.auxiliary.embeddings import embed
 from ...answers.clustering import cosine
 
 # The embedder knows nothing of the model or of other languages, so it only tips a close decision.
@@ -40,16 +40,16 @@ def chance_of_calling(
     weight = chance * (1.0 if is_composed else math.prod(probs))
     if weight / _MOST_RELEVANCE <= 1 - chance < weight * _MOST_RELEVANCE:
         called = [f for f in functions if any(call["name"] == f["name"] for call in calls)]
-        weight *= _relevance(request, called, embeddings or default_embeddings())
+        weight *= _relevance(request, called, embeddings)
     return weight / (weight + 1 - chance) if chance < 1 else 1.0
 
 
-def _relevance(request: str, functions: Sequence[Any], embeddings: Embeddings) -> float:
+def _relevance(request: str, functions: Sequence[Any], embeddings: Embeddings | None) -> float:
     """Reads the nearest tool's cosine with the request as a probability, and returns its odds."""
     tools = [
         f"{f['name'].replace('_', ' ').replace('.', ' ')}: {f['description']}" for f in functions
     ]
-    asked, *described = embeddings.embed_documents([request, *tools])
+    asked, *described = embed([request, *tools], embeddings)
     nearness = max(cosine(asked, vector) for vector in described)
     least = 1 / (1 + _MOST_RELEVANCE)
     nearness = min(max(nearness, least), 1 - least)
