@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .constrained_relay import ConstrainedRelay
 from .lazy import Lazy
-from .openmp import dismiss_idle_workers
 from .local.engine.job import Job
 from .local.engine.loop import Engine, Runner, RunnerOptions
+from .openmp import dismiss_idle_workers
 from .protocol import Request, Tokenizer
 from .relay import Deliver
 from .secret import Secret, without_secrets

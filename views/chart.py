@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scipy.optimize import isotonic_regression
+
 from .budgets import Point
 
-LEFT, RIGHT, TOP, BOTTOM = 56, 600, 16, 296
+LEFT, RIGHT, TOP, BOTTOM = 56, 600, 16, 396
 _LABEL_CHARACTERS = 26
-_CHARACTER_WIDTH, _LINE_HEIGHT = 7, 15
+_LINE_HEIGHT = 16
 _LEAST_COSTS = {"tokens": 1.0, "seconds": 0.001}
 
 
@@ -26,7 +28,7 @@ class Curve:
     label: str
     colour: int
     marks: list[Mark]
-    """From the cheapest on. The label stands beside the last."""
+    """From the cheapest on. A line leads from the last to the label, beside the frame."""
     label_y: float
 
 
@@ -63,12 +65,12 @@ def lay_out(points: Sequence[Point], cost: str) -> Chart | None:
             x(p[cost]), y(p["score"]), y(p["score_low"]), y(p["score_high"]), p["is_measured"]
         )
         marks.setdefault(p["method"], []).append(mark)
-    curves: list[Curve] = []
-    for name in sorted(marks, key=lambda name: marks[name][-1].y):
-        half = _LABEL_CHARACTERS // 2  # long names often differ only at their ends
-        label = name if len(name) <= _LABEL_CHARACTERS else f"{name[: half - 1]}…{name[-half:]}"
-        line = _free_line(curves, label, marks[name][-1])
-        curves.append(Curve(label, names.index(name), marks[name], line))
+    order = sorted(marks, key=lambda name: marks[name][-1].y)
+    lines = _spread([marks[name][-1].y for name in order])
+    curves = [
+        Curve(_label(name), names.index(name), marks[name], line)
+        for name, line in zip(order, lines, strict=True)
+    ]
     rounds = (step * 10.0**power for power in range(-3, 10) for step in (1, 2, 5))
     step = 20 if ceiling - floor > 60 else 10
     return Chart(
@@ -79,13 +81,14 @@ def lay_out(points: Sequence[Point], cost: str) -> Chart | None:
     )
 
 
-def _free_line(placed: list[Curve], label: str, end: Mark) -> float:
-    """Finds the height nearest to a curve's end at which its label covers no other."""
-    taken = [
-        curve.label_y
-        for curve in placed
-        if -len(curve.label) < (curve.marks[-1].x - end.x) / _CHARACTER_WIDTH < len(label)
-    ]
-    lines = sorted(range(TOP, BOTTOM), key=lambda line: abs(line - end.y))
-    free = (i for i in lines if all(abs(i - other) >= _LINE_HEIGHT for other in taken))
-    return next(free, end.y)
+def _label(name: str) -> str:
+    half = _LABEL_CHARACTERS // 2  # long names often differ only at their ends
+    return name if len(name) <= _LABEL_CHARACTERS else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _spread(heights: list[float]) -> list[float]:
+    """Moves sorted heights apart until no label covers another, and keeps them in the frame."""
+    step = min(_LINE_HEIGHT, (BOTTOM - TOP) / len(heights))
+    firsts = isotonic_regression([y - index * step for index, y in enumerate(heights)]).x
+    last = BOTTOM - (len(heights) - 1) * step
+    return [round(min(max(y, TOP), last) + index * step, 1) for index, y in enumerate(firsts)]
