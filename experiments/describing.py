@@ -34,7 +34,7 @@ def _parts(given: Any, seen: set[int]) -> Iterator[str]:
         yield str(given.text)
     elif isinstance(given, BasePromptTemplate):
         with suppress(NotImplementedError):
-            yield given.pretty_repr()
+            yield getattr(given, "pretty_repr", given.__repr__)()
     elif isinstance(given, RunnableBindingBase):
         yield describe_options(given.kwargs)
     elif callable(given) and not _is_a_librarys(given):  # an upgrade must not end a run
