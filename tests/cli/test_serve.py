@@ -47,7 +47,9 @@ def test_the_command_serves_until_ctrl_c(tiny_folder):
             with openai.OpenAI(base_url=url, api_key=KEY, max_retries=0) as client:
                 names = [model.id for model in client.models.list()]
                 replies = [
-                    client.chat.completions.create(model=name, messages=user("Thanks!"))
+                    client.chat.completions.create(
+                        model=name, messages=user("Thanks!"), extra_body={"answer_format": "text"}
+                    )
                     for name in ("gcot", "greedy")
                 ]
                 with pytest.raises(openai.AuthenticationError):
