@@ -54,14 +54,19 @@ def name_with_digest(name: str) -> str:
     """Returns a hub id as it is, and a folder's name with a digest of its weights."""
     if not os.path.isdir(name):
         return name
-    folder, digest = Path(name).resolve(), hashlib.sha256()
-    for path in _weight_files(folder):
+    folder = Path(name).resolve()
+    return f"{folder.name} {sampled_digest(_weight_files(folder))}"
+
+
+def sampled_digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
         size = path.stat().st_size
         with path.open("rb") as file:
             for start in range(0, size, size // _SAMPLES + 1):
                 file.seek(start)
                 digest.update(file.read(4096))
-    return f"{folder.name} #{digest.hexdigest()[:12]}"
+    return f"#{digest.hexdigest()[:12]}"
 
 
 def digest_of_files(folder: str) -> str:

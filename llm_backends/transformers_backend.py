@@ -32,12 +32,12 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 class TransformersBackend(ConstrainedRelay):
     """A local causal model whose concurrent requests share forward passes and prefixes.
 
-    `model` is the Hugging Face id or the folder of a model or of a PEFT adapter, and is loaded on
-    first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a GPU and
-    float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys and
-    values: by default half the free CUDA memory, or else 2 GiB. `cuda_graphs` replays small passes
-    as CUDA graphs, which is untried on a GPU. `revision`, `token` and any other `options` are
-    those of transformers' `from_pretrained`.
+    `model` is the Hugging Face id or folder of a model or of a PEFT adapter, or a GGUF file, and
+    is loaded on first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a
+    GPU and float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys
+    and values: by default half the free CUDA memory, or else 2 GiB. `cuda_graphs` replays small
+    passes as CUDA graphs, which is untried on a GPU. `revision`, `token` and any other `options`
+    are those of transformers' `from_pretrained`.
     """
 
     _folder: str | None = None

@@ -7,14 +7,15 @@ import torch
 from transformers.utils import GENERATION_CONFIG_NAME
 from transformers.utils.import_utils import is_peft_available
 
-from ..hf_tokenizer import read_generation_config, read_tokenizer
+from ..hf_tokenizer import read_tokenizer
 from ..identity import digest_of, with_details
 from ..lazy import WEIGHTS_LOCK, naming_the_cause
 from .cpu.linear import half_stored_kernel, int8_kernel, works
 from .cpu.weights import adopt_weights, loading_narrow
 from .engine.loop import Runner, RunnerOptions
+from .gguf_file import files_of
 from .hardware import pick_device, pick_dtype
-from .hub_files import HUB_OPTIONS, HubFiles
+from .hub_files import HUB_OPTIONS
 from .models import auto_class, check_causal
 from .runners.choice import runner_for
 
@@ -47,7 +48,8 @@ class Checkpoint:
         self._device = pick_device(device)
         dtype = options.pop("torch_dtype", None) or dtype
         hub = {key: options.pop(key) for key in HUB_OPTIONS & {*options}}
-        self._files = HubFiles(name, {key: hub[key] for key in hub if hub[key] is not None})
+        hub = {key: value for key, value in hub.items() if value is not None}
+        self._files = files_of(name, options.pop("gguf_file", None), hub)
         self._base = self._files if self._files.holds_model else self._files.base()
         self._options = options
         self._changes = {
@@ -72,7 +74,7 @@ class Checkpoint:
         # An adapter is often saved with a tokenizer, and without its base's end tokens.
         ends = self._files if self._files.find(GENERATION_CONFIG_NAME) else self._base
         with naming_the_cause(f"the generation config of {ends.name!r}"):
-            generation = read_generation_config(ends.name, self._config, **ends.options)
+            generation = ends.read_generation(self._config)
         self.tokenizer = read_tokenizer(
             words.name, self._config, generation, trust_remote_code=self._trust, **words.options
         )
@@ -127,8 +129,7 @@ class Checkpoint:
                 dtype=torch.float32 if self._packs else self._dtype,
                 trust_remote_code=self._trust,
                 output_loading_info=True,
-                **self._base.options,
-                **self._options,
+                **self._base.weight_options() | self._options,
             )
         model, report = loaded
         if report["missing_keys"]:  # transformers has filled them with random numbers

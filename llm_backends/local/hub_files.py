@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import AutoConfig, GenerationConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME
 from transformers.utils.hub import cached_file, extract_commit_hash
 from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
 
+from ..hf_tokenizer import read_generation_config
 from ..identity import name_with_digest
 from ..lazy import cannot_load, naming_the_cause
 
@@ -44,9 +45,8 @@ class HubFiles:
         self.holds_model = not self.adapter or bool(is_folder and config)
 
     def find(self, file: str) -> str | None:
-        return cached_file(
-            self.name, file, _raise_exceptions_for_missing_entries=False, **self.options
-        )
+        options = {key: self.options[key] for key in HUB_OPTIONS & {*self.options}}
+        return cached_file(self.name, file, _raise_exceptions_for_missing_entries=False, **options)
 
     def base(self) -> "HubFiles":
         """Finds the model that this adapter was trained on."""
@@ -85,6 +85,12 @@ class HubFiles:
                 f"nor a setting of {type(config).__name__}."
             )
         return config
+
+    def read_generation(self, config: PreTrainedConfig) -> GenerationConfig | None:
+        return read_generation_config(self.name, config, **self.options)
+
+    def weight_options(self) -> dict[str, Any]:
+        return self.options
 
     def _folder(self) -> str:
         subfolder = self.options.get("subfolder")

@@ -5,7 +5,7 @@ import json
 import gguf
 
 
-def write_gguf(model, tokenizer, path):
+def write_gguf(model, tokenizer, path, quantization=None, merges=None):
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -19,7 +19,7 @@ def write_gguf(model, tokenizer, path):
     tokens = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
     special = tokenizer.added_tokens_decoder
     kinds = gguf.TokenType
-    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    merges = merges or json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
@@ -27,6 +27,8 @@ def write_gguf(model, tokenizer, path):
         [kinds.CONTROL if i in special else kinds.NORMAL for i in range(len(tokens))]
     )
     writer.add_token_merges([" ".join(pair) for pair in merges])
+    if tokenizer.chat_template:
+        writer.add_chat_template(tokenizer.chat_template)
     writer.add_bos_token_id(tokenizer.bos_token_id)
     writer.add_eos_token_id(tokenizer.eos_token_id)
 
@@ -36,7 +38,9 @@ def write_gguf(model, tokenizer, path):
             # llama.cpp rotates neighbouring dimensions, and transformers the two halves.
             halves = weight.unflatten(0, (-1, 2, config.head_dim // 2))
             weight = halves.transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, [".weight"]), weight.detach().numpy())
+        values, kind = weight.detach().numpy(), quantization if weight.ndim == 2 else None
+        values = gguf.quantize(values, kind) if kind else values
+        writer.add_tensor(names.get_name(name, [".weight"]), values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
