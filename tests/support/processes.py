@@ -20,11 +20,11 @@ def free_port():
 class LocalServer:
     """Runs `command` with --host and --port, until `health_path` answers."""
 
-    def __init__(self, command, health_path, **options):
+    def __init__(self, command, health_path, patience=60, **options):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self._command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-        self._health_path = health_path
+        self._health_path, self._patience = health_path, patience
         self._options = {**options, "stderr": subprocess.STDOUT, "start_new_session": True}
 
     def start(self):
@@ -39,7 +39,7 @@ class LocalServer:
                     return httpx.get(self.url + self._health_path).is_success
 
             try:
-                wait_until(is_ready)
+                wait_until(is_ready, self._patience)
             except BaseException:
                 self.kill()
                 raise
