@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NotRequired, TypedDict
 
+from .calls import HERMES, ToolFormat
+from .probing import SAID, TAG, THOUGHT, Render, after_the_question, between, shared_start
 from .protocol import Tokenizer
-from .tool_formats import ToolFormat
 
 
 class Turn(TypedDict):
@@ -35,6 +36,23 @@ class ChatFormat:
     """Whether the chat template has the markers. Some vocabularies have them and never use them."""
     always_thinks: bool = False
     """Whether no reply is well formed without a thinking block before it."""
+    reply_header: str = ""
+    """What words begin with and a call does not. After a thought, it ends the closing marker."""
+    ends: tuple[str, ...] = ()
+    """The markers that end a turn."""
+    stop: tuple[str, ...] = ()
+    """Those of them that are no end tokens."""
+    why_no_tools: str = ""
+    """Given if the template writes calls in a way that cannot be reproduced."""
+
+    @property
+    def calls(self) -> ToolFormat:
+        """The model's format for calls, or else the one that the prompt has to describe."""
+        return self.tool_calls or _DESCRIBED
+
+    def before_calls(self) -> "ChatFormat":
+        """Returns the markers for a turn in which a thought may lead to words or to a call."""
+        return replace(self, close_thinking=self.close_thinking.removesuffix(self.reply_header))
 
     @property
     def opening(self) -> str:
@@ -57,6 +75,7 @@ class ChatFormat:
 
 
 USUAL_FORMAT = ChatFormat()
+_DESCRIBED = replace(HERMES, template_lists_tools=False, template_writes_calls=False)
 
 _UNSPACED = ("", "", "")
 # By a token that gives each away. gpt-oss and then Gemma 4 send their thinking to a channel.
@@ -73,6 +92,42 @@ _BY_SIGN = {
 }
 # Any other pair of tags, such as [/THINK], </seed:think> and </thought>.
 _CLOSING_TAG = re.compile(r"[<\[◁]/(?:\w+:)?(?:think|thinking|thought)[>\]▷]", re.IGNORECASE)
+
+
+def learn_chat_format(render: Render, named: ChatFormat) -> ChatFormat:
+    """Reads the markers off rendered replies. Those `named` stay if no thought is rendered."""
+    reply, prompt = {"role": "assistant", "content": SAID}, after_the_question(render)
+    earlier = after_the_question(render, reply, {"role": "user", "content": "?"})
+    after = after_the_question(render, reply).partition(SAID)[2] or earlier.partition(SAID)[2]
+    ends = tuple(found[0] for found in [TAG.match(after.lstrip())] if found)
+    start = shared_start(prompt, earlier)
+    lead = earlier.partition(SAID)[0].removeprefix(prompt) if start == prompt else ""
+    thoughts = dict.fromkeys(["reasoning_content", "reasoning", "thinking"], THOUGHT)
+    thinking = after_the_question(render, reply | thoughts)
+    before, _, rest = thinking.partition(THOUGHT)
+    if not (
+        SAID in rest
+        and TAG.search(before)
+        and TAG.search(closing := between(thinking, THOUGHT, SAID))
+    ):
+        is_header = TAG.fullmatch(lead) and not named.template_knows_thinking
+        return replace(named, ends=ends, reply_header=lead if is_header else "")
+    opening = before.removeprefix(shared_start(start, before)).lstrip("\n")
+    if not opening.strip():  # the template opens a block in every reply
+        opening = before[before.rindex(TAG.findall(before)[-1]) :]
+    # A reply that has a channel of its own cannot follow the prompt at once.
+    has_header = bool(lead.strip()) and closing.endswith(lead) and lead.strip() != closing.strip()
+    marker, close = opening.rstrip(), closing.strip()
+    before_close, _, after_close = closing.partition(close)
+    return ChatFormat(
+        marker,
+        close,
+        spacing=(opening.removeprefix(marker), before_close, after_close),
+        template_knows_thinking=True,
+        always_thinks=has_header,
+        reply_header=lead if has_header else "",
+        ends=ends,
+    )
 
 
 def find_chat_format(template: str, added_tokens: Iterable[str]) -> ChatFormat:

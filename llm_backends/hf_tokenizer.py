@@ -20,11 +20,11 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from .chat_format import find_chat_format
+from .chat_format import ChatFormat, find_chat_format, learn_chat_format
 from .control_tokens import ControlTokens
 from .lazy import Lazy, naming_the_cause
 from .protocol import fingerprint_of
-from .tool_formats import find_tool_format
+from .tool_formats import UnknownFormatError, find_tool_format
 
 _WINDOW_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length")
 # Such as /no_think, which a template may obey and remove.
@@ -57,11 +57,28 @@ class HFTokenizer:
         # The first encoding sets the flags, which no later one changes.
         bos, first = tokenizer.bos_token_id, tokenizer.encode("a", split_special_tokens=False)[0]
         self._bos = [bos] if first == bos else []
-        added = (token.content for token in tokenizer.added_tokens_decoder.values())
-        markers = find_chat_format(str(tokenizer.chat_template), added)
-        self.chat_format = replace(markers, tool_calls=find_tool_format(self._apply_template))
+        added = {token.content: id for id, token in tokenizer.added_tokens_decoder.items()}
+        named = find_chat_format(str(tokenizer.chat_template), added)
+        markers = learn_chat_format(self._apply_template, named)
         self._controls = ControlTokens(tokenizer, markers)
         self._spelling = Lazy(partial(self._controls.spelling_copy, tokenizer))
+        self.chat_format = self._with_calls(self._with_ends(markers, added), added)
+
+    def _with_ends(self, markers: ChatFormat, added: Mapping[str, int]) -> ChatFormat:
+        """Makes the template's end of a turn end the model's text, unless nothing is to."""
+        ids = {added.get(end, self.vocab_size): end for end in markers.ends if self.end_ids}
+        self.end_ids |= {id for id in ids if id < self.vocab_size}
+        stop = tuple(end for id, end in ids.items() if id not in self.end_ids)
+        ends = (text for text, id in added.items() if id in self.end_ids)
+        return replace(markers, ends=tuple(dict.fromkeys([*markers.ends, *ends])), stop=stop)
+
+    def _with_calls(self, markers: ChatFormat, added: Mapping[str, int]) -> ChatFormat:
+        controls = [text for text, id in added.items() if id in self._controls.ids]
+        try:
+            calls = find_tool_format(self._apply_template, markers, controls)
+        except UnknownFormatError as error:
+            return replace(markers, why_no_tools=str(error))
+        return replace(markers, tool_calls=calls)
 
     @classmethod
     def borrowing(
@@ -85,13 +102,13 @@ class HFTokenizer:
     ) -> list[int] | None:
         if not getattr(self._tokenizer, "chat_template", None):
             return None
-        controls, calls = self._controls, self.chat_format.tool_calls
-        hidden = list(map(controls.hide_in_turn, turns))
-        if calls and not calls.template_writes_calls:
-            hidden = list(map(calls.written_into, hidden))
+        controls, chat = self._controls, self.chat_format
+        hidden = [chat.calls.for_the_template(controls.hide_in_turn(turn)) for turn in turns]
         for name in template_args.keys() & {"tools", "documents"}:
             template_args[name] = controls.hide(template_args[name])
         rendered = self._render(hidden, template_args)
+        if not (chat.always_thinks or template_args.get("tools")):
+            rendered += chat.reply_header
         parts = controls.pattern.split(rendered)
         if not controls.hides_any(rendered):
             ids = self.encode(rendered, verbatim=True)
@@ -127,7 +144,9 @@ class HFTokenizer:
 
     def _render(self, turns: list[dict[str, str]], template_args: Mapping[str, object]) -> str:
         try:
-            rendered = self._apply_template(turns, **template_args)
+            rendered = self._apply_template(
+                turns, **{**template_args, "add_generation_prompt": True}
+            )
         # A template also fails in Python's own ways on a value that it did not expect.
         except (TemplateError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise ValueError(f"The model's chat template refuses the messages: {error}") from error
@@ -140,11 +159,14 @@ class HFTokenizer:
                 place += len(part)
         return rendered
 
-    def _apply_template(self, turns: list[Any], **template_args: object) -> str:
+    def _apply_template(
+        self, turns: list[Any], add_generation_prompt: bool = True, **template_args: object
+    ) -> str:
         get = template_args.get
         template = self._tokenizer.get_chat_template(get("chat_template"), get("tools"))
         dated = _dated(template, get("today", _FIXED_DATE))
-        ours = {"chat_template": dated, "add_generation_prompt": True, "tokenize": False}
+        ours = {"chat_template": dated, "tokenize": False}
+        ours["add_generation_prompt"] = add_generation_prompt
         return self._tokenizer.apply_chat_template(turns, **{**template_args, **ours})
 
 

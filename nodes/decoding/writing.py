@@ -32,7 +32,7 @@ def new_transcript(
         run.tokenizer,
         [*run.task["token_ids"], *after],
         max_tokens=max_tokens,
-        stop=[*run.task["stop"], *users, *stop],
+        stop=[*run.task["stop"], *run.chat.stop, *users, *stop],
         **options,
     )
 
@@ -112,9 +112,13 @@ async def read_along(
     probability is then None for a token that is not among the likeliest.
     """
     ranks, steps = range(1, min(_RANKS_READ, run.tokenizer.vocab_size) + 1), list[Token]()
-    if getattr(run.backend, "_reads_along", False) and run.tokenizer.end_ids.isdisjoint(ids):
-        request = Request(context, max_new_tokens=len(ids) + 1, ranks=ranks, _along=ids)
-        await run.decode(request, lambda token: steps.append(token) is None)
+    if getattr(run.backend, "_reads_along", False):
+        # An end token among them ends a request, and the last step needs room in the window.
+        wanted = min(len(ids) + 1, run.tokenizer.context_window - len(context))
+        while (done := len(steps)) < wanted:
+            read, rest = [*context, *ids[:done]], ids[done:]
+            request = Request(read, max_new_tokens=wanted - done, ranks=ranks, _along=rest)
+            await run.decode(request, lambda token: steps.append(token) is None)
         return [(step.prob, step.alternatives) for step in steps]
     beginnings = ([*context, *ids[:count]] for count in range(len(ids) + 1))
     found = await run.gather([peek(run.unrecorded, one, ranks) for one in beginnings])

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from ...llm_backends import Token
 from ..answers.formats import Start, format_of
 from ..answers.formats.constrained import unstopped
 from ..answers.formats.untried import can_look_up
 from ..answers.quoting.ids import must_be_asked_for
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import sources_of
-from ..decoding.transcript import Transcript
+from ..decoding.transcript import Transcript, spelt
 from ..decoding.writing import new_transcript, replayed, write
 from ..prompt.following_up import with_a_note
 from ..runtime.events import Label
@@ -32,12 +33,19 @@ async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Tra
     starts: list[Start] = await form.starts(told, is_greedy=False)
     if not (words := [start for start in starts if not start.is_constrained]):
         return None
-    markers = run.chat.tool_calls.markers[:1] if run.chat.tool_calls else ()
-    said = new_transcript(told, [], settings.max_new_tokens, stop=markers)
+    said = new_transcript(told, [], settings.max_new_tokens, stop=run.chat.calls.markers[:1])
     await write(told, replayed(said, words[0].tokens), label)
-    question = replayed(unstopped(run), said.tokens)
+    question = replayed(unstopped(run), [*_words_before(run, call), *said.tokens])
     question.finish_reason = said.finish_reason
-    return question if question.text.strip() else None
+    return question if said.text.strip() else None
+
+
+def _words_before(run: Run[Any], call: Transcript) -> list[Token]:
+    """Returns what the model said before its call, which may have been streamed."""
+    end, _ = format_of(run.task).region(run, call.text) or (0, 0)
+    if not (words := call.text[:end].rstrip()):
+        return []
+    return [Token(id, 1.0, 1.0) for id in spelt(run.tokenizer, f"{words}\n")]
 
 
 def _made_up(run: Run[Any], text: str) -> list[str]:

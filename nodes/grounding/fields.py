@@ -92,7 +92,8 @@ class _Search:
         has_name = "before_schema" in run.task and all(isinstance(step, str) for step in leaf.path)
         # With one view, nothing could outweigh a quotation that the model is sure of.
         is_settled = own[0]["source"] and own[0]["confidence"] >= _SURE and not has_name
-        if not is_refused and (is_settled or leaf.is_left_alone or not prefers):
+        is_kept = not is_refused and (is_settled or leaf.is_left_alone or not prefers)
+        if is_kept or not leaf.is_json:  # a candidate is read and placed as JSON
             return own
         is_searched = await run.call(is_worth_searching, run, leaf)
         if is_long(leaf.value) and not is_searched:

@@ -24,6 +24,7 @@ from .conversation import (
     uses_tools,
     without_overruled_switches,
 )
+from .described_tools import warn_once, with_described_tools
 from .instructions import callable_tools, named_format, with_instructions, with_passages
 from .shapes import shapes
 from .size import check_size
@@ -76,11 +77,10 @@ def encode_input(
     The task has no `answer_format` yet if only the model can tell it.
     """
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
-    if callable_tools(settings) and not run.chat.tool_calls:
+    if callable_tools(settings) and (cause := run.chat.why_no_tools):
         raise ValueError(
-            "This model's chat template has no format for tool calls that backtrail knows: those "
-            "of Hermes (Qwen, Granite), Llama 3 and Mistral. Use a model that was trained to call "
-            "tools, such as ibm-granite/granite-4.0-350m."
+            f"This model's chat template has a format for tool calls that backtrail cannot "
+            f"reproduce: {cause}. Use another model, such as ibm-granite/granite-4.0-350m."
         )
     if kind in ("prompt", "prompt_ids"):
         if passages:
@@ -90,7 +90,7 @@ def encode_input(
             raise ValueError(
                 f"user_prompt, system_prompt and examples need question or messages, not {kind}."
             )
-        question, ids = _encode_verbatim(kind, state[kind], tokenizer)
+        question, ids = encode_verbatim(kind, state[kind], tokenizer)
         stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
         turns, shown, sources = [], [], _outer_sources.get() or [question]
     else:
@@ -143,7 +143,11 @@ def _encode_conversation(
     check_size(size, said, tokenizer, verbatim=False)
     switch = thinking_switch(settings.system_prompt, given)
     template_args = {**settings.template_args, **switch}
-    if run.chat.tool_calls and (tools or uses_tools(given)):
+    if tools and not (calls := run.chat.calls).template_lists_tools:
+        warn_once(tokenizer.fingerprint)
+        own = with_instructions(alternating(given), settings, wanted)
+        versions = [with_described_tools(one, tools, calls) for one in (own, *versions)]
+    elif run.chat.tool_calls and (tools or uses_tools(given)):
         versions.insert(0, with_instructions(alternating(given), settings, wanted))
         template_args = {**template_args, **({"tools": tools} if tools else {})}
     refusals = []
@@ -156,7 +160,7 @@ def _encode_conversation(
     raise refusals[-1]
 
 
-def _encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[str, list[int]]:
+def encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[str, list[int]]:
     if kind == "prompt":
         text = _checked_text(value, "prompt")
         check_size(len(text), text, tokenizer, verbatim=True)

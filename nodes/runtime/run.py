@@ -55,7 +55,9 @@ class Run(Generic[S, U]):
 
     @property
     def chat(self) -> ChatFormat:
-        return chat_format_of(self.tokenizer)
+        chat, settings = chat_format_of(self.tokenizer), self.settings
+        may_call = settings.tools and settings.tool_choice != "none"
+        return chat.before_calls() if chat.reply_header and may_call else chat
 
     @property
     def quiet(self) -> Self:

@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from backtrail.nodes.answers.formats import format_of
-from support.models import END, TEMPLATE, TURN, tiny_model, tiny_tokenizer
+from support.models import END, TURN, tiny_model, tiny_tokenizer
 from support.scripts import Vectors, both_ways, says, thread
 from support.tools import CLOSING, OPENING, SKY, TEMPLATES, calling_model, tool
 
@@ -225,7 +225,6 @@ def test_a_system_turn_that_the_template_drops_joins_the_users():
 @pytest.mark.parametrize(
     ("template", "context", "cause"),
     [
-        (TEMPLATE, TOOLS, "no format for tool calls"),
         (TEMPLATES["hermes"], {**TOOLS, "tool_choice": "sea"}, "'sea', but the tools are"),
         (TEMPLATES["hermes"], {"tool_choice": "required"}, "the tools are"),
         (TEMPLATES["hermes"], {"tools": [SKY, tool("up", a={"$ref": "b"})]}, "The tool up: .*ref"),

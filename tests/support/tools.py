@@ -37,7 +37,7 @@ def _template(calls):
 TEMPLATES = {
     "hermes": _template(
         "{% for c in m.tool_calls %}<tool_call>\n{{ c.function | tojson }}{{ '\n' }}</tool_call>"
-        "{% endfor %}"
+        "{{ '' if loop.last else '\n' }}{% endfor %}"
     ),
     "llama": _template(
         '{"name": "{{ m.tool_calls[0].function.name }}", '

@@ -1,14 +1,15 @@
 """Writes the llguidance grammars of labels, objects and tool calls."""
 
-import json
-import re
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ....llm_backends import Tokenizer
-from ....llm_backends.tool_formats import ToolFormat
+from ....llm_backends.chat_format import ChatFormat
+from ....llm_backends.notations import JSON, Members, Notation
+from ..schemas import lark
 from ..schemas.reading import Schema
 from ..schemas.rules import ARGUMENTS, Rules
+from ..schemas.spelt_rules import SpeltRules
 
 _GRAMMARS_KEPT = 64
 
@@ -28,26 +29,26 @@ def value_grammar(schema: Schema, *, after_space: bool) -> str:
 def calls_grammar(
     tools: Mapping[str, Schema],
     reply: Schema | None,
-    form: ToolFormat,
+    chat: ChatFormat,
     tokenizer: Tokenizer,
     *,
     parallel: bool,
 ) -> str:
     """Returns a grammar for one or more calls to `tools`, or else a value that fits `reply`."""
-    markers = {m: tokenizer.encode(m, verbatim=True) for m in (*form.markers, form.preface) if m}
+    form = chat.calls
+    named = (*form.markers, *form.tokens)
+    markers = {marker: tokenizer.encode(marker, verbatim=True) for marker in named}
     tokens = {marker: ids[0] for marker, ids in markers.items() if len(ids) == 1}
-
-    def literal(text: str) -> str:
-        parts = re.split(f"({'|'.join(map(re.escape, tokens)) or '(?!)'})", text)
-        return " ".join(f"<[{tokens[p]}]>" if p in tokens else json.dumps(p) for p in parts if p)
-
-    arguments, value, lines = _rules(tuple(tools.items()), reply)
-    preface = f"{literal(form.preface)}? " if form.preface in tokens else ""
+    literal = partial(lark.literal, tokens=tokens, apart=isinstance(form.arguments, Members))
+    arguments, value, lines = _rules(
+        tuple(tools.items()), reply, form.arguments, tuple(tokens.items())
+    )
+    preface = f"({literal(form.preface)})? " if form.preface else ""
     more = f"({literal(form.between)} call)* " if parallel and form.between else ""
-    calls = (f"{literal(name + form.before_arguments)} {rule}" for name, rule in arguments.items())
+    calls = (f"{literal(form.head(name))} {rule}" for name, rule in arguments.items())
     return "\n".join(
         [
-            f"start: calls | {value}" if value else "start: calls",
+            f"start: calls | {literal(chat.reply_header)} {value}" if value else "start: calls",
             f"calls: {preface}{literal(form.opening)} call {more}{literal(form.closing)}",
             f"call: {' | '.join(calls)}",
             *lines,
@@ -57,9 +58,13 @@ def calls_grammar(
 
 @lru_cache(_GRAMMARS_KEPT)
 def _rules(
-    tools: tuple[tuple[str, Schema], ...], reply: Schema | None
+    tools: tuple[tuple[str, Schema], ...],
+    reply: Schema | None,
+    spelling: Notation | Members,
+    tokens: tuple[tuple[str, int], ...],
 ) -> tuple[dict[str, str], str | None, list[str]]:
     """Returns the names of the rules for each tool's arguments and for the reply, and all rules."""
-    rules = Rules()
+    of_json = Rules()
+    rules = of_json if spelling == JSON else SpeltRules(spelling, dict(tokens), beside=of_json)
     arguments = {name: rules.add(schema, ARGUMENTS) for name, schema in tools}
-    return arguments, None if reply is None else rules.add(reply), rules.lines
+    return arguments, None if reply is None else of_json.add(reply), of_json.lines

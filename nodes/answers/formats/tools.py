@@ -5,24 +5,27 @@ import logging
 from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
+from ....llm_backends.calls import Call
 from ....llm_backends.grammars import check_grammar
-from ....llm_backends.tool_formats import Call, ToolFormat
-from ...decoding.forks import WIDE_RANKS, Fork
+from ...decoding.forks import Fork
 from ...decoding.transcript import Transcript
-from ...decoding.writing import new_transcript, peek, replayed, write
+from ...decoding.writing import new_transcript, replayed, write
 from ...prompt.conversation import call_id
 from ...prompt.instructions import callable_tools
 from ...runtime.events import Label
 from ...runtime.run import Run
 from ...runtime.state import Update
 from ..quoting.leaves import Root
-from ..schemas.faults import Fault, as_json, find_fault
+from ..schemas.faults import Fault, as_json, fault_in, find_fault
+from ..schemas.parts import each, parts_of, property_parts, types_of
 from ..schemas.reading import Schema, read_schema
+from ..schemas.validating import first_error
 from ..spans import Span
 from .base import Start
+from .call_or_words import call_or_words
 from .constrained import Constrained
 from .grammar import calls_grammar, value_grammar
 from .json_value import JsonValue, schema_of_reply
@@ -50,22 +53,34 @@ class ToolCalls(Constrained):
         settings = run.settings
         may_reply = settings.response_schema is not None and settings.tool_choice == "auto"
         reply, parallel = schema_of_reply(run) if may_reply else None, settings.parallel_tool_calls
-        form = _tool_format(run)
-        return calls_grammar(_schemas(run), reply, form, run.tokenizer, parallel=parallel)
+        return calls_grammar(_schemas(run), reply, run.chat, run.tokenizer, parallel=parallel)
 
     def roots(self, run: Run[Any], text: str) -> list[Root]:
         calls, schemas = _placed(run, text)[1], _schemas(run)
         if not calls and run.settings.response_schema is not None:
-            return JsonValue().roots(run, text)
-        return [Root((i, "args"), at, schemas[call["name"]]) for i, (call, at) in enumerate(calls)]
+            return [Root((), len(run.chat.reply_header), schema_of_reply(run))]
+        return [
+            Root(
+                (i, "args"),
+                at,
+                schemas[call["name"]],
+                (call["arguments"], spans) if spans else None,
+            )
+            for i, (call, at, spans) in enumerate(calls)
+        ]
 
     def misfit(self, run: Run[Any], text: str) -> Fault | None:
-        schemas = _schemas(run)
-        calls = _tool_format(run).find(text, schemas)[1]
+        calls, schemas = _placed(run, text)[1], _schemas(run)
         if not calls and run.settings.response_schema is not None:
-            return JsonValue().misfit(run, text)
-        for call, start in calls:
-            if fault := find_fault(text, start, schemas[call["name"]]):
+            return find_fault(text, len(run.chat.reply_header), schema_of_reply(run))
+        for call, start, spans in calls:
+            schema = schemas[call["name"]]
+            fault = (
+                fault_in(call["arguments"], schema, spans)
+                if spans
+                else find_fault(text, start, schema)
+            )
+            if fault:
                 return replace(fault, message=f"in the call to {call['name']}, {fault.message}")
         return None
 
@@ -86,19 +101,15 @@ class ToolCalls(Constrained):
             raise
         if run.settings.tool_choice != "auto" or run.settings.response_schema is not None:
             return [call]
-        first_tokens = partial(peek, run, run.task["token_ids"], WIDE_RANKS)
         grammar = await run.call(self.grammar, run)
-        free, openers = await run.gather([first_tokens(), first_tokens(grammar)])
-        chance = min(1.0, openers[0].allowed)
-        opening = {token.id for token in openers if token.prob}
-        word = next((token for token in free if token.prob and token.id not in opening), None)
-        starts = [replace(call, chance=chance), *([Start([word], 1 - chance)] if word else [])]
-        return starts if free[0].id in opening else starts[::-1]
+        chance, words, calls_first = await call_or_words(run, grammar, list(_schemas(run)))
+        starts = [replace(call, chance=chance), *([Start(words, 1 - chance)] if words else [])]
+        return starts if calls_first else starts[::-1]
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
         if start.is_constrained:
             return await super().write(run, start, label, **options)
-        marker = _tool_format(run).markers[:1]
+        marker = run.chat.calls.markers[:1]
         words = new_transcript(run, [], run.settings.max_new_tokens, stop=marker)
         await write(run, replayed(words, start.tokens), label, **options)
         if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
@@ -110,10 +121,11 @@ class ToolCalls(Constrained):
         words, calls = _split(run, text)
         if calls:
             return "" if is_cut_off else as_json(calls)
+        said = text.removeprefix(run.chat.reply_header)
         if run.settings.response_schema is not None:
-            return JsonValue().read(run, text, is_cut_off)
+            return JsonValue().read(run, said, is_cut_off)
         has_begun_a_call = words != text or run.settings.tool_choice != "auto"
-        return "" if has_begun_a_call else words.strip()
+        return "" if has_begun_a_call else said.strip()
 
     def region(self, run: Run[Any], text: str) -> Span | None:
         words, _ = _split(run, text)
@@ -148,11 +160,6 @@ class ToolCalls(Constrained):
         }
 
 
-def _tool_format(run: Run[Any]) -> ToolFormat:
-    assert run.chat.tool_calls  # reading the input has refused a model without one
-    return run.chat.tool_calls
-
-
 def _schemas(run: Run[Any]) -> dict[str, Schema]:
     return {f["name"]: read_schema(f["parameters"]).schema for f in callable_tools(run.settings)}
 
@@ -178,12 +185,23 @@ def _name_the_bad_tool(run: Run[Any]) -> None:
 
 
 def _placed(run: Run[Any], text: str) -> tuple[str, PlacedCalls]:
-    return _tool_format(run).find(text, [tool["name"] for tool in callable_tools(run.settings)])
+    def may_be(tool: str, key: str, value: object) -> bool:
+        whole = parts_of([_schemas(run)[tool]])
+        branches = [one for kind in ("anyOf", "oneOf") for of in each(whole, kind) for one in of]
+        ways = (property_parts(parts_of([*whole, one]), key) for one in [*branches, Schema()])
+        named = [parts for parts in ways if parts] or [()]
+        return any(
+            "string" not in types_of(parts) or not first_error(value, Schema(allOf=list(parts)))
+            for parts in named
+        )
+
+    names = [tool["name"] for tool in callable_tools(run.settings)]
+    return run.chat.calls.find(text, names, may_be)
 
 
 def _split(run: Run[Any], text: str) -> tuple[str, list[Call]]:
     words, found = _placed(run, text)
-    return words, [call for call, _ in found]
+    return words, [placed.call for placed in found]
 
 
 def _in_order(answer: str) -> str:

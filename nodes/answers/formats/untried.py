@@ -7,14 +7,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from ....llm_backends.tool_formats import Call
+from ....llm_backends.calls import PlacedCall
 from ...decoding.forks import Fork
 from ...decoding.transcript import Transcript
 from ..pointing import spans_pointed_at
 from ..schemas.faults import Fault, as_json, places
 
-PlacedCalls = Sequence[tuple[Call, int]]
-"""The calls in a text, each with the place at which its arguments start."""
+PlacedCalls = Sequence[PlacedCall]
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,17 @@ class Tried:
             if any(first < end and start < last for start, end in spans)
         ]
 
-    def end_in(self, text: str, call: Call, start: int) -> int | None:
-        """Returns where `call` has come to repeat this one, or None if it does not.
+    def end_in(self, text: str, placed: PlacedCall) -> int | None:
+        """Returns where a call has come to repeat this one, or None if it does not.
 
         A call that keeps every value that the error points at would meet the same error.
         """
+        call, start, spans = placed
         own, blamed = call["arguments"], self.blamed()
         if call["name"] != self.name:
             return None
         if blamed and all(key in own and own[key] == self.arguments[key] for key in blamed):
-            return max(_values(text, start)[key][1] for key in blamed)
+            return max((spans[key,] if spans else _values(text, start)[key])[1] for key in blamed)
         return len(text) if own == self.arguments else None
 
 
@@ -58,8 +58,8 @@ class Untried:
 
     def fault(self, text: Transcript, calls: PlacedCalls) -> Fault | None:
         """Finds a call that was tried or is too unlikely. Any token before it may give way."""
-        for call, start in calls:
-            ends = [tried.end_in(text.text, call, start) for tried in self.tried]
+        for placed in calls:
+            call, ends = placed.call, [tried.end_in(text.text, placed) for tried in self.tried]
             if ends := [end for end in ends if end is not None]:
                 return Fault(f"this call to {call['name']} has been tried", 0, min(ends))
             if math.prod(text.probs) < self.floors.get(call["name"], 0):
@@ -69,7 +69,7 @@ class Untried:
     def is_within_reach(self, text: Transcript, calls: PlacedCalls, fork: Fork) -> bool:
         """Tells whether a fork is likely enough for the tools named before it, or else for any."""
         kept = len("".join(text.pieces[: fork.place + 1]))
-        named = [self.floors.get(call["name"], 0) for call, start in calls if start <= kept]
+        named = [self.floors.get(call["name"], 0) for call, start, _ in calls if start <= kept]
         return fork.chance >= max(named, default=min(self.floors.values(), default=0))
 
 

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ....llm_backends.grammars import fits
+from ....llm_backends.notations import Spans
 from ..schemas import lark
 from ..schemas.faults import Path, after_gap, as_json, places, pointer_to
 from ..schemas.parts import Parts, each, item_parts, parts_of, property_parts
@@ -15,11 +16,13 @@ from .sources import Sources
 
 
 class Root(NamedTuple):
-    """A whole JSON value in a text: a reply, or one call's arguments."""
+    """A whole value in a text: a reply, or one call's arguments."""
 
     path: Path
     start: int
     schema: Schema
+    twin: tuple[Any, Spans] | None = None
+    """The value and its places, if it is not spelt as JSON."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class Leaf:
     end: int
     parts: Parts
     """The schemas that it must fit, with the branch of each choice that it does fit."""
+    is_json: bool = True
 
     @property
     def pointer(self) -> str:
@@ -74,6 +78,12 @@ class Leaf:
 def leaves_of(text: str, roots: Iterable[Root]) -> Iterator[Leaf]:
     """Yields the leaves of a valid text, in their order."""
     for root in roots:
+        if root.twin:
+            value, spans = root.twin
+            for leaf in leaves_of(as_json(value), [Root(root.path, 0, root.schema)]):
+                start, end = spans[leaf.path[len(root.path) :]]
+                yield replace(leaf, start=start, end=end, is_json=False)
+            continue
         start = after_gap(text, root.start)
         value, end = json.JSONDecoder().raw_decode(text, start)
         known = {root.path: (value, _with_branches(parts_of([root.schema]), value))}

@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from ....llm_backends.notations import Path
 from .reading import Schema
 from .validating import first_error
-
-Path = tuple[str | int, ...]
 
 _decode = json.JSONDecoder().raw_decode
 _GAP = re.compile(r"[\s,:]*")
@@ -47,8 +46,13 @@ def find_fault(text: str, start: int, schema: Schema) -> Fault | None:
             return Fault(f"{_named(path)} is given twice", before, first)
         # An array may end before a bad item, but an object is not to lose a property.
         spans[path] = (before if isinstance(path[-1], int) else first, last)
+    return fault_in(value, schema, spans)
+
+
+def fault_in(value: object, schema: Schema, spans: Mapping[Path, tuple[int, int]]) -> Fault | None:
+    """Checks a value that has been read from the places in `spans`."""
     if not as_json(value):
-        return Fault("it holds an infinite number or half a character", start, end)
+        return Fault("it holds an infinite number or half a character", *spans[()])
     if error := first_error(value, schema):
         path = tuple(error.absolute_path)
         return Fault(f"at {_named(path)}, {error.message:.300}", *spans[path])

@@ -1,6 +1,8 @@
 """Spells JSON's scalars and punctuation in the Lark syntax of llguidance."""
 
 import json
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from ....llm_backends.grammars import can_enforce
@@ -60,6 +62,19 @@ def constant(value: Any) -> str:
     if isinstance(value, list):
         return '"[" ' + ' ", " '.join(map(constant, value)) + ' "]"'
     return json.dumps(json.dumps(value, ensure_ascii=False))
+
+
+def literal(text: str, tokens: Mapping[str, int], *, apart: bool = False) -> str:
+    """Spells fixed text, with each of `tokens` by its id.
+
+    The lexer never goes back, so texts that may begin alike need their characters `apart`.
+    """
+    markers = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
+    parts = filter(None, re.split(f"({markers}{'|(?s:.)' * apart})", text))
+    spelt = (
+        f"<[{tokens[p]}]>" if p in tokens else json.dumps(p, ensure_ascii=False) for p in parts
+    )
+    return " ".join(spelt) or '""'
 
 
 def string_other_than(names: list[str]) -> str:
