@@ -29,6 +29,7 @@ from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, within_the_window
 from .options import as_json_schema, as_settings
 from .parsing import has_validators, parsed, validate
+from .settled import CONTENT, REASONING, STREAM_MODES, SettledText
 from .tool_schemas import as_function
 
 # LangChain's standard arguments, which every chat model must accept.
@@ -40,7 +41,7 @@ class ChatReasoner(BaseChatModel):
 
     Other keyword arguments, here or in a call, are settings: `k=3`. `response_metadata` has the
     `answer`, its `confidence`, that of its `fields`, and with a selector its `probability` and
-    `abstained`. Only the end of the search decides the reply, so a stream holds no text until then.
+    `abstained`. A stream holds text as soon as no vote can change it.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -167,11 +168,57 @@ class ChatReasoner(BaseChatModel):
             result = await asyncio.create_task(run, context=apart)
         return self._reply(result["messages"][-1], context)
 
-    def _stream(self, *args: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
-        yield _as_chunk(self._generate(*args, **kwargs))
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: object = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        context = self._context(stop, kwargs)
+        text, options = SettledText(self.graph, context), {"stream_mode": STREAM_MODES}
+        with set_config_context({}) as apart:
+            run: Any = apart.run(self.graph.stream, _input(messages), context=context, **options)
+            try:
+                while item := apart.run(next, run, None):
+                    if new := text.add(*item):
+                        yield _as_chunk(new)
+            finally:
+                apart.run(run.close)
+        yield self._last_chunk(text, context)
 
-    async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
-        yield _as_chunk(await self._agenerate(*args, **kwargs))
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: object = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        context = self._context(stop, kwargs)
+        text, pieces = SettledText(self.graph, context), asyncio.Queue[dict[str, str]]()
+
+        async def follow() -> None:
+            run = self.graph.astream(_input(messages), context=context, stream_mode=STREAM_MODES)
+            async for item in run:
+                if new := text.add(*item):
+                    pieces.put_nowait(new)
+
+        with set_config_context({}) as apart:
+            work = asyncio.create_task(follow(), context=apart)
+            work.add_done_callback(lambda _: pieces.put_nowait({}))
+            try:
+                while new := await pieces.get():
+                    yield _as_chunk(new)
+                await work
+            finally:
+                work.cancel()
+        yield self._last_chunk(text, context)
+
+    def _last_chunk(self, text: SettledText, context: Settings) -> ChatGenerationChunk:
+        reply = self._reply(text.state["messages"][-1], context).generations[0].message
+        rest = text.rest(str(reply.text), reply.additional_kwargs.get(REASONING, ""))
+        fields = reply.model_dump(exclude={"type", "content", "additional_kwargs"})
+        return _as_chunk(rest, **fields, chunk_position="last")
 
     def _context(self, stop: list[str] | str | None, of_call: dict[str, Any]) -> Settings:
         settings = self._settings(of_call)
@@ -197,6 +244,7 @@ def _input(messages: list[BaseMessage]) -> dict[str, Any]:
     return {"messages": [message.model_copy(update={"id": None}) for message in messages]}
 
 
-def _as_chunk(result: ChatResult) -> ChatGenerationChunk:
-    fields = result.generations[0].message.model_dump(exclude={"type"})
-    return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
+def _as_chunk(new: dict[str, str], **fields: Any) -> ChatGenerationChunk:
+    thought = {REASONING: new[REASONING]} if REASONING in new else {}
+    chunk = AIMessageChunk(content=new.get(CONTENT, ""), additional_kwargs=thought, **fields)
+    return ChatGenerationChunk(message=chunk)

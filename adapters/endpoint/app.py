@@ -10,10 +10,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ...graphs import ReasoningGraph
+from .chat import Chat
+from .completions import CompletionRequest, Completions
 from .errors import ApiError, for_the_client
 from .limits import Queue, read_body
 from .request import ChatRequest
 from .responding import GraphResponse
+from .responses import Responses
+from .responses_request import ResponsesRequest
 
 
 def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None = None) -> FastAPI:
@@ -51,16 +55,30 @@ def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None
 
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
-        # A web page can send any other type to a local server without asking first.
-        if not request.headers.get("content-type", "").lower().startswith("application/json"):
-            raise ApiError("The Content-Type must be application/json.", status=415)
-        try:
-            asked = ChatRequest.model_validate_json(await read_body(request))
-        except ClientDisconnect:
-            raise ApiError("The request's body was cut off.") from None
-        return GraphResponse(graph_named(asked.model), asked, queue)
+        asked = ChatRequest.model_validate_json(await _json_of(request))
+        return GraphResponse(Chat(graph_named(asked.model), asked), queue)
+
+    @app.post("/v1/responses")
+    async def respond(request: Request) -> Response:
+        asked = ResponsesRequest.model_validate_json(await _json_of(request))
+        return GraphResponse(Responses(graph_named(asked.model), asked), queue)
+
+    @app.post("/v1/completions")
+    async def go_on(request: Request) -> Response:
+        asked = CompletionRequest.model_validate_json(await _json_of(request))
+        return GraphResponse(Completions(graph_named(asked.model), asked), queue)
 
     return app
+
+
+async def _json_of(request: Request) -> bytes:
+    # A web page can send any other type to a local server without asking first.
+    if not request.headers.get("content-type", "").lower().startswith("application/json"):
+        raise ApiError("The Content-Type must be application/json.", status=415)
+    try:
+        return await read_body(request)
+    except ClientDisconnect:
+        raise ApiError("The request's body was cut off.") from None
 
 
 def _check_bearer(header: str, api_key: str) -> None:

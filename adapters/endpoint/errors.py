@@ -39,7 +39,10 @@ def for_the_client(error: Exception) -> ApiError:
         case ApiError():
             return error
         case HTTPException():
-            routes = "The routes are POST /v1/chat/completions and GET /v1/models."
+            routes = (
+                "The routes are POST /v1/chat/completions, /v1/responses and /v1/completions, "
+                "and GET /v1/models. No response is stored."
+            )
             return ApiError(f"{error.detail}. {routes}", status=error.status_code)
         case ValidationError():
             place, reason = first_problem(error)

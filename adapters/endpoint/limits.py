@@ -13,6 +13,10 @@ MAX_MESSAGES = 2048
 MAX_TOOLS = 128
 MAX_LABELS = 128
 MAX_STOPS = 16
+MAX_REPLIES = 8
+"""The highest `n`, and the most replies of one request that are decoded at once."""
+MAX_PROMPTS = 64
+MAX_TOP_LOGPROBS = 20
 MAX_PHRASE_CHARACTERS = 200
 """The longest label or stop string."""
 MAX_SETTINGS = {"k": 16, "max_rounds": 16, "max_new_tokens": 4096}

@@ -44,10 +44,11 @@ class Message(BaseModel):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str = ""
+    reasoning_content: str = ""
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
 
-    @field_validator("content", mode="before")
+    @field_validator("content", "reasoning_content", mode="before")
     @classmethod
     def _join_parts(cls, content: object) -> object:
         if isinstance(content, list):
@@ -73,7 +74,10 @@ def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
                 tool_names.update((call["id"], call["name"]) for call in calls)
                 whole = [call for call in calls if isinstance(call["args"], dict)]
                 broken = [call for call in calls if not isinstance(call["args"], dict)]
-                converted.append(AIMessage(text, tool_calls=whole, invalid_tool_calls=broken))
+                reply = AIMessage(text, tool_calls=whole, invalid_tool_calls=broken)
+                if message.reasoning_content:
+                    reply.additional_kwargs["reasoning_content"] = message.reasoning_content
+                converted.append(reply)
             case "tool" if call_id in tool_names:
                 converted.append(ToolMessage(text, tool_call_id=call_id, name=tool_names[call_id]))
             case "tool":
@@ -86,8 +90,10 @@ def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
 
 def _text_of(part: object) -> str:
     match part:
-        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+        case {"type": "refusal", "refusal": str(text)}:
             return text
-        case {"type": str(kind)} if kind != "text":
+        case {"type": str(kind), "text": str(text)} if kind.endswith("text"):  # such as input_text
+            return text
+        case {"type": str(kind)} if not kind.endswith("text"):
             raise ValueError(f"the model reads only text, and a part is of type {kind!r}")
     raise ValueError('a part must be {"type": "text", "text": …}')

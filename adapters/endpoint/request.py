@@ -1,40 +1,20 @@
-"""Reads a chat completion request as settings, and refuses what cannot be honoured."""
+"""Reads what the requests of all routes share as settings, and refuses what cannot be honoured."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from ...nodes.runtime.settings import Settings, changed, within_the_window
 from ..options import schema_of
 from . import limits
 from .errors import ApiError
 from .messages import Message
+from .other_fields import check_other_fields
 from .schemas import ResponseFormat, Tool
 
-# OpenAI's fields that have no bearing on the reply.
-_IGNORED = {
-    "metadata",
-    "prediction",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "service_tier",
-    "user",
-}
-# Those that are accepted only with the value that asks for nothing.
-_NEUTRAL = {
-    "frequency_penalty": 0,
-    "logit_bias": {},
-    "logprobs": False,
-    "modalities": ["text"],
-    "n": 1,
-    "presence_penalty": 0,
-    "store": False,
-    "top_logprobs": 0,
-}
 # Only these, and so never one that holds a pattern or a template, or that names a model.
-_SETTINGS = (
+_SETTINGS = {
     "answer_format",
     "grounding",
     "k",
@@ -50,30 +30,30 @@ _SETTINGS = (
     "tools",
     "top_k",
     "top_p",
-)
+}
+_OF_THINKING = re.compile(r"[a-z_]*(think|reason)[a-z_]*")
 
-_Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1)]
+Ranks = Annotated[int, Field(ge=0, le=limits.MAX_TOP_LOGPROBS)]
 _Phrase = Annotated[str, Field(max_length=limits.MAX_PHRASE_CHARACTERS)]
+# A template would pass any other text on as its own, control tokens included.
+_Word = Annotated[str, Field(pattern=r"^\w{1,20}$")]
 
 
 class _StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class ChatRequest(BaseModel):
-    """The body of POST /v1/chat/completions. A field that is null counts as left out."""
+class Asked(BaseModel):
+    """The fields of any request. One that is null counts as left out."""
 
     model_config = ConfigDict(extra="allow")
 
     model: str
-    messages: list[Message] = Field(min_length=1, max_length=limits.MAX_MESSAGES)
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
-    max_tokens: _Count | None = None
-    max_completion_tokens: _Count | None = None
-    response_format: ResponseFormat | None = None
-    tools: list[Tool] | None = Field(default=None, max_length=limits.MAX_TOOLS)
-    tool_choice: str | None = None
+    n: Annotated[int, Field(ge=1, le=limits.MAX_REPLIES)] | None = None
+    max_tokens: Count | None = None
     labels: list[_Phrase] | None = Field(default=None, max_length=limits.MAX_LABELS)
     stop: list[_Phrase] | None = Field(default=None, max_length=limits.MAX_STOPS)
     seed: int | None = None
@@ -88,6 +68,58 @@ class ChatRequest(BaseModel):
     def _accept_negative(cls, seed: int | None) -> int | None:
         return seed and seed % 2**63
 
+    @property
+    def wants_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    def applied_to(self, settings: Settings, **defaults: object) -> list[Settings]:
+        """Returns the method's settings as this request changes them, for each of `n` replies.
+
+        `defaults` are the route's. They hold where neither the request nor the server has a value.
+        """
+        check_other_fields(
+            {k: v for k, v in (self.model_extra or {}).items() if k not in _SETTINGS}
+        )
+        values = self.model_dump(include=_SETTINGS, exclude_none=True)
+        if values.get("top_p") == 1 and not hasattr(settings, "top_p"):
+            del values["top_p"]
+        for name in values:
+            if name not in type(settings).model_fields or name in settings._pinned:
+                raise ApiError(f"The model {self.model} cannot change {name}.", param=name)
+        most = _limit("max_new_tokens", settings)
+        if tokens := self._token_limit():
+            values["max_new_tokens"] = min(tokens, most)
+        defaults = {k: v for k, v in defaults.items() if k not in settings.model_fields_set}
+        result = changed(settings, defaults | values | self._implied(settings))
+        _check_limits(result, settings)
+        is_unlimited = "max_new_tokens" not in result.model_fields_set
+        first = within_the_window(result, up_to=most if is_unlimited else 0)
+        seeds = ((first.seed + index) % 2**63 for index in range(1, self.n or 1))
+        return [first, *(changed(first, {"seed": seed}) for seed in seeds)]
+
+    def _token_limit(self) -> int | None:
+        return self.max_tokens
+
+    def _implied(self, of_server: Settings) -> dict[str, Any]:
+        """Returns the settings that follow from fields of other names."""
+        return {}
+
+
+class ChatRequest(Asked):
+    """The body of POST /v1/chat/completions."""
+
+    messages: list[Message] = Field(min_length=1, max_length=limits.MAX_MESSAGES)
+    max_completion_tokens: Count | None = None
+    response_format: ResponseFormat | None = None
+    tools: list[Tool] | None = Field(default=None, max_length=limits.MAX_TOOLS)
+    tool_choice: str | None = None
+    logprobs: bool | None = None
+    top_logprobs: Ranks | None = None
+    reasoning_effort: _Word | None = None
+    chat_template_kwargs: dict[str, StrictBool | Annotated[int, Field(le=10**6)] | _Word] | None = (
+        None
+    )
+
     @field_validator("tool_choice", mode="before")
     @classmethod
     def _read_a_name(cls, choice: object) -> object:
@@ -100,33 +132,29 @@ class ChatRequest(BaseModel):
             'it must be auto, none, required or {"type": "function", "function": {"name": …}}'
         )
 
-    def applied_to(self, settings: Settings) -> Settings:
-        """Returns the method's settings as this request changes them."""
-        self._check_other_fields()
-        values = self.model_dump(include=set(_SETTINGS), exclude_none=True)
-        if values.get("top_p") == 1 and not hasattr(settings, "top_p"):
-            del values["top_p"]
-        for name in values:
-            if name not in type(settings).model_fields or name in settings._pinned:
-                raise ApiError(f"The model {self.model} cannot change {name}.", param=name)
-        if tokens := self.max_completion_tokens or self.max_tokens:
-            values["max_new_tokens"] = min(tokens, _limit("max_new_tokens", settings))
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _only_switch_thinking(cls, given: dict[str, Any] | None) -> dict[str, Any] | None:
+        for name in given or {}:
+            if not _OF_THINKING.fullmatch(name):
+                raise ValueError(f"it takes only switches like enable_thinking, not {name!r:.80}")
+        return given
+
+    def _token_limit(self) -> int | None:
+        return self.max_completion_tokens or self.max_tokens
+
+    def _implied(self, of_server: Settings) -> dict[str, Any]:
+        values: dict[str, Any] = {}
         if self.response_format:
             values["response_schema"] = schema_of(self.response_format.model_dump(by_alias=True))
-        result = changed(settings, values)
-        _check_limits(result, settings)
-        return within_the_window(result)
-
-    def _check_other_fields(self) -> None:
-        for name, value in (self.model_extra or {}).items():
-            if name in _SETTINGS or name in _IGNORED or value in (None, _NEUTRAL.get(name)):
-                continue
-            hint = f"It can only be {_NEUTRAL[name]!r}." if name in _NEUTRAL else "Leave it out."
-            raise ApiError(
-                f"This server does not support {name}. {hint}",
-                param=name,
-                code="unsupported_parameter",
-            )
+        switches = self.chat_template_kwargs or {}
+        if (effort := self.reasoning_effort) == "none":
+            switches = {"enable_thinking": False, **switches}
+        elif effort:
+            switches = {"enable_thinking": True, "reasoning_effort": effort, **switches}
+        if switches:
+            values["template_args"] = of_server.template_args | switches
+        return values
 
 
 def _check_limits(asked: Settings, of_server: Settings) -> None:

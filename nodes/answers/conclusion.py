@@ -1,7 +1,7 @@
 """Builds the output that every method ends with."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -11,6 +11,7 @@ from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Field, Update, Usage
 from .echoes import has_a_result
 from .formats import CutOffError, format_of
+from .marks import is_marked
 from .quoting.citing import cited
 
 _NOT_IN_THE_PASSAGES = "The passages do not answer this."
@@ -20,13 +21,18 @@ VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupp
 
 
 def conclude(
-    run: Run[Any], result: Update, winner: Mapping[str, Any], generated_tokens: int
+    run: Run[Any],
+    result: Update,
+    winner: Mapping[str, Any],
+    generated_tokens: int,
+    own_texts: Sequence[str],
 ) -> Update:
     """Completes a method's output, with a reply if the input was messages.
 
     `result` has the `answer`, its `confidence` and `probability`, and as `reasoning` the text that
-    gave it, in the path or round `winner`. Raises ValueError if a call or an object is invalid, or
-    `CutOffError` if not whole.
+    gave it, in the path or round `winner`. `own_texts` could each be sent as they are, the
+    winner's first. Raises ValueError if a call or an object is invalid, or `CutOffError` if not
+    whole.
     """
     answer, written = result["answer"], result["reasoning"]
     is_cut_off = winner["finish_reason"] == "length"
@@ -66,6 +72,8 @@ def conclude(
         text, reasoning = form.render(run, answer, reply)
         if form.follows_reasoning and _may_be_no_question(run, answer, result["confidence"]):
             text, reasoning = reply.strip() or text, ""
+        if form.follows_reasoning and (own := _own_reply(run, answer, own_texts)):
+            text, reasoning = own, ""
         if answer and not output["answer"]:
             text, reasoning = _NOT_IN_THE_PASSAGES, reply
         hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
@@ -80,6 +88,18 @@ def conclude(
         error.reply = output.get("messages", [None])[0]
         raise error
     return output
+
+
+def _own_reply(run: Run[Any], answer: str, texts: Sequence[str]) -> str:
+    """Returns the model's own text if that is wanted, or marks the answer as the prompt asks."""
+    wants_own = run.settings.reply == "own"
+    if "reply" in run.settings.model_fields_set and not wants_own:
+        return ""
+    if run.task["thinking"]:  # another path's reply would not follow from the winner's thought
+        texts = [run.chat.without_thinking_tags(texts[0].partition(run.chat.close_thinking)[2])]
+    prompt = run.tokenizer.decode(run.task["token_ids"])
+    marked = (text for text in texts if is_marked(text, answer, prompt))
+    return next(marked, texts[0] * wants_own).strip()
 
 
 def _may_be_no_question(run: Run[Any], answer: str, confidence: float) -> bool:

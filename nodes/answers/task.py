@@ -49,6 +49,12 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
         kind, task["trial_tokens"] = await kind_of_turn(run)
         # Only sentences can be cited.
         task["answer_format"] = "text" if kind == "short" and "passages" in task else kind
+    # A search would wait for every path that rambles.
+    is_searched = format_of(task).follows_reasoning and getattr(run.settings, "k", None) != 1
+    if (most := run.settings._up_to) > run.settings.max_new_tokens and not is_searched:
+        task["max_new_tokens"] = most
+        run = replace(run, settings=changed(run.settings, {"max_new_tokens": most}))
+        run = await run.call(_with_room, run, room, lower)
     return run
 
 

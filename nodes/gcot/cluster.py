@@ -35,9 +35,10 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     generated = sum(path["generated_tokens"] for path in tally.paths)
     saved = Saved(branches=skipped, tokens=generated * skipped // tally.branch_count)
     result = {**vote, "saved": saved, "decoded_by": "gcot", "algorithm": search.name}
-    output = conclude(
-        run, result, tally.paths[vote["best_path"]], generated + state["search_tokens"]
-    )
+    winner = tally.paths[vote["best_path"]]
+    agreeing = [path for path in tally.paths if path["cluster"] == winner["cluster"]]
+    texts = [winner["text"], *(p["text"] for p in agreeing if p["finish_reason"] == "stop")]
+    output = conclude(run, result, winner, generated + state["search_tokens"], texts)
     return {**output, "answered": Overwrite([])}
 
 

@@ -7,6 +7,7 @@ from .policies import policy_of
 from .state import RecRollState, Round, add_rounds
 from .strategies import RecRollRun
 from .trace.rollback import apply_edits
+from .winner import own_text
 
 
 async def finish(state: RecRollState, run: RecRollRun) -> Update:
@@ -24,7 +25,8 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
         "algorithm": policy.name,
     }
     generated = sum(played["generated_tokens"] for played in rounds)
-    output = conclude(run, result, winner, generated)
+    own = own_text(result["reasoning"], winner, rounds)
+    output = conclude(run, result, winner, generated, [own])
     return {**output, **edits, "rounds": [_without_reply(played) for played in rounds]}
 
 

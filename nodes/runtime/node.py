@@ -37,8 +37,8 @@ def make_node(
             if lowered := state["task"].get("max_new_tokens"):
                 context["max_new_tokens"] = lowered
         chosen = changed(settings, context) if context else settings
-        if getattr(get_runtime().context, "_fits_the_window", False):
-            chosen = within_the_window(chosen)
+        if getattr(given := get_runtime().context, "_fits_the_window", False):
+            chosen = within_the_window(chosen, getattr(given, "_up_to", 0))
         check_can_abstain(chosen, strategies.selector)
         calls = [] if getattr(chosen, "record_calls", False) else None
         task: Any = {"context": context} if starts_run else state["task"]

@@ -39,6 +39,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     _pinned: dict[str, object] = PrivateAttr(default={})
     _fits_the_window: bool = PrivateAttr(default=False)
+    _up_to: int = PrivateAttr(default=0)
 
     max_new_tokens: int = Field(
         default=256, ge=1, le=MAX_TOKENS, description="The most tokens in one path or round."
@@ -86,10 +87,11 @@ class Settings(BaseModel):
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
         default=(), description="Strings that end the model's text and are left out of it."
     )
-    reply: Literal["full", "answer"] = Field(
+    reply: Literal["full", "answer", "own"] = Field(
         default="answer",
-        description="The text of a short reply to messages: the reasoning and the answer, or the "
-        "answer alone, with the reasoning in the message's reasoning block.",
+        description="The text of a short reply to messages. answer: that alone, with the reasoning "
+        "in the message's reasoning block. own: what the model wrote. full: both. Unset, it is own "
+        "where the model marks its answer as the prompt asks.",
     )
     answer_format: Literal["auto", "short", "code", "text"] = Field(
         default="auto",
@@ -189,13 +191,17 @@ def changed(settings: S, values: Mapping[str, object]) -> S:
     kept = {name: getattr(settings, name) for name in settings.model_fields_set}
     result = settings.model_validate({**kept, **values, **settings._pinned})
     result._pinned, result._fits_the_window = settings._pinned, settings._fits_the_window
+    result._up_to = settings._up_to
     return result
 
 
-def within_the_window(settings: S) -> S:
-    """Returns a context under which `max_new_tokens` falls to what the prompt leaves room for."""
+def within_the_window(settings: S, up_to: int = 0) -> S:
+    """Returns a context under which `max_new_tokens` falls to what the prompt leaves room for.
+
+    It first rises to any `up_to`, unless paths of reasoning are to be compared.
+    """
     copy = settings.model_copy()
-    copy._fits_the_window = True
+    copy._fits_the_window, copy._up_to = True, up_to
     return copy
 
 

@@ -46,7 +46,7 @@ class PreparedTask(TypedDict):
     algorithm: NotRequired[str]
     """The name of GCoT's search or RecRoll's policy. Absent before checkpoint format 6."""
     max_new_tokens: NotRequired[int]
-    """That setting, if it has been lowered to fit the context window."""
+    """That setting, if it has been fitted to the context window."""
     thought: NotRequired[list[int]]
     """What the model thought before any answer but a short one. `token_ids` includes it."""
     sources: NotRequired[list[str]]

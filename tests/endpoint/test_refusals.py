@@ -10,7 +10,6 @@ from backtrail.adapters.endpoint import limits
 from backtrail.graphs import GCoTSettings, create_gcot
 from support.endpoint import CITY, KEY, WEATHER, assistant, graphs_on, serving, user
 from support.schemas import chain_of_references
-from support.scripts import VALLEY, Recording
 
 ASKED = {"model": "gcot", "messages": user("Thanks!")}
 PATH = "chat/completions"
@@ -28,7 +27,6 @@ def client(backend):
 
     others = {
         "broken": create_gcot(backend, verifier=fail),
-        "no_tools": create_gcot(Recording(VALLEY)),
         "wide": create_gcot(backend, GCoTSettings(k=20)),
     }
     with serving(graphs_on(backend) | others) as client:
@@ -73,8 +71,12 @@ BAD_FIELDS = [
     ({"messages": [{"role": "robot", "content": "?"}]}, "role"),
     ({"messages": [{"role": "assistant", "content": "?"}]}, "must end with"),
     ({"messages": [{"role": "tool", "content": "?", "tool_call_id": "1"}]}, "no earlier call"),
-    ({"n": 2}, "only be 1"),
-    ({"logprobs": True}, "logprobs"),
+    ({"n": 9}, "or equal to 8"),
+    ({"top_logprobs": 21}, "top_logprobs"),
+    ({"chat_template_kwargs": {"chat_template": "a"}}, "only switches"),
+    ({"chat_template_kwargs": {"thinking": "<|end|>"}}, "chat_template_kwargs"),
+    ({"reasoning_effort": "high<|end|>"}, "reasoning_effort"),
+    ({"guided_regex": "a+"}, "not support guided_regex"),
     ({"logit_bias": {"1": 5}}, "logit_bias"),
     ({"frequency_penalty": 0.5}, "frequency_penalty"),
     ({"temperature": -1}, "temperature"),
@@ -103,7 +105,6 @@ BAD_FIELDS = [
     ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "function"),
     ({"tools": [WEATHER], "tool_choice": "weather"}, "tool_choice"),
     ({"tool_choice": "required"}, "the tools are []"),
-    ({"model": "no_tools", "tools": [WEATHER]}, "no format for tool calls"),
 ]
 
 

@@ -23,6 +23,6 @@ class ShortAnswer(AnswerFormat):
         reasoning = written.strip()
         if reasoning in ("", answer):
             return answer, ""
-        if run.settings.reply == "answer":
+        if run.settings.reply != "full":
             return answer, run.chat.without_thinking_tags(reasoning)
         return f"{reasoning}\n\n{run.settings.answer_template.strip()} {answer}", ""

@@ -1,0 +1,170 @@
+"""POST /v1/completions: a prompt is continued as it is, with no chat template."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import aclosing
+from functools import partial
+from itertools import accumulate
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt, field_validator
+
+from ...graphs import ReasoningGraph
+from ...llm_backends import Tokenizer
+from ...nodes.decoding.transcript import Transcript
+from ...nodes.decoding.writing import write
+from ...nodes.prompt.reading import encode_verbatim
+from ...nodes.prompt.size import PromptTooLongError
+from ...nodes.runtime.settings import Settings
+from ..settled import CONTENT
+from . import limits
+from .errors import ApiError
+from .exchange import DONE, Exchange, data
+from .logprobs import UNKNOWN, Step, plain_run, read_steps, step_of
+from .request import Asked, Ranks
+from .running import Piece, Progress, Reply, run_graph
+
+_Prompt = str | list[StrictInt]
+
+
+class CompletionRequest(Asked):
+    """The body of POST /v1/completions."""
+
+    prompt: list[_Prompt] = Field(min_length=1, max_length=limits.MAX_PROMPTS)
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
+    echo: bool | None = None
+    logprobs: Ranks | None = None
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _accept_one(cls, prompt: object) -> object:
+        match prompt:
+            case str() | [int(), *_]:
+                return [prompt]
+        return prompt
+
+
+class Completions(Exchange):
+    def __init__(self, graph: ReasoningGraph[Any], asked: CompletionRequest) -> None:
+        if asked.max_tokens == 0 and not asked.echo:
+            raise ApiError("max_tokens can be 0 only with echo.", param="max_tokens")
+        if getattr(asked, "tools", None):
+            raise ApiError("Tools need a conversation, and a prompt is none.", param="tools")
+        # One path needs no answer to be drawn out of it for a vote.
+        is_alone = getattr(graph.settings, "k", None) == 1
+        each = asked.applied_to(
+            graph.settings, reply="own", **{"answer_format": "text"} if is_alone else {}
+        )
+        jobs = [
+            partial(_job, graph, asked, one, settings) for one in asked.prompt for settings in each
+        ]
+        super().__init__(asked, jobs, "cmpl-")
+
+    def whole(self, replies: Sequence[Reply]) -> str:
+        choices = [
+            _choice(index, reply.content, reply) | dict(reply.verdict if index else {})
+            for index, reply in enumerate(replies)
+        ]
+        return self._json(choices, usage=self.usage(replies), **replies[0].verdict)
+
+    def go_on(self, index: int, piece: Piece) -> list[str]:
+        return [data(self._json([_choice(index, piece.text)]))]
+
+    def finish(self, index: int, reply: Reply) -> list[str]:
+        return [data(self._json([_choice(index, "", reply)], **reply.verdict))]
+
+    def close(self, replies: Sequence[Reply]) -> list[str]:
+        return [*[data(self._json([], usage=self.usage(replies)))] * self.asked.wants_usage, DONE]
+
+    def _json(self, choices: list[dict[str, Any]], **fields: object) -> str:
+        # The client's own type allows none of the nulls that OpenAI sends here.
+        head = {"id": self.id, "created": self.created, "model": self.asked.model}
+        return json.dumps({**head, "object": "text_completion", "choices": choices, **fields})
+
+
+async def _job(
+    graph: ReasoningGraph[Any], asked: CompletionRequest, prompt: _Prompt, settings: Settings
+) -> Progress:
+    tokenizer = await asyncio.to_thread(graph.backend.load_tokenizer)
+    kind = "prompt" if isinstance(prompt, str) else "prompt_ids"
+    text, ids = await asyncio.to_thread(encode_verbatim, kind, prompt, tokenizer)
+    if asked.echo:
+        reply = await _echoed(graph, asked, text, ids, settings)
+        yield Piece(CONTENT, reply.content)
+        yield reply
+        return
+    options = {"is_streamed": bool(asked.stream), "top_logprobs": asked.logprobs}
+    async with aclosing(run_graph(graph, {"prompt_ids": ids}, settings, **options)) as progress:
+        async for item in progress:
+            yield item
+
+
+async def _echoed(
+    graph: ReasoningGraph[Any],
+    asked: CompletionRequest,
+    text: str,
+    ids: list[int],
+    settings: Settings,
+) -> Reply:
+    """Scores a prompt. What follows it is greedy, since its client counts on one token a step."""
+    run, steps = await plain_run(graph), None
+    room = _room_after(ids, run.tokenizer)
+    more = Transcript(
+        run.tokenizer, ids, max_tokens=min(settings.max_new_tokens, room), stop=settings.stop
+    )
+    if asked.max_tokens != 0:
+        await write(run, more, {"part": "reasoning"})
+    if asked.logprobs is not None:
+        steps = [step_of(run.tokenizer, ids[0], None)]
+        whole = [*ids[1:], *(token.id for token in more.received)]
+        async with aclosing(read_steps(run, ids[:1], whole, asked.logprobs)) as read:
+            async for step in read:
+                if step.logprob == UNKNOWN:
+                    raise ApiError(
+                        "A prompt's log probabilities need a local model: a server reports only "
+                        "the likeliest tokens.",
+                        param="echo",
+                    )
+                steps.append(step)
+    return Reply(
+        content=text + more.text,
+        finish_reason=more.finish_reason or "length",
+        prompt_tokens=len(ids),
+        generated_tokens=len(more.received),
+        steps=steps,
+    )
+
+
+def _room_after(ids: Sequence[int], tokenizer: Tokenizer) -> int:
+    if not ids:
+        raise ValueError("The prompt is empty.")
+    if (room := tokenizer.context_window - len(ids)) < 1:
+        raise PromptTooLongError(
+            f"The prompt is too long: it has {len(ids)} tokens, "
+            f"and the model's context window holds {tokenizer.context_window}."
+        )
+    return room
+
+
+def _choice(index: int, text: str, reply: Reply | None = None) -> dict[str, Any]:
+    steps = _columns(reply.steps) if reply and reply.steps is not None else None
+    return {
+        "index": index,
+        "text": text,
+        "logprobs": steps,
+        "finish_reason": reply and reply.finish_reason,
+    }
+
+
+def _columns(steps: Sequence[Step]) -> dict[str, list[Any]]:
+    def likeliest(step: Step) -> dict[str, float]:
+        # Of tokens that read alike, the likeliest comes last and stays.
+        return {one.token: one.logprob for one in [step, *reversed(step.top_logprobs)]}
+
+    return {
+        "tokens": [step.token for step in steps],
+        "token_logprobs": [None if s.logprob == UNKNOWN else s.logprob for s in steps],
+        "top_logprobs": [None if s.logprob == UNKNOWN else likeliest(s) for s in steps],
+        "text_offset": [0, *accumulate(len(step.token) for step in steps)][: len(steps)],
+    }

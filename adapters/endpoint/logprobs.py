@@ -1,0 +1,84 @@
+"""Reads the model's log probabilities of a text's tokens."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...graphs import ReasoningGraph
+from ...llm_backends import Tokenizer
+from ...llm_backends.protocol import is_partial
+from ...nodes.decoding.transcript import spelt
+from ...nodes.decoding.writing import read_along
+from ...nodes.runtime.run import Run
+
+UNKNOWN = -9999.0
+"""OpenAI's mark for a token that is too unlikely to be reported."""
+_LEAST = 1e-45  # where float32 ends
+_TOKENS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Step:
+    """One token of a text, with the likeliest ones at its place."""
+
+    token: str
+    logprob: float
+    bytes: list[int] | None
+    top_logprobs: Sequence["Step"] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "top_logprobs": [_without_top(one) for one in self.top_logprobs]}
+
+
+def _without_top(step: Step) -> dict[str, Any]:
+    return {"token": step.token, "logprob": step.logprob, "bytes": step.bytes}
+
+
+async def plain_run(graph: ReasoningGraph[Any]) -> Run[Any]:
+    """Returns a run of the graph's model that belongs to no node."""
+    tokenizer, no_task = await asyncio.to_thread(graph.backend.load_tokenizer), dict[Any, Any]()
+    return Run(graph.backend, tokenizer, graph.settings, None, no_task, is_async=True)  # type: ignore[arg-type]
+
+
+async def read_steps(
+    run: Run[Any], context: Sequence[int], ids: Sequence[int], top: int
+) -> AsyncGenerator[Step, None]:
+    for start in range(0, len(ids), _TOKENS_AT_ONCE):
+        part = ids[start : start + _TOKENS_AT_ONCE]
+        read = await read_along(run, [*context, *ids[:start]], part)
+        for id, (prob, likeliest) in zip(part, read, strict=False):
+            # A client tells a greedy token by its having the very figure of the likeliest.
+            prob = next((one.prob for one in likeliest if one.id == id), prob)
+            others = [step_of(run.tokenizer, one.id, one.prob) for one in likeliest[:top]]
+            yield step_of(run.tokenizer, id, prob, others)
+
+
+async def steps_of_reply(
+    graph: ReasoningGraph[Any],
+    given: Mapping[str, Any],
+    state: Mapping[str, Any],
+    content: str,
+    reasoning: str,
+    top: int,
+) -> list[Step]:
+    """Reads a reply's text after its prompt and any thinking, whichever search has chosen it."""
+    run = await plain_run(graph)
+    tokenizer, task = run.tokenizer, state["task"]
+    context = given.get("prompt_ids") or task["token_ids"]
+    if task["thinking"] and "messages" in given:
+        context = context + tokenizer.encode(reasoning + run.chat.closing, verbatim=True)
+    own = (
+        p["token_ids"] for p in state.get("paths", []) if content in (p["text"], p["text"].strip())
+    )
+    ids = (next(own, None) or spelt(tokenizer, content)) if content else []
+    return [step async for step in read_steps(run, context, ids, top)]
+
+
+def step_of(tokenizer: Tokenizer, id: int, prob: float | None, others: Sequence[Step] = ()) -> Step:
+    # Alone, a token of SentencePiece's would lose its space.
+    anchor = tokenizer.encode("a")
+    text = tokenizer.decode([*anchor, id]).removeprefix(tokenizer.decode(anchor))
+    logprob = UNKNOWN if prob is None else math.log(max(prob, _LEAST))
+    return Step(text, logprob, None if is_partial(id, tokenizer) else list(text.encode()), others)
