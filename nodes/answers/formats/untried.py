@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from ....llm_backends.calls import PlacedCall
+from ....llm_backends.calls import Call, PlacedCall
+from ....llm_backends.notations import Spans
 from ...decoding.forks import Fork
 from ...decoding.transcript import Transcript
 from ..pointing import spans_pointed_at
@@ -34,12 +35,11 @@ class Tried:
             if any(first < end and start < last for start, end in spans)
         ]
 
-    def end_in(self, text: str, placed: PlacedCall) -> int | None:
-        """Returns where a call has come to repeat this one, or None if it does not.
+    def end_in(self, text: str, call: Call, start: int, spans: Spans | None = None) -> int | None:
+        """Returns where `call` has come to repeat this one, or None if it does not.
 
         A call that keeps every value that the error points at would meet the same error.
         """
-        call, start, spans = placed
         own, blamed = call["arguments"], self.blamed()
         if call["name"] != self.name:
             return None
@@ -59,7 +59,7 @@ class Untried:
     def fault(self, text: Transcript, calls: PlacedCalls) -> Fault | None:
         """Finds a call that was tried or is too unlikely. Any token before it may give way."""
         for placed in calls:
-            call, ends = placed.call, [tried.end_in(text.text, placed) for tried in self.tried]
+            call, ends = placed.call, [tried.end_in(text.text, *placed) for tried in self.tried]
             if ends := [end for end in ends if end is not None]:
                 return Fault(f"this call to {call['name']} has been tried", 0, min(ends))
             if math.prod(text.probs) < self.floors.get(call["name"], 0):
