@@ -44,8 +44,7 @@ class ToolFormat:
     template_lists_tools: bool = True
     template_writes_calls: bool = True
     wants_arguments_as_text: bool = False
-    wants_no_content: bool = False
-    """These two say how the template must be given a turn that calls."""
+    """Whether the template must be given a call's arguments as a JSON string."""
 
     @property
     def announcement(self) -> str:
@@ -69,8 +68,8 @@ class ToolFormat:
             text = self.write([call["function"] for call in calls])
             return {"role": turn["role"], "content": f"{turn['content']}\n{text}".lstrip()}
         if self.wants_arguments_as_text:
-            turn = {**turn, "tool_calls": list(map(_with_text_arguments, calls))}
-        return {**turn, "content": None} if self.wants_no_content else turn
+            return {**turn, "tool_calls": list(map(_with_text_arguments, calls))}
+        return turn
 
     def is_a_call(self, text: str, names: Collection[str]) -> bool | None:
         """Tells whether a reply opens with a call; None if it is too short to tell."""

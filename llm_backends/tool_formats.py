@@ -53,14 +53,16 @@ def find_tool_format(
 ) -> ToolFormat | None:
     """Returns None if the template writes no calls. `controls` are the model's special tokens."""
     prompt = _attempt(partial(render, [{"role": "user", "content": "?"}], tools=_TOOLS))
-    probes = [_Probe(render, chat, *form) for form in product([False, True], ["", None])]
+    probes = [_Probe(render, chat, as_text, "") for as_text in (False, True)]
     working = [probe for probe in probes if _TEXT in probe.rendered({_KEY: _TEXT})]
     if not working:
         # Some templates describe the format to the model, and leave writing calls to their caller.
         is_described = _PURPOSE in prompt and re.search(r'<tool_call>\s*\{"name"', prompt)
         return replace(_HERMES, template_writes_calls=False) if is_described else None
-    working = [probe for probe in working if probe.as_text == working[0].as_text]
-    probe = min(working, key=lambda probe: len(probe.rendered({})))
+    probe, wordless = working[0], replace(working[0], content=None)
+    # A template may write blank words as a message of their own.
+    if _ONE in (shorter := wordless.rendered({})) and len(shorter) < len(probe.rendered({})):
+        probe = wordless
     form = probe.learn()
     fixed = form.write([{"name": "", "arguments": {"a": "", "b": [""]}}] * 2) + chat.reply_header
     tags = tuple(dict.fromkeys(TAG.findall(fixed)))
@@ -75,8 +77,7 @@ def find_tool_format(
         tokens=(*tags, *(token for token in controls if token in fixed + _LLAMAS_TAG)),
         preface=optional or _LLAMAS_TAG * (not first and _LLAMAS_TAG in controls),
         template_lists_tools=_PURPOSE in prompt,
-        wants_arguments_as_text=working[0].as_text,
-        wants_no_content=working[0].content is None,
+        wants_arguments_as_text=probe.as_text,
     )
 
 

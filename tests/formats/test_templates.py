@@ -1,9 +1,12 @@
 """Formats are learned from real chat templates, and calls are spelt as those spell them."""
 
+from contextlib import suppress
 from functools import cache
+from itertools import product
 
 import jsonschema
 import pytest
+from jinja2 import TemplateError
 
 from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import TransformersBackend
@@ -12,7 +15,7 @@ from backtrail.llm_backends.hf_tokenizer import HFTokenizer
 from backtrail.nodes.answers.formats.grammar import calls_grammar
 from backtrail.nodes.answers.schemas.reading import read_schema
 from support.models import tiny_model, tiny_tokenizer
-from support.templates import FOLDER, NAMES, ours, stock
+from support.templates import NAMES, ours, stock
 from support.tools import TEMPLATES, tool
 
 STRING = {"type": "string"}
@@ -68,6 +71,23 @@ def grammars_of(tokenizer):
     return Grammars(vocabulary_of(tokenizer))
 
 
+def writes_calls(name):
+    for arguments, content in product([{"a": "needle"}, '{"a": "needle"}'], ["", "Well.", None]):
+        call = {
+            "type": "function",
+            "id": "abcdefghi",
+            "function": {"name": "plan", "arguments": arguments},
+        }
+        turns = [
+            {"role": "user", "content": "?"},
+            {"role": "assistant", "content": content, "tool_calls": [call]},
+        ]
+        with suppress(TemplateError, TypeError):
+            if "needle" in stock(name).apply_chat_template(turns, tools=[PLAN], tokenize=False):
+                return True
+    return False
+
+
 def check_calls(name, **options):
     tokenizer = ours(name, **options)
     form = tokenizer.chat_format.tool_calls
@@ -95,7 +115,7 @@ def test_every_template_that_writes_calls(name, with_tokens):
     if ours(name).chat_format.tool_calls:
         check_calls(name, with_tokens=with_tokens)
     else:
-        assert "tool_calls" not in (FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
+        assert not writes_calls(name)
 
 
 @cache

@@ -116,7 +116,7 @@ def test_a_run_outlives_its_server(server, remote, smol_backend, saver):
 
 def test_an_end_token_that_only_the_server_knows(server, remote, smol):
     tokenizer = copy.deepcopy(smol[1])
-    tokenizer.eos_token = "<|endoftext|>"
+    tokenizer.eos_token, tokenizer.chat_template = "<|endoftext|>", None
     unaware = ServerBackend(server.url, tokenizer=tokenizer, api_key=KEY)
     context = remote.load_tokenizer().encode_chat([{"role": "user", "content": "Say hello."}])
     request = Request(context, max_new_tokens=40)
