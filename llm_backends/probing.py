@@ -12,16 +12,21 @@ TAG = re.compile(r"<[^<>\n]+>|\[/?[A-Z_]+\]|◁[^◁▷]+▷")
 ASKED, SAID, THOUGHT = "zqasked", "zqsaid", "zqthought"
 
 
+def attempt(render: Render, turns: list[dict[str, Any]], **variables: object) -> str:
+    """Returns the rendered turns; blank if the template fails."""
+    try:
+        return render(turns, **variables)
+    except Exception:  # a template may fail in any way on what it does not expect
+        return ""
+
+
 def after_the_question(render: Render, *turns: dict[str, Any], **variables: object) -> str:
     """Returns what follows a user's words: the `turns`, or else the prompt for a reply.
 
     It is blank if the template fails.
     """
     question = {"role": "user", "content": ASKED}
-    try:
-        text = render([question, *turns], add_generation_prompt=not turns, **variables)
-    except Exception:  # a template may fail in any way on what it does not expect
-        return ""
+    text = attempt(render, [question, *turns], add_generation_prompt=not turns, **variables)
     return text.partition(ASKED)[2]
 
 

@@ -1,7 +1,7 @@
 """Learns how a model spells tool calls, by having its chat template render some."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,7 @@ from .calls import HERMES as _HERMES
 from .calls import NAME, Call, ToolFormat
 from .chat_format import USUAL_FORMAT, ChatFormat
 from .notations import CONSTANTS, JSON, Members, Notation, Quoting
-from .probing import SAID, TAG, Render, after_the_question, between, shared_start
+from .probing import SAID, TAG, Render, after_the_question, attempt, between, shared_start
 
 _ONE, _TWO, _ID, _PURPOSE = "zqone", "zqtwo", "zqid0000", "zqpurpose"
 _KEY, _LATER_KEY, _TEXT, _NUMBER = "zqa", "zqb", "zqtext", 31415
@@ -52,7 +52,7 @@ def find_tool_format(
     render: Render, chat: ChatFormat = USUAL_FORMAT, controls: Sequence[str] = ()
 ) -> ToolFormat | None:
     """Returns None if the template writes no calls. `controls` are the model's special tokens."""
-    prompt = _attempt(partial(render, [{"role": "user", "content": "?"}], tools=_TOOLS))
+    prompt = attempt(render, [{"role": "user", "content": "?"}], tools=_TOOLS)
     probes = [_Probe(render, chat, as_text, "") for as_text in (False, True)]
     working = [probe for probe in probes if _TEXT in probe.rendered({_KEY: _TEXT})]
     if not working:
@@ -79,13 +79,6 @@ def find_tool_format(
         template_lists_tools=_PURPOSE in prompt,
         wants_arguments_as_text=probe.as_text,
     )
-
-
-def _attempt(render: Callable[[], str]) -> str:
-    try:
-        return render()
-    except Exception:  # a template without tools may fail in any way
-        return ""
 
 
 @dataclass(frozen=True)

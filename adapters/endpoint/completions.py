@@ -11,11 +11,10 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt, field_validator
 
 from ...graphs import ReasoningGraph
-from ...llm_backends import Tokenizer
 from ...nodes.decoding.transcript import Transcript
 from ...nodes.decoding.writing import write
 from ...nodes.prompt.reading import encode_verbatim
-from ...nodes.prompt.size import PromptTooLongError
+from ...nodes.prompt.size import room_after
 from ...nodes.runtime.settings import Settings
 from ..settled import CONTENT
 from . import limits
@@ -109,7 +108,9 @@ async def _echoed(
 ) -> Reply:
     """Scores a prompt. What follows it is greedy, since its client counts on one token a step."""
     run, steps = await plain_run(graph), None
-    room = _room_after(ids, run.tokenizer)
+    if not ids:
+        raise ValueError("The prompt is empty.")
+    room = room_after(len(ids), run.tokenizer)
     more = Transcript(
         run.tokenizer, ids, max_tokens=min(settings.max_new_tokens, room), stop=settings.stop
     )
@@ -134,17 +135,6 @@ async def _echoed(
         generated_tokens=len(more.received),
         steps=steps,
     )
-
-
-def _room_after(ids: Sequence[int], tokenizer: Tokenizer) -> int:
-    if not ids:
-        raise ValueError("The prompt is empty.")
-    if (room := tokenizer.context_window - len(ids)) < 1:
-        raise PromptTooLongError(
-            f"The prompt is too long: it has {len(ids)} tokens, "
-            f"and the model's context window holds {tokenizer.context_window}."
-        )
-    return room
 
 
 def _choice(index: int, text: str, reply: Reply | None = None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ _logger = logging.getLogger(__name__)
 # Fields of OpenAI, vLLM and llama.cpp that would change the reply, with the value that does not.
 _NEUTRAL: dict[str, object] = {
     **dict.fromkeys(["frequency_penalty", "presence_penalty", "min_p", "min_tokens"], 0),
-    **dict.fromkeys(["repetition_penalty", "repeat_penalty", "best_of", "n"], 1),
+    **dict.fromkeys(["repetition_penalty", "repeat_penalty", "best_of"], 1),
     **dict.fromkeys(["continue_final_message", "echo", "ignore_eos", "use_beam_search"], False),
     "add_generation_prompt": True,
     "background": False,

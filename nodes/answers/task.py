@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..decoding import thinking
 from ..prompt.passages import asks_something, passages_that_answer, read_passages
 from ..prompt.reading import encode_input, question_asked
-from ..prompt.size import PromptTooLongError
+from ..prompt.size import PromptTooLongError, room_after
 from ..runtime.run import Run
 from ..runtime.settings import changed
 from .formats import format_of
@@ -78,12 +78,8 @@ async def _passages_to_read(
 def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
     length, window = len(run.task["token_ids"]), run.tokenizer.context_window
     advice = f" {getattr(run.tokenizer, 'window_advice', '')}".rstrip()
-    if length >= window:
-        raise PromptTooLongError(
-            f"The prompt is too long: it has {length} tokens, "
-            f"and the model's context window holds {window}.{advice}"
-        )
-    if length + (needed := room(run)) <= window:
+    free = room_after(length, run.tokenizer, advice)
+    if (needed := room(run)) <= free:
         return run
 
     def limited_to(tokens: int) -> R:
@@ -91,7 +87,7 @@ def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
 
     if run.settings._fits_the_window:
         limits = range(1, run.settings.max_new_tokens)
-        if most := bisect_right(limits, window - length, key=lambda n: room(limited_to(n))):
+        if most := bisect_right(limits, free, key=lambda n: room(limited_to(n))):
             run.task["max_new_tokens"] = most
             return limited_to(most)
         needed, settings_to_lower = room(limited_to(1)), ""

@@ -15,6 +15,16 @@ class PromptTooLongError(ValueError, ContextOverflowError):
     """The prompt leaves the model no room. LangChain's middleware knows it by its second base."""
 
 
+def room_after(length: int, tokenizer: Tokenizer, advice: str = "") -> int:
+    """Counts the tokens that can follow a prompt of `length`, and refuses one that leaves none."""
+    if length >= (window := tokenizer.context_window):
+        raise PromptTooLongError(
+            f"The prompt is too long: it has {length} tokens, "
+            f"and the model's context window holds {window}.{advice}"
+        )
+    return window - length
+
+
 def check_size(characters: int, sure_part: str, tokenizer: Tokenizer, *, verbatim: bool) -> None:
     """Checks a prompt of `characters`, which is certain to hold the text `sure_part`."""
     window = tokenizer.context_window
