@@ -1,20 +1,23 @@
 """Stock transformers and backtrail doing the same jobs. Each job returns its generated tokens."""
 
+import asyncio
 import multiprocessing
 from collections.abc import Callable, Generator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from langchain_huggingface import HuggingFaceEmbeddings
 from meter import Cost, Meter, peak_resident_bytes
+from pass_parts import timing_parts
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.llm_backends import TransformersBackend
+from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.auxiliary.embeddings import DEFAULT_EMBEDDING_MODEL
 
 K = 10
@@ -110,6 +113,25 @@ class Backtrail:
         results = self._gcot.batch(inputs, at_once, context={"max_new_tokens": count})
         return sum(result["usage"]["generated_tokens"] for result in results)
 
+    def read(self, length: int) -> int:
+        """Gives the first token after a prompt of that length."""
+        self.backend.clear_cache()
+        return self.rows(1, 1, length)
+
+    def rows(self, rows: int, count: int, length: int = 64) -> int:
+        """Decodes rows that share a prompt, which stays cached, past any end token."""
+        prompt = range(1000, 1000 + length - 1)
+        requests = [Request([*prompt, 100 + row], max_new_tokens=count) for row in range(rows)]
+
+        async def decode(request: Request) -> int:
+            return len([token async for token in self.backend.astream(request)])
+
+        async def decode_all() -> int:
+            return sum(await asyncio.gather(*map(decode, requests)))
+
+        with patch.object(self.backend.load_tokenizer(), "end_ids", frozenset()):
+            return asyncio.run(decode_all())
+
     def recroll(self, questions: list[str], rounds: int = RECROLL.max_rounds) -> int:
         self.backend.clear_cache()
         inputs = [{"question": question} for question in questions]
@@ -135,8 +157,10 @@ def _load(kind: type[Stock | Backtrail], setup: Setup) -> tuple[Any, Meter]:
 
 
 def _measure(kind: type[Stock | Backtrail], setup: Setup, job: str, *args: Any) -> Cost:
-    contender, meter = _load(kind, setup)
-    return meter.measure(partial(getattr(contender, job), *args))
+    (contender, meter), parts = _load(kind, setup), dict[str, float]()
+    with timing_parts(parts) if kind is Backtrail else nullcontext():
+        cost = meter.measure(partial(getattr(contender, job), *args))
+    return replace(cost, parts=parts)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Prints the headline table: what full GCoT costs at 64 new tokens, beside its peers.
+"""Prints the headline table: what the engine and full GCoT cost, beside their peers.
 
 Run it on an otherwise idle machine. Each run's time goes to stderr.
 """
@@ -13,11 +13,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import llama_cpp
+import starting
 import torch
+from bare_products import BareProducts
 from contenders import Backtrail, Setup, Stock, peak_bytes_from_loading_on, started
 from meter import Cost
 from random_model import SHAPES, write_model
 from speed import SHORT, sums
+
+from backtrail.llm_backends.local.native.choice import kernels
 
 SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOKENS = 64
@@ -25,12 +29,14 @@ TOKENS = 64
 Row = tuple[str, str]  # the measure and its figure
 
 
-def in_turns(sides: dict[str, tuple[Callable[..., Cost], str]]) -> dict[str, list[Cost]]:
+def in_turns(
+    sides: dict[str, tuple[Callable[..., Cost], str]], tokens: int = TOKENS
+) -> dict[str, list[Cost]]:
     """Gives each side each question in turn, so that a slow spell of the machine hits all."""
     costs = {name: list[Cost]() for name in sides}
     for question in SHORT:
         for name, (measure, job) in sides.items():
-            costs[name].append(measure(job, question, TOKENS))
+            costs[name].append(measure(job, question, tokens))
             print(f"  {name}: {costs[name][-1]}", file=sys.stderr, flush=True)
     return costs
 
@@ -69,7 +75,6 @@ def granite(folder: Path) -> Iterator[Row]:
 
 
 def precisions(folder: Path) -> Iterator[Row]:
-    peer = llama_cpp.LlamaCpp(SMOL, folder) if llama_cpp.IS_INSTALLED else None
     with ExitStack() as stack:
         sides = {
             f"generate {dtype}": (stack.enter_context(started(Stock, Setup(SMOL, dtype))), "one")
@@ -77,35 +82,60 @@ def precisions(folder: Path) -> Iterator[Row]:
         }
         for dtype in ("float32", "bfloat16", "int8"):
             sides[dtype] = stack.enter_context(started(Backtrail, Setup(SMOL, dtype))), "gcot"
-        if peer:
-            sides["server"] = stack.enter_context(peer.serving()), "gcot"
         costs = in_turns(sides)
-    stock = min(list(sides)[:2], key=lambda name: sum(cost.seconds for cost in costs[name]))
+        stock = min(list(sides)[:2], key=lambda name: sum(cost.seconds for cost in costs[name]))
+        longer = in_turns({name: sides[name] for name in (stock, "int8")}, 256)
     fastest = f"`generate` in its fastest ({stock.split()[1]})"
     for dtype in ("int8", "bfloat16", "float32"):
         yield f"SmolLM2-360M in {dtype} ÷ {fastest}", ratio(costs[dtype], costs[stock])
-    if stock != "generate float32":
-        same = ratio(costs["float32"], costs["generate float32"])
-        yield "SmolLM2-360M in float32 ÷ `generate` in float32", same
-    if not peer:
-        yield "llama.cpp", "Not run: `llama-server` is not on PATH"
+    yield f"SmolLM2-360M in int8 ÷ {fastest}, at 256 tokens", ratio(longer["int8"], longer[stock])
+    yield "Time by part, one question in int8", shares(costs["int8"])
+    yield "Time by part, one question in int8 at 256 tokens", shares(longer["int8"])
+
+
+def limit(folder: Path) -> Iterator[Row]:
+    ours, theirs, bare = list[Cost](), list[Cost](), None
+    with started(Backtrail, Setup(SMOL, "int8")) as measure:
+        for first in (0, 12, 24):
+            ours.append(measure("many", sums(36)[first : first + 12], TOKENS))
+            bare = bare or BareProducts(SMOL, ours[0])
+            theirs.append(bare.multiply_as_much(ours[-1]))
+            print(f"  {ours[-1]}; {bare.name}: {theirs[-1].seconds}", file=sys.stderr, flush=True)
+    yield "Twelve questions in int8: speed ÷ that of torch's bare products", ratio(theirs, ours)
+    yield "Time by part, twelve questions in int8", shares(ours)
+
+
+def shares(costs: list[Cost]) -> str:
+    total = sum(cost.seconds for cost in costs)
+    parts = {part: sum(cost.parts[part] for cost in costs) / total for part in costs[0].parts}
+    listed = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
+    return listed or "Not counted on torch's kernels"
+
+
+def peer(folder: Path) -> Iterator[Row]:
+    if not llama_cpp.IS_INSTALLED:
+        yield "llama.cpp", "Not run: `llama-batched-bench` is not on PATH"
         return
-    kind = "Q8_0" if peer.uses_avx2() else "Q8_0, in a build without AVX2"
-    served = ratio(costs["int8"], costs["server"])
-    yield f"SmolLM2-360M in int8 ÷ the same graph on `llama-server`, {kind}", served
-    bare = ratio(costs["int8"], [peer.decode_as_much(cost) for cost in costs["int8"]])
-    yield f"SmolLM2-360M in int8 ÷ llama.cpp's bare decoding of as many tokens, {kind}", bare
+    llama = llama_cpp.LlamaCpp(SMOL, folder)
+    kind = "Q8_0" if llama.uses_avx2() else "Q8_0, in a build without AVX2"
+    jobs = {"Reading 1,000 tokens": ("read", 1000), "Decoding 16 rows": ("rows", 16, TOKENS)}
+    with started(Backtrail, Setup(SMOL, "int8")) as measure:
+        for label, (job, *sizes) in jobs.items():
+            ours, theirs = list[Cost](), list[Cost]()
+            for _ in range(3):
+                measure("read", 64)  # llama.cpp's time for decoding leaves the prompt out too
+                ours.append(measure(job, *sizes))
+                theirs.append(getattr(llama, job)(*sizes))
+                print(f"  {ours[-1]}; llama.cpp: {theirs[-1].seconds}", file=sys.stderr, flush=True)
+            yield f"{label} in int8 ÷ llama.cpp in {kind}", ratio(ours, theirs)
 
 
-def throughput(folder: Path) -> Iterator[Row]:
-    rates = {}
-    for dtype in ("float32", "int8"):
-        with started(Backtrail, Setup(SMOL, dtype)) as ours:
-            cost = ours("many", sums(16), TOKENS)
-        print(f"  {dtype}: {cost}", file=sys.stderr, flush=True)
-        rates[dtype] = 16 / cost.seconds
-    figure = f"{rates['int8'] / rates['float32']:.2f} ({rates['int8']:.2f} a second)"
-    yield "Questions a second with 16 at once, int8 ÷ float32", figure
+def start(folder: Path) -> Iterator[Row]:
+    starting.ask()  # downloads, and fills the disk's cache
+    pairs = [(starting.ask(), starting.stock_pipeline()) for _ in range(3)]
+    ours, theirs = map(list, zip(*pairs, strict=True))
+    figure = f"{ratio(ours, theirs)}; {statistics.median(cost.seconds for cost in ours):.0f} s"
+    yield "Starting `backtrail ask` ÷ one token from transformers' `pipeline`", figure
 
 
 def families(folder: Path) -> Iterator[Row]:
@@ -136,13 +166,18 @@ def gpu(folder: Path) -> Iterator[Row]:
         yield measure + label, f"{each:.0f} ms; {ratio(costs['GCoT'], costs['generate'])}"
 
 
-PARTS = {part.__name__: part for part in (granite, precisions, throughput, families, memory, gpu)}
+PARTS = {
+    part.__name__: part for part in (limit, precisions, granite, peer, start, families, memory, gpu)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     names = parser.parse_args().parts
+    cpu, library = torch.cpu.get_capabilities()["cpu_name"], kernels()
+    build = library.name if library else "torch"
+    print(f"{cpu}, {torch.get_num_threads()} threads, {build} kernels\n")
     print("| Measure | Figure |\n|---|---|", flush=True)
     for name in names:
         with TemporaryDirectory() as folder:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,12 @@ class Cost:
     passes: int = 0
     rows: int = 0
     """Tokens that went through the model, prompts included."""
+    logit_rows: int = 0
     flops: float = 0.0
     """In the linear layers."""
     peak_bytes: int = 0
+    parts: dict[str, float] = field(default_factory=dict)
+    """The seconds in each part of the engine, for a job that counts them."""
 
 
 class Meter:
@@ -56,6 +59,7 @@ class Meter:
         self._cost.flops += 2 * self._layer_weights * args[0].numel()
 
     def _count_logits(self, module: object, args: tuple[torch.Tensor]) -> None:
+        self._cost.logit_rows += args[0].shape[:-1].numel()
         self._cost.flops += 2 * self._head_weights * args[0].shape[:-1].numel()
 
     def _reset_peak(self) -> None:

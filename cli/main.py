@@ -1,5 +1,7 @@
 """The commands and their flags. Heavy imports wait until a command runs, so help is instant."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +17,9 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def _backtrail() -> None:
     """Make a local language model reason better by changing how it is decoded."""
+    # torch and transformers make a million lasting objects, which each full collection visits.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @app.command(cls=options.ListsMethods)

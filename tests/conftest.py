@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
+from backtrail.llm_backends.local.native.choice import kernels
 from backtrail.nodes.answers import kind
 from support.data_sets import write_repositories
 from support.models import SMOL, tiny_model, tiny_tokenizer
@@ -44,6 +45,18 @@ def smol():
 @pytest.fixture(scope="session")
 def smol_backend():
     return TransformersBackend(SMOL, device="cpu", dtype="float32")
+
+
+@pytest.fixture
+def use_kernels(monkeypatch):
+    """Gives a function that makes the engine use one build of its kernels, or "torch"."""
+
+    def use(name):
+        monkeypatch.setenv("BACKTRAIL_KERNELS", name)
+        kernels.cache_clear()
+
+    yield use
+    kernels.cache_clear()
 
 
 @pytest.fixture

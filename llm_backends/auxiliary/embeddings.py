@@ -10,9 +10,9 @@ DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def _load() -> Embeddings:
     with WEIGHTS_LOCK:
-        from langchain_huggingface import HuggingFaceEmbeddings
+        from .sentence_model import MeanEmbeddings
 
-        return HuggingFaceEmbeddings(model_name=DEFAULT_EMBEDDING_MODEL)
+        return MeanEmbeddings(DEFAULT_EMBEDDING_MODEL, max_tokens=256)
 
 
 default_embeddings = Lazy(_load)

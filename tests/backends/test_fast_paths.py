@@ -1,7 +1,5 @@
 """Shortcuts that must change no result, and must step aside where they do not apply."""
 
-import platform
-
 import pytest
 import torch
 from transformers.models.llama.modeling_llama import LlamaMLP
@@ -17,18 +15,24 @@ from backtrail.llm_backends.local.engine.guessing import Guesser
 from backtrail.llm_backends.local.engine.scheduler import Chunk
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
+from support.kernels import IS_X86, OWN_BUILDS
 from support.models import count_passes, tiny_model, tiny_tokenizer
 
 # By the machine, and not by the shortcut's own check, whose failure must fail these tests.
-on_x86 = pytest.mark.skipif(
-    platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86"
-)
+on_x86 = pytest.mark.skipif(not IS_X86, reason="needs x86")
 
 
 def load(model, folder):
     model.save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return TransformersBackend(folder, device="cpu", dtype="float32")
+
+
+def rounded(model, dtype=torch.float32):
+    """Rounds the weights to bfloat16, but not the rotary angles."""
+    for weight in model.parameters():
+        weight.data = weight.bfloat16().to(dtype)
+    return model
 
 
 def run(backend, context, count, **options):
@@ -57,15 +61,72 @@ def test_weights_from_bfloat16_are_stored_exactly_and_others_not_rounded(size):
         assert torch.equal(fast.weight, weight)
 
 
-@pytest.mark.parametrize("family", sorted(fused_layer.FAMILIES))
-def test_fused_layers_with_uneven_norms_and_biases(family, tmp_path):
-    model = tiny_model(family, **({"no_rope_layers": [1, 0]} if family == "smollm3" else {}))
+GRANITE = {"residual_multiplier": 0.3, "logits_scaling": 4, "embedding_multiplier": 3}
+DENSE = {**GRANITE, "num_local_experts": 0, "shared_intermediate_size": 48, "mamba_n_heads": 4}
+ATTENDING = {**DENSE, "layer_types": ["attention"] * 2}
+OPTIONS = {
+    "granite": [GRANITE],
+    "granitemoehybrid": [{**ATTENDING, "position_embedding_type": kind} for kind in ("rope", None)],
+    "mistral": [{"sliding_window": 4}],
+    "smollm3": [{"no_rope_layers": [1, 0]}],
+}
+
+
+@pytest.mark.parametrize("build", [*OWN_BUILDS, "torch"])
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [(name, one) for name in sorted(fused_layer.FAMILIES) for one in OPTIONS.get(name, [{}])],
+)
+def test_fused_layers_with_uneven_norms_and_biases(family, options, build, use_kernels, tmp_path):
+    use_kernels(build)
+    model = tiny_model(family, **options)
     for weight in model.parameters():
         weight.data = (weight + 0.2 * torch.randn_like(weight)).bfloat16().float()
     backend = load(model, tmp_path)
     plain.assert_greedy(run(backend, [1, 2, 3], 12), model, [1, 2, 3], 12)
     layers = backend._engine._runner._batched.model.model.layers
-    assert [type(layer) for layer in layers] == [fused_layer.FusedLayer] * 2
+    kind = "FusedLayer" if build == "torch" else "NativeLayer"
+    assert [type(layer).__name__ for layer in layers] == [kind] * 2
+
+
+@pytest.mark.parametrize("build", [*OWN_BUILDS, *["torch"] * IS_X86])
+def test_int8_stays_near_float32(build, model, use_kernels, tmp_path):
+    use_kernels(build)
+    exact = run(load(model, tmp_path), [1, 2, 3], 1, ranks=(1, 2, 3))[0].alternatives
+    backend = TransformersBackend(tmp_path, device="cpu", dtype="int8")
+    found = run(backend, [1, 2, 3], 1, ranks=(1, 2, 3))[0].alternatives
+    assert [t.prob for t in found] == pytest.approx([t.prob for t in exact], rel=0.25)
+    assert ("FusedLayer" if build == "torch" else "NativeLayer") in kinds_of_layer(backend)
+
+
+@pytest.mark.skipif(not OWN_BUILDS, reason="needs our own kernels")
+def test_a_layer_that_the_kernel_gets_wrong_stays_on_torch(tmp_path, monkeypatch):
+    monkeypatch.setattr(fused_layer, "silu", torch.nn.functional.gelu)
+    model = rounded(tiny_model(hidden_act="gelu"))
+    backend = load(model, tmp_path)
+    plain.assert_greedy(run(backend, [1, 2], 8), model, [1, 2], 8)
+    assert {"FusedLayer", "NativeLinear"} <= kinds_of_layer(backend)
+
+
+def test_a_loaded_model_needs_its_file_no_more(model, tmp_path):
+    backend = load(rounded(model, torch.bfloat16), tmp_path)
+    before = run(backend, [1, 2], 6)
+    with (tmp_path / "model.safetensors").open("r+b") as file:
+        file.write(bytes((tmp_path / "model.safetensors").stat().st_size))
+    backend.clear_cache()
+    assert run(backend, [1, 2], 6) == before
+    plain.assert_greedy(before, model.float(), [1, 2], 6)
+
+
+def test_a_later_shard_in_float32_is_not_rounded(model, tmp_path):
+    model.bfloat16()
+    model.lm_head.weight.data = tiny_model().lm_head.weight.data
+    model.save_pretrained(tmp_path, max_shard_size="20KB")
+    tiny_tokenizer().save_pretrained(tmp_path)
+    backend = TransformersBackend(tmp_path, device="cpu", dtype="float32")
+    run(backend, [1], 1)
+    loaded = backend._engine._runner._batched.model
+    assert torch.equal(loaded.lm_head.weight, model.lm_head.weight.cpu())
 
 
 @on_x86
@@ -78,7 +139,10 @@ def test_fused_layers_with_uneven_norms_and_biases(family, tmp_path):
         (torch.bfloat16, "OneDnnLinear", set()),
     ],
 )
-def test_every_linear_layer_is_a_fast_one(model, backend, tmp_path, dtype, kind, kernels):
+def test_every_linear_layer_is_a_fast_one_on_torch(
+    model, backend, tmp_path, dtype, kind, kernels, use_kernels
+):
+    use_kernels("torch")
     model.to(dtype).float()
     backend = load(model, tmp_path) if kernels else backend
     plain.assert_greedy(run(backend, [1, 2], 4), model, [1, 2], 4)
@@ -91,15 +155,15 @@ def test_a_layer_that_computes_something_else_is_not_fused(model, tmp_path, monk
     monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: 1.1 * forward(self, x))
     backend = load(model, tmp_path)
     plain.assert_greedy(run(backend, [1, 2], 8), model, [1, 2], 8)
-    assert "FusedLayer" not in kinds_of_layer(backend)
+    assert not {"FusedLayer", "NativeLayer"} & kinds_of_layer(backend)
 
 
-def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
+def test_without_torchs_private_operators(model, tmp_path, monkeypatch, use_kernels):
+    use_kernels("torch")
     for name in ("mkldnn", "quantized"):
         monkeypatch.setattr(torch.ops, name, object())
     monkeypatch.setattr(cpu_linear, "works", cpu_linear.works.__wrapped__)
-    for weight in model.parameters():
-        weight.data = weight.bfloat16().float()
+    rounded(model)
     for backend in (load(model, tmp_path), TransformersBackend.from_model(model, tiny_tokenizer())):
         plain.assert_greedy(run(backend, [1, 2], 5), model, [1, 2], 5)
         assert kernels_of(backend) <= {"stock_kernel"}
@@ -115,7 +179,10 @@ def test_without_torchs_private_operators(model, tmp_path, monkeypatch):
     ],
 )
 @pytest.mark.parametrize("trunk", [0, 1, 300])
-def test_a_fan_attends_as_each_path_alone(trunk, sinks, softcap, dtype, tolerance, monkeypatch):
+def test_a_fan_attends_as_each_path_alone(
+    trunk, sinks, softcap, dtype, tolerance, monkeypatch, use_kernels
+):
+    use_kernels("torch")
     monkeypatch.delattr(tree_attention, "scaled_dot_product_attention")  # the masked, slower way
     noise = torch.Generator().manual_seed(0)
     pool, query = (

@@ -82,7 +82,8 @@ def test_the_table_tells_operations_apart():
 @pytest.mark.parametrize(
     "family", ["llama", "gemma2", "gpt_oss", "lfm2", "granitemoehybrid", "qwen3_5_text", "bloom"]
 )
-def test_decoding_needs_no_kernel_and_no_dtype_that_mps_lacks(family, monkeypatch):
+def test_decoding_needs_no_kernel_and_no_dtype_that_mps_lacks(family, monkeypatch, use_kernels):
+    use_kernels("torch")
     monkeypatch.setattr(tree_attention, "split_off_fans", lambda chunks, _: ([], chunks))
     monkeypatch.setattr(recurrent, "with_step_in_place", lambda forward: forward)
     monkeypatch.setattr(choice, "speed_up_borrowed_layers", lambda _: None)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.kernels import OWN_BUILDS
 from support.models import SMOL
 
 pytestmark = pytest.mark.slow
@@ -28,7 +29,7 @@ def run(*command, cwd=None):
 def checkout(tmp_path):
     """The working tree, committed to a repository of its own."""
     folder = tmp_path / "checkout"
-    unwanted = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    unwanted = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "*.so")
     shutil.copytree(ROOT, folder, ignore=unwanted)
     run("git", "init", cwd=folder)
     run("git", "add", ".", cwd=folder)
@@ -36,8 +37,12 @@ def checkout(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_beside_a_users_own_modules(checkout, tmp_path, source):
+@pytest.mark.parametrize(("source", "has_compiler"), [("wheel", True), ("git", False)])
+def test_installed_beside_a_users_own_modules(
+    checkout, tmp_path, source, has_compiler, monkeypatch
+):
+    if not has_compiler:
+        monkeypatch.setenv("CC", "no-such-compiler")
     requirement = f"git+{checkout.as_uri()}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", checkout)
@@ -59,6 +64,8 @@ def test_installed_beside_a_users_own_modules(checkout, tmp_path, source):
     assert printed.split() == ["True", str(site / "backtrail/nodes/__init__.py")]
     assert (site / "backtrail/nodes/py.typed").exists()
     assert not (site / "backtrail/__init__.py").exists()
+    built = list(site.glob("backtrail/llm_backends/local/native/*.so"))
+    assert len(built) >= len(OWN_BUILDS) if has_compiler else not built
 
     ask = [env / "bin/backtrail", "ask", "What is the capital of France?", "--model", SMOL]
     for method, setting in [("gcot", "k=3"), ("recroll", "max_rounds=2")]:

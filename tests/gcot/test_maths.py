@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backtrail.llm_backends.auxiliary.embeddings import DEFAULT_EMBEDDING_MODEL, embed
 from backtrail.nodes import cluster_answers
 from backtrail.nodes.answers.clustering import cosine
 from backtrail.nodes.decoding.valleys import geometric_mean, valleys
@@ -91,6 +92,16 @@ def test_each_answer_that_is_not_blank_is_in_one_cluster(answers, tau, match_fac
 def test_bad_arguments(confidences, tau, cause):
     with pytest.raises(ValueError, match=cause):
         cluster_answers(["a"], confidences, tau=tau)
+
+
+@pytest.mark.slow
+def test_the_default_embedder_gives_the_vectors_of_sentence_transformers():
+    from langchain_huggingface import HuggingFaceEmbeddings
+
+    texts = ["", " Two\nlines ", "Größe 东京", "word " * 400, *map(str, range(40))]
+    theirs = HuggingFaceEmbeddings(model_name=DEFAULT_EMBEDDING_MODEL).embed_documents(texts)
+    for ours, vector in zip(embed(texts, None), theirs, strict=True):
+        assert ours == pytest.approx(vector, abs=1e-5)
 
 
 def test_the_default_embeddings():

@@ -5,6 +5,8 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor
 
+from ..native.memory import empty
+
 _ROWS_PAST_CAPACITY = 256
 
 
@@ -23,11 +25,15 @@ class Pools:
     def row_bytes(self) -> int:
         return sum(pool[0].nbytes for pool in self.tensors.values())
 
+    def pool_for(self, key: Hashable, rows: Tensor) -> Tensor:
+        """Returns the pool in which `rows` belong."""
+        if key not in self.tensors:
+            self.tensors[key] = _new_pool(rows, self.length, self.dtype or rows.dtype)
+        return self.tensors[key]
+
     def store(self, key: Hashable, places: Tensor, rows: Tensor) -> Tensor:
         """Writes `rows` at `places`, and returns the whole pool."""
-        if key not in self.tensors:
-            self.tensors[key] = rows.new_empty(self.length, *rows.shape[1:], dtype=self.dtype)
-        pool = self.tensors[key]
+        pool = self.pool_for(key, rows)
         return pool.index_copy_(0, places, rows.to(pool.dtype))
 
     def grow(self, needed: int, capacity: int) -> bool:
@@ -39,7 +45,12 @@ class Pools:
         # One by one, so that the old and the new cache never both exist whole.
         for key in self.tensors:
             old = self.tensors[key]
-            self.tensors[key] = old.new_empty(length, *old.shape[1:])
+            self.tensors[key] = _new_pool(old, length, old.dtype)
             self.tensors[key][: self.length] = old
         self.length = length
         return True
+
+
+def _new_pool(like: Tensor, length: int, dtype: torch.dtype) -> Tensor:
+    shape = length, *like.shape[1:]
+    return empty(*shape, dtype=dtype) if like.is_cpu else like.new_empty(shape, dtype=dtype)

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..engine.scheduler import Chunk
+from ..native.attention import SlotAttention, can_attend
+from ..native.choice import kernels
 from .fans import Fan, split_off_fans
 from .groups import Reach, group_chunks
 from .pools import Pools
@@ -40,15 +42,19 @@ class TreePass:
         self._longest = max((len(chunk.path) for chunk in chunks), default=0)
         self._layers_done = 0
         self._plans: dict[object, tuple[list[Fan], list[Call]]] = {}
+        self._in_place: dict[Reach | None, SlotAttention] = {}
 
     def attend(self, query: Tensor, pairs: Tensor, reach: Reach | None, scoring: Scoring) -> Tensor:
         """Caches the next layer's keys and values, and has each row attend to its prefix.
 
         `query` and the result are [rows, heads, size], and `pairs` is shaped like a pool.
         """
+        pool = self.next_pool(pairs)
+        if self._chunks and can_attend(query, pool) and kernels():
+            attention = self.in_place(reach)
+            return attention(query, pairs, pool, scoring.scale, scoring.softcap, scoring.sinks)
         # Storing first lets a row attend to a prefix that another job computes in the same pass.
-        pool = self._pools.store(self._layers_done, self._new_slots, pairs)
-        self._layers_done += 1
+        pool.index_copy_(0, self._new_slots, pairs.to(pool.dtype))
         repeats = query.shape[1] // pool.shape[2]
         if (kind := (reach, repeats)) not in self._plans:
             self._plans[kind] = self._plan(query, *kind)
@@ -59,6 +65,19 @@ class TreePass:
         for call in calls:
             output.index_copy_(0, call.rows, _attend(query, pool, call, scoring))
         return output
+
+    def next_pool(self, pairs: Tensor) -> Tensor:
+        """Moves on to the next layer, and returns its pool, whose rows are like `pairs`."""
+        self._layers_done += 1
+        return self._pools.pool_for(self._layers_done - 1, pairs)
+
+    def in_place(self, reach: Reach | None) -> SlotAttention:
+        """Returns this pass's attention on our own kernels, which must be there."""
+        if reach not in self._in_place:
+            library, chunks = kernels(), [(chunk.path, chunk.rows) for chunk in self._chunks]
+            assert library
+            self._in_place[reach] = SlotAttention(library, chunks, reach and reach.start)
+        return self._in_place[reach]
 
     def _plan(
         self, query: Tensor, reach: Reach | None, repeats: int

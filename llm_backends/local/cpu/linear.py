@@ -11,8 +11,10 @@ from functools import cache, cached_property, partial
 from typing import Self
 
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor, nn
+
+from ..native.choice import kernels
+from ..native.products import Matrix, Product
 
 _TYPICAL_ROWS = 16
 # Only weights this much smaller than a layer's largest may be rounded, far below float32's noise.
@@ -29,37 +31,72 @@ Kernel = Callable[[Tensor], Callable[[Tensor], Tensor]]
 class StoredLinear(nn.Module):
     """A float32 layer whose weights wait to be packed, in 16 bits if they fit."""
 
-    def __init__(self, stored: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, stored: Tensor | list[Tensor], bias: Tensor | None) -> None:
         super().__init__()
-        self.out_features, self.in_features = stored.shape
-        self.stored = stored.detach()
+        self._parts = [stored.detach()] if isinstance(stored, Tensor) else stored
+        self.out_features, self.in_features = sum(map(len, self._parts)), self._parts[0].shape[1]
         self.bias = None if bias is None else bias.detach().float()
 
     @classmethod
     def joining(cls, *linears: Self) -> Self:
-        """Builds one layer that gives the outputs of all, side by side."""
-        if len(linears) == 1:
-            return cls(linears[0].stored, linears[0].bias)
+        """Builds one layer that gives the outputs of all, side by side. It copies no weights."""
         biases = [linear.bias for linear in linears if linear.bias is not None]
-        stored = torch.cat([linear.stored for linear in linears])
-        return cls(stored, torch.cat(biases) if biases else None)
+        parts = [part for linear in linears for part in linear._parts]
+        return cls(parts, torch.cat(biases) if biases else None)
+
+    @property
+    def stored(self) -> Tensor:
+        return self._parts[0] if len(self._parts) == 1 else torch.cat(self._parts)
 
     @property
     def weight(self) -> Tensor:
         return self.stored.float()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        blocks = self.stored.split(_WIDENED_ROWS)
-        outputs = torch.cat([inputs @ block.float().T for block in blocks], -1)
+        outputs = torch.cat([_multiply_unpacked(inputs, part) for part in self._parts], -1)
         return outputs if self.bias is None else outputs.add_(self.bias)
 
 
+def _multiply_unpacked(inputs: Tensor, weight: Tensor) -> Tensor:
+    if weight.dtype == torch.bfloat16 and (library := kernels()):
+        return Product(Matrix(library, weight))(inputs)
+    return torch.cat([inputs @ block.float().T for block in weight.split(_WIDENED_ROWS)], -1)
+
+
+def packed(linear: StoredLinear, dtype: torch.dtype) -> nn.Module:
+    """Returns the fastest layer that multiplies in `dtype` or more exactly."""
+    stored = linear.stored
+    is_int8, is_half = dtype == torch.int8, stored.dtype == torch.bfloat16
+    rounds_faster = dtype == torch.bfloat16 and works(bfloat16_kernel)
+    if (library := kernels()) and (is_int8 or (is_half and not rounds_faster)):
+        return NativeLinear(Matrix(library, stored, is_int8=is_int8).pack(), linear.bias)
+    return PackedLinear(linear, dtype)
+
+
+class NativeLinear(nn.Module):
+    """A layer with float32 inputs and outputs, on our own kernels."""
+
+    def __init__(self, matrix: Matrix, bias: Tensor | None) -> None:
+        super().__init__()
+        self.out_features, self.in_features = matrix.outputs, matrix.inputs
+        self.matrix, self.bias = matrix, bias
+        self._product = Product(matrix, bias)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """Recovers the matrix, for the few models that read it themselves."""
+        return Product(self.matrix)(torch.eye(self.in_features)).T.contiguous()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._product(inputs)
+
+
 class PackedLinear(nn.Module):
-    """A layer with float32 inputs and outputs, which multiplies in `dtype` or more exactly."""
+    """A layer with float32 inputs and outputs, on torch's kernels."""
 
     def __init__(self, linear: StoredLinear, dtype: torch.dtype) -> None:
         super().__init__()
-        self.out_features, self.in_features = linear.stored.shape
+        self.out_features, self.in_features = linear.out_features, linear.in_features
         self.bias = linear.bias
         self._products, self.kernels = list[Callable[[Tensor], Tensor]](), set[Kernel]()
         for block in linear.stored.split(_BLOCK_WEIGHTS // self.in_features):
@@ -139,6 +176,8 @@ def int8_kernel(weight: Tensor) -> Callable[[Tensor], Tensor]:
     A few huge inputs would take all of a row's range. So both sides are first turned by one
     Hadamard matrix, which spreads those over their neighbours and leaves the product as it is.
     """
+    from scipy.linalg import hadamard
+
     size = math.gcd(weight.shape[1], _MIXED_CHANNELS)
     turn = torch.tensor(hadamard(size), dtype=torch.float32) / math.sqrt(size)
 

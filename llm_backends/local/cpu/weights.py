@@ -18,14 +18,19 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers import PreTrainedModel
 
+from ..native.memory import empty
 from .experts import SeparateExperts, has_stacked_experts
-from .linear import PackedLinear, StoredLinear
+from .linear import StoredLinear, packed
+
+# A mapped file needs no reading, but stays in memory until all of it is packed.
+_MOST_MAPPED = 2**31
 
 
 @contextmanager
 def loading_narrow(dtype: torch.dtype) -> Generator[None]:
     """Keeps the matrices that this thread loads in 16 bits: for float32, where that is exact."""
-    thread = threading.get_ident()
+    thread, unread, kinds = threading.get_ident(), list[nn.Parameter](), set[str]()
+    size = 0
 
     def narrow(module: nn.Module, name: str, weight: nn.Parameter) -> None:
         is_matrix = isinstance(module, nn.Linear | nn.Embedding) or weight.ndim == 3
@@ -34,15 +39,23 @@ def loading_narrow(dtype: torch.dtype) -> Generator[None]:
             return
         if dtype != torch.float32:
             weight.data = weight.data.bfloat16()
-        elif not weight.is_meta:
+        elif weight.is_meta:
+            unread.append(weight)
+        else:
             for kind in (torch.bfloat16, torch.float16):
                 if all(torch.equal(part, part.to(kind).float()) for part in weight.chunk(64)):
                     weight.data = weight.data.to(kind)
                     return
 
-    # A mapped file would stay in memory, whole, beside the packed layers.
-    def read(*args: Any, **options: Any) -> Any:
-        return safe_open(*args, **{**options, "backend": "pread"})
+    def read(path: str, *args: Any, **options: Any) -> Any:
+        nonlocal size
+        file: Any = safe_open(path, *args, **{**options, "backend": "pread"})
+        kinds.update(file.get_slice(name).get_dtype() for name in file.offset_keys())
+        is_half, size = kinds == {"BF16"}, size + os.path.getsize(path)
+        # All files are opened before any is read, and a weight is read in its place's dtype.
+        for weight in unread:
+            weight.data = weight.data.to(torch.bfloat16 if is_half else torch.float32)
+        return safe_open(path, *args, **options) if is_half and size <= _MOST_MAPPED else file
 
     with (
         register_module_parameter_registration_hook(narrow),
@@ -64,6 +77,10 @@ class NarrowEmbedding(nn.Module):
     @cached_property
     def weight(self) -> Tensor:
         return self._stored.float()
+
+    def leave_its_file(self) -> None:
+        """Copies the table, which may be the last thing that keeps a file mapped."""
+        self._stored = empty(*self._stored.shape, dtype=self._stored.dtype).copy_(self._stored)
 
     def forward(self, ids: Tensor) -> Tensor:
         return nn.functional.embedding(ids, self._stored).float() * self._scale
@@ -87,14 +104,17 @@ def adopt_weights(model: nn.Module) -> None:
 
 
 def pack_weights(model: Any, dtype: torch.dtype) -> None:
-    """Replaces each `StoredLinear` in place."""
+    """Replaces each `StoredLinear` in place. The model then needs its files no more."""
     head = model.get_output_embeddings()
     # By name, so that each layer's first weights are freed as soon as it is replaced.
     for name in [name for name, module in model.named_modules() if type(module) is StoredLinear]:
         linear = model.get_submodule(name)
         # Logits rounded to bfloat16 often tie, and confidence is the gap between them.
         is_exact = linear is head and dtype == torch.bfloat16
-        model.set_submodule(name, PackedLinear(linear, torch.float32 if is_exact else dtype))
+        model.set_submodule(name, packed(linear, torch.float32 if is_exact else dtype))
+    for module in model.modules():
+        if isinstance(module, NarrowEmbedding):
+            module.leave_its_file()
 
 
 def _is_read_by_an_adapter(model: nn.Module, name: str) -> bool:

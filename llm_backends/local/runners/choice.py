@@ -9,6 +9,7 @@ import torch
 
 from ..cpu.fused_layer import fuse_layers
 from ..cpu.linear import speed_up_borrowed_layers
+from ..cpu.native_layer import make_layers_native
 from ..cpu.weights import pack_weights
 from ..engine.loop import Runner, RunnerOptions
 from ..gpu.cuda_graphs import record_cuda_graph
@@ -46,6 +47,7 @@ def runner_for(
     if packing:
         fuse_layers(model)
         pack_weights(model, packing)
+        make_layers_native(model)
         if packing != torch.float32:  # with many paths, reading the cache costs more than weights
             batched.pools.dtype = torch.bfloat16
             batching = replace(batching, slot_bytes=batching.slot_bytes // 2)

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ...protocol import Request, Token
 from ..engine.job import Job
+from ..native.choice import kernels
+from ..native.logits import MOST_RANKS, draw_token, rank_logits
 
 Outcome = tuple[Job, Token | Exception]
 
@@ -24,14 +26,16 @@ def select(guesses: Mapping[Job, Sequence[int]], logits: Tensor) -> list[Outcome
     dtype = logits.dtype
     logits, allowed = _constrain(guesses, logits.float())
     ranks = sorted({1, 2}.union(*(job.request.ranks for job in guesses)))
+    likeliest, totals = _rank(logits, ranks[-1])
     # Column 0 is the chosen token, and the others are the tokens at `ranks`.
-    ids = logits.topk(ranks[-1]).indices[:, [0, *(rank - 1 for rank in ranks)]]
+    ids = likeliest[:, [0, *(rank - 1 for rank in ranks)]]
     for row, (job, ahead) in enumerate(places):
         if given := job.given(ahead):
             ids[row, 0] = given[0]
         elif job.request.temperature:
             ids[row, 0] = _sample(job.request, len(job.tokens) + ahead, logits[row])
-    scores = torch.cat([logits.softmax(-1).gather(1, ids), allowed[:, None]], 1)
+    chosen = logits.gather(1, ids)
+    scores = torch.cat([(chosen - chosen[:, 1:2]).exp() / totals, allowed[:, None]], 1)
     column_of = {rank: column for column, rank in enumerate(ranks, start=1)}
 
     def outcome(job: Job, ids: list[int], scores: list[float]) -> Token:
@@ -53,6 +57,14 @@ def select(guesses: Mapping[Job, Sequence[int]], logits: Tensor) -> list[Outcome
     return outcomes
 
 
+def _rank(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Returns each row's likeliest tokens, and its sum of exp(logit - largest logit)."""
+    if logits.is_cpu and count <= MOST_RANKS and (library := kernels()):
+        return rank_logits(library, logits, count)
+    ids = logits.topk(count).indices
+    return ids, 1 / logits.softmax(-1).gather(1, ids[:, :1])
+
+
 def _constrain(guesses: Mapping[Job, Sequence[int]], logits: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the logits without the tokens that grammars forbid, and the mass left in each row."""
     size = next((len(job.constraint.mask) for job in guesses if job.constraint), 0)
@@ -71,20 +83,31 @@ def _constrain(guesses: Mapping[Job, Sequence[int]], logits: Tensor) -> tuple[Te
     return kept, (kept.logsumexp(-1) - logits.logsumexp(-1)).exp()
 
 
-def _sample(request: Request, position: int, logits: Tensor) -> Tensor:
+def _sample(request: Request, position: int, logits: Tensor) -> Tensor | int:
     """Draws a token by Gumbel-max, which rounding noise changes only on a near tie."""
     # Seeded afresh, so that a draw depends neither on the batch nor on a step being tried again.
     seed = random.Random(f"{request.seed} {position}").getrandbits(63)
+    if request.top_k is not None or request.top_p < 1:
+        logits = _only_the_top(request, logits)
+    if logits.is_cpu and (library := kernels()):
+        return draw_token(library, logits, request.temperature, seed)
     generator = torch.Generator(logits.device).manual_seed(seed)
     # Exponential draws, finite and above 0. On a CPU, `exponential_` takes three times as long.
     waits = torch.rand(len(logits), generator=generator, device=logits.device)
     waits = waits.add_(2.0**-25).clamp_(max=1 - 2.0**-24).neg_().log1p_().neg_()
-    noisy = logits - request.temperature * waits.log_()
-    if request.top_k is None and request.top_p == 1:
-        return noisy.argmax()
-    top = logits.topk(min(request.top_k or len(logits), len(logits)))
-    tempered = ((top.values - top.values[0]) / request.temperature).softmax(-1)
-    is_outside = tempered.cumsum(-1) - tempered >= request.top_p
-    best = noisy[top.indices].masked_fill(is_outside, -torch.inf).argmax(0, keepdim=True)
-    # Indexing with a scalar tensor would wait for the device, and `take` has no MPS kernel.
-    return top.indices[best][0]
+    return (logits - request.temperature * waits.log_()).argmax()
+
+
+def _only_the_top(request: Request, logits: Tensor) -> Tensor:
+    """Returns the logits without the tokens that `top_k` and `top_p` leave out."""
+    count = min(request.top_k or len(logits), len(logits))
+    if request.top_k is None and logits.is_cpu:  # sorting all would take longer than the pass
+        shares = ((logits - logits.max()) / request.temperature).softmax(-1)
+        # Tokens below this share cannot add up to what `top_p` leaves out.
+        top = logits.topk(max(1, int((shares >= (1 - request.top_p) / count).sum())))
+        tempered = shares[top.indices]
+    else:
+        top = logits.topk(count)
+        tempered = ((top.values - top.values[0]) / request.temperature).softmax(-1)
+    kept = top.values.masked_fill(tempered.cumsum(-1) - tempered >= request.top_p, -torch.inf)
+    return torch.full_like(logits, -torch.inf).scatter_(0, top.indices, kept)

@@ -1,0 +1,35 @@
+"""Times whole commands that decode next to nothing, so that all their time is starting."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from meter import Cost
+
+from backtrail.llm_backends.transformers_backend import DEFAULT_MODEL
+
+QUESTION = "Which city is the capital of France?"
+_STOCK = f"""
+from transformers import pipeline
+turns = [dict(role="user", content={QUESTION!r})]
+print(pipeline("text-generation", {DEFAULT_MODEL!r})(turns, max_new_tokens=1))
+"""
+
+
+def ask() -> Cost:
+    """Its two paths differ in words, so the embedder is loaded too."""
+    settings = ["k=2", "max_new_tokens=2", "max_answer_tokens=2"]
+    options = [part for setting in settings for part in ("--set", setting)]
+    command = Path(sys.executable).with_name("backtrail")
+    return _timed(command, "ask", QUESTION, "--method", "gcot_paper", *options)
+
+
+def stock_pipeline() -> Cost:
+    return _timed(sys.executable, "-c", _STOCK)
+
+
+def _timed(*command: str | Path) -> Cost:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return Cost(time.perf_counter() - start)

@@ -1,0 +1,1 @@
+"""Calls the kernels in `c/`, which are built at installation if there is a compiler."""
