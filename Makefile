@@ -7,7 +7,7 @@ QUESTION := A baker has 24 muffins. She sells 9 and then bakes 6 more. How many 
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt $(wildcard llm_backends/local/native/c/*)
+$(INSTALLED): pyproject.toml setup.py constraints.txt $(wildcard llm_backends/local/native/c/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "backtrail needs Python 3.11+: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'

@@ -64,4 +64,6 @@ def twin_of(model: M, *, keeps_hooks: bool = True) -> M:
             vars(twin).update(_forward_hooks=OrderedDict(), _forward_pre_hooks=OrderedDict())
         return twin
 
-    return share(model)
+    twin = share(model)
+    twins.clear()  # `share` refers to itself, and would hold every weight until a collection
+    return twin

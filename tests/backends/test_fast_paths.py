@@ -1,7 +1,15 @@
 """Shortcuts that must change no result, and must step aside where they do not apply."""
 
+import gc
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, modeling_utils
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from backtrail.llm_backends import Request, TransformersBackend
@@ -11,6 +19,7 @@ from backtrail.llm_backends.local.attention.pools import Pools
 from backtrail.llm_backends.local.attention.tree_attention import Scoring, TreePass
 from backtrail.llm_backends.local.cpu import fused_layer
 from backtrail.llm_backends.local.cpu import linear as cpu_linear
+from backtrail.llm_backends.local.cpu.weights import loading_narrow
 from backtrail.llm_backends.local.engine.guessing import Guesser
 from backtrail.llm_backends.local.engine.scheduler import Chunk
 from backtrail.llm_backends.local.runners.tree import TreeRunner
@@ -67,6 +76,7 @@ ATTENDING = {**DENSE, "layer_types": ["attention"] * 2}
 OPTIONS = {
     "granite": [GRANITE],
     "granitemoehybrid": [{**ATTENDING, "position_embedding_type": kind} for kind in ("rope", None)],
+    "llama": [{"logits_scaling": 8.0}],  # which it does not read
     "mistral": [{"sliding_window": 4}],
     "smollm3": [{"no_rope_layers": [1, 0]}],
 }
@@ -116,6 +126,49 @@ def test_a_loaded_model_needs_its_file_no_more(model, tmp_path):
     backend.clear_cache()
     assert run(backend, [1, 2], 6) == before
     plain.assert_greedy(before, model.float(), [1, 2], 6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_file_is_unmapped_without_waiting_for_a_collection(model, tmp_path):
+    backend = load(rounded(model, torch.bfloat16), tmp_path)
+    gc.disable()
+    try:
+        run(backend, [1, 2], 1)
+        assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+    finally:
+        gc.enable()
+
+
+def test_another_threads_file_does_not_round_these_weights(model, tmp_path):
+    rounded(model, torch.bfloat16).save_pretrained(tmp_path)
+    with loading_narrow(torch.float32), ThreadPoolExecutor(1) as other:
+        unread = torch.nn.Linear(2, 2, device="meta")
+        other.submit(modeling_utils.safe_open, tmp_path / "model.safetensors", "pt").result()
+    assert unread.weight.dtype == torch.float32
+
+
+@pytest.mark.parametrize("default", [torch.bfloat16, torch.float64])
+def test_torchs_default_dtype_changes_no_result(default, model, tmp_path):
+    backend = load(rounded(model), tmp_path)
+    before = run(backend, [1, 2], 3)
+    backend.clear_cache()
+    torch.set_default_dtype(default)
+    try:
+        assert run(backend, [1, 2], 3) == before
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_granite_with_an_adapters_bias_on_its_head(tmp_path):
+    load(rounded(tiny_model("granite", **GRANITE)), tmp_path / "base")
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    with warnings.catch_warnings(action="ignore"):
+        lora = LoraConfig(target_modules=["lm_head"], lora_bias=True)
+        tuned = get_peft_model(base, lora).eval()
+        torch.nn.init.normal_(base.lm_head.lora_B.default.bias)
+        tuned.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+        tokens = run(TransformersBackend(tmp_path / "adapter", device="cpu"), [1, 2], 4)
+    plain.assert_greedy(tokens, tuned, [1, 2], 4)
 
 
 def test_a_later_shard_in_float32_is_not_rounded(model, tmp_path):

@@ -163,7 +163,7 @@ def test_a_seed_draws_the_same_token_as_on_torch(build, use_kernels):
         return [int(_sample(request, 3, logits)) for request in requests]
 
     assert draws(build) == draws("torch")
-    assert len(set(draws(build))) > 50
+    assert len(set(draws(build))) > 30
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -1,12 +1,10 @@
 """Computes a Llama-style decoder layer in a third of the operations, on a CPU."""
 
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
-from transformers.modeling_outputs import CausalLMOutput
 
 from ..attention.groups import Reach
 from ..attention.interface import attending_by, current_pass
@@ -124,9 +122,6 @@ def fuse_layers(model: Any) -> None:
             break
         if all((ours - theirs).norm() <= 1e-4 * theirs.norm() for ours, theirs in pairs):
             model.model.layers[index] = fused
-    # Granite divides its logits, which makes a copy of them all.
-    if hasattr(model.config, "logits_scaling") and getattr(model.lm_head, "bias", 0) is None:
-        model.forward = MethodType(_dividing_before_the_head, model)
 
 
 def probe_inputs(model: Any) -> tuple[Tensor, Any]:
@@ -134,8 +129,3 @@ def probe_inputs(model: Any) -> tuple[Tensor, Any]:
     noise, rotary = torch.Generator().manual_seed(0), model.model.rotary_emb
     hidden = torch.randn(1, _PROBE_ROWS, model.config.hidden_size, generator=noise)
     return hidden, rotary and rotary(hidden, torch.arange(1, _PROBE_ROWS + 1)[None])
-
-
-def _dividing_before_the_head(model: Any, logits_to_keep: Tensor, **inputs: Any) -> CausalLMOutput:
-    hidden = model.model(**inputs).last_hidden_state[:, logits_to_keep]
-    return CausalLMOutput(logits=model.lm_head(hidden / model.config.logits_scaling))

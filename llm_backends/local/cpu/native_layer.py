@@ -60,7 +60,8 @@ def make_layers_native(model: Any) -> None:
         if not isinstance(fused, FusedLayer):
             continue
         parts: list[Any] = [fused.qkv, fused.out, fused.gate_up, fused.down]
-        if all(isinstance(part, NativeLinear) for part in parts):
+        is_plain = not fused.scoring.softcap and fused.scoring.sinks is None
+        if is_plain and all(isinstance(part, NativeLinear) for part in parts):
             native, (hidden, angles) = NativeLayer(fused, parts), probe_inputs(model)
             ours, theirs = (_added_by(layer, hidden, angles) for layer in (native, fused))
             tolerance = _TOLERANCES[bool(parts[0].matrix.struct.is_int8)]

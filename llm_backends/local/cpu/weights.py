@@ -49,6 +49,8 @@ def loading_narrow(dtype: torch.dtype) -> Generator[None]:
 
     def read(path: str, *args: Any, **options: Any) -> Any:
         nonlocal size
+        if threading.get_ident() != thread:
+            return safe_open(path, *args, **options)
         file: Any = safe_open(path, *args, **{**options, "backend": "pread"})
         kinds.update(file.get_slice(name).get_dtype() for name in file.offset_keys())
         is_half, size = kinds == {"BF16"}, size + os.path.getsize(path)

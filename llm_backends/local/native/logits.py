@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .library import Library, address
+from .memory import empty
 
 MOST_RANKS = 256
 """The kernel sorts by insertion, which is slow for more."""
@@ -14,7 +15,7 @@ def rank_logits(library: Library, logits: Tensor, count: int) -> tuple[Tensor, T
     (rows, length), logits = logits.shape, logits.contiguous()
     if not 1 <= count <= length:
         raise ValueError(f"There is no rank {count} among {length} tokens.")
-    ids, totals = torch.empty(rows, count, dtype=torch.int64), torch.empty(rows, 1)
+    ids, totals = empty(rows, count, dtype=torch.int64), empty(rows, 1)
     numbers = address(logits, rows, length), rows, length, count
     library.call("rank", *numbers, ids.data_ptr(), totals.data_ptr())
     return ids, totals

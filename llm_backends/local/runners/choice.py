@@ -10,6 +10,7 @@ import torch
 from ..cpu.fused_layer import fuse_layers
 from ..cpu.linear import speed_up_borrowed_layers
 from ..cpu.native_layer import make_layers_native
+from ..cpu.scaled_head import divide_before_the_head
 from ..cpu.weights import pack_weights
 from ..engine.loop import Runner, RunnerOptions
 from ..gpu.cuda_graphs import record_cuda_graph
@@ -48,6 +49,7 @@ def runner_for(
         fuse_layers(model)
         pack_weights(model, packing)
         make_layers_native(model)
+        divide_before_the_head(model)
         if packing != torch.float32:  # with many paths, reading the cache costs more than weights
             batched.pools.dtype = torch.bfloat16
             batching = replace(batching, slot_bytes=batching.slot_bytes // 2)

@@ -1,4 +1,4 @@
-// All kernels. Each .c file here builds them for one kind of processor, with its flags in pyproject.toml.
+// All kernels. Each .c file here builds them for one kind of processor, with its flags in setup.py.
 
 #include "vectors.h"
 #include "scratch.h"
