@@ -41,7 +41,9 @@ class Pools:
         if needed <= self.length:
             return False
         spare = min(needed // 4, _ROWS_PAST_CAPACITY)
-        length = min(2 * needed, capacity) if needed <= capacity else needed + spare
+        # On a CPU, rows take no memory until they are written, and each move writes them again.
+        factor = 8 if any(pool.is_cpu for pool in self.tensors.values()) else 2
+        length = min(factor * needed, capacity) if needed <= capacity else needed + spare
         # One by one, so that the old and the new cache never both exist whole.
         for key in self.tensors:
             old = self.tensors[key]
