@@ -18,7 +18,6 @@ print(pipeline("text-generation", {DEFAULT_MODEL!r})(turns, max_new_tokens=1))
 
 
 def ask() -> Cost:
-    """Its two paths differ in words, so the embedder is loaded too."""
     settings = ["k=2", "max_new_tokens=2", "max_answer_tokens=2"]
     options = [part for setting in settings for part in ("--set", setting)]
     command = Path(sys.executable).with_name("backtrail")
