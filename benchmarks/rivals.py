@@ -23,6 +23,7 @@ from backtrail.views.report import describe
 
 GRANITE, LARGER = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 STEPS = "Let's think step by step."
+ON_REQUEST = ("GCoT, step by step", "1.7B, step by step")
 # Each file's first row, in its fixed shuffle, that no design has seen; a metric; a token limit.
 TASKS = {
     "arithmetic": ({"gsm8k_test.jsonl": 40, "SVAMP.json": 300, "MultiArith.json": 200}, None, 256),
@@ -64,7 +65,8 @@ def methods(args: argparse.Namespace) -> dict[str, ReasoningGraph]:
         larger = TransformersBackend(args.larger, dtype="int8")
         graphs["1.7B, greedy"] = create_baseline(larger, "greedy", GCoTSettings(**plain))
         graphs["1.7B, step by step"] = create_baseline(larger, "greedy", GCoTSettings(**stepwise))
-    return {name: graphs[name] for name in args.only or graphs}
+    usual = [name for name in graphs if name not in ON_REQUEST]
+    return {name: graphs[name] for name in args.only or usual}
 
 
 def print_table(results: Results) -> None:
@@ -91,9 +93,9 @@ def main() -> None:
     parser.add_argument("--model", default=GRANITE)
     parser.add_argument("--larger", default=LARGER, help="An empty name leaves it out.")
     parser.add_argument("--steps", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--samples", type=int, default=5)
-    parser.add_argument("--ranks", type=int, default=7)
-    parser.add_argument("--only", nargs="+", help="Names of methods.")
+    parser.add_argument("--samples", type=int, default=4)
+    parser.add_argument("--ranks", type=int, default=6)
+    parser.add_argument("--only", nargs="+", help=f"Names of methods, also {ON_REQUEST}.")
     parser.add_argument("--concurrency", type=int)
     parser.add_argument("--picture", type=Path, help="An SVG file to write.")
     args = parser.parse_args()
