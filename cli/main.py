@@ -17,9 +17,6 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def _backtrail() -> None:
     """Make a local language model reason better by changing how it is decoded."""
-    # torch and transformers make a million lasting objects, which each full collection visits.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
 
 @app.command(cls=options.ListsMethods)
@@ -290,3 +287,11 @@ def reproduce(
             folder = out / folder_name(name) / task
             has_failed |= compare(graphs, loaded, folder, part, heading=name)
     raise typer.Exit(has_failed)
+
+
+def run() -> None:
+    """Runs the command in a process of its own, whose garbage collector it may tune."""
+    # torch and transformers make a million lasting objects, which each full collection visits.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    app()

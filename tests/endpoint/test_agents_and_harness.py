@@ -1,9 +1,11 @@
 """Real clients do real work on Granite, given only the base URL."""
 
+import gc
 import json
 import re
 
 import pytest
+from openai import AsyncOpenAI
 
 from backtrail.graphs import create_baseline, create_gcot
 from support.endpoint import KEY, serving
@@ -35,6 +37,14 @@ def url(graphs, monkeypatch):
 
 
 @pytest.fixture
+async def client(url):
+    """The SDKs' own clients are never closed, which a later test would be warned of."""
+    async with AsyncOpenAI() as client:
+        yield client
+    gc.collect()
+
+
+@pytest.fixture
 def asked():
     return []
 
@@ -50,9 +60,10 @@ def weather(asked):
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
-async def test_the_agents_sdk(url, weather, asked, is_streamed):
-    from agents import Agent, Runner, function_tool, set_tracing_disabled
+async def test_the_agents_sdk(client, weather, asked, is_streamed):
+    from agents import Agent, Runner, function_tool, set_default_openai_client, set_tracing_disabled
 
+    set_default_openai_client(client, use_for_tracing=False)
     set_tracing_disabled(True)
     agent = Agent(name="Forecaster", model="gcot", tools=[function_tool(weather)])
     if is_streamed:
@@ -65,10 +76,13 @@ async def test_the_agents_sdk(url, weather, asked, is_streamed):
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
-async def test_pydantic_ai(url, weather, asked, is_streamed):
+async def test_pydantic_ai(client, weather, asked, is_streamed):
     from pydantic_ai import Agent
+    from pydantic_ai.models import infer_model
+    from pydantic_ai.providers.openai import OpenAIProvider
 
-    agent = Agent("openai:gcot", tools=[weather])
+    model = infer_model("openai:gcot", lambda _: OpenAIProvider(openai_client=client))
+    agent = Agent(model, tools=[weather])
     if is_streamed:
         async with agent.run_stream("What is the weather in Oslo?") as run:
             output = await run.get_output()
