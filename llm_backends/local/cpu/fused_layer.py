@@ -119,7 +119,7 @@ def fuse_layers(model: Any) -> None:
             fused = FusedLayer(model.model.layers[index], stock.scoring)
             pairs = list(zip(probe(fused).seen, stock.seen, strict=True))
         except (AttributeError, RuntimeError, TypeError, ValueError):
-            break
+            return
         if all((ours - theirs).norm() <= 1e-4 * theirs.norm() for ours, theirs in pairs):
             model.model.layers[index] = fused
 

@@ -45,7 +45,12 @@ class StoredLinear(nn.Module):
         return cls(parts, torch.cat(biases) if biases else None)
 
     @property
+    def is_bfloat16(self) -> bool:
+        return all(part.dtype == torch.bfloat16 for part in self._parts)
+
+    @property
     def stored(self) -> Tensor:
+        """The whole matrix, which is a new copy each time for joined layers."""
         return self._parts[0] if len(self._parts) == 1 else torch.cat(self._parts)
 
     @property
@@ -65,11 +70,10 @@ def _multiply_unpacked(inputs: Tensor, weight: Tensor) -> Tensor:
 
 def packed(linear: StoredLinear, dtype: torch.dtype) -> nn.Module:
     """Returns the fastest layer that multiplies in `dtype` or more exactly."""
-    stored = linear.stored
-    is_int8, is_half = dtype == torch.int8, stored.dtype == torch.bfloat16
+    is_int8 = dtype == torch.int8
     rounds_faster = dtype == torch.bfloat16 and works(bfloat16_kernel)
-    if (library := kernels()) and (is_int8 or (is_half and not rounds_faster)):
-        return NativeLinear(Matrix(library, stored, is_int8=is_int8).pack(), linear.bias)
+    if (library := kernels()) and (is_int8 or (linear.is_bfloat16 and not rounds_faster)):
+        return NativeLinear(Matrix(library, linear.stored, is_int8=is_int8).pack(), linear.bias)
     return PackedLinear(linear, dtype)
 
 

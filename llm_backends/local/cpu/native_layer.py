@@ -56,13 +56,15 @@ class NativeLayer(nn.Module):
 @torch.no_grad()
 def make_layers_native(model: Any) -> None:
     """Replaces in place each `FusedLayer` that is shown to compute the same on our kernels."""
-    for name, fused in list(model.named_modules()):
-        if not isinstance(fused, FusedLayer):
-            continue
+    layers = {name: one for name, one in model.named_modules() if isinstance(one, FusedLayer)}
+    if not layers:
+        return
+    hidden, angles = probe_inputs(model)
+    for name, fused in layers.items():
         parts: list[Any] = [fused.qkv, fused.out, fused.gate_up, fused.down]
         is_plain = not fused.scoring.softcap and fused.scoring.sinks is None
         if is_plain and all(isinstance(part, NativeLinear) for part in parts):
-            native, (hidden, angles) = NativeLayer(fused, parts), probe_inputs(model)
+            native = NativeLayer(fused, parts)
             ours, theirs = (_added_by(layer, hidden, angles) for layer in (native, fused))
             tolerance = _TOLERANCES[bool(parts[0].matrix.struct.is_int8)]
             if (ours - theirs).norm() <= tolerance * theirs.norm():
