@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -38,12 +38,13 @@ class Columns:
     question: str | None = None
     answer: str | None = None
     context: str | None = None
+    needs_answers: bool = True
 
     def matching(self, role: str, names: Sequence[object]) -> list[int]:
         if (given := getattr(self, role)) is not None:
             exact = [index for index, name in enumerate(names) if name == given]
             return exact or [index for index, name in enumerate(names) if key(name) == key(given)]
-        taken = {key(getattr(self, other.name)) for other in fields(self)}
+        taken = {key(getattr(self, other)) for other in USUAL_NAMES}
         if "b" in map(key, names):
             taken.add("a")  # the first of some options
         if {"answer", "finalanswer", "answerkey"} & set(map(key, names)):
@@ -75,8 +76,13 @@ class Columns:
             return self.matching("question", names)
         return [index for index, name in enumerate(names) if key(name) in _DOCUMENT_NAMES]
 
+    def candidates(self, role: str, names: Sequence[object]) -> list[int]:
+        """Is like `matching`, but a document that needs no label is a question too."""
+        is_open = role == "question" and not self.needs_answers
+        return self.matching(role, names) or self._documents(names) * is_open
+
     def find(self, role: str, names: Sequence[object]) -> int | None:
-        found, given = self.matching(role, names), getattr(self, role)
+        found, given = self.candidates(role, names), getattr(self, role)
         advice = f"Name it with --{role}-column, or {role}_column= in Python."
         if len(found) > 1:
             rivals = [str(names[index]).strip() for index in found]
@@ -84,7 +90,8 @@ class Columns:
             raise ValueError(
                 f"{' and '.join(map(repr, rivals))} could each be the {role}. {advice}"
             )
-        if not found and (given is not None or role != "context"):
+        is_needed = role == "question" or (role == "answer" and self.needs_answers)
+        if not found and (given is not None or is_needed):
             wanted = f"{role} column" if given is None else f"column {given!r}"
             shown = ", ".join(repr(str(name)[:40]) for name in names[:20])
             raise ValueError(f"there is no {wanted} among {shown}. {advice}")

@@ -28,6 +28,8 @@ def read_delimited(text: str, columns: Columns, source: str) -> Iterator[Record]
         csv.field_size_limit(MAX_CHARACTERS)
     header = _implied_header(text, columns) or _find_header(text, columns, source)
     names = header.names
+    if len(names) == 1:  # a list of questions, whose commas are their own
+        header = header._replace(delimiter="\t")
     try:
         for role in () if columns.has_fields(names) else USUAL_NAMES:
             columns.find(role, names)
@@ -44,6 +46,11 @@ def read_delimited(text: str, columns: Columns, source: str) -> Iterator[Record]
                 f"{len(names)}. Put a cell that holds {header.delimiter!r} in double quotes."
             )
         yield f"line {line}", list(zip(names, cells + [""] * len(names), strict=False))
+
+
+def has_header(text: str, columns: Columns, source: str) -> bool:
+    """Tells whether one of the first lines names the questions' column."""
+    return bool(columns.candidates("question", _find_header(text, columns, source).names))
 
 
 def _implied_header(text: str, columns: Columns) -> _Header | None:
@@ -84,7 +91,7 @@ def _find_header(text: str, columns: Columns, source: str) -> _Header:
         raise ValueError(f"{source} has no questions.")
 
     def fit(header: _Header) -> tuple[int, int]:
-        roles = sum(bool(columns.matching(role, header.names)) for role in ("question", "answer"))
+        roles = sum(bool(columns.candidates(role, header.names)) for role in ("question", "answer"))
         roles = 2 if columns.has_fields(header.names) else roles
         return roles, len(header.names) > 1 if roles else len(header.names)
 

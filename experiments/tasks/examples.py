@@ -38,9 +38,11 @@ def to_examples(records: Iterable[Record], columns: Columns, source: str) -> lis
             values = {role: None if i is None else cells[i][1] for role, i in roles.items()}
             spare = {key(n): value for i, (n, value) in enumerate(cells) if i not in roles.values()}
             example = _example(len(examples), **values)
+            if columns.needs_answers and not example.answers:
+                raise ValueError("the answer is empty.")
             if columns.answer is None and isinstance(working := spare.get("solution"), str):
                 example = replace(example, solution=working.strip() or None)
-            if options := find_options(spare, example.answers[0]):
+            if options := find_options(spare, next(iter(example.answers), "")):
                 multiple_choice.append((place, example, options))
                 keys.update(key(name) for name, _ in cells)
             else:
@@ -50,7 +52,8 @@ def to_examples(records: Iterable[Record], columns: Columns, source: str) -> lis
         raise ValueError(f"{source} has no questions.")
     if unread:
         _log.warning(_UNREAD, source, " and ".join(sorted(unread)))
-    first = first_number([(e.answers[0], options) for _, e, options in multiple_choice], keys)
+    golds = [(one.answers[0], options) for _, one, options in multiple_choice if one.answers]
+    first = first_number(golds, keys)
     for place, example, options in multiple_choice:
         with located(source, place):
             examples[example.id] = with_options(example, options, first)
@@ -75,8 +78,8 @@ def _holds_options(name: str, value: Any) -> bool:
 def _example(index: int, question: object, answer: object, context: object) -> Example:
     asked, passage = cell_text(question, "question"), cell_text(context, "context")
     answers = list(dict.fromkeys(filter(None, _answers(answer))))
-    if not (asked and answers):
-        raise ValueError(f"the {'answer' if asked else 'question'} is empty.")
+    if not asked:
+        raise ValueError("the question is empty.")
     solution = None
     if len(answers) == 1 and (worked := split_worked_answer(answers[0])):
         answers, solution = [worked[0]], worked[1]

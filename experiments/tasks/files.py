@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...nodes.prompt.saved_text import decode
 from .columns import Columns, Record
-from .delimited import read_delimited
+from .delimited import has_header, read_delimited
 from .json_files import read_json
 from .xml_files import read_xml
 
@@ -38,6 +38,10 @@ def read_file(path: Path, columns: Columns, encoding: str | None) -> Iterator[Re
         return read_xml(text, columns, str(path))
     looks_like_json = suffix not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))
     is_json = suffix in (".json", ".jsonl", ".ndjson") or looks_like_json
+    is_plain = not (is_json or suffix in _SUFFIXES) and columns == Columns(needs_answers=False)
+    if is_plain and not has_header(text, columns, str(path)):
+        lines = enumerate(text.split("\n"), start=1)
+        return ((f"line {number}", [("question", line)]) for number, line in lines)
     return (read_json if is_json else read_delimited)(text, columns, str(path))
 
 

@@ -28,6 +28,8 @@ def read_json(text: str, columns: Columns, source: str) -> Iterator[Record]:
         rows = _rows(documents[0][1], columns, source)
         documents = [(f"row {number}", row) for number, row in enumerate(rows, start=1)]
     for place, row in documents:
+        if isinstance(row, str) and not columns.needs_answers:
+            row = _Object([("question", row)])
         if not isinstance(row, _Object):
             raise ValueError(f"{source}, {place}: it must be an object, not {str(row)[:40]!r}.")
         if _is_table(row.get("qa_pairs")) and "passage" in row:
@@ -65,7 +67,8 @@ def _rows(document: Any, columns: Columns, source: str) -> list[Any]:
         first = values[questions[0]]
         if not _is_table(first):
             found = [first, *(values[index] for index in columns.matching("answer", names))]
-            has_columns = len(found) > 1 and all(isinstance(one, list | dict) for one in found[:2])
+            is_whole = len(found) > 1 or not columns.needs_answers
+            has_columns = is_whole and all(isinstance(one, list | dict) for one in found[:2])
             return _transposed(document, source) if has_columns else [document]
     if any(document.keys() >= row for row in _ROWS_WITH_LISTS):
         return [document]

@@ -24,7 +24,7 @@ from .objects import is_labelled_object, schema_of, to_labelled
 from .published import DATA_SETS, download
 from .task import Example, Scorer, Task, fingerprint
 
-Source = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
+Source = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any] | str]
 
 _ALIASES = {"sports": "sports_understanding", "squad_v1.1": "squad", "multi_arith": "multiarith"}
 
@@ -41,6 +41,7 @@ def load_task(
     context_column: str | None = None,
     options: Mapping[str, object] | None = None,
     encoding: str | None = None,
+    require_answers: bool = True,
 ) -> Task:
     """Loads questions with gold answers.
 
@@ -51,6 +52,9 @@ def load_task(
     examples in the prompt, never from the rows being scored. `metric` is a name, or a function of
     the answer and the `Example`. `options` configure a Reasoning Gym task. `encoding` names a
     file's, if it is none of UTF-8, UTF-16, UTF-32 and Windows-1252.
+
+    Without `require_answers`, as for `distil`, a question may lack its answer, and then scores 0.
+    A list of strings, or a text file with a question on each line, is then read too.
     """
     if limit is not None:
         checked_integer(limit, 1, 10**9, "limit")
@@ -59,6 +63,7 @@ def load_task(
     name = _task_name(source)
     if name and columns != Columns():
         raise ValueError(f"Columns can be named for your own questions, but not for {name}.")
+    columns = replace(columns, needs_answers=require_answers)
     if options and (name is None or name in DATA_SETS):
         raise ValueError("Only Reasoning Gym's tasks have options.")
 
@@ -131,7 +136,7 @@ def _own_task(source: Source, columns: Columns, encoding: str | None) -> Task:
             "A task comes from a name, a path, a DataFrame or a list of dicts, "
             f"not a {type(source).__name__}."
         )
-    return _task_of("questions", _dict_records(source), columns, "The list")
+    return _task_of("questions", _dict_records(source, columns), columns, "The list")
 
 
 def _stored_task(path: Path, columns: Columns, encoding: str | None) -> Task:
@@ -156,12 +161,14 @@ def _task_of(name: str, records: Iterator[Record], columns: Columns, source: str
     return replace(_task(name, examples, "fields"), _settings={"response_schema": schema})
 
 
-def _dict_records(rows: Iterable[object]) -> Iterator[Record]:
+def _dict_records(rows: Iterable[object], columns: Columns) -> Iterator[Record]:
     for index, row in enumerate(rows):
         if isinstance(row, Example):
             if row.settings:
                 raise ValueError("A list would lose its examples' tools. Slice their task instead.")
             row = {"question": row.question, "answers": row.answers}
+        if isinstance(row, str) and not columns.needs_answers:
+            row = {"question": row}
         if not isinstance(row, Mapping):
             raise ValueError(f"The list, index {index}: a {type(row).__name__} is not a dict.")
         yield f"index {index}", list(row.items())
@@ -171,7 +178,8 @@ def _task(name: str, examples: list[Example], metric: str | None = None) -> Task
     is_guessed = metric is None
     if metric is None:
         closed = sum(any(map(is_closed, example.answers)) for example in examples)
-        metric = "accuracy" if 2 * closed > len(examples) else "match"
+        labelled = sum(bool(example.answers) for example in examples)
+        metric = "accuracy" if 2 * closed > labelled else "match"
     source = fingerprint([(example.question, example.answers) for example in examples])
     return Task(
         name=name, metric=metric, _examples=examples, _source=source, _is_metric_guessed=is_guessed

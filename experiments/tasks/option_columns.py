@@ -40,7 +40,7 @@ def find_options(spare: Mapping[str, Any], gold: str) -> Options | None:
         for one in (value if is_list(value) else [value])
         if not is_blank(one)
     ]
-    if not wrong:
+    if not (wrong and gold):
         return None
     # In the file's order, the right one would always be first.
     mixed = sorted([gold, *wrong], key=lambda option: fingerprint([gold, str(option)]))

@@ -60,7 +60,7 @@ def first_number(rows: Sequence[tuple[str, Options]], column_keys: set[str]) -> 
 def with_options(example: Example, options: Options, first_number: int | None) -> Example:
     """Adds the options to the question. Either the letter or the option's text is then right."""
     found = [options.named_by(gold, first_number) for gold in example.answers]
-    if found[0] is None:
+    if found and found[0] is None:
         gold = example.answers[0]
         advice = " A position needs a column answer_index, from 0." * _is_position(gold)
         raise ValueError(f"the answer {gold[:40]!r} is neither an option nor its letter.{advice}")

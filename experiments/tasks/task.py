@@ -67,7 +67,7 @@ class Task(Sequence[Example]):
     def score(self, answer: str, example: Example) -> float:
         """Scores an answer to `example` by the task's metric, from 0 to 1."""
         if self._scorer is None:
-            return METRICS[self.metric](answer, example.answers)
+            return METRICS[self.metric](answer, example.answers) if example.answers else 0.0
         score = checked_score(self._scorer(answer, example), "metric")
         if score > 1:
             raise ValueError(f"metric must return a number from 0 to 1, not {score!r}.")

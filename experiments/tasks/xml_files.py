@@ -20,7 +20,7 @@ def read_xml(text: str, columns: Columns, source: str) -> Iterator[Record]:
 
 def _is_row(element: ElementTree.Element, columns: Columns) -> bool:
     texts = [field.tag for field in element if isinstance(_value(field), str)]
-    return bool(columns.matching("question", texts))
+    return bool(columns.candidates("question", texts))
 
 
 def _value(field: ElementTree.Element) -> str | list[str]:
