@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -187,10 +188,8 @@ def fit(
 def train(
     *,
     task: options.TaskSource,
-    model: Annotated[str, typer.Option(help="A Hugging Face id or a folder.")] = DEFAULT_MODEL,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The adapter's folder. Training resumes from it.")
-    ],
+    model: options.ModelToTrain = DEFAULT_MODEL,
+    out: options.Adapter,
     demonstrations: Annotated[
         Path | None,
         typer.Option(
@@ -205,10 +204,7 @@ def train(
         typer.Option(min=0, help="Questions to score on.", show_default="a tenth, up to 100"),
     ] = None,
     assignments: options.Assignments = None,
-    training: Annotated[
-        list[str] | None,
-        typer.Option("--train", metavar="NAME=VALUE", help="Change a setting of training."),
-    ] = None,
+    training: options.Training = None,
     limit: options.Limit = None,
     shots: options.Shots = 0,
     metric: options.Metric = None,
@@ -243,6 +239,65 @@ def train(
         demonstrations=demonstrations,
         steps=steps,
         held_out=held_out,
+    )
+
+
+@app.command(cls=options.Command)
+def distil(
+    *,
+    questions: Annotated[
+        str, typer.Argument(help="A task or file as for eval, or a text file. It needs no answers.")
+    ],
+    model: options.ModelToTrain = DEFAULT_MODEL,
+    out: options.Adapter,
+    held_out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|N",
+            help="Questions with answers to score on, or how many of them to set aside.",
+            show_default="a tenth, up to 100",
+        ),
+    ] = None,
+    min_confidence: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="Learn only answers that the search is this sure of."),
+    ] = 0.6,
+    search_dtype: options.Dtype = None,
+    selector: options.Selector = None,
+    assignments: options.Assignments = None,
+    training: options.Training = None,
+    limit: options.Limit = None,
+    metric: options.Metric = None,
+    question_column: options.Column = None,
+    answer_column: options.Column = None,
+    context_column: options.Column = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Fine-tune a LoRA adapter on GCoT's sure answers, so that greedy decoding gives them."""
+    from ..experiments import load_task
+    from .training import distil_on
+
+    load = partial(
+        load_task,
+        metric=metric,
+        question_column=question_column,
+        context_column=context_column,
+        encoding=encoding,
+    )
+    if held_out is None or held_out.isdecimal():
+        scored = None if held_out is None else int(held_out)
+    else:
+        scored, answer_column = load(held_out, answer_column=answer_column), None
+    distil_on(
+        model,
+        load(questions, limit=limit, answer_column=answer_column, require_answers=False),
+        assignments or [],
+        training or [],
+        out=out,
+        selector=selector,
+        min_confidence=min_confidence,
+        search_dtype=search_dtype,
+        held_out=scored,
     )
 
 

@@ -100,3 +100,11 @@ GymOptions = Annotated[
     list[str] | None,
     typer.Option("--option", metavar="NAME=VALUE", help="Of a Reasoning Gym task."),
 ]
+ModelToTrain = Annotated[str, typer.Option(help="A Hugging Face id or a folder.")]
+Adapter = Annotated[
+    Path, typer.Option(metavar="DIR", help="The adapter's folder. Training resumes from it.")
+]
+Training = Annotated[
+    list[str] | None,
+    typer.Option("--train", metavar="NAME=VALUE", help="Change a setting of training."),
+]

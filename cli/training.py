@@ -3,14 +3,17 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from ..experiments import Task
-from ..graphs import RecRollSettings
+from ..graphs import GCoTSettings, RecRollSettings
 from ..llm_backends.training_record import read_record
-from ..training import TrainingSettings, train_recroll
+from ..training import TrainingSettings, distil, train_recroll
 from ..views.terminal import literal
 from .methods import check_names, parse_assignments
 from .output import hide_weight_loading_bars, print_result
+
+S = TypeVar("S", GCoTSettings, RecRollSettings)
 
 
 def train_on(
@@ -24,24 +27,68 @@ def train_on(
     steps: int,
     held_out: int | None,
 ) -> None:
-    settings = parse_assignments(assignments, "--set")
-    training = parse_assignments(options, "--train")
-    check_names(settings, list(RecRollSettings.model_fields))
-    check_names(training, list(TrainingSettings.model_fields))
+    settings, training = _parsed(RecRollSettings, assignments, options)
     hide_weight_loading_bars()
     folder = train_recroll(
         model,
         task,
         out=out,
-        settings=RecRollSettings(**settings),
+        settings=settings,
         demonstrations=demonstrations,
         steps=steps,
-        training=TrainingSettings(**training),
+        training=training,
         held_out=held_out,
     )
-    if os.environ.get("RANK", "0") == "0":  # of the processes that accelerate starts
-        stages = (read_record(folder) or {})["stages"].items()
-        scores = [f"  {name:12} {100 * score:5.1f}" for name, score in stages if score is not None]
-        lines = ["On the held-out questions, out of 100:", *scores] if scores else []
-        lines.append(f"Saved {folder}. Use it with --model {folder} --method recroll.")
-        print_result(literal("\n".join(lines)))
+    _print_stages(folder, "recroll")
+
+
+def distil_on(
+    model: str,
+    task: Task,
+    assignments: Sequence[str],
+    options: Sequence[str],
+    *,
+    out: Path,
+    selector: Path | None,
+    min_confidence: float,
+    search_dtype: str | None,
+    held_out: int | Task | None,
+) -> None:
+    settings, training = _parsed(GCoTSettings, assignments, options)
+    hide_weight_loading_bars()
+    folder = distil(
+        model,
+        task,
+        out=out,
+        settings=settings,
+        selector=selector,
+        min_confidence=min_confidence,
+        search_dtype=search_dtype,
+        training=training,
+        held_out=held_out,
+    )
+    _print_stages(folder, "greedy")
+
+
+def _parsed(
+    kind: type[S], assignments: Sequence[str], options: Sequence[str]
+) -> tuple[S, TrainingSettings]:
+    settings = parse_assignments(assignments, "--set")
+    training = parse_assignments(options, "--train")
+    check_names(settings, list(kind.model_fields))
+    check_names(training, list(TrainingSettings.model_fields))
+    return kind(**settings), TrainingSettings(**training)
+
+
+def _print_stages(folder: Path, method: str) -> None:
+    if os.environ.get("RANK", "0") != "0":  # of the processes that accelerate starts
+        return
+    record = read_record(folder) or {}
+    scores = [
+        f"  {name:12} {100 * score:5.1f}" + "  kept" * (name == record["kept"])
+        for name, score in record["stages"].items()
+        if score is not None
+    ]
+    lines = ["On the held-out questions, out of 100:", *scores] if scores else []
+    lines.append(f"Saved {folder}. Use it with --model {folder} --method {method}.")
+    print_result(literal("\n".join(lines)))

@@ -8,7 +8,7 @@ from typing import Any
 from .protocol import Backend
 
 RECORD_NAME = "recroll.json"
-RECORD_FORMAT = 2
+RECORD_FORMAT = 3
 _MAX_BYTES = 10_000_000
 
 
@@ -38,6 +38,11 @@ def read_record(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
         raise ValueError(f"{refusal}: functions must hold objects.")
     if not isinstance(record.get("step", 0), int):
         raise ValueError(f"{refusal}: step must be an integer.")
+    for name in ("kept", "stopped"):
+        if not isinstance(record.get(name), str | None):
+            raise ValueError(f"{refusal}: {name} must be text.")
+    if not all(isinstance(one, int | float | None) for one in record.get("stages", {}).values()):
+        raise ValueError(f"{refusal}: stages must hold numbers.")
     return record
 
 

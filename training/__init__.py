@@ -1,6 +1,7 @@
-"""Fine-tunes a model for RecRoll. Training needs the extra `train`."""
+"""Fine-tunes a model for RecRoll, or on its own searches. Training needs the extra `train`."""
 
+from .distilling import distil
 from .settings import TrainingSettings
 from .train import train_recroll
 
-__all__ = ["TrainingSettings", "train_recroll"]
+__all__ = ["TrainingSettings", "distil", "train_recroll"]

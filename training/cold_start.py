@@ -1,61 +1,47 @@
-"""The first stage: supervised training on demonstrations, or on the model's own right runs."""
+"""The supervised stage: the model imitates rows, which are stored so that it can resume."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
-from accelerate.utils import gather_object
 from datasets import Dataset
-from tqdm import tqdm
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from ..experiments import Example, Task
 from ..llm_backends.lazy import naming_the_cause
-from ..nodes.decoding.writing import derive_seed
-from ..nodes.recroll.settings import SAMPLING_TEMPERATURE
 from ..nodes.runtime.saving import replacing
 from .checkpoints import last_checkpoint
-from .playing import Player
+from .joining import joined
 from .policy import Policy
-from .rows import Row, criterion_rows, imitated_rows
+from .rows import Row
 from .running import run_trainer
-
-NO_REWARD_ADVICE = (
-    "Give demonstrations, add easier questions, or raise max_new_tokens or max_rounds. If the "
-    "answers look right, check the task's metric."
-)
-
-_IGNORED = -100
-_RUNS_KEPT = 2  # of one question, so that the easy ones do not crowd out the rest
-_QUESTIONS_AT_ONCE = 8
-_PATIENCE = 32  # questions
-
-_log = logging.getLogger(__name__)
 
 
 def cold_start(
     policy: Policy,
-    task: Task,
-    rows: Sequence[Row] | None,
+    make_rows: Callable[[], Sequence[Row]],
     folder: Path,
     before_saving: Callable[[], None],
     *,
     progress: bool,
 ) -> bool:
-    """Trains on `rows`, or else on the model's own right runs. Tells whether there were any."""
+    """Trains on the rows, and tells whether there were any."""
     stored, training = folder / "rows.parquet", policy.training
     is_stored = stored.exists()  # a resumed stage must see the rows that it began with
     policy.processes.wait_for_everyone()
     if not is_stored:
-        rows = rows or _own_rows(policy, task, progress=progress)
-        if not rows:
-            _log.warning("No run was right, so there is no cold start. %s", NO_REWARD_ADVICE)
+        if not (rows := make_rows()):
             return False
         if policy.processes.is_main_process:
-            _store(rows, stored)
+            folder.mkdir(exist_ok=True)
+            with replacing(stored) as draft:
+                pd.DataFrame(map(vars, joined(rows))).to_parquet(draft)
         policy.processes.wait_for_everyone()
+    with naming_the_cause(str(stored)):
+        table = pd.read_parquet(stored)
+    rows_in_each = float(table.pop("rows").mean()) if "rows" in table else 1  # as in format 2
+    size = max(1, round(training.rows_per_pass / rows_in_each))
+    has_one_step = len(table) * training.cold_start_epochs <= size * policy.processes.num_processes
     config = policy.config(
         SFTConfig,
         folder,
@@ -64,63 +50,12 @@ def cold_start(
         dataset_kwargs={"skip_prepare_dataset": True},
         num_train_epochs=training.cold_start_epochs,
         learning_rate=training.cold_start_rate,
-        warmup_steps=0.05,
-        per_device_train_batch_size=training.rows_per_pass,
+        warmup_steps=0 if has_one_step else 0.05,  # a warm-up begins at a rate of 0
+        per_device_train_batch_size=size,
     )
-    with naming_the_cause(str(stored)):
-        dataset = Dataset.from_pandas(pd.read_parquet(stored))
+    dataset = Dataset.from_pandas(table)
     trainer = SFTTrainer(
         policy.model, config, train_dataset=dataset, processing_class=policy.tokenizer
     )
     run_trainer(trainer, last_checkpoint(folder)[1], before_saving)
     return True
-
-
-def _store(rows: Sequence[Row], path: Path) -> None:
-    columns = {
-        "input_ids": [[*row.context, *row.token_ids] for row in rows],
-        "labels": [[_IGNORED] * len(row.context) + [*row.token_ids] for row in rows],
-    }
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as draft:
-        pd.DataFrame(columns).to_parquet(draft)
-
-
-def _own_rows(policy: Policy, task: Task, *, progress: bool) -> list[Row]:
-    """Samples a group of runs for each question, and gives up early if none is right."""
-    processes, training, graph = policy.processes, policy.training, policy.graph
-    player = Player(graph, task, temperature=graph.settings.temperature or SAMPLING_TEMPERATURE)
-    examples = task[: training.cold_start_questions]
-    share = examples[processes.process_index :: processes.num_processes]
-    tokenizer, imitated, checks = graph.backend.load_tokenizer(), list[Row](), list[Row]()
-    bar = tqdm(
-        desc="own runs",
-        total=len(share),
-        unit="question",
-        disable=not (progress and processes.is_main_process),
-    )
-
-    async def try_out(example: Example, number: int) -> tuple[list[Row], list[Row]]:
-        def is_right(answer: str) -> bool:
-            return task.score(answer, example) == 1
-
-        played = await player.play(example, derive_seed(training.seed, example.id, number))
-        rows = imitated_rows(played, graph, is_right) if is_right(played.result["answer"]) else []
-        return rows, [row for row, _ in criterion_rows(played, tokenizer, is_right)]
-
-    with bar:
-        for start in range(0, len(share), _QUESTIONS_AT_ONCE):
-            if start == _QUESTIONS_AT_ONCE and not imitated:
-                _log.warning("No run of the first questions was right. %s", NO_REWARD_ADVICE)
-            if start >= _PATIENCE and not imitated:
-                break
-            some, size = share[start : start + _QUESTIONS_AT_ONCE], training.group_size
-            runs = player.play_all(try_out(one, n) for one in some for n in range(size))
-            for group in (runs[first : first + size] for first in range(0, len(runs), size)):
-                for rows, _ in [run for run in group if run[0]][:_RUNS_KEPT]:
-                    imitated += rows
-                # Whether right or wrong, or the criterion would learn to say yes too often.
-                checks += [row for _, rows in group[:_RUNS_KEPT] for row in rows]
-            bar.update(len(some))
-    imitated, checks = gather_object(imitated), gather_object(checks)
-    return imitated and imitated + checks * bool(training.criterion_weight)

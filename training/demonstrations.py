@@ -23,7 +23,7 @@ from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.state import Round
 from ..nodes.runtime.checks import first_problem
 from .playing import Player
-from .rows import Graph, Row, criterion_rows, imitated_rows
+from .rows import Graph, Row, criterion_rows, end_of_turn, imitated_rows
 
 Demonstrations = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
@@ -114,7 +114,7 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
             raise ValueError(_WRITTEN_WHOLE)
         is_right = played.result["rounds"][-1]["answer"].__eq__
         checks = criterion_rows(played, recital.load_tokenizer(), is_right)
-        return [*imitated_rows(played, graph, is_right), *(row for row, _ in checks)]
+        return [*imitated_rows(played, graph, is_right), *(check.row for check in checks)]
 
     async def in_turn() -> list[list[Row]]:
         rows = []
@@ -135,7 +135,7 @@ class _Recital:
         self._model, self._settings = graph.backend, graph.settings
         self._tokenizer = graph.backend.load_tokenizer()
         self._rounds, self._index, self._final_answer = list[ShownRound](), -1, ""
-        self._end = _end_of_turn(self._tokenizer)
+        self._end = end_of_turn(self._tokenizer)
 
     def begin(self, shown: Demonstration, golds: list[str]) -> None:
         if len(shown.rounds) > (most := self._settings.max_rounds):
@@ -204,12 +204,3 @@ class _Recital:
 
 def _after(prompt: str, text: str) -> str:
     return text if prompt[-1].isspace() or not text else f" {text}"
-
-
-def _end_of_turn(tokenizer: Tokenizer) -> int:
-    """Returns the end token that the chat template puts after a reply."""
-    turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
-    before, after = tokenizer.encode_chat(turns[:1]) or [], tokenizer.encode_chat(turns) or []
-    ends = [token for token in after if token in tokenizer.end_ids]
-    earlier = sum(token in tokenizer.end_ids for token in before)
-    return ends[earlier] if earlier < len(ends) else min(tokenizer.end_ids)

@@ -14,9 +14,10 @@ from ..nodes.runtime.saving import DRAFT_SUFFIX, replacing
 from .watching import Digests, Watched
 
 # These change no result, so a run may resume with others.
-_FREE_TO_CHANGE = {"save_steps", "trainer_options"}
+_FREE_TO_CHANGE = {"keep", "save_steps", "score_steps", "trainer_options"}
 _LOCK = ".training.lock"
 _DIGESTS = {
+    "selector": "another selector",
     "task": "another set of training questions",
     "held_out": "another set of held-out questions",
     "demonstration": "other demonstrations",
@@ -32,7 +33,7 @@ class TrainingFolder:
     def __init__(self, path: Path, plan: dict[str, Any], functions: Watched) -> None:
         self.path, self._functions = path, functions
         self.cold_start, self.reinforcement = path / "cold_start", path / "reinforcement"
-        self.held_out = path / "held_out"
+        self.held_out, self.search = path / "held_out", path / "search"
         if path.exists() and not path.is_dir():
             raise ValueError(f"{path} is a file. Give a folder to write the adapter in.")
         self._plan = json.loads(json.dumps(plan))
@@ -56,6 +57,8 @@ class TrainingFolder:
             "versions": library_versions(),
             "stages": self.stages,
             "step": self.step,
+            "kept": self.kept,
+            "stopped": self.stopped,
             "functions": self._digests,
         }
         for folder in [self.path, *[self.cold_start] * self.cold_start.is_dir()]:
@@ -71,6 +74,8 @@ class TrainingFolder:
         self._stored_format = stored.get("format")
         if self._stored_format == 1 and "partial" in (stored.get("reward") or ()):
             stored.pop("reward")  # such a reward now has its function's name
+        if not self.cold_start.exists():
+            stored.pop("min_confidence", None)  # it has chosen no rows yet
         self._digests: Digests = stored.get("functions", {})
         if self._digests and _python(stored.get("versions")) != _python(library_versions()):
             _log.warning("Training began on another Python, so a changed reward goes unnoticed.")
@@ -81,7 +86,14 @@ class TrainingFolder:
             int(found[1]) for one in self.stages if (found := re.match(r"step (\d+)$", one))
         ]
         self.step: int = max([stored.get("step", 0), *finished])
-        """The latest step whose adapter has been put in the folder."""
+        """The latest step that has been finished as a stage."""
+        last = f"step {self.step}" if self.step else "cold start"
+        self.kept: str | None = stored.get("kept", last if has_adapter(path) else None)
+        """The stage whose adapter the folder holds."""
+        self.stopped: str | None = stored.get("stopped")
+        """Why reinforcement learning was ended early."""
+        if stored and (begun := stored.get("begun_by", "train_recroll")) != self._plan["begun_by"]:
+            raise self._refusal(f"{begun}, not {self._plan['begun_by']}", None)
         if difference := _difference(stored, self._plan):
             is_weights = difference == _DIGESTS["weights"]
             raise self._refusal(difference, "weights" if is_weights else None)
@@ -99,6 +111,12 @@ class TrainingFolder:
         return ValueError(f"{self.path} holds a training run with {difference}. {advice}")
 
 
+def has_adapter(folder: Path) -> bool:
+    return all(
+        (folder / f"adapter_{name}").exists() for name in ("config.json", "model.safetensors")
+    )
+
+
 def _python(versions: dict[str, str] | None) -> list[str]:
     """Returns as much of Python's version as decides its bytecode."""
     return (versions or {}).get("python", "").split(".")[:2]
@@ -107,10 +125,12 @@ def _python(versions: dict[str, str] | None) -> list[str]:
 def _difference(stored: dict[str, Any], plan: dict[str, Any]) -> str | None:
     """Describes the first difference between two plans, ignoring settings that one lacks."""
     # Demonstrations imply a setting, which would be named in their place.
-    if "demonstration" in stored and bool(stored["demonstration"]) != bool(plan["demonstration"]):
+    if "demonstration" in stored.keys() & plan and bool(stored["demonstration"]) != bool(
+        plan["demonstration"]
+    ):
         return "demonstrations" if stored["demonstration"] else "no demonstrations"
     for name in [name for name in plan if name in stored and name not in _FREE_TO_CHANGE]:
-        if name in ("settings", "training"):
+        if name in ("settings", "search", "training"):
             if inner := _difference(stored[name], plan[name]):
                 return inner
         elif stored[name] != plan[name]:

@@ -2,83 +2,66 @@
 
 import inspect
 import math
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..experiments import Task
-from ..experiments.batch import graph_input
 from ..experiments.provenance import task_context
 from ..experiments.tasks.task import fingerprint
 from ..graphs import RecRollSettings, create_recroll
-from ..llm_backends import TransformersBackend
-from ..llm_backends.identity import digest_of, digest_of_files
-from ..llm_backends.secret import without_secrets
+from ..llm_backends import Backend, TransformersBackend
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.arguments import check_kind
 from ..nodes.runtime.settings import changed
+from .base_job import BaseJob, try_longest_questions
 from .demonstrations import Demonstration, demonstrated_rows
+from .folder import TrainingFolder
 from .function_parts import innermost
 from .rewards import RewardFunction, name_of
 from .rows import Graph, Row, label_token
-from .settings import TrainingSettings
-from .watching import Watched
+
+if TYPE_CHECKING:
+    from .policy import Policy
 
 Rewards = Iterable[RewardFunction] | Mapping[RewardFunction, float]
 
 _BUILT_IN_REWARDS = {"score", "credit", "summary", "traceback", "criterion"}
-_LONGEST_TRIED = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(BaseJob):
     """The checked arguments of one call to `train_recroll`."""
 
-    model: str
+    begun_by = "train_recroll"
+    imitation = "cold start"
+
     settings: RecRollSettings
-    verifier: Verifier | None
-    task: Task
-    held_out: Task
     rows: list[Row] | None
     rewards: Mapping[RewardFunction, float]
-    training: TrainingSettings
+
+    def graph_on(self, backend: Backend) -> Graph:
+        return create_recroll(backend, self.settings, verifier=self.verifier)
+
+    def rows_for(self, policy: "Policy", folder: TrainingFolder, *, progress: bool) -> list[Row]:
+        from .own_runs import own_rows
+
+        return self.rows or own_rows(policy, self.task, progress=progress)
 
     def plan(self) -> dict[str, Any]:
-        """Describes the job, so that a folder can tell whether it holds the same one."""
-
-        def digest(task: Task) -> str:
-            return fingerprint([task.metric, *((one.question, one.answers) for one in task)])
-
         return {
-            "model": os.path.abspath(self.model) if os.path.isdir(self.model) else self.model,
-            "weights": _weights_of(self.model),
+            **super().plan(),
             "settings": self.settings.model_dump(mode="json"),
-            "training": without_secrets(self.training.model_dump(mode="json")),
-            "task": digest(self.task),
-            "held_out": digest(self.held_out),
             "demonstration": self.rows and fingerprint([vars(row) for row in self.rows]),
             "reward": {name_of(function): weight for function, weight in self.rewards.items()},
         }
 
-    def functions(self) -> Watched:
-        """Returns the user's functions that decide what is learnt."""
+    def functions(self) -> dict[str, object]:
         rewards = {f"reward {name_of(function)}": function for function in self.rewards}
-        metric = self.task._scorer if self.task.metric == "custom" else None
-        return Watched({"verifier": self.verifier, "metric": metric, **rewards})
-
-
-def _weights_of(model: str) -> list[str]:
-    """Identifies a model, and any base of it, by a hub's commit or a digest of its files."""
-    from ..llm_backends.local.hub_files import HubFiles
-
-    files = HubFiles(model, {})
-    both = [files, files.base()] if files.adapter else [files]
-    weights = [one.commit or digest_of_files(one.name) for one in both]
-    return weights + [digest_of(files.adapter)] * bool(files.adapter)
+        return super().functions() | rewards
 
 
 def graph_to_train(
@@ -104,12 +87,7 @@ def graph_to_train(
     tokenizer = backend.load_tokenizer()
     for reply in ("Yes", "No") * ("confident" in (graph.settings.criteria or ())):
         label_token(tokenizer, reply)
-    for example in sorted(task, key=lambda one: -len(one.question))[:_LONGEST_TRIED]:
-        context = {**example.settings}
-        try:
-            graph.invoke(graph_input(example), context=context, interrupt_after=["prepare"])
-        except ValueError as error:
-            raise ValueError(f"Question {example.id + 1}: {error}") from None
+    try_longest_questions(graph, task)
     return graph
 
 

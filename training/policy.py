@@ -8,14 +8,13 @@ import torch
 from accelerate import PartialState
 from peft.utils.save_and_load import load_peft_weights, set_peft_model_state_dict
 
-from ..graphs import create_recroll
 from ..llm_backends import TransformersBackend
 from ..llm_backends.lazy import naming_the_cause
 from ..llm_backends.local.hardware import default_cache_bytes, pick_dtype
 from ..llm_backends.secret import without_secrets
 from ..nodes.runtime.saving import replacing
+from .base_job import BaseJob
 from .base_model import load_to_train
-from .job import Job
 from .running import saving_weights
 
 C = TypeVar("C")
@@ -26,7 +25,7 @@ _LEAST_CACHE_BYTES = 2**26
 class Policy:
     """A model with a LoRA adapter to train. One that has an adapter already trains it further."""
 
-    def __init__(self, job: Job, processes: PartialState, begun_in: Path | None = None) -> None:
+    def __init__(self, job: BaseJob, processes: PartialState, begun_in: Path | None = None) -> None:
         self.training, self.processes = job.training, processes
         self._device = torch.device(processes.device or "cpu")
         self._dtype = pick_dtype(None, self._device)
@@ -35,6 +34,11 @@ class Policy:
                 job.model, self._dtype, job.training, begun_in
             )
         self.model.to(self._device)
+        self._untrained = {
+            name: weight.detach().to("cpu", copy=True)
+            for name, weight in self.model.named_parameters()
+            if weight.requires_grad
+        }
         # Finished text would fill the default budget, and memory would grow with the rounds.
         size = max(_LEAST_CACHE_BYTES, self.model.get_memory_footprint())
         budget = min(size, default_cache_bytes(self._device))
@@ -43,7 +47,7 @@ class Policy:
         )
         # This makes the engine's twin, which shares the weights, before TRL patches the model.
         self._backend.model_identity()
-        self.graph = create_recroll(self._backend, job.settings, verifier=job.verifier)
+        self.graph = job.graph_on(self._backend)
 
     def forget_cache(self) -> None:
         """Drops the engine's keys and values, which a change of weights makes stale."""
@@ -54,12 +58,17 @@ class Policy:
             set_peft_model_state_dict(self.model, load_peft_weights(str(folder), device="cpu"))
         self.forget_cache()
 
-    def save_adapter(self, folder: Path) -> None:
+    def save_adapter(self, folder: Path, *, untrained: bool = False) -> None:
+        """Writes the adapter as it is now, or as it was before any training."""
         if self.processes.is_main_process:
             with saving_weights(folder), replacing(folder / "adapter_config.json") as draft:
                 if (card := folder / "README.md").exists():  # PEFT adds to what the user wrote
                     shutil.copy(card, draft.parent)
-                self.model.save_pretrained(str(draft.parent), save_embedding_layers=False)
+                self.model.save_pretrained(
+                    str(draft.parent),
+                    save_embedding_layers=False,
+                    state_dict=dict(self._untrained) if untrained else None,
+                )
         self.processes.wait_for_everyone()
 
     def config(self, kind: type[C], folder: Path, *, progress: bool, **of_stage: Any) -> C:

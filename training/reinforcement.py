@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,11 +22,12 @@ from trl.trainer.utils import pad
 from ..experiments import Example, Task
 from ..nodes.decoding.writing import derive_seed
 from .advantages import Reward, advantages
-from .cold_start import NO_REWARD_ADVICE
+from .criterion import balanced, limited, verdicts
+from .own_runs import NO_REWARD_ADVICE
 from .playing import Player
 from .policy import Policy
 from .rewards import Group, RewardFunction
-from .rows import Row, criterion_rows
+from .rows import Check, Row, criterion_rows
 from .values import Values
 
 _PATIENCE = 8  # steps
@@ -40,7 +42,8 @@ class _Outcome:
     scores: list[float]
     rounds: list[int]
     rewards: list[Reward]
-    checks: list[tuple[Row, float]]
+    checks: list[Check]
+    is_mixed: bool
 
 
 class RecRollTrainer(GRPOTrainer):
@@ -92,8 +95,17 @@ class RecRollTrainer(GRPOTrainer):
         self._policy.forget_cache()
         self._report(outcomes)
         weights = advantages([one.rewards for one in outcomes], gdpo=training.gdpo)
-        # A constant advantage makes the loss a log loss.
-        weights |= {row: training.criterion_weight for one in outcomes for row, _ in one.checks}
+        loss = self._add_gradient(model, weights)
+        checks = [check for one in outcomes if one.is_mixed for check in one.checks]
+        if rows := balanced(checks, random.Random(derive_seed(training.seed, step))):
+            with limited(model.parameters(), training.criterion_weight) as lengths:
+                # A constant advantage makes the loss a log loss.
+                self._add_gradient(model, dict.fromkeys(rows, 1.0))
+            for name, length in lengths.items():
+                self._metrics["train"][f"gradient/{name}"].append(length)
+        return loss
+
+    def _add_gradient(self, model: Any, weights: Mapping[Row, float]) -> torch.Tensor:
         losses = [Trainer.training_step(self, model, batch) for batch in self._batches(weights)]
         return torch.stack(losses).sum()
 
@@ -105,9 +117,9 @@ class RecRollTrainer(GRPOTrainer):
         seeds = [derive_seed(seed, number) for number in range(training.group_size)]
         runs = await asyncio.gather(*(self._player.play(example, one) for one in seeds))
         values = Values(self._player, example, runs, training.value_runs, seed)
-        rewards = await Group(example, runs, values, training).rewards(
-            graph, self._own_rewards, seed
-        )
+        group = Group(example, runs, values, training)
+        is_mixed, own = differ(values.scores), self._own_rewards
+        rewards = await group.rewards(graph, own, seed) if is_mixed else group.paid(own)
 
         def is_right(answer: str) -> bool:
             return self._task.score(answer, example) == 1
@@ -115,7 +127,8 @@ class RecRollTrainer(GRPOTrainer):
         tokenizer = graph.backend.load_tokenizer()
         checked = runs if training.criterion_weight else []
         checks = [one for run in checked for one in criterion_rows(run, tokenizer, is_right)]
-        return _Outcome(values.scores, [len(run.decided) for run in runs], rewards, checks)
+        rounds = [len(run.decided) for run in runs]
+        return _Outcome(values.scores, rounds, rewards, checks, is_mixed)
 
     def _batches(self, weights: Mapping[Row, float]) -> Iterator[dict[str, Any]]:
         """Deals out the rows evenly, since all processes must make passes of the same sizes."""
@@ -137,7 +150,7 @@ class RecRollTrainer(GRPOTrainer):
         logged = defaultdict[str, list[float]](list)
         for one in outcomes:
             logged["score"] += one.scores
-            logged["criterion"] += [math.log(max(given, 1e-6)) for _, given in one.checks]
+            logged["criterion"] += [math.log(max(check.probability, 1e-6)) for check in one.checks]
             for reward in one.rewards:
                 logged[reward.name].append(reward.value)
         metrics = self._metrics["train"]
@@ -146,6 +159,10 @@ class RecRollTrainer(GRPOTrainer):
                 metrics[f"rewards/{name}/mean"].append(mean(values))
                 metrics[f"rewards/{name}/std"].append(pstdev(values))
         metrics["reward"].append(mean(logged["score"]))
+        metrics["mixed_groups"].append(mean(one.is_mixed for one in outcomes))
+        least = self._policy.graph.settings.min_confidence
+        for name, share in verdicts([c for one in outcomes for c in one.checks], least).items():
+            metrics[name].append(share)
         metrics["rounds"].append(mean(count for one in outcomes for count in one.rounds))
 
         earned = any(any(values) for name, values in logged.items() if name != "criterion")
@@ -157,6 +174,11 @@ class RecRollTrainer(GRPOTrainer):
             raise ValueError(f"No run has earned a reward in {step} steps. {NO_REWARD_ADVICE}")
         if step == 1 and self.is_world_process_zero():
             _log.warning("No run of the first step earned a reward. %s", NO_REWARD_ADVICE)
+
+
+def differ(scores: Sequence[float]) -> bool:
+    """Tells whether a group has something to teach. If not, its values would be only noise."""
+    return len(set(scores)) > 1
 
 
 def collate(rows: Sequence[tuple[Row, float]]) -> dict[str, torch.Tensor]:

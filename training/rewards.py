@@ -36,16 +36,19 @@ class Group:
             for purpose in ("reasoning", "summary")
         )
 
-    async def rewards(
-        self, graph: Graph, own: Mapping[RewardFunction, float], seed: int
-    ) -> list[Reward]:
-        """Returns every reward that is switched on."""
-        paid = [
+    def paid(self, own: Mapping[RewardFunction, float]) -> list[Reward]:
+        """Returns the rewards of the user's own functions."""
+        return [
             Reward(name_of(function), self._call(function, run), self._credited(index), weight)
             for function, weight in own.items()
             for index, run in enumerate(self._runs)
         ]
-        training, work = self._training, []
+
+    async def rewards(
+        self, graph: Graph, own: Mapping[RewardFunction, float], seed: int
+    ) -> list[Reward]:
+        """Returns every reward that is switched on."""
+        paid, training, work = self.paid(own), self._training, []
         for run in range(len(self._runs)):
             work.append(self._credit(run))
             if training.summary_weight:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..graphs import ReasoningGraph, RecRollSettings
 from ..llm_backends import Tokenizer
@@ -23,6 +23,14 @@ class Row:
     token_ids: Sequence[int]
 
 
+class Check(NamedTuple):
+    """The row of the true reply to a round's self-check, and the probability that it was given."""
+
+    row: Row
+    probability: float
+    is_right: bool
+
+
 def written_rows(played: Played, index: int, purposes: Collection[str]) -> list[Row]:
     """Returns the rows of what a round wrote. A summary that no round read is left out."""
     rounds = played.result["rounds"]
@@ -36,13 +44,14 @@ def written_rows(played: Played, index: int, purposes: Collection[str]) -> list[
 
 def criterion_rows(
     played: Played, tokenizer: Tokenizer, is_right: Callable[[str], bool]
-) -> Iterator[tuple[Row, float]]:
-    """Yields the true reply to each round's self-check, and the probability that it was given."""
+) -> Iterator[Check]:
+    """Yields the self-check of each round that has an answer."""
     for one in played.result["rounds"]:
         if one["answer"] and (yes := one["self_check"]) is not None:
             asked = [call for call in one.get("calls", []) if call["purpose"] == "choice"][-1]
-            reply, probability = ("Yes", yes) if is_right(one["answer"]) else ("No", 1 - yes)
-            yield Row(asked["context"], [label_token(tokenizer, reply)]), probability
+            truth = is_right(one["answer"])
+            reply, probability = ("Yes", yes) if truth else ("No", 1 - yes)
+            yield Check(Row(asked["context"], [label_token(tokenizer, reply)]), probability, truth)
 
 
 def traceback_rows(state: RecRollState, graph: Graph) -> dict[int, Row]:
@@ -76,3 +85,12 @@ def label_token(tokenizer: Tokenizer, label: str) -> int:
         if tokenizer.decode(last := tokenizer.encode(spelling)[-1:]).strip() == label:
             return last[0]
     raise ValueError(f"The model has no single token for {label!r}, so it cannot learn to say it.")
+
+
+def end_of_turn(tokenizer: Tokenizer) -> int:
+    """Returns the end token that the chat template puts after a reply."""
+    turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
+    before, after = tokenizer.encode_chat(turns[:1]) or [], tokenizer.encode_chat(turns) or []
+    ends = [token for token in after if token in tokenizer.end_ids]
+    earlier = sum(token in tokenizer.end_ids for token in before)
+    return ends[earlier] if earlier < len(ends) else min(tokenizer.end_ids)

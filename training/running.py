@@ -2,18 +2,21 @@
 
 import errno
 import shutil
+import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from transformers import PrinterCallback, ProgressCallback, Trainer
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
 
 from ..nodes.runtime.saving import naming_the_file, replacing
 from .checkpoints import STATE_NAME
+from .telling import about, tell
 
 _SHOWN = ("loss", "rewards/score/mean")
+_STEPS_TIMED = 3
 
 
 def run_trainer(
@@ -31,6 +34,7 @@ def run_trainer(
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(_Bar())
+    trainer.add_callback(_Estimate())
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     if trainer.is_world_process_zero():
         with replacing(folder / STATE_NAME) as draft:
@@ -56,5 +60,27 @@ class _Bar(ProgressCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if self.training_bar is not None:
-            self.training_bar.set_description(Path(args.output_dir).name.replace("_", " "), False)
+            self.training_bar.set_description(_stage(args), False)
             self.training_bar.set_postfix({name: logs[name] for name in _SHOWN if name in logs})
+
+
+class _Estimate(TrainerCallback):
+    """Says how long the stage will take. The first step also warms up, so it is not timed."""
+
+    def __init__(self) -> None:
+        self._ends: list[float] = []
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if len(self._ends) > _STEPS_TIMED:
+            return
+        self._ends.append(time.monotonic())
+        left = state.max_steps - state.global_step
+        if len(self._ends) > _STEPS_TIMED and left and state.is_world_process_zero:
+            seconds = left * (self._ends[-1] - self._ends[0]) / _STEPS_TIMED
+            message = f"The other {left} steps of {_stage(args)} will take {about(seconds)}."
+            tell(message, progress=not args.disable_tqdm)
+
+
+def _stage(args: Any) -> str:
+    is_imitation = Path(args.output_dir).name == "cold_start"
+    return "fine-tuning" if is_imitation else "reinforcement learning"

@@ -1,12 +1,15 @@
-"""How a model is trained, as opposed to the RecRoll settings that it is trained for."""
+"""How a model is trained, as opposed to the settings of the method that it is trained for."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+_EARLIER_DEFAULTS = {"keep": "last"}
+
 
 class TrainingSettings(BaseModel):
-    """The settings of `train_recroll`'s two stages."""
+    """The settings of `train_recroll`'s two stages. `distil` trains as the cold start does."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -42,7 +45,10 @@ class TrainingSettings(BaseModel):
         "0: off.",
     )
     criterion_weight: float = Field(
-        default=1, ge=0, description="Of the log loss of the criterion confident. 0: off."
+        default=1,
+        ge=0,
+        description="The gradient of the criterion confident is at most this many times as long "
+        "as that of the rewards. 0: off.",
     )
     value_runs: int = Field(
         default=3, ge=1, le=1024, description="The fewest runs from which a state's value is taken."
@@ -54,10 +60,27 @@ class TrainingSettings(BaseModel):
         default=4,
         ge=1,
         le=1024,
-        description="The model calls in one backward pass, and in one step of the cold start.",
+        description="The model calls in one backward pass, and in an average step of the cold "
+        "start.",
+    )
+    score_steps: int = Field(
+        default=10, ge=1, description="The steps of reinforcement learning between held-out scores."
+    )
+    keep: Literal["best", "last"] = Field(
+        default="best",
+        description="Keep the adapter with the best held-out score, and stop if training does "
+        "harm; or take every step, and keep the last.",
     )
     save_steps: int = Field(default=10, ge=1, description="The steps between two checkpoints.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Of the adapter and of all sampling.")
     trainer_options: dict[str, JsonValue] = Field(
         default={}, description='For both of TRL\'s configs, such as {"report_to": "tensorboard"}.'
     )
+
+
+def as_begun(training: TrainingSettings, recorded: Mapping[str, Any]) -> TrainingSettings:
+    """Gives the unset settings the earlier defaults that a folder's training began with."""
+    unset = _EARLIER_DEFAULTS.keys() - training.model_fields_set
+    then = {"keep": "last", **recorded}
+    kept = {name: then[name] for name in unset if then.get(name) == _EARLIER_DEFAULTS[name]}
+    return training.model_copy(update=kept)

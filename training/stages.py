@@ -1,31 +1,44 @@
-"""Takes a model through the stages that its folder does not hold yet, and scores each."""
+"""Takes a model through the stages that its folder does not hold yet, and keeps the best."""
 
 import logging
 import shutil
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import PartialState
+from transformers import TrainerCallback
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.sft_config import SFTConfig
 
 from ..nodes.runtime.saving import replacing
+from .base_job import BaseJob
 from .checkpoints import STATE_NAME, last_checkpoint
-from .cold_start import NO_REWARD_ADVICE, cold_start
-from .folder import TrainingFolder
+from .cold_start import cold_start
+from .criterion import collapse
+from .folder import TrainingFolder, has_adapter
 from .held_out import score
 from .job import Job
+from .keeping import UNTRAINED, better, fall, shortfall
+from .own_runs import NO_REWARD_ADVICE
 from .policy import Policy
 from .reinforcement import RecRollTrainer
 from .running import run_trainer
 from .settings import TrainingSettings
 
+_UNSCORED = (
+    "No held-out score is known, so the adapter may be worse than the model. Give some questions "
+    "with answers as held_out, or compare the two yourself."
+)
+
 _log = logging.getLogger(__name__)
 
 
-def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
+def run_stages(job: BaseJob, folder: TrainingFolder, *, steps: int, progress: bool) -> None:
     _check_trainer_options(job.training, steps)
     processes = PartialState(cpu=not torch.accelerator.is_available())
     policy = Policy(job, processes, folder.path)
@@ -42,60 +55,104 @@ def run_stages(job: Job, folder: TrainingFolder, *, steps: int, progress: bool) 
                 with suppress(OSError):  # the first error says more
                     folder.save()  # notes the functions' state, for a call in this same process
             raise
+    if processes.is_main_process:
+        outcome = shortfall(folder.kept or "", folder.stages) if job.held_out else _UNSCORED
+        for message in filter(None, [folder.stopped, outcome]):
+            _log.warning("%s", message)
 
 
 class _Stages:
-    def __init__(self, job: Job, policy: Policy, folder: TrainingFolder, *, progress: bool) -> None:
+    def __init__(
+        self, job: BaseJob, policy: Policy, folder: TrainingFolder, *, progress: bool
+    ) -> None:
         self._job, self._policy, self._folder, self._progress = job, policy, folder, progress
+        self._keeps_best = job.training.keep == "best"
 
     def run(self, steps: int, done: int, checkpoint: Path | None) -> None:
-        job, policy, folder = self._job, self._policy, self._folder
+        job, folder = self._job, self._folder
+        folder.stopped = folder.stopped if self._keeps_best else None
         self._save_record()
-        if steps > done and f"step {steps}" in folder.stages and _has_adapter(folder.path):
+        if steps > done and f"step {steps}" in folder.stages and has_adapter(folder.path):
             return  # it is finished, and only its checkpoint is gone
         if done < folder.step:
             _log.warning(
                 "Step %d has no checkpoint, so training starts from step %d.", folder.step, done
             )
-        self._finish("untrained")
+        self._score(UNTRAINED)
         if job.training.cold_start_epochs and self._warm_up(done):
-            if not (done or folder.step):
-                policy.save_adapter(folder.path)
-            self._finish("cold start")
+            self._finish(job.imitation)
         elif not steps:
             raise ValueError(
                 f"No run was right, so there is nothing to learn from. {NO_REWARD_ADVICE}"
             )
-        if steps > done:
-            options = {"steps": steps, "progress": self._progress}
-            trainer = RecRollTrainer(policy, job.task, job.rewards, folder.reinforcement, **options)
-            run_trainer(trainer, checkpoint, self._save_record)
-        elif checkpoint:
-            policy.load_adapter(checkpoint)
-            if policy.processes.is_main_process:  # a kill may have come before the log was written
-                with replacing(folder.reinforcement / STATE_NAME) as draft:
-                    shutil.copyfile(checkpoint / STATE_NAME, draft)
-        if steps:
-            folder.step = steps
-            self._save_record()
-            policy.save_adapter(folder.path)
-            self._finish(f"step {steps}")
+        if steps and isinstance(job, Job):
+            self._reinforce(job, steps, done, checkpoint)
 
     def _warm_up(self, done: int) -> bool:
         """Trains or loads the cold start's adapter. Returns False if there is none."""
         job, policy, folder = self._job, self._policy, self._folder
-        if _has_adapter(folder.cold_start):
+        if has_adapter(folder.cold_start):
             policy.load_adapter(folder.cold_start)
             return True
         # A checkpoint has no need of it, or an earlier call found no right run.
-        if done or (folder.reinforcement.exists() and "cold start" not in folder.stages):
+        if done or (folder.reinforcement.exists() and job.imitation not in folder.stages):
             return False
-        arguments = (policy, job.task, job.rows, folder.cold_start, self._save_record)
+        rows = partial(job.rows_for, policy, folder, progress=self._progress)
+        arguments = (policy, rows, folder.cold_start, self._save_record)
         if is_trained := cold_start(*arguments, progress=self._progress):
             policy.save_adapter(folder.cold_start)
         return is_trained
 
+    def _reinforce(self, job: Job, steps: int, done: int, checkpoint: Path | None) -> None:
+        policy, folder = self._policy, self._folder
+
+        def is_due(step: int) -> bool:
+            is_on_the_way = bool(job.held_out) and step % job.training.score_steps == 0
+            return is_on_the_way or step in (steps, folder.step) or bool(folder.stopped)
+
+        if checkpoint and is_due(done):  # a kill may have come before its score, or the log
+            policy.load_adapter(checkpoint)
+            if policy.processes.is_main_process:
+                with replacing(folder.reinforcement / STATE_NAME) as draft:
+                    shutil.copyfile(checkpoint / STATE_NAME, draft)
+            self._finish_step(done, steps)
+        if steps > done and not folder.stopped:
+            options = {"steps": steps, "progress": self._progress}
+            trainer = RecRollTrainer(policy, job.task, job.rewards, folder.reinforcement, **options)
+            finish = partial(self._finish_step, steps=steps)
+            trainer.add_callback(_Watch(is_due, finish, self._stops))
+            run_trainer(trainer, checkpoint, self._save_record)
+
+    def _finish_step(self, step: int, steps: int) -> None:
+        folder, stage = self._folder, f"step {step}"
+        folder.step = max(folder.step, step)
+        self._finish(stage)
+        if step < steps and self._stops(step, fall(stage, folder.stages, len(self._job.held_out))):
+            self._save_record()
+
+    def _stops(self, step: int, cause: str | None) -> bool:
+        """Notes a cause to stop, if there is one, and tells whether training is to stop."""
+        if cause and self._keeps_best and not self._folder.stopped:
+            self._folder.stopped = (
+                f"Training stopped at step {step}: {cause}. Try a longer cold start or a lower "
+                'learning_rate in a new folder, or go on with keep="last".'
+            )
+        return bool(self._folder.stopped)
+
     def _finish(self, stage: str) -> None:
+        """Scores the model as it is now, and leaves the folder with the adapter to keep."""
+        folder = self._folder
+        self._score(stage)
+        scores = folder.stages if self._keeps_best else {}
+        held = folder.kept if has_adapter(folder.path) else None
+        best = better(better(stage, held or stage, scores), UNTRAINED, scores)
+        self._policy.processes.wait_for_everyone()
+        if best == stage or best != held:
+            self._policy.save_adapter(folder.path, untrained=best == UNTRAINED)
+        folder.kept = best
+        self._save_record()
+
+    def _score(self, stage: str) -> None:
         folder = self._folder
         if stage not in folder.stages:
             folder.stages[stage] = score(
@@ -111,10 +168,25 @@ class _Stages:
         processes.wait_for_everyone()
 
 
-def _has_adapter(folder: Path) -> bool:
-    return all(
-        (folder / f"adapter_{name}").exists() for name in ("config.json", "model.safetensors")
-    )
+class _Watch(TrainerCallback):
+    """Has the steps that are due saved and then scored, and ends training that does harm."""
+
+    def __init__(
+        self,
+        is_due: Callable[[int], bool],
+        finish: Callable[[int], None],
+        stops: Callable[[int, str | None], bool],
+    ) -> None:
+        self._is_due, self._finish, self._stops = is_due, finish, stops
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._stops(state.global_step, collapse(state.log_history))
+        control.should_save |= self._is_due(state.global_step)
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._is_due(state.global_step):
+            self._finish(state.global_step)
+        control.should_training_stop |= self._stops(state.global_step, None)
 
 
 def _check_trainer_options(training: TrainingSettings, steps: int) -> None:

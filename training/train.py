@@ -2,7 +2,6 @@
 
 import logging
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 from ..experiments import Task, load_task
@@ -10,8 +9,8 @@ from ..experiments.tasks.loading import Source
 from ..graphs import RecRollSettings
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.checks import checked_integer
+from .base_job import checked_start
 from .demonstrations import Demonstrations, read_demonstrations
-from .folder import TrainingFolder
 from .held_out import split
 from .job import Job, Rewards, graph_to_train, rows_to_imitate, weighted_rewards
 from .settings import TrainingSettings
@@ -39,20 +38,17 @@ def train_recroll(
     start on `demonstrations`, or else on the model's own right runs, is followed by `steps` of
     reinforcement learning, which may be 0. `rewards` are functions of a run's output and its
     `Example`, in a list or in a dict with their weights. Each stage is scored on `held_out`:
-    a task, or how many questions to set aside; by default a tenth, up to 100.
+    a task, or how many questions to set aside; by default a tenth, up to 100. The folder ends
+    with the adapter that scored best, and reinforcement learning stops if it does harm.
 
     The same call resumes, also with more steps. Bad input raises a `ValueError` or a `TypeError`
     before anything is trained or written.
     """
-    if missing := [name for name in ("trl", "peft") if not find_spec(name)]:
-        raise ValueError(f"Training needs {missing[0]}: install backtrail[train].")
-    if not isinstance(model, str | os.PathLike):
-        raise TypeError(f"model must be a Hugging Face id or a folder, not {type(model).__name__}.")
-    if not isinstance(training := training or TrainingSettings(), TrainingSettings):
-        raise TypeError(f"training must be a TrainingSettings, not {type(training).__name__}.")
+    folder = Path(out).expanduser()
+    name, training = checked_start(model, training, folder)
     if not checked_integer(steps, 0, 10**9, "steps") and not training.cold_start_epochs:
         raise ValueError("There is nothing to train: steps and cold_start_epochs are both 0.")
-    name, weights = os.path.expanduser(model), weighted_rewards(rewards)
+    weights = weighted_rewards(rewards)
     task = task if isinstance(task, Task) else load_task(task)
     shown = [] if demonstrations is None else read_demonstrations(demonstrations)
     if shown and not training.cold_start_epochs:
@@ -71,9 +67,4 @@ def train_recroll(
         training=training,
     )
     del graph  # it may have loaded the model, to see whether that thinks
-    folder = TrainingFolder(Path(out).expanduser(), job.plan(), job.functions())
-
-    from .stages import run_stages  # TRL takes seconds to import
-
-    run_stages(job, folder, steps=steps, progress=progress)
-    return folder.path
+    return job.run(folder, steps=steps, progress=progress)

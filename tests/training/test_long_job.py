@@ -47,7 +47,9 @@ def test_a_killed_run_resumes_to_the_same_weights(toy_model, tmp_path):
     resumed = toy.train(toy_model, tmp_path / "killed", steps=4, **options)
     assert len(calls) == 2 * 8
     torch.testing.assert_close(weights(resumed), weights(whole))
-    assert {"rewards/fuse/mean", "rewards/summary/mean"} <= toy.log_of(resumed)[-1].keys()
+    for entry in toy.log_of(resumed):  # a group that scores alike earns only the user's rewards
+        assert "rewards/fuse/mean" in entry
+        assert ("rewards/credit/mean" in entry) == bool(entry["mixed_groups"])
 
     (resumed / "reinforcement/trainer_state.json").unlink()
     toy.train(toy_model, resumed, steps=4, **options)

@@ -97,7 +97,7 @@ def test_the_criterion_learns_the_truth_about_each_answer():
     tokenizer = player.graph.backend.load_tokenizer()
     rows = [
         (tokenizer.decode([*row.context, *row.token_ids]).split("is:")[-1], round(given, 6))
-        for row, given in criterion_rows(run, tokenizer, "7".__eq__)
+        for row, given, _ in criterion_rows(run, tokenizer, "7".__eq__)
     ]
     asked = "\n\nIs that answer correct? Yes or no:"
     assert rows == [(f" 1{asked} No", 0.7), (f" 7{asked} Yes", 0.3)]
