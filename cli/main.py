@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -274,23 +273,13 @@ def distil(
     encoding: options.Encoding = None,
 ) -> None:
     """Fine-tune a LoRA adapter on GCoT's sure answers, so that greedy decoding gives them."""
-    from ..experiments import load_task
-    from .training import distil_on
+    from .training import distil_on, read_to_distil
 
-    load = partial(
-        load_task,
-        metric=metric,
-        question_column=question_column,
-        context_column=context_column,
-        encoding=encoding,
-    )
-    if held_out is None or held_out.isdecimal():
-        scored = None if held_out is None else int(held_out)
-    else:
-        scored, answer_column = load(held_out, answer_column=answer_column), None
+    columns = {"answer": answer_column, "question": question_column, "context": context_column}
+    task, scored = read_to_distil(questions, held_out, columns, limit, metric, encoding)
     distil_on(
         model,
-        load(questions, limit=limit, answer_column=answer_column, require_answers=False),
+        task,
         assignments or [],
         training or [],
         out=out,

@@ -1,11 +1,12 @@
 """Trains an adapter, and prints how each stage did on the held-out questions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ..experiments import Task
+from ..experiments import Task, load_task
 from ..graphs import GCoTSettings, RecRollSettings
 from ..llm_backends.training_record import read_record
 from ..training import TrainingSettings, distil, train_recroll
@@ -40,6 +41,27 @@ def train_on(
         held_out=held_out,
     )
     _print_stages(folder, "recroll")
+
+
+def read_to_distil(
+    questions: str,
+    held_out: str | None,
+    columns: Mapping[str, str | None],
+    limit: int | None,
+    metric: str | None,
+    encoding: str | None,
+) -> tuple[Task, int | Task | None]:
+    """Returns the questions to learn from, and those to score on or their number."""
+    shared: dict[str, Any] = {"metric": metric, "encoding": encoding}
+    named: dict[str, Any] = {f"{role}_column": name for role, name in columns.items()}
+    unlabelled = shared | {"limit": limit, "require_answers": False}
+    if held_out is None or held_out.isdecimal():
+        return load_task(questions, **unlabelled, **named), int(held_out) if held_out else None
+    scored = load_task(held_out, **shared, **named)
+    for tried in (named, named | {"answer_column": None}):  # the names may be that file's alone
+        with suppress(ValueError):
+            return load_task(questions, **unlabelled, **tried), scored
+    return load_task(questions, **unlabelled), scored
 
 
 def distil_on(

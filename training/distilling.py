@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 Search = ReasoningGraph[GCoTSettings]
 
 _NOTHING_ADVICE = (
-    " Add easier questions, a verifier or answers, raise max_new_tokens, or lower min_confidence."
+    " Lower min_confidence. Or in a new folder add easier questions, a verifier or answers, or "
+    "raise max_new_tokens."
 )
 
 
@@ -67,6 +68,7 @@ def distil(
         task = load_task(task, require_answers=False)
     kept, aside = split(task, held_out, ())
     backend = TransformersBackend(name, dtype=search_dtype)
+    backend.load_tokenizer()  # a fault of the model's must not be blamed on a question
     search = create_gcot(backend, settings, verifier=verifier, selector=selector)
     implied = task_context(search.settings, aside) | task_context(search.settings, task)
     is_short = any(one._has_short_answers or one.metric == "accuracy" for one in (task, aside))

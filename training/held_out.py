@@ -34,6 +34,8 @@ def split(
         questions.sort(key=lambda question: plain(question) in demonstrated)
         tenth = min(_MOST_BY_DEFAULT, max(1, asked // 10), most)
         count = tenth if held_out is None else held_out
+        if count and not questions:
+            raise ValueError("No question has an answer to score by. Give held_out some that do.")
         aside = {*questions[: checked_integer(count, 0, most, "held_out")]}
         known = (one for one in task if can_score(task, one))
         scored = replace(task, _examples=[one for one in known if one.question in aside])

@@ -32,15 +32,17 @@ def fall(stage: str, scores: Scores, questions: int) -> str | None:
 
 
 def shortfall(kept: str, scores: Scores) -> str | None:
-    """Says that the folder does not hold the latest stage, if that scored lower."""
-    last = max(scores, key=_place)
-    best, latest = scores.get(kept), scores[last]
-    if best is None or latest is None or best <= latest:
+    """Says that the folder does not hold the best stage, or not the latest."""
+    known = {name: 100 * score for name, score in scores.items() if score is not None}
+    if kept not in known:
         return None
-    return (
-        f'The folder holds the stage "{kept}", which scored {100 * best:.1f} on the held-out '
-        f'questions, where "{last}" scored {100 * latest:.1f}. keep="last" keeps that instead.'
-    )
+    best, last = max(known, key=known.__getitem__), max(known, key=_place)
+    held = f'The folder holds the stage "{kept}", with a held-out score of {known[kept]:.1f}.'
+    if known[best] > known[kept]:
+        return f'{held} "{best}" scored {known[best]:.1f}.'
+    if known[last] < known[kept]:
+        return f'{held} "{last}" scored {known[last]:.1f}; the setting keep=last would replace it.'
+    return None
 
 
 def _place(stage: str) -> int:

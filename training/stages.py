@@ -135,19 +135,21 @@ class _Stages:
         if cause and self._keeps_best and not self._folder.stopped:
             self._folder.stopped = (
                 f"Training stopped at step {step}: {cause}. Try a longer cold start or a lower "
-                'learning_rate in a new folder, or go on with keep="last".'
+                "learning_rate in a new folder, or go on with the setting keep=last."
             )
         return bool(self._folder.stopped)
 
     def _finish(self, stage: str) -> None:
         """Scores the model as it is now, and leaves the folder with the adapter to keep."""
         folder = self._folder
+        # A step that is played again may come out otherwise than when it was scored.
+        is_scored_already = folder.stages.get(stage) is not None
         self._score(stage)
         scores = folder.stages if self._keeps_best else {}
         held = folder.kept if has_adapter(folder.path) else None
         best = better(better(stage, held or stage, scores), UNTRAINED, scores)
         self._policy.processes.wait_for_everyone()
-        if best == stage or best != held:
+        if best != held or (best == stage and not is_scored_already):
             self._policy.save_adapter(folder.path, untrained=best == UNTRAINED)
         folder.kept = best
         self._save_record()

@@ -61,7 +61,8 @@ class Columns:
         A field may be named as an answer is, such as "reference", unless a question was named.
         """
         role = "question" if self.question is None else "answer"
-        is_a_question = self.answer is not None or self.matching(role, names)
+        is_unlabelled = self.question is not None and not self.needs_answers
+        is_a_question = self.answer is not None or is_unlabelled or self.matching(role, names)
         named = [name for name in names if key(name) not in NO_FIELDS]
         return len(self._documents(names)) == 1 and len(named) > 2 and not is_a_question
 

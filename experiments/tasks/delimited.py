@@ -27,9 +27,10 @@ def read_delimited(text: str, columns: Columns, source: str) -> Iterator[Record]
     if csv.field_size_limit() < MAX_CHARACTERS:
         csv.field_size_limit(MAX_CHARACTERS)
     header = _implied_header(text, columns) or _find_header(text, columns, source)
-    names = header.names
-    if len(names) == 1:  # a list of questions, whose commas are their own
-        header = header._replace(delimiter="\t")
+    if len(names := header.names) == 1 and not columns.needs_answers:  # commas may be the text's
+        written = text.split("\n")[header.line - 1]
+        header = header._replace(delimiter=next((d for d in _DELIMITERS if d in written), "\t"))
+        header = header._replace(names=[names[0].strip(_DELIMITERS)])
     try:
         for role in () if columns.has_fields(names) else USUAL_NAMES:
             columns.find(role, names)
@@ -48,9 +49,15 @@ def read_delimited(text: str, columns: Columns, source: str) -> Iterator[Record]
         yield f"line {line}", list(zip(names, cells + [""] * len(names), strict=False))
 
 
-def has_header(text: str, columns: Columns, source: str) -> bool:
-    """Tells whether one of the first lines names the questions' column."""
-    return bool(columns.candidates("question", _find_header(text, columns, source).names))
+def is_table(text: str, columns: Columns, source: str) -> bool:
+    """Tells a table from a question on each line, one of which may hold a word like "input"."""
+    header, lines = _find_header(text, columns, source), text.split("\n")
+    found = [bool(columns.candidates(role, header.names)) for role in ("question", "answer")]
+    is_first = not "".join(lines[: header.line - 1]).strip()
+    are_names = all(len(name.split()) <= 3 and "?" not in name for name in header.names)
+    has_tabs = all("\t" in line.strip() for line in lines if line.strip())
+    has_header = are_names and found[0] and (is_first or found[1])
+    return has_header or has_tabs or bool(_implied_header(text, columns))
 
 
 def _implied_header(text: str, columns: Columns) -> _Header | None:

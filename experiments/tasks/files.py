@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...nodes.prompt.saved_text import decode
 from .columns import Columns, Record
-from .delimited import has_header, read_delimited
+from .delimited import is_table, read_delimited
 from .json_files import read_json
 from .xml_files import read_xml
 
@@ -16,6 +16,7 @@ _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml")
 
 # As copied from a chat or a README. Its line breaks stay, for the line numbers in errors.
 _FENCED = re.compile(r"(\s*)```\w*(\n.*)\n```", re.DOTALL)
+_JSON_START = re.compile(r"\s*(\{|\[(?!\w+\]))")  # and not a tag, such as [Algebra]
 
 
 def read_file(path: Path, columns: Columns, encoding: str | None) -> Iterator[Record]:
@@ -36,10 +37,10 @@ def read_file(path: Path, columns: Columns, encoding: str | None) -> Iterator[Re
         text = fenced[1] + fenced[2]
     if suffix == ".xml" or text.lstrip().startswith("<?xml"):
         return read_xml(text, columns, str(path))
-    looks_like_json = suffix not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))
+    looks_like_json = suffix not in (".csv", ".tsv") and _JSON_START.match(text) is not None
     is_json = suffix in (".json", ".jsonl", ".ndjson") or looks_like_json
     is_plain = not (is_json or suffix in _SUFFIXES) and columns == Columns(needs_answers=False)
-    if is_plain and not has_header(text, columns, str(path)):
+    if is_plain and not is_table(text, columns, str(path)):
         lines = enumerate(text.split("\n"), start=1)
         return ((f"line {number}", [("question", line)]) for number, line in lines)
     return (read_json if is_json else read_delimited)(text, columns, str(path))

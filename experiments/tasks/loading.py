@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +28,8 @@ from .task import Example, Scorer, Task, fingerprint
 Source = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any] | str]
 
 _ALIASES = {"sports": "sports_understanding", "squad_v1.1": "squad", "multi_arith": "multiarith"}
+
+_log = logging.getLogger(__name__)
 
 
 def load_task(
@@ -158,6 +161,13 @@ def _task_of(name: str, records: Iterator[Record], columns: Columns, source: str
         return _task(name, to_examples(chain(first, records), columns, source))
     examples = to_labelled(chain(first, records), columns, source)
     schema = schema_of([json.loads(example.answers[0]) for example in examples])
+    if not columns.needs_answers and columns.has_fields([name for name, _ in first[0][1]]):
+        _log.warning(
+            "%s: the columns %s are taken as labels to extract. If they are not, name the "
+            "questions' column with --question-column, or question_column= in Python.",
+            source,
+            ", ".join(map(repr, schema["properties"])),
+        )
     return replace(_task(name, examples, "fields"), _settings={"response_schema": schema})
 
 

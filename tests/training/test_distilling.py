@@ -4,7 +4,9 @@ import json
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from backtrail.cli.main import app
 from backtrail.experiments import load_results, load_task
 from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import TransformersBackend
@@ -104,7 +106,7 @@ def test_greedy_learns_the_objects_that_a_verifier_passes(tiny_folder, tmp_path,
 
 def test_a_search_that_finds_nothing_is_kept_for_another_try(tiny_folder, tmp_path, objects):
     options = objects[1] | {"verifier": None, "training": TrainingSettings()}
-    with pytest.raises(ValueError, match=r"for 0 of 4 questions\. Add easier"):
+    with pytest.raises(ValueError, match=r"for 0 of 4 questions\. Lower min_confidence"):
         distil(tiny_folder, QUESTIONS, out=tmp_path, min_confidence=1, **options)
     [searched] = (tmp_path / "search").glob("*.jsonl")
     before = searched.read_bytes()
@@ -117,16 +119,28 @@ def test_a_search_that_finds_nothing_is_kept_for_another_try(tiny_folder, tmp_pa
     ("options", "message"),
     [
         ({"min_confidence": 60}, "min_confidence must be a number from 0 to 1"),
-        ({"held_out": 1}, "held_out must be an integer from 0 to 0"),
+        ({"held_out": 1}, "No question has an answer"),
         ({"held_out": load_task(["Five?"], require_answers=False)}, "question 1 has no answer"),
         ({"training": TrainingSettings(cold_start_epochs=0)}, "nothing to train"),
-        ({"search_dtype": "int7"}, "int7"),
+        ({"search_dtype": "int7"}, "^(?!Question).*int7"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(tiny_folder, tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         distil(tiny_folder, QUESTIONS, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_command_takes_a_text_file_and_answers_under_other_names(tiny_folder, tmp_path):
+    (tmp_path / "asked.txt").write_text("\n".join(QUESTIONS))
+    (tmp_path / "known.csv").write_text("Frage,Farbe\nFive?,red\n")
+    flags = [f"--model={tiny_folder}", f"--out={tmp_path / 'out'}", "--min-confidence=0"]
+    flags += [f"--held-out={tmp_path / 'known.csv'}", "--question-column=Frage"]
+    flags += ["--answer-column=Farbe", f"--set=response_schema={json.dumps(SCHEMA)}"]
+    done = CliRunner().invoke(app, ["distil", str(tmp_path / "asked.txt"), *flags])
+    assert done.exit_code == 0, done.output
+    assert "for 4 of 4 questions" in done.stderr
+    assert done.stdout.count("kept") == 1
 
 
 @pytest.mark.slow

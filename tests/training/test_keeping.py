@@ -1,6 +1,7 @@
 """A training never ends worse than it began, by its held-out score."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -64,6 +65,7 @@ def test_it_stops_at_a_fall_and_keeps_the_best_until_told_to_go_on(train, tmp_pa
     torch.testing.assert_close(weights(tmp_path), best, rtol=0, atol=0)
     record = train(scores, 5, keep="last")
     assert (record["kept"], record["stopped"]) == ("step 5", None)
+    assert 'score of 20.0. "step 2" scored 70.0.' in caplog.text
 
 
 def test_it_stops_when_the_criterion_collapses(train, monkeypatch):
@@ -89,3 +91,13 @@ def test_a_folder_of_an_earlier_format_keeps_its_last_adapter(train, tmp_path):
     (tmp_path / "recroll.json").write_text(json.dumps(record | {"format": 2}))
     assert train(scores, 1)["kept"] == "step 1"
     torch.testing.assert_close(weights(tmp_path), last, rtol=0, atol=0)
+
+
+def test_a_step_that_is_played_again_does_not_replace_the_one_that_was_scored(train, tmp_path):
+    scores = {"untrained": 0.1, "cold start": 0.5, "step 1": 0.9, "step 2": 0.8}
+    train(scores, 1, score_steps=1)
+    best = weights(tmp_path)
+    shutil.rmtree(tmp_path / "reinforcement")
+    record = train(scores, 2, score_steps=1, trainer_options={"weight_decay": 0.5})
+    assert record["kept"] == "step 1"
+    torch.testing.assert_close(weights(tmp_path), best, rtol=0, atol=0)
