@@ -6,66 +6,26 @@ It takes about three hours on one core, and resumes.
 import argparse
 import json
 import multiprocessing
-import random
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
+from chains import MODEL, SETTINGS, SHARED, chain, print_scores, print_stages, questions
 from meter import peak_resident_bytes
-from printing import points
 
-from backtrail.experiments import Results, Task, evaluate, intervals, load_results, load_task
+from backtrail.experiments import evaluate
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_baseline, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from backtrail.nodes import Attempt
 from backtrail.training import TrainingSettings, train_recroll
+from backtrail.training.joining import joined
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STEPS_A_ROUND = 3
-SHARED: dict[str, Any] = {"system_prompt": "Calculate.", "max_answer_tokens": 6}
-SETTINGS = RecRollSettings(
-    **SHARED,
-    max_rounds=3,
-    max_new_tokens=48,
-    max_summary_tokens=16,
-    summary_prompt="\nSummary:",
-    summary_template="{summary}\n",
-    criteria=("confident",),
-    min_confidence=0.5,
-    temperature=0,
-)
 WINDOW = SETTINGS.max_new_tokens + SETTINGS.max_summary_tokens + 1
 WHOLE = SETTINGS.max_rounds * WINDOW
 TRAINING = TrainingSettings(cold_start_rate=1e-3, learning_rate=1e-4, save_steps=5)
-
-
-def chain(seed: int, steps_a_round: int = STEPS_A_ROUND) -> dict[str, Any]:
-    """Makes a question of five to nine sums, with its answer and a demonstration."""
-    rng = random.Random(seed)
-    total = rng.randint(10, 50)
-    question, lines, totals = f"Start with {total}.", [], []
-    for step in range(1, rng.randint(5, 9) + 1):
-        size = rng.randint(1, 9)
-        sign = rng.choice("+-") if size <= total else "+"
-        before, total = total, total + int(f"{sign}{size}")
-        question += f" {step}) {sign} {size}"
-        lines.append(f"{step}) {before} {sign} {size} = {total}")
-        totals.append(total)
-    ends = [*range(steps_a_round, len(lines), steps_a_round), len(lines)]
-    rounds = [
-        {
-            "text": "\n".join(lines[start:end]),
-            "summary": f"After step {end} the total is {totals[end - 1]}.",
-        }
-        for start, end in zip([0, *ends], ends, strict=False)
-    ]
-    return {"question": f"{question}. What is the total?", "answer": str(total), "rounds": rounds}
-
-
-def questions(seeds: range) -> Task:
-    return load_task([{key: chain(seed)[key] for key in ("question", "answer")} for seed in seeds])
 
 
 TASK, UNSEEN = questions(range(1000)), questions(range(10**6, 10**6 + 100))
@@ -156,6 +116,19 @@ def without_rounds(out: Path, given: argparse.Namespace) -> None:
     print_scores(evaluate(graphs, UNSEEN, out=out / "controls"), "same window")
 
 
+def joining(out: Path, given: argparse.Namespace) -> None:
+    """Times a short cold start, with rows that begin alike joined and with each by itself."""
+    ways = {"joined": joined, "apart": lambda rows: [joined([row])[0] for row in rows]}
+    options: dict[str, Any] = {"settings": SETTINGS, "training": TRAINING, "held_out": 0}
+    for name, way in ways.items():
+        with TemporaryDirectory() as folder, patch("backtrail.training.cold_start.joined", way):
+            shown = [chain(seed) for seed in range(12)]
+            train_recroll(MODEL, TASK, out=folder, demonstrations=shown, steps=0, **options)
+            state = json.loads(Path(folder, "cold_start/trainer_state.json").read_bytes())
+        end = state["log_history"][-1]
+        print(f"{name}: {end['train_runtime']:.0f} s, {end['step']} steps")
+
+
 def memory(out: Path, given: argparse.Namespace) -> None:
     peaks = {}
     for rounds in (4, 16):
@@ -179,37 +152,7 @@ def peak_of_a_step(adapter: Path, rounds: int) -> int:
     return peak_resident_bytes()
 
 
-def print_scores(results: Results, baseline: str) -> None:
-    frame = results.to_pandas()
-    base = frame[frame.method == baseline].score.to_numpy()
-    for name, rows in frame.groupby("method", sort=False):
-        gain = intervals.paired_difference(rows.score.to_numpy(), base)
-        print(
-            f"{name:18} {points(intervals.mean(rows.score))}, less {baseline} {points(gain)},",
-            f"{rows.tokens.mean():.0f} tokens, {rows.error.count()} failed",
-        )
-
-
-def print_stages(folder: Path, task: Task, baseline: str) -> None:
-    results = load_results(folder / "held_out")
-    print_scores(results, baseline)
-    for stage in results.methods:
-        print_criterion(results, task, stage)
-
-
-def print_criterion(results: Results, task: Task, stage: str) -> None:
-    runs = [(results.result(stage, example.id)["rounds"], example) for example in task]
-    for name, part in {"every round": slice(None), "last rounds": slice(-1, None)}.items():
-        pairs = [
-            (one["self_check"], task.score(one["answer"], example) == 1)
-            for rounds, example in runs
-            for one in rounds[part]
-        ]
-        auroc = intervals.auroc(*zip(*pairs, strict=True))
-        print(f"{stage:18} criterion's AUROC on {len(pairs)} answers of {name}: {points(auroc)}")
-
-
-PARTS = {part.__name__: part for part in (stages, longer, swapped, without_rounds, memory)}
+PARTS = {part.__name__: part for part in (stages, longer, swapped, without_rounds, joining, memory)}
 
 
 def main() -> None:

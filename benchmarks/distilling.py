@@ -1,0 +1,55 @@
+"""Distils a model on word problems without their answers, and scores greedy on others and XQuAD.
+
+The rows that are scored are those of rivals.py, which has GCoT's score. A stopped run resumes.
+"""
+
+import argparse
+from pathlib import Path
+
+from chains import print_scores
+from rivals import TASKS, questions
+
+from backtrail.experiments import Task, evaluate, load_task
+from backtrail.graphs import GCoTSettings, create_baseline
+from backtrail.llm_backends import TransformersBackend
+from backtrail.training import TrainingSettings, distil
+
+SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FILES = ("gsm8k_train.jsonl", "SVAMP.json", "MultiArith.json")
+
+
+def to_learn_from(data: Path, count: int) -> Task:
+    scored = {one.question for one in questions(data, "arithmetic", 300)}
+    files = [load_task(data / file, shuffle=True) for file in FILES]
+    mixed = (one for group in zip(*files, strict=False) for one in group)
+    return load_task([one for one in mixed if one.question not in scored], limit=count)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder with the tasks' files.")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--model", default=SMOL)
+    parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
+    args = parser.parse_args()
+    adapter = distil(
+        args.model,
+        [one.question for one in to_learn_from(args.data, args.questions)],
+        out=args.out / "adapter",
+        settings=GCoTSettings(max_new_tokens=TASKS["arithmetic"][2], answer_format="short"),
+        search_dtype="int8",
+        training=TrainingSettings(trainer_options={"bf16": args.bf16}),
+    )
+    models = {"untrained": args.model, "distilled": adapter}
+    backends = {name: TransformersBackend(model, dtype="int8") for name, model in models.items()}
+    for task, count in {"arithmetic": 300, "reading": 200}.items():
+        settings = GCoTSettings(max_new_tokens=TASKS[task][2], answer_format="short")
+        graphs = {name: create_baseline(one, "greedy", settings) for name, one in backends.items()}
+        print(task)
+        results = evaluate(graphs, questions(args.data, task, count), out=args.out / task)
+        print_scores(results, "untrained")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""Tries reinforcement learning on short chains of sums, with one change at a time.
+
+Every try begins at the same cold start, and is scored on the same 100 questions. `--confirm` then
+scores tries on 200 others, which chose nothing. A stopped run resumes.
+"""
+
+import argparse
+import json
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from statistics import mean
+from typing import Any
+from unittest.mock import patch
+
+from chains import MODEL, SETTINGS, SHORT, chain, print_criterion, print_scores, print_stages
+from chains import questions as chains
+
+from backtrail.experiments import evaluate
+from backtrail.graphs import create_recroll
+from backtrail.llm_backends import TransformersBackend
+from backtrail.training import TrainingSettings, train_recroll
+
+TASK, DESIGN = chains(range(2000), SHORT), chains(range(10**6, 10**6 + 100), SHORT)
+UNSEEN = chains(range(2 * 10**6, 2 * 10**6 + 200), SHORT)
+
+# What a try changes: a setting, or a part of the trainer that is put out of action.
+TAKEN_AWAY: dict[str, tuple[str, Any]] = {
+    "balance": ("balanced", lambda checks, rng: [one.row for one in checks]),
+    "limit": ("limited", lambda weights, share: nullcontext({})),
+    "mixed_only": ("differ", lambda scores: True),
+}
+
+
+def cold_start(out: Path, given: argparse.Namespace) -> Path:
+    return train_recroll(
+        MODEL,
+        TASK,
+        out=out / "start",
+        settings=SETTINGS,
+        demonstrations=[chain(seed, SHORT) for seed in range(-given.demonstrations, 0)],
+        steps=0,
+        training=TrainingSettings(cold_start_rate=1e-3, trainer_options={"bf16": given.bf16}),
+        held_out=DESIGN,
+    )
+
+
+def run_try(name: str, out: Path, given: argparse.Namespace) -> None:
+    changes: dict[str, Any] = dict(one.split("=") for one in name.split(",") if "=" in one)
+    with ExitStack() as stack:
+        for part in [one.removeprefix("no_") for one in name.split(",") if one.startswith("no_")]:
+            function, stand_in = TAKEN_AWAY[part]
+            stack.enter_context(patch(f"backtrail.training.reinforcement.{function}", stand_in))
+        shared = {"cold_start_epochs": 0, "keep": "last", "trainer_options": {"bf16": given.bf16}}
+        training = TrainingSettings(**shared | changes)
+        options: Any = {"steps": given.steps, "training": training, "held_out": DESIGN}
+        folder = train_recroll(out / "start", TASK, out=out / name, **options)
+    print(f"\n{name}")
+    print_stages(folder, DESIGN, "untrained")
+    log = json.loads((folder / "reinforcement/trainer_state.json").read_bytes())["log_history"]
+    for key in ("reward", "mixed_groups", "gradient/rewards", "gradient/criterion"):
+        tens = ([one[key] for one in log[at : at + 10] if key in one] for at in range(0, 999, 10))
+        print(f"{key:18}", *(f"{mean(values):.2f}" for values in tens if values))
+
+
+def confirm(out: Path, names: list[str]) -> None:
+    graphs = {name: create_recroll(TransformersBackend(out / name)) for name in ["start", *names]}
+    results = evaluate(graphs, UNSEEN, out=out / "unseen")
+    print_scores(results, "start")
+    for name in graphs:
+        print_criterion(results, UNSEEN, name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument(
+        "tries",
+        nargs="*",
+        help=f"Such as default, or credit=none,no_limit. no_ goes before {', '.join(TAKEN_AWAY)}.",
+    )
+    parser.add_argument("--demonstrations", type=int, default=208)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
+    parser.add_argument("--confirm", action="store_true")
+    given = parser.parse_intermixed_args()
+    if given.confirm:
+        return confirm(given.out, given.tries)
+    if not (given.out / "start/adapter_config.json").exists():
+        print_stages(cold_start(given.out, given), DESIGN, "untrained")
+    for name in given.tries:
+        run_try(name, given.out, given)
+    return None
+
+
+if __name__ == "__main__":
+    main()
