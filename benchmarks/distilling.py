@@ -31,23 +31,26 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default=SMOL)
     parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--answers", action="store_true", help="Let them choose the paths.")
     parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
     args = parser.parse_args()
+    task = to_learn_from(args.data, args.questions)
     adapter = distil(
         args.model,
-        [one.question for one in to_learn_from(args.data, args.questions)],
+        task if args.answers else [one.question for one in task],
         out=args.out / "adapter",
         settings=GCoTSettings(max_new_tokens=TASKS["arithmetic"][2], answer_format="short"),
         search_dtype="int8",
+        held_out=0,
         training=TrainingSettings(trainer_options={"bf16": args.bf16}),
     )
     models = {"untrained": args.model, "distilled": adapter}
     backends = {name: TransformersBackend(model, dtype="int8") for name, model in models.items()}
-    for task, count in {"arithmetic": 300, "reading": 200}.items():
-        settings = GCoTSettings(max_new_tokens=TASKS[task][2], answer_format="short")
+    for kind, count in {"arithmetic": 300, "reading": 200}.items():
+        settings = GCoTSettings(max_new_tokens=TASKS[kind][2], answer_format="short")
         graphs = {name: create_baseline(one, "greedy", settings) for name, one in backends.items()}
-        print(task)
-        results = evaluate(graphs, questions(args.data, task, count), out=args.out / task)
+        print(kind)
+        results = evaluate(graphs, questions(args.data, kind, count), out=args.out / kind)
         print_scores(results, "untrained")
 
 

@@ -1,6 +1,6 @@
 """Trains SmolLM2-135M-Instruct for RecRoll on chains of sums, and scores each stage and control.
 
-It takes about three hours on one core, and resumes.
+A stopped run resumes. reinforcement.py has the tries of reinforcement learning.
 """
 
 import argparse
@@ -40,11 +40,11 @@ def stages(out: Path, given: argparse.Namespace) -> None:
         out=out / "adapter",
         settings=SETTINGS,
         demonstrations=[chain(seed) for seed in range(given.demonstrations)],
-        steps=given.steps,
+        steps=0,
         training=TRAINING,
         held_out=UNSEEN,
     )
-    print_stages(out / "adapter", UNSEEN, "cold start")
+    print_stages(out / "adapter", UNSEEN, "untrained")
 
 
 def longer(out: Path, given: argparse.Namespace) -> None:
@@ -160,7 +160,6 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--demonstrations", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--bf16", action="store_true", help="For the longer cold start.")
     given = parser.parse_args()
     for name in given.parts:
