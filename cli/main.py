@@ -197,7 +197,9 @@ def train(
             show_default="the model's own right runs",
         ),
     ] = None,
-    steps: Annotated[int, typer.Option(min=0, help="Of reinforcement learning.")] = 100,
+    steps: Annotated[
+        int, typer.Option(min=0, help="Of reinforcement learning, which is experimental.")
+    ] = 100,
     held_out: Annotated[
         int | None,
         typer.Option(min=0, help="Questions to score on.", show_default="a tenth, up to 100"),

@@ -36,10 +36,10 @@ def train_recroll(
 
     `model` is a Hugging Face id or a folder, and `task` anything that `load_task` reads. A cold
     start on `demonstrations`, or else on the model's own right runs, is followed by `steps` of
-    reinforcement learning, which may be 0. `rewards` are functions of a run's output and its
-    `Example`, in a list or in a dict with their weights. Each stage is scored on `held_out`:
-    a task, or how many questions to set aside; by default a tenth, up to 100. The folder ends
-    with the adapter that scored best, and reinforcement learning stops if it does harm.
+    reinforcement learning, which is experimental; 0 leaves it out. `rewards` are functions of a
+    run's output and its `Example`, in a list or in a dict with their weights. Each stage is scored
+    on `held_out`: a task, or how many questions to set aside; by default a tenth, up to 100. The
+    folder ends with the adapter that scored best, and reinforcement learning stops if it does harm.
 
     The same call resumes, also with more steps. Bad input raises a `ValueError` or a `TypeError`
     before anything is trained or written.
