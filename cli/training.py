@@ -58,7 +58,8 @@ def read_to_distil(
     if held_out is None or held_out.isdecimal():
         return load_task(questions, **unlabelled, **named), int(held_out) if held_out else None
     scored = load_task(held_out, **shared, **named)
-    for tried in (named, named | {"answer_column": None}):  # the names may be that file's alone
+    unanswered: dict[str, Any] = named | {"answer_column": None}
+    for tried in (named, unanswered):  # the names may be that file's alone
         with suppress(ValueError):
             return load_task(questions, **unlabelled, **tried), scored
     return load_task(questions, **unlabelled), scored
