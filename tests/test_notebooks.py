@@ -7,6 +7,7 @@ from nbclient import NotebookClient
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.models import SMOL
+from support.tools import GRANITE
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 each_notebook = pytest.mark.parametrize(
@@ -36,12 +37,16 @@ def test_it_is_committed_with_the_outputs_of_one_clean_run(path):
 @pytest.mark.slow
 @each_notebook
 def test_it_runs_at_a_small_size(path, tmp_path):
-    model = small_model(tmp_path / "model") if path.stem == "5-train" else SMOL
+    sizes = (SMOL, 12, 2)
+    if path.stem == "5-train":  # the search must be sure of something
+        sizes = (GRANITE, 96, 3)
+    elif path.stem == "6-train-recroll":
+        sizes = (small_model(tmp_path / "model"), 12, 2)
     notebook = nbformat.read(path, 4)
     [parameters] = [
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     ]
-    parameters.source += f"\nMODEL, MAX_TOKENS, LIMIT = {model!r}, 12, 2"
+    parameters.source += f"\nMODEL, MAX_TOKENS, LIMIT = {sizes!r}"
     for file in FOLDER.glob("*.csv"):
         shutil.copy(file, tmp_path)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
