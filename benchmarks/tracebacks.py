@@ -66,10 +66,6 @@ def first_slip(question: str, lines: list[str]) -> int:
     return next((index for index, line in sums if line != next(right, None)), len(lines) - 1)
 
 
-def true_slip(attempt: Attempt) -> int:
-    return max(0, first_slip(attempt.question, [one["text"] for one in attempt.segments]))
-
-
 def print_aim(results: Results, name: str) -> None:
     runs = [(one.question, results.result(name, one.id)["rounds"]) for one in UNSEEN]
     hits = [
@@ -108,7 +104,6 @@ def main() -> None:
         "start over": create_recroll(start, verifier=is_right),
         "trained traceback": create_recroll(model, verifier=is_right),
         "least confident": create_recroll(model, verifier=is_right, traceback="least_confident"),
-        "true slip": create_recroll(model, verifier=is_right, traceback=true_slip),
     }
     results = evaluate(graphs, UNSEEN, out=given.out / "unseen")
     print_scores(results, "start over")
