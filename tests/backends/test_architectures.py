@@ -14,6 +14,7 @@ from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_d
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local.attention import recurrent
 from backtrail.llm_backends.local.attention.delta_rule import _CheckedStep
+from backtrail.llm_backends.local.runners.evidence import Evidence
 from backtrail.llm_backends.local.runners.serial import SerialRunner
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
@@ -84,6 +85,13 @@ def test_fast_families_borrowed_and_loaded(family, tmp_path):
     for backend in (borrowed, TransformersBackend(tmp_path, device=DEVICE, dtype="float32")):
         assert_decodes_plainly(backend, model)
         assert isinstance(backend._engine._runner, TreeRunner)
+
+
+@pytest.mark.parametrize(
+    ("family", "forgets"), [("mamba", True), ("jamba", True), ("mamba2", False), ("lfm2", False)]
+)
+def test_a_forgotten_state_does_not_pass_for_rounding(family, forgets):
+    assert Evidence(tiny_family(family).bfloat16()).check_batching().is_stepwise == forgets
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt_oss"])

@@ -196,7 +196,7 @@ def test_every_linear_layer_is_a_fast_one_on_torch(
     model, backend, tmp_path, dtype, kind, kernels, use_kernels
 ):
     use_kernels("torch")
-    model.to(dtype).float()
+    model.cpu().to(dtype).float()
     backend = load(model, tmp_path) if kernels else backend
     plain.assert_greedy(run(backend, [1, 2], 4), model, [1, 2], 4)
     assert {name for name in kinds_of_layer(backend) if "Linear" in name} == {kind}

@@ -59,6 +59,11 @@ class RecurrentLayers:
             for part in (slice(start, start + width) for start in range(0, len(wave.rows), width))
         ]
 
+    def spoil(self, kind: str) -> bool:
+        """Fills the saved states of one kind with NaN, and tells whether there were any."""
+        pools: Any = self.pools.tensors
+        return bool([pool.fill_(torch.nan) for key, pool in pools.items() if key[1] == kind])
+
     def _forward(
         self, layer: Any, forward: Any, hidden_states: Tensor, *_: object, **__: object
     ) -> Any:

@@ -67,7 +67,7 @@ class Evidence:
         """Finds how the model takes the fast path, or raises `NotBatchedError`."""
         self._check_layers()
         expected = [self._plain[:, text, n - 1] for ends in _STAGES for text, n in enumerate(ends)]
-        for is_stepwise in (False, True):
+        for is_stepwise in (False, True) if self._reads_its_states() else (True,):
             with _failing_as_not_batched():
                 model = BatchedModel(self._twin(), is_stepwise=is_stepwise)
                 scheduler = model.start_afresh(slots=64)
@@ -89,6 +89,24 @@ class Evidence:
             found = [runner.logits(self._texts[0][:length], []) for length in (4, 5, 6)]
             return self._agree(torch.cat(found), expected)
         return False
+
+    def _reads_its_states(self) -> bool:
+        """Tells whether a run of tokens goes on from the saved states, by spoiling those.
+
+        Comparing logits is not enough: in 16 bits, a forgotten state can pass for rounding.
+        """
+        for kind in ("recurrent", "conv"):
+            with _failing_as_not_batched():
+                model = BatchedModel(self._twin(), is_stepwise=False)
+                if not model.recurrent.layers:
+                    break
+                scheduler = model.start_afresh(slots=64)
+                model.logits(scheduler.plan([_job(self._texts[0], 3)]), scheduler)
+                if model.recurrent.spoil(kind):
+                    logits = model.logits(scheduler.plan([_job(self._texts[0], 5)]), scheduler)
+                    if not logits.isnan().any():
+                        return False
+        return True
 
     def _check_layers(self) -> None:
         if hasattr(self._model, "peft_type"):
