@@ -40,6 +40,7 @@ class Stock:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(setup.model)
         self.model: Any = AutoModelForCausalLM.from_pretrained(setup.model, dtype=setup.dtype)
         self.model.to(setup.device)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # as in our engine: it compiles for each length
         self.one(WARM_UP, 16)
 
     def one(self, question: str, count: int) -> int:

@@ -47,10 +47,7 @@ def ratio(ours: list[Cost], theirs: list[Cost]) -> str:
 
 
 def against_generate(setup: Setup) -> dict[str, list[Cost]]:
-    with (
-        started(Stock, replace(setup, cuda_graphs=False)) as stock,
-        started(Backtrail, setup) as ours,
-    ):
+    with started(Stock, setup) as stock, started(Backtrail, setup) as ours:
         return in_turns({"generate": (stock, "one"), "GCoT": (ours, "gcot")})
 
 
@@ -153,17 +150,22 @@ def memory(folder: Path) -> Iterator[Row]:
 
 
 def gpu(folder: Path) -> Iterator[Row]:
-    measure = "GPU, 8B shape: a pass; GCoT ÷ `generate`"
+    measure = "GPU, 8B shape: a pass; {} ÷ `generate`"
     if not torch.cuda.is_available():
-        yield measure, "Not run: there is no GPU"
+        yield measure.format("GCoT"), "Not run: there is no GPU"
         return
     setup = replace(random_setup("llama", folder), dtype="bfloat16", device="cuda")
-    eager, graphed = (against_generate(replace(setup, cuda_graphs=on)) for on in (False, True))
+    setups = {"GCoT": setup, "GCoT with CUDA graphs": replace(setup, cuda_graphs=True)}
+    with ExitStack() as stack:
+        sides = {"generate": (stack.enter_context(started(Stock, setup)), "one")}
+        for name, one in setups.items():
+            sides[name] = stack.enter_context(started(Backtrail, one)), "gcot"
+        costs = in_turns(sides)
     # A replayed pass runs no hook, so the passes are counted without graphs.
-    passes = sum(cost.passes for cost in eager["GCoT"])
-    for label, costs in {"": eager, ", with CUDA graphs": graphed}.items():
-        each = 1000 * sum(cost.seconds for cost in costs["GCoT"]) / passes
-        yield measure + label, f"{each:.0f} ms; {ratio(costs['GCoT'], costs['generate'])}"
+    passes = sum(cost.passes for cost in costs["GCoT"])
+    for name in setups:
+        each = 1000 * sum(cost.seconds for cost in costs[name]) / passes
+        yield measure.format(name), f"{each:.0f} ms; {ratio(costs[name], costs['generate'])}"
 
 
 PARTS = {

@@ -36,7 +36,7 @@ class TransformersBackend(ConstrainedRelay):
     is loaded on first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a
     GPU and float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys
     and values: by default half the free CUDA memory, or else 2 GiB. `cuda_graphs` replays small
-    passes as CUDA graphs, which is untried on a GPU. `revision`, `token` and any other `options`
+    passes as CUDA graphs, which can halve the time. `revision`, `token` and any other `options`
     are those of transformers' `from_pretrained`.
     """
 

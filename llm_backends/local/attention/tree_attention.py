@@ -1,10 +1,12 @@
 """Computes one forward pass's attention over the slot cache."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..engine.scheduler import Chunk
@@ -18,6 +20,8 @@ from .scoring import Scoring
 # The fixed cost of one more attention call, in row-key pairs. A GPU's is in launching kernels.
 _CPU_CALL_COST = 2_000
 _GPU_CALL_COST = 200_000
+# Not cuDNN's, which torch prefers on new GPUs: it compiles for each shape, and no two passes match.
+_CUDA_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -111,5 +115,8 @@ def _attend(query: Tensor, pool: Tensor, call: Call, scoring: Scoring) -> Tensor
         weights = scores.softmax(-1, dtype=torch.float32)[..., : len(call.slots)]
         mixed = weights.to(values.dtype).reshape(1, key_heads, -1, len(call.slots)) @ values
     else:
-        mixed = scaled_dot_product_attention(queries, keys, values, call.bias, scale=scoring.scale)
+        with sdpa_kernel(_CUDA_KERNELS) if query.is_cuda else nullcontext():
+            mixed = scaled_dot_product_attention(
+                queries, keys, values, call.bias, scale=scoring.scale
+            )
     return mixed.reshape(heads, -1, size).transpose(0, 1)
