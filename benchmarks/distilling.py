@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default=SMOL)
     parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--rate", type=float, default=TrainingSettings().cold_start_rate)
     parser.add_argument("--answers", action="store_true", help="Let them choose the paths.")
     parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
     args = parser.parse_args()
@@ -42,7 +43,7 @@ def main() -> None:
         settings=GCoTSettings(max_new_tokens=TASKS["arithmetic"][2], answer_format="short"),
         search_dtype="int8",
         held_out=0,
-        training=TrainingSettings(trainer_options={"bf16": args.bf16}),
+        training=TrainingSettings(cold_start_rate=args.rate, trainer_options={"bf16": args.bf16}),
     )
     models = {"untrained": args.model, "distilled": adapter}
     backends = {name: TransformersBackend(model, dtype="int8") for name, model in models.items()}
