@@ -1,7 +1,8 @@
 """Tries reinforcement learning on short chains of sums, with one change at a time.
 
-Every try begins at the same cold start, and is scored on the same 100 questions. `--confirm` then
-scores tries on 200 others, which chose nothing. A stopped run resumes.
+Every try begins at the same cold start, and is scored on the same 100 questions.
+`--confirm unseen` then scores tries on 200 others, against the cold start and the first try named.
+The best of several is partly luck, so `--confirm again` has 600 more. A stopped run resumes.
 """
 
 import argparse
@@ -21,7 +22,10 @@ from backtrail.llm_backends import TransformersBackend
 from backtrail.training import TrainingSettings, train_recroll
 
 TASK, DESIGN = chains(range(2000), SHORT), chains(range(10**6, 10**6 + 100), SHORT)
-UNSEEN = chains(range(2 * 10**6, 2 * 10**6 + 200), SHORT)
+UNSEEN = {
+    "unseen": chains(range(2 * 10**6, 2 * 10**6 + 200), SHORT),
+    "again": chains(range(3 * 10**6, 3 * 10**6 + 600), SHORT),
+}
 
 # What a try changes: a setting, or a part of the trainer that is put out of action.
 TAKEN_AWAY: dict[str, tuple[str, Any]] = {
@@ -62,12 +66,13 @@ def run_try(name: str, out: Path, given: argparse.Namespace) -> None:
         print(f"{key:18}", *(f"{mean(values):.2f}" for values in tens if values))
 
 
-def confirm(out: Path, names: list[str]) -> None:
+def confirm(out: Path, names: list[str], rows: str) -> None:
     graphs = {name: create_recroll(TransformersBackend(out / name)) for name in ["start", *names]}
-    results = evaluate(graphs, UNSEEN, out=out / "unseen")
-    print_scores(results, "start")
+    results = evaluate(graphs, UNSEEN[rows], out=out / rows)
+    for baseline in ["start", *names[:1]]:
+        print_scores(results, baseline)
     for name in graphs:
-        print_criterion(results, UNSEEN, name)
+        print_criterion(results, UNSEEN[rows], name)
 
 
 def main() -> None:
@@ -81,10 +86,10 @@ def main() -> None:
     parser.add_argument("--demonstrations", type=int, default=208)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
-    parser.add_argument("--confirm", action="store_true")
+    parser.add_argument("--confirm", choices=UNSEEN)
     given = parser.parse_intermixed_args()
     if given.confirm:
-        return confirm(given.out, given.tries)
+        return confirm(given.out, given.tries, given.confirm)
     if not (given.out / "start/adapter_config.json").exists():
         print_stages(cold_start(given.out, given), DESIGN, "untrained")
     for name in given.tries:
