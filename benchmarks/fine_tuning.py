@@ -25,7 +25,7 @@ from backtrail.training.joining import joined
 
 WINDOW = SETTINGS.max_new_tokens + SETTINGS.max_summary_tokens + 1
 WHOLE = SETTINGS.max_rounds * WINDOW
-TRAINING = TrainingSettings(cold_start_rate=1e-3, learning_rate=1e-4, save_steps=5)
+TRAINING = TrainingSettings(cold_start_rate=1e-3, save_steps=5)
 
 
 TASK, UNSEEN = questions(range(1000)), questions(range(10**6, 10**6 + 100))
@@ -143,7 +143,9 @@ def peak_of_a_step(adapter: Path, rounds: int) -> int:
     settings = RecRollSettings(
         max_rounds=rounds, criteria=("confident", "stable"), stable_rounds=99, require_all=True
     )
-    small = TrainingSettings(cold_start_epochs=0, questions_per_step=1, group_size=4, value_runs=1)
+    small = TrainingSettings(
+        cold_start_epochs=0, questions_per_step=1, credit="value", summary_weight=0.5, value_runs=1
+    )
     with TemporaryDirectory() as out:
         options: dict[str, Any] = {"steps": 1, "training": small, "held_out": 0}
         train_recroll(adapter, TASK[:1], out=out, settings=settings, **options)

@@ -5,7 +5,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-_EARLIER_DEFAULTS = {"keep": "last"}
+_EARLIER_DEFAULTS = {
+    "keep": "last",
+    "learning_rate": 5e-5,
+    "questions_per_step": 2,
+    "group_size": 8,
+    "credit": "value",
+    "summary_weight": 0.5,
+}
 
 
 class TrainingSettings(BaseModel):
@@ -26,17 +33,17 @@ class TrainingSettings(BaseModel):
         description="Without demonstrations: on how many questions the model tries to make some.",
     )
     learning_rate: float = Field(
-        default=5e-5, gt=0, le=1, description="That of reinforcement learning, which is constant."
+        default=2e-5, gt=0, le=1, description="That of reinforcement learning, which is constant."
     )
-    questions_per_step: int = Field(default=2, ge=1, le=1024, description="On each device.")
-    group_size: int = Field(default=8, ge=2, le=1024, description="The runs of one question.")
+    questions_per_step: int = Field(default=4, ge=1, le=1024, description="On each device.")
+    group_size: int = Field(default=4, ge=2, le=1024, description="The runs of one question.")
     credit: Literal["value", "uniform", "none"] = Field(
-        default="value",
+        default="uniform",
         description="A round earns the change that it makes in the expected score; every round "
         "earns the run's score; or only the last round does.",
     )
     summary_weight: float = Field(
-        default=0.5, ge=0, description="Of a summary's value over a fresh retry's. 0: off."
+        default=0, ge=0, description="Of a summary's value over a fresh retry's. 0: off."
     )
     traceback_weight: float = Field(
         default=0.5,

@@ -10,6 +10,7 @@ from backtrail.training.playing import Player
 from backtrail.training.rewards import Group
 from backtrail.training.rows import criterion_rows
 from backtrail.training.values import Values
+from support.toy import EVERY_REWARD
 
 TASK = load_task([{"question": "How many?", "answer": "7"}])
 EXAMPLE = TASK[0]
@@ -27,7 +28,7 @@ def paid(player, runs, own=None, **training):
 
     async def work():
         values = Values(player, EXAMPLE, runs, 3, 0)
-        group = Group(EXAMPLE, runs, values, TrainingSettings(**training))
+        group = Group(EXAMPLE, runs, values, TrainingSettings(**EVERY_REWARD | training))
         return await group.rewards(player.graph, own or {}, 0)
 
     decode = player.graph.backend.load_tokenizer().decode
