@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -40,6 +41,7 @@ def test_the_code_blocks_run_and_print_what_is_shown(page, smol_backend, monkeyp
             else smol_backend
         )
 
+    import_module("backtrail.training.policy")  # or it would import the stand-in, and keep it
     monkeypatch.setattr(llm_backends, "TransformersBackend", model)
     names = {}
     for code, shown in blocks:
