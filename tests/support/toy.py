@@ -22,6 +22,7 @@ SETTINGS = RecRollSettings(
     temperature=1,
 )
 EVERY_REWARD = {"credit": "value", "summary_weight": 0.5}
+LEARNING = {"learning_rate": 0.01, "group_size": 8, "questions_per_step": 2, **EVERY_REWARD}
 
 
 def ends_in_round_two(attempt):
@@ -39,8 +40,7 @@ def write_model(folder):
 
 
 def train(model, out, *, steps, training=None, **options):
-    quick = {"cold_start_epochs": 0, "learning_rate": 0.01, "rank": 4, "rows_per_pass": 64}
-    quick |= {"group_size": 8, "questions_per_step": 2, **EVERY_REWARD}
+    quick = {"cold_start_epochs": 0, "rank": 4, "rows_per_pass": 64, **LEARNING}
     given = {"settings": SETTINGS, "verifier": ends_in_round_two, "held_out": 0, "progress": False}
     return train_recroll(
         model,

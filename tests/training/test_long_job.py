@@ -196,9 +196,8 @@ def test_the_command_on_two_processes(toy_model, tmp_path):
     train = [tools / "backtrail", "train", "toy.csv", "--model", toy_model, "--out=out"]
     settings = toy.SETTINGS.model_dump(exclude_unset=True)
     flags = [f"--set={name}={value}" for name, value in settings.items()]
-    flags += ["--steps=10", "--held-out=2", "--train=learning_rate=0.01", "--train=rows_per_pass=3"]
-    flags += [f"--train={name}={value}" for name, value in toy.EVERY_REWARD.items()]
-    flags += ["--train=group_size=8", "--train=questions_per_step=2"]
+    flags += ["--steps=10", "--held-out=2", "--train=rows_per_pass=3"]
+    flags += [f"--train={name}={value}" for name, value in toy.LEARNING.items()]
     command = [*launch, f"--main_process_port={port}", *train, *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
