@@ -19,6 +19,8 @@ from .training_record import trained_settings
 
 # Part of every key, so entries of another layout are never found, and are decoded again.
 _LAYOUT = 1
+# Under layout 1, such a model's rows may have been decoded without its recurrent state.
+_LAYOUT_WITH_AN_INEXACT_STATE = 2
 # Every step computes these anyway, and a later method may want to fork there.
 _RANKS_KEPT = (1, 2)
 
@@ -33,10 +35,10 @@ class CachedBackend:
         if not isinstance(backend, Backend):
             raise TypeError(f"backend must be a Backend, not {type(backend).__name__}.")
         self._backend, self._cache = backend, TokenCache(path)
-        self._model = Lazy(partial(model_identity, backend))
+        self._model = Lazy(partial(_layout_and_identity, backend))
 
     def model_identity(self) -> str:
-        return self._model()
+        return self._model()[1]
 
     def load_tokenizer(self) -> Tokenizer:
         self._model()  # it may block too, and this is the call that is allowed to
@@ -72,11 +74,16 @@ class CachedBackend:
         return closing(_Replay(self._cache, self._model(), request, self.load_tokenizer()))
 
 
+def _layout_and_identity(backend: Backend) -> tuple[int, str]:
+    is_inexact = getattr(backend, "_has_inexact_state", bool)()
+    return _LAYOUT_WITH_AN_INEXACT_STATE if is_inexact else _LAYOUT, model_identity(backend)
+
+
 class _Replay:
     """Serves one request from the cache as far as it can. Closing it stores new tokens."""
 
     def __init__(
-        self, cache: TokenCache, model: str, request: Request, tokenizer: Tokenizer
+        self, cache: TokenCache, model: tuple[int, str], request: Request, tokenizer: Tokenizer
     ) -> None:
         check_request(request, tokenizer)
         self._cache, self._request, self._end_ids = cache, request, tokenizer.end_ids
@@ -85,7 +92,7 @@ class _Replay:
         draw = (request.temperature, request.top_k, request.top_p, request.seed)
         sampling = (*draw, len(request.context)) if request.temperature else None
         grammar = (request.grammar.lark, request.grammar.start) if request.grammar else ()
-        self._hash = hashlib.sha256(repr((_LAYOUT, model, sampling, *grammar)).encode())
+        self._hash = hashlib.sha256(repr((*model, sampling, *grammar)).encode())
         self._hash.update(array("q", request.context))
         self._ids: list[int] = []
         self._learnt: list[tuple[bytes, Token]] = []

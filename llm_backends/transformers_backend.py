@@ -113,6 +113,9 @@ class TransformersBackend(ConstrainedRelay):
         """Frees the cached keys and values before the next step. Running requests go on."""
         self._engine.clear_cache()
 
+    def _has_inexact_state(self) -> bool:
+        return self._source().has_inexact_state()
+
     def _trained_settings(self) -> dict[str, Any]:
         record = self._folder and read_record(self._folder)
         return record["settings"] if record else {}

@@ -9,7 +9,7 @@ from ..hf_tokenizer import HFTokenizer
 from ..identity import digest_of_adapters, digest_of_weights, with_details
 from ..lazy import Lazy
 from .engine.loop import Runner, RunnerOptions
-from .models import check_causal, twin_of, without_peft_wrapper
+from .models import check_causal, has_inexact_state, twin_of, without_peft_wrapper
 from .runners.choice import runner_for
 
 
@@ -36,6 +36,9 @@ class BorrowedModel:
             f"{os.path.basename(self.name)} #{digest_of_weights(self._model)}",
             adapter=digest_of_adapters(self._twin()),
         )
+
+    def has_inexact_state(self) -> bool:
+        return has_inexact_state(self._model.config, self._model.dtype, self._model.device)
 
     def load_runner(self, options: RunnerOptions) -> Runner:
         return runner_for(self._twin(), options, owns_weights=False)

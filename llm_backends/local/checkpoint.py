@@ -16,7 +16,7 @@ from .engine.loop import Runner, RunnerOptions
 from .gguf_file import files_of
 from .hardware import pick_device, pick_dtype
 from .hub_files import HUB_OPTIONS
-from .models import auto_class, check_causal
+from .models import auto_class, check_causal, has_inexact_state
 from .runners.choice import runner_for
 
 _PLACEMENT_OPTIONS = {"device_map", "max_memory", "offload_buffers", "offload_folder"}
@@ -51,13 +51,17 @@ class Checkpoint:
         hub = {key: value for key, value in hub.items() if value is not None}
         self._files = files_of(name, options.pop("gguf_file", None), hub)
         self._base = self._files if self._files.holds_model else self._files.base()
-        self._options = options
+        overrides = options.keys() - _PLACEMENT_OPTIONS - _METHOD_OPTIONS - _WEIGHT_OPTIONS
+        self._config = self._base.read_config(
+            trust_remote_code=self._trust, **{key: options[key] for key in overrides}
+        )
+        lost = {} if "rope_parameters" in options else self._base.lost_settings(self._config)
+        self._config.update(lost)
+        self._options = options = lost | options
         self._changes = {
             key: options[key]
             for key in sorted(options.keys() - _PLACEMENT_OPTIONS - _METHOD_OPTIONS)
         }
-        overrides = {key: options[key] for key in self._changes.keys() - _WEIGHT_OPTIONS}
-        self._config = self._base.read_config(trust_remote_code=self._trust, **overrides)
         check_causal(name, self._config)
         if self._files.adapter and not is_peft_available():
             raise ValueError(f"{name!r} has a PEFT adapter, which needs `pip install peft`.")
@@ -89,6 +93,9 @@ class Checkpoint:
             subfolder=files.commit and files.options.get("subfolder"),
             options=self._changes and digest_of(self._changes),
         )
+
+    def has_inexact_state(self) -> bool:
+        return has_inexact_state(self._config, self._dtype, self._device)
 
     def load_runner(self, options: RunnerOptions) -> Runner:
         with WEIGHTS_LOCK, naming_the_cause(f"the weights of {self.name!r}"):

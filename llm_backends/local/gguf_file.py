@@ -10,6 +10,7 @@ from transformers.utils.hub import extract_commit_hash
 
 from ..identity import sampled_digest
 from ..lazy import naming_the_cause
+from .gguf_rope import lost_rope_settings
 from .hub_files import HubFiles
 
 
@@ -34,6 +35,10 @@ class GgufFile(HubFiles):
         if self.commit:
             return f"{self.name}/{self._file}"
         return f"{self._file} {sampled_digest([self._path])}"
+
+    def lost_settings(self, config: PreTrainedConfig) -> dict[str, Any]:
+        with naming_the_cause(f"the RoPE scaling of {self._file!r}"):
+            return lost_rope_settings(self._path, config)
 
     def read_generation(self, config: PreTrainedConfig) -> GenerationConfig | None:
         return GenerationConfig.from_model_config(config)

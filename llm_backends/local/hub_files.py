@@ -86,6 +86,10 @@ class HubFiles:
             )
         return config
 
+    def lost_settings(self, config: PreTrainedConfig) -> dict[str, Any]:
+        """Returns the settings in the files that transformers has left out of `config`."""
+        return {}
+
     def read_generation(self, config: PreTrainedConfig) -> GenerationConfig | None:
         return read_generation_config(self.name, config, **self.options)
 

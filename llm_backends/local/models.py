@@ -37,6 +37,13 @@ def auto_class(config: PreTrainedConfig, *, with_vision: bool) -> Any:
     return AutoModelForImageTextToText if writes_about_images else AutoModelForCausalLM
 
 
+def has_inexact_state(config: PreTrainedConfig, dtype: torch.dtype, device: torch.device) -> bool:
+    """Tells whether a model is recurrent, and runs in 16 bits or on a GPU."""
+    layers = getattr(config.get_text_config(), "layer_types", None) or ()
+    is_recurrent = not {"linear_attention", "hybrid"}.isdisjoint(layers)
+    return is_recurrent and (dtype.itemsize == 2 or device.type != "cpu")
+
+
 def without_peft_wrapper(model: Any) -> PreTrainedModel:
     """Unwraps a PEFT model whose adapters work within the layers."""
     if not hasattr(model, "peft_type"):

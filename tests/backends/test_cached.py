@@ -1,5 +1,7 @@
 import asyncio
+import hashlib
 import sqlite3
+from array import array
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +11,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.llm_backends import CachedBackend, Request, TransformersBackend
+from backtrail.llm_backends import CachedBackend, Request, Token, TransformersBackend
 from backtrail.llm_backends.grammars import check_grammar
 from backtrail.llm_backends.protocol import Grammar
-from support.models import count_passes, run_together, tiny_tokenizer
+from backtrail.llm_backends.token_cache import TokenCache
+from support.models import count_passes, run_together, tiny_model, tiny_tokenizer
 from support.scripts import Recording, both_ways
 
 QUESTION = {"question": "Who?"}
@@ -114,3 +117,24 @@ def test_the_released_versions_cache_still_replays(tmp_path):
     found = [list(CachedBackend(backend, tmp_path / "c").stream(request)) for request in asked]
     assert backend.requests == []
     assert found == [list(backend.stream(request)) for request in asked]
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "is_replayed"),
+    [("mamba", "float16", False), ("mamba", "float32", True), ("llama", "float16", True)],
+)
+def test_only_rows_that_may_lack_a_recurrent_state_are_skipped(
+    tmp_path, family, dtype, is_replayed
+):
+    tiny_model(family).save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
+    backend = TransformersBackend(tmp_path / "model", device="cpu", dtype=dtype)
+    request = Request([5, 6, 7], max_new_tokens=1)
+    [right] = backend.stream(request)
+    in_layout_1 = (
+        repr((1, backend.model_identity(), None)).encode() + array("q", [5, 6, 7]).tobytes()
+    )
+    stale = Token(right.id + 1, 0.5, 0.1)
+    TokenCache(tmp_path / "c").put([(hashlib.sha256(in_layout_1).digest()[:16], stale)], [])
+    [found] = CachedBackend(backend, tmp_path / "c").stream(request)
+    assert found.id == (stale.id if is_replayed else right.id)

@@ -110,6 +110,17 @@ def test_int8_stays_near_float32(build, model, use_kernels, tmp_path):
 
 
 @pytest.mark.skipif(not OWN_BUILDS, reason="needs our own kernels")
+@pytest.mark.parametrize("build", [*OWN_BUILDS[:1], "torch"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", *["int8"] * IS_X86])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_weight_that_is_no_number_is_an_error(build, dtype, value, model, use_kernels, tmp_path):
+    use_kernels(build)
+    model.model.layers[0].mlp.down_proj.weight.data[0, 3] = value
+    load(model.bfloat16(), tmp_path)
+    with pytest.raises(ValueError, match="not finite"):
+        run(TransformersBackend(tmp_path, device="cpu", dtype=dtype), [1, 2, 3], 1)
+
+
 def test_a_layer_that_the_kernel_gets_wrong_stays_on_torch(tmp_path, monkeypatch):
     monkeypatch.setattr(fused_layer, "silu", torch.nn.functional.gelu)
     model = rounded(tiny_model(hidden_act="gelu"))

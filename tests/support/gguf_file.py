@@ -5,7 +5,8 @@ import json
 import gguf
 
 
-def write_gguf(model, tokenizer, path, quantization=None, merges=None):
+def write_gguf(model, tokenizer, path, quantization=None, merges=None, rope=None):
+    """`rope` has more keys and tensors, as llama.cpp's converter writes them."""
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -15,6 +16,11 @@ def write_gguf(model, tokenizer, path, quantization=None, merges=None):
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    for key, value in (rope or {}).items():
+        if key.endswith(".weight"):
+            writer.add_tensor(key, value.numpy())
+        else:
+            writer.add_key_value(f"llama.rope.{key}", value, gguf.GGUFValueType.get_type(value))
 
     tokens = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
     special = tokenizer.added_tokens_decoder

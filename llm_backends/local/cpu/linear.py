@@ -217,6 +217,8 @@ def stock_kernel(weight: Tensor) -> Callable[[Tensor], Tensor]:
 
 def _fastest_kernel(weight: Tensor, dtype: torch.dtype) -> Kernel:
     """Picks the fastest kernel that is at least as exact as `dtype`."""
+    if not all(map(math.isfinite, weight.aminmax())):  # packing would turn NaN into a number
+        return stock_kernel
     if dtype == torch.int8:
         return int8_kernel
     if dtype == torch.bfloat16 and works(bfloat16_kernel):
