@@ -62,6 +62,7 @@ class HFTokenizer:
         markers = learn_chat_format(self._apply_template, named)
         self._controls = ControlTokens(tokenizer, markers)
         self._spelling = Lazy(partial(self._controls.spelling_copy, tokenizer))
+        self._bytes = Lazy(partial(_byte_reader, tokenizer))
         self.chat_format = self._with_calls(self._with_ends(markers, added), added)
 
     def _with_ends(self, markers: ChatFormat, added: Mapping[str, int]) -> ChatFormat:
@@ -133,14 +134,13 @@ class HFTokenizer:
             return ids
         return self._spelling().encode(text, split_special_tokens=True, **options)
 
+    def token_bytes(self, id: int) -> bytes:
+        """Returns a token's bytes, which may be a part of a character. It may block."""
+        return self._bytes().decode_bytes([id])
+
     def as_json(self) -> str:
         """Returns the text of a `tokenizer.json`, from which grammars learn the vocabulary."""
-        if not hasattr(self._tokenizer, "backend_tokenizer"):
-            raise ValueError(f"Grammars need a fast tokenizer, not {type(self._tokenizer)}.")
-        core = copy.copy(self._tokenizer.backend_tokenizer)
-        core.no_padding()
-        core.no_truncation()
-        return core.to_str()
+        return _as_json(self._tokenizer)
 
     def _render(self, turns: list[dict[str, str]], template_args: Mapping[str, object]) -> str:
         try:
@@ -168,6 +168,21 @@ class HFTokenizer:
         ours = {"chat_template": dated, "tokenize": False}
         ours["add_generation_prompt"] = add_generation_prompt
         return self._tokenizer.apply_chat_template(turns, **{**template_args, **ours})
+
+
+def _as_json(tokenizer: Any) -> str:
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ValueError(f"Grammars and bytes need a fast tokenizer, not {type(tokenizer)}.")
+    core = copy.copy(tokenizer.backend_tokenizer)
+    core.no_padding()
+    core.no_truncation()
+    return core.to_str()
+
+
+def _byte_reader(tokenizer: Any) -> Any:
+    from llguidance import LLTokenizer
+
+    return LLTokenizer(_as_json(tokenizer), eos_token=tokenizer.eos_token_id, slices=[])
 
 
 def _end_ids(tokenizer: Any, configs: Sequence[object], vocab_size: int) -> frozenset[int]:

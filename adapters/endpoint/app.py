@@ -1,8 +1,9 @@
 """The endpoint's routes, and the check of the API key."""
 
+import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -13,6 +14,7 @@ from ...graphs import ReasoningGraph
 from .chat import Chat
 from .completions import CompletionRequest, Completions
 from .errors import ApiError, for_the_client
+from .exchange import Exchange
 from .limits import Queue, read_body
 from .request import ChatRequest
 from .responding import GraphResponse
@@ -53,20 +55,25 @@ def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None
         graph_named(name)
         return {"id": name, "object": "model", "created": started, "owned_by": "backtrail"}
 
+    async def answer(request: Request, body: type[Any], route: Callable[..., Exchange]) -> Response:
+        def read(text: bytes) -> Exchange:
+            asked = body.model_validate_json(text)
+            return route(graph_named(asked.model), asked)
+
+        # Reading a large request takes long enough to stall the other clients.
+        return GraphResponse(await asyncio.to_thread(read, await _json_of(request)), queue)
+
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
-        asked = ChatRequest.model_validate_json(await _json_of(request))
-        return GraphResponse(Chat(graph_named(asked.model), asked), queue)
+        return await answer(request, ChatRequest, Chat)
 
     @app.post("/v1/responses")
     async def respond(request: Request) -> Response:
-        asked = ResponsesRequest.model_validate_json(await _json_of(request))
-        return GraphResponse(Responses(graph_named(asked.model), asked), queue)
+        return await answer(request, ResponsesRequest, Responses)
 
     @app.post("/v1/completions")
     async def go_on(request: Request) -> Response:
-        asked = CompletionRequest.model_validate_json(await _json_of(request))
-        return GraphResponse(Completions(graph_named(asked.model), asked), queue)
+        return await answer(request, CompletionRequest, Completions)
 
     return app
 

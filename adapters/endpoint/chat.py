@@ -17,14 +17,11 @@ from .running import Piece, Progress, Reply, run_graph
 def chat_jobs(
     graph: ReasoningGraph[Any], asked: ChatRequest, *, prefers_own_text: bool
 ) -> list[Callable[[], Progress]]:
-    top = (asked.top_logprobs or 0) if asked.logprobs or asked.top_logprobs else None
     # Probabilities say little about an answer that has been taken out of its reasoning.
-    defaults = {"reply": "own"} if prefers_own_text or top is not None else {}
-    run = partial(run_graph, graph, is_streamed=bool(asked.stream), top_logprobs=top)
-    return [
-        partial(run, {"messages": to_langchain(asked.messages)}, settings)
-        for settings in asked.applied_to(graph.settings, **defaults)
-    ]
+    defaults = {"reply": "own"} if prefers_own_text or asked.ranks is not None else {}
+    each, messages = asked.applied_to(graph.settings, defaults), to_langchain(asked.messages)
+    run = partial(run_graph, graph, is_streamed=bool(asked.stream), top_logprobs=asked.ranks)
+    return [partial(run, {"messages": messages}, settings) for settings in each]
 
 
 class Chat(Exchange):

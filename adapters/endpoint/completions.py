@@ -1,11 +1,9 @@
 """POST /v1/completions: a prompt is continued as it is, with no chat template."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import aclosing
 from functools import partial
-from itertools import accumulate
 from typing import Annotated, Any
 
 from pydantic import Field, StrictInt, field_validator
@@ -20,7 +18,7 @@ from ..settled import CONTENT
 from . import limits
 from .errors import ApiError
 from .exchange import DONE, Exchange, data
-from .logprobs import UNKNOWN, Step, plain_run, read_steps, step_of
+from .logprobs import UNKNOWN, Step, offsets_in, plain_run, read_steps, step_of
 from .request import Asked, Ranks
 from .running import Piece, Progress, Reply, run_graph
 
@@ -34,6 +32,10 @@ class CompletionRequest(Asked):
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     echo: bool | None = None
     logprobs: Ranks | None = None
+
+    @property
+    def ranks(self) -> int | None:
+        return self.logprobs
 
     @field_validator("prompt", mode="before")
     @classmethod
@@ -52,12 +54,15 @@ class Completions(Exchange):
             raise ApiError("Tools need a conversation, and a prompt is none.", param="tools")
         # One path needs no answer to be drawn out of it for a vote.
         is_alone = getattr(graph.settings, "k", None) == 1
-        each = asked.applied_to(
-            graph.settings, reply="own", **{"answer_format": "text"} if is_alone else {}
-        )
-        jobs = [
-            partial(_job, graph, asked, one, settings) for one in asked.prompt for settings in each
+        defaults = {"reply": "own", **({"answer_format": "text"} if is_alone else {})}
+        tokenizer = graph.backend.load_tokenizer()
+        prompts = [
+            encode_verbatim("prompt" if isinstance(one, str) else "prompt_ids", one, tokenizer)
+            for one in asked.prompt
         ]
+        echoed = sum(len(ids) for _, ids in prompts) if asked.echo else 0
+        each = asked.applied_to(graph.settings, defaults, prompts=len(prompts), echoed=echoed)
+        jobs = [partial(_job, graph, asked, *one, settings) for one in prompts for settings in each]
         super().__init__(asked, jobs, "cmpl-")
 
     def whole(self, replies: Sequence[Reply]) -> str:
@@ -83,11 +88,12 @@ class Completions(Exchange):
 
 
 async def _job(
-    graph: ReasoningGraph[Any], asked: CompletionRequest, prompt: _Prompt, settings: Settings
+    graph: ReasoningGraph[Any],
+    asked: CompletionRequest,
+    text: str,
+    ids: list[int],
+    settings: Settings,
 ) -> Progress:
-    tokenizer = await asyncio.to_thread(graph.backend.load_tokenizer)
-    kind = "prompt" if isinstance(prompt, str) else "prompt_ids"
-    text, ids = await asyncio.to_thread(encode_verbatim, kind, prompt, tokenizer)
     if asked.echo:
         reply = await _echoed(graph, asked, text, ids, settings)
         yield Piece(CONTENT, reply.content)
@@ -117,7 +123,7 @@ async def _echoed(
     if asked.max_tokens != 0:
         await write(run, more, {"part": "reasoning"})
     if asked.logprobs is not None:
-        steps = [step_of(run.tokenizer, ids[0], None)]
+        steps = [await run.call(step_of, run.tokenizer, ids[0], None)]
         whole = [*ids[1:], *(token.id for token in more.received)]
         async with aclosing(read_steps(run, ids[:1], whole, asked.logprobs)) as read:
             async for step in read:
@@ -138,7 +144,7 @@ async def _echoed(
 
 
 def _choice(index: int, text: str, reply: Reply | None = None) -> dict[str, Any]:
-    steps = _columns(reply.steps) if reply and reply.steps is not None else None
+    steps = _columns(reply.steps, reply.content) if reply and reply.steps is not None else None
     return {
         "index": index,
         "text": text,
@@ -147,7 +153,7 @@ def _choice(index: int, text: str, reply: Reply | None = None) -> dict[str, Any]
     }
 
 
-def _columns(steps: Sequence[Step]) -> dict[str, list[Any]]:
+def _columns(steps: Sequence[Step], text: str) -> dict[str, list[Any]]:
     def likeliest(step: Step) -> dict[str, float]:
         # Of tokens that read alike, the likeliest comes last and stays.
         return {one.token: one.logprob for one in [step, *reversed(step.top_logprobs)]}
@@ -156,5 +162,5 @@ def _columns(steps: Sequence[Step]) -> dict[str, list[Any]]:
         "tokens": [step.token for step in steps],
         "token_logprobs": [None if s.logprob == UNKNOWN else s.logprob for s in steps],
         "top_logprobs": [None if s.logprob == UNKNOWN else likeliest(s) for s in steps],
-        "text_offset": [0, *accumulate(len(step.token) for step in steps)][: len(steps)],
+        "text_offset": offsets_in(text, steps),
     }

@@ -10,6 +10,8 @@ from .errors import ApiError
 
 MAX_BODY_BYTES = 2 * 2**20
 MAX_MESSAGES = 2048
+MAX_ITEMS = 8192
+"""In the input of /v1/responses, where one message may take several."""
 MAX_TOOLS = 128
 MAX_LABELS = 128
 MAX_STOPS = 16
@@ -17,6 +19,8 @@ MAX_REPLIES = 8
 """The highest `n`, and the most replies of one request that are decoded at once."""
 MAX_PROMPTS = 64
 MAX_TOP_LOGPROBS = 20
+MAX_RESPONSE_TOKENS = 2**18
+"""The most tokens in all replies of one request, with echoed prompts and `top_logprobs`."""
 MAX_PHRASE_CHARACTERS = 200
 """The longest label or stop string."""
 MAX_SETTINGS = {"k": 16, "max_rounds": 16, "max_new_tokens": 4096}

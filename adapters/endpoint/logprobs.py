@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...graphs import ReasoningGraph
-from ...llm_backends import Tokenizer
+from ...llm_backends import Token, Tokenizer
 from ...llm_backends.protocol import is_partial
 from ...nodes.decoding.transcript import spelt
 from ...nodes.decoding.writing import read_along
@@ -19,21 +19,21 @@ _LEAST = 1e-45  # where float32 ends
 _TOKENS_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Step:
     """One token of a text, with the likeliest ones at its place."""
 
     token: str
     logprob: float
-    bytes: list[int] | None
+    bytes: bytes
     top_logprobs: Sequence["Step"] = ()
 
     def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "top_logprobs": [_without_top(one) for one in self.top_logprobs]}
+        return {**_alone(self), "top_logprobs": list(map(_alone, self.top_logprobs))}
 
 
-def _without_top(step: Step) -> dict[str, Any]:
-    return {"token": step.token, "logprob": step.logprob, "bytes": step.bytes}
+def _alone(step: Step) -> dict[str, Any]:
+    return {"token": step.token, "logprob": step.logprob, "bytes": list(step.bytes)}
 
 
 async def plain_run(graph: ReasoningGraph[Any]) -> Run[Any]:
@@ -45,14 +45,17 @@ async def plain_run(graph: ReasoningGraph[Any]) -> Run[Any]:
 async def read_steps(
     run: Run[Any], context: Sequence[int], ids: Sequence[int], top: int
 ) -> AsyncGenerator[Step, None]:
+    def step(id: int, prob: float | None, likeliest: Sequence[Token]) -> Step:
+        # A client tells a greedy token by its having the very figure of the likeliest.
+        prob = next((one.prob for one in likeliest if one.id == id), prob)
+        others = [step_of(run.tokenizer, one.id, one.prob) for one in likeliest[:top]]
+        return step_of(run.tokenizer, id, prob, others)
+
     for start in range(0, len(ids), _TOKENS_AT_ONCE):
         part = ids[start : start + _TOKENS_AT_ONCE]
         read = await read_along(run, [*context, *ids[:start]], part)
-        for id, (prob, likeliest) in zip(part, read, strict=False):
-            # A client tells a greedy token by its having the very figure of the likeliest.
-            prob = next((one.prob for one in likeliest if one.id == id), prob)
-            others = [step_of(run.tokenizer, one.id, one.prob) for one in likeliest[:top]]
-            yield step_of(run.tokenizer, id, prob, others)
+        for one in await run.call(list, map(step, part, *zip(*read, strict=True))):
+            yield one
 
 
 async def steps_of_reply(
@@ -77,8 +80,26 @@ async def steps_of_reply(
 
 
 def step_of(tokenizer: Tokenizer, id: int, prob: float | None, others: Sequence[Step] = ()) -> Step:
+    """Describes a token. It may block."""
     # Alone, a token of SentencePiece's would lose its space.
     anchor = tokenizer.encode("a")
     text = tokenizer.decode([*anchor, id]).removeprefix(tokenizer.decode(anchor))
     logprob = UNKNOWN if prob is None else math.log(max(prob, _LEAST))
-    return Step(text, logprob, None if is_partial(id, tokenizer) else list(text.encode()), others)
+    spell = getattr(tokenizer, "token_bytes", None) if is_partial(id, tokenizer) else None
+    return Step(text, logprob, spell(id) if spell else text.encode(), others)
+
+
+def offsets_in(text: str, steps: Sequence[Step]) -> list[int]:
+    """Returns the character of `text` in which each token begins.
+
+    A token that the text leaves out, such as a BOS or an end token, takes no room.
+    """
+    spelt, place, offsets = text.encode(), 0, list[int]()
+    characters = [index for index, one in enumerate(text) for _ in one.encode()] + [len(text)]
+    for step in steps:
+        offsets.append(characters[place])
+        # The text may lack a first token's space, or a last one's.
+        forms = (step.bytes, step.bytes.lstrip(), step.bytes.rstrip())
+        own = next((form for form in forms if spelt.startswith(form, place)), b"")
+        place += len(own)
+    return offsets

@@ -72,10 +72,18 @@ class Asked(BaseModel):
     def wants_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
 
-    def applied_to(self, settings: Settings, **defaults: object) -> list[Settings]:
+    @property
+    def ranks(self) -> int | None:
+        """How many alternatives each token is to have; None without log probabilities."""
+        return None
+
+    def applied_to(
+        self, settings: Settings, defaults: dict[str, Any], *, prompts: int = 1, echoed: int = 0
+    ) -> list[Settings]:
         """Returns the method's settings as this request changes them, for each of `n` replies.
 
         `defaults` are the route's. They hold where neither the request nor the server has a value.
+        Each of the `prompts` gets `n` replies, and `echoed` counts their tokens that are sent back.
         """
         check_other_fields(
             {k: v for k, v in (self.model_extra or {}).items() if k not in _SETTINGS}
@@ -93,7 +101,17 @@ class Asked(BaseModel):
         result = changed(settings, defaults | values | self._implied(settings))
         _check_limits(result, settings)
         is_unlimited = "max_new_tokens" not in result.model_fields_set
-        first = within_the_window(result, up_to=most if is_unlimited else 0)
+        room = (
+            limits.MAX_RESPONSE_TOKENS // (self.n or 1) // (1 + (self.ranks or 0)) - echoed
+        ) // prompts
+        if room < (0 if self.max_tokens == 0 else result.max_new_tokens):
+            raise ApiError(
+                f"The response could hold more than the limit of {limits.MAX_RESPONSE_TOKENS} "
+                "tokens, counting each reply, echoed prompt and alternative in logprobs. Ask for "
+                "fewer prompts, replies, tokens or logprobs.",
+                code="request_too_large",
+            )
+        first = within_the_window(result, up_to=min(most, room) if is_unlimited else 0)
         seeds = ((first.seed + index) % 2**63 for index in range(1, self.n or 1))
         return [first, *(changed(first, {"seed": seed}) for seed in seeds)]
 
@@ -139,6 +157,10 @@ class ChatRequest(Asked):
             if not _OF_THINKING.fullmatch(name):
                 raise ValueError(f"it takes only switches like enable_thinking, not {name!r:.80}")
         return given
+
+    @property
+    def ranks(self) -> int | None:
+        return (self.top_logprobs or 0) if self.logprobs or self.top_logprobs else None
 
     def _token_limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens

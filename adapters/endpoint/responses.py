@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -52,7 +52,7 @@ class Responses(Exchange):
     def finish(self, index: int, reply: Reply) -> list[str]:
         events = [] if reply.content or reply.calls else self._open("output_text")
         if self._part and self._part["type"] == "output_text" and reply.steps is not None:
-            self._part["logprobs"] = [_with_bytes(step.as_json()) for step in reply.steps]
+            self._part["logprobs"] = [step.as_json() for step in reply.steps]
         events += self._close("incomplete" if reply.finish_reason == "length" else "completed")
         for call in reply.calls:
             function = function_of(call)
@@ -154,9 +154,3 @@ class Responses(Exchange):
             **Response.model_validate(response).to_dict(mode="json"),
             "created_at": self.created,
         }
-
-
-def _with_bytes(step: Mapping[str, Any]) -> _Object:
-    """Gives a part of a character no bytes, where a chat completion has null."""
-    top = {"top_logprobs": list(map(_with_bytes, step["top_logprobs"]))} if len(step) > 3 else {}
-    return {**step, "bytes": step["bytes"] or [], **top}

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...nodes.runtime.checks import first_problem
+from . import limits
 from .errors import ApiError
 from .request import ChatRequest, Count
 
@@ -48,6 +49,10 @@ class ResponsesRequest(BaseModel):
             raise ApiError("A response holds one reply, so n can only be 1.", param="n")
         items = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else None
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        if not items and len(self.input) > limits.MAX_ITEMS:
+            raise ApiError(
+                f"input has more than the limit of {limits.MAX_ITEMS} items.", param="input"
+            )
         form, choice = self.text and self.text.format, self.tool_choice
         fields = {
             "model": self.model,
@@ -112,7 +117,8 @@ def _joined(messages: list[_Object]) -> list[_Object]:
         last = joined[-1] if joined else {}
         repeated = last.keys() & message.keys() - {"role", "tool_calls"}
         if last.get("role") == message["role"] == "assistant" and not repeated:
-            calls = [*last.get("tool_calls", []), *message.get("tool_calls", [])]
+            calls = last.get("tool_calls", [])
+            calls += message.get("tool_calls", [])
             last.update(message, tool_calls=calls)
         else:
             joined.append(message)

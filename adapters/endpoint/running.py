@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage
 from ...graphs import ReasoningGraph
 from ...nodes.answers.conclusion import VERDICT
 from ...nodes.answers.formats import CutOffError
+from ...nodes.answers.quoting.sources import Sources
 from ...nodes.recroll.winner import own_text, winning_round
 from ...nodes.runtime.settings import Settings
 from ..settled import CONTENT, REASONING, STREAM_MODES, SettledText
@@ -73,6 +74,8 @@ async def run_graph(
         reply = _of_message(message or state["messages"][-1])
     else:
         reply = await asyncio.to_thread(_of_completion, graph, given["prompt_ids"], state)
+    if settings.system_prompt or settings.user_prompt or settings.examples:
+        reply["verdict"] = await asyncio.to_thread(_for_the_client, reply["verdict"], given)
     for part, rest in text.rest(reply["content"], reply.get("reasoning", "")).items():
         yield Piece(part, rest)
     if top_logprobs is not None and not reply.get("calls"):
@@ -80,6 +83,17 @@ async def run_graph(
             graph, given, state, reply[CONTENT], reply.get("reasoning", ""), top_logprobs
         )
     yield Reply(**reply)
+
+
+def _for_the_client(verdict: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Keeps the alternatives and sources that the client sent. Others may hold our own prompt."""
+    sent = Sources(tuple(message.text for message in given["messages"]))
+
+    def kept(field: Mapping[str, Any]) -> dict[str, Any]:
+        others = [one for one in field["alternatives"] if sent.find(one["value"])]
+        return {**field, "alternatives": others, "source": sent.quote(field["value"])}
+
+    return {**verdict, "fields": {name: kept(one) for name, one in verdict["fields"].items()}}
 
 
 def _of_message(message: AIMessage) -> dict[str, Any]:

@@ -27,7 +27,7 @@ async def whole_response(exchange: Exchange) -> str:
 
     tasks = [asyncio.create_task(reply_of(job)) for job in exchange.jobs]
     try:
-        return exchange.whole(await asyncio.gather(*tasks))
+        return await asyncio.to_thread(exchange.whole, await asyncio.gather(*tasks))
     finally:
         for task in tasks:
             task.cancel()
@@ -46,7 +46,7 @@ async def server_events(exchange: Exchange) -> AsyncGenerator[str, None]:
                         events += exchange.go_on(index, item)
                     elif isinstance(item, Reply):
                         replies.append(item)
-                        events += exchange.finish(index, item)
+                        events += await asyncio.to_thread(exchange.finish, index, item)
                     elif time.monotonic() >= next_comment:
                         next_comment = time.monotonic() + _SECONDS_BETWEEN_COMMENTS
                         events.append(f": {item} characters decoded\n\n")

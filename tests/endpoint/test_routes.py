@@ -239,9 +239,48 @@ def test_a_completion_keeps_the_models_text(client, method):
         ({"prompt": [5] * 3000, "echo": True}, "too long"),
         ({"prompt": ["a"] * 65}, "at most 64"),
         ({"max_tokens": 0}, "only with echo"),
+        ({"prompt": ["a" * 400] * 64, "n": 8, "echo": True, "logprobs": 20}, "limit of 262144"),
+        ({"prompt": ["a"] * 64, "n": 8, "max_tokens": 1000}, "limit of 262144"),
         ({"suffix": "end"}, "suffix"),
     ],
 )
 def test_what_a_completion_refuses(client, fields, cause):
     with pytest.raises(openai.BadRequestError, match=cause):
         client.completions.create(**{"model": "tiny", "prompt": "a", **fields})
+
+
+def test_a_response_takes_a_limited_number_of_items(client):
+    with pytest.raises(openai.BadRequestError, match="limit of 8192 items"):
+        client.responses.create(
+            model="gcot", input=[{"type": "function_call", "call_id": ""}] * 9000
+        )
+
+
+def test_offsets_point_into_the_text_past_a_bos_and_characters_of_several_tokens(client):
+    options = {"model": "tiny", "prompt": "é漢 x", "echo": True, "logprobs": 1, "max_tokens": 0}
+    [choice] = client.completions.create(**options).choices
+    assert choice.logprobs.text_offset == [0, 0, 0, 1, 1, 1, 2, 3]
+
+
+def test_the_bytes_of_a_reply_spell_its_text(client):
+    options = {"messages": user("Hi"), "logprobs": True, "extra_body": {"labels": ["🦔é"]}}
+    [choice] = client.chat.completions.create(model="tiny", **options).choices
+    assert bytes(byte for step in choice.logprobs.content for byte in step.bytes).decode() == "🦔é"
+
+
+@pytest.mark.parametrize("quote", [{}, {"x-quote": True}])
+def test_the_servers_own_prompt_is_not_sent_as_an_alternative(quote):
+    script = {'"code": "': {"hi": 0.5, "ZEBRA": 0.3, "yo": 0.2}, **says("ZEBRA", '"')}
+    script |= {'"hi': '"', '"yo': '"'}
+    graph = create_gcot(Recording(script), GCoTSettings(system_prompt="The code is ZEBRA."))
+    schema = {"type": "object", "properties": {"code": {"type": "string", **quote}}}
+    form = {
+        "type": "json_schema",
+        "json_schema": {"name": "r", "schema": schema | {"required": ["code"]}},
+    }
+    with serving({"m": graph}) as client:
+        reply = client.chat.completions.create(
+            model="m", messages=user("hi or yo"), response_format=form
+        )
+    assert "ZEBRA" not in reply.to_json()
+    assert [one["value"] for one in reply.fields["/code"]["alternatives"]] == ["yo"]
