@@ -46,7 +46,7 @@ def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> b
         case "answered":
             return bool(answer)
         case "verified":
-            return current["verdict"] is not None and current["verdict"]["score"] == 1
+            return bool(answer and current["verdict"] and current["verdict"]["score"] == 1)
         case "settled":
             return is_settled(form, rounds)
         case "stable":

@@ -1,7 +1,7 @@
 """The traceback node: has the attempt verified, and the policy choose how much of it to keep."""
 
 from ..answers.formats import format_of
-from ..answers.verdict import read_verdict
+from ..answers.verdict import Verdict, read_verdict
 from ..runtime.checks import checked_integer
 from ..runtime.state import Update
 from .attempt import view_attempt
@@ -11,10 +11,13 @@ from .strategies import RecRollRun
 
 
 async def traceback(state: RecRollState, run: RecRollRun) -> Update:
-    current = state["current"]
+    current, form = state["current"], format_of(run.task)
     # A call or an object that was cut off is nothing to verify.
-    if run.strategies.verifier and (current["answer"] or not format_of(run.task).must_be_whole):
-        verdict = read_verdict(await run.call(run.strategies.verifier, view_attempt(state, None)))
+    if (verifier := run.strategies.verifier) and (current["answer"] or not form.must_be_whole):
+        # Reasoning can be checked before it has an answer. Blank code would pass many a check.
+        verdict = Verdict(0.0)
+        if current["answer"] or form.follows_reasoning:
+            verdict = read_verdict(await run.call(verifier, view_attempt(state, None)))
         if verdict.segment is not None:
             checked_integer(verdict.segment, 0, len(state["trace"]) - 1, "The verifier's segment")
         current = current.copy()

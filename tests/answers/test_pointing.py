@@ -163,3 +163,10 @@ def test_names_with_spaces_other_scripts_and_brackets_among_words(message, text,
     assert [text[slice(*span)] for span in spans_pointed_at(message, text, answer or text)] == [
         part
     ]
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("unit", ["1", "a1", "“"])
+def test_a_message_of_one_long_run_points_nowhere(unit):
+    for _ in range(20):  # each took seconds when a pattern was quadratic
+        assert spans_pointed_at(unit * 3900, "print(x)", "print(x)") == []

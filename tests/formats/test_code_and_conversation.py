@@ -32,6 +32,38 @@ def test_code_comes_back_whole(create, text, answer):
     assert (result["answer"], result["messages"][-1].text) == (answer, text.strip())
 
 
+USAGE = 'def usage():\n    return """Build it so:\n```{}\nmake all\n```\n"""'
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        *((f"{fenced(USAGE.format(inner))}Done.", USAGE.format(inner)) for inner in ("sh", "")),
+        (USAGE.format("sh"), USAGE.format("sh")),
+        (fenced('FENCE = "```"\nx = 1'), 'FENCE = "```"\nx = 1'),
+        ("```sh\ncat <<END\n```js\nf()\n```\nEND\n```", "cat <<END\n```js\nf()\n```\nEND"),
+        (fenced('x = """open') + "Oops.", 'x = """open'),
+        ("```SELECT name FROM harbours;```", "SELECT name FROM harbours;"),
+        ("Run ```sql SELECT 1``` once.", "SELECT 1"),
+        ("Use ```color: #fff``` there.", "color: #fff"),
+        ("```SELECT\n  1\n```", "SELECT\n  1"),
+        ("```sql SELECT a\nFROM b```", "SELECT a\nFROM b"),
+        ('```python title="a.py"\nx = 1\n```', "x = 1"),
+    ],
+)
+def test_fences_inside_code_and_on_one_line(text, answer):
+    assert format_of({"answer_format": "code"}).read(None, text, False) == answer
+
+
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+def test_a_refusal_is_never_verified(create):
+    seen, backend = [], Recording({"A:": " I'm sorry, but I cannot help with that."})
+    graph = create(backend, verifier=lambda *given: seen.append(given) or 1)
+    result = graph.invoke({"question": "A query, please."}, context={"answer_format": "code"})
+    assert (seen, result["confidence"]) == ([], 0)
+    assert result.get("stop_reason") != "verified"
+
+
 QUERY = "SELECT id\nFROM users;"
 
 
@@ -44,6 +76,10 @@ QUERY = "SELECT id\nFROM users;"
         (f"Entschuldigung, hier ist die Abfrage:\n{QUERY}\n\nSie liefert alle Nutzer.", QUERY),
         (f"抱歉。正确的查询如下：\n{QUERY}", QUERY),  # noqa: RUF001
         (f"Sure! Here it is:\n\n{DOUBLE}\n\nThis doubles a number.", DOUBLE),
+        ("SQLQuery: SELECT COUNT(*) FROM boats", "SELECT COUNT(*) FROM boats"),
+        (f"SQL query: {QUERY}", QUERY),
+        ("Answer: print(1)", "print(1)"),
+        ("Command: ls -la", "ls -la"),
         ("You can run `ls -la /tmp` to see them.", "ls -la /tmp"),
         *(
             (code, code)

@@ -5,7 +5,6 @@ import json
 import re
 import textwrap
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -15,14 +14,13 @@ from ...runtime.events import Label
 from ...runtime.run import Run
 from ..spans import Span
 from .base import AnswerFormat, Start
+from .fences import FENCE, SQL, Block, fenced_blocks
 from .prose import without_prose
 from .wording import IsWording, wording_in
 
-_FENCE = re.compile(r"((?<!`)`{3,}+|^~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _NOT_THE_CODE = {"text", "output", "plaintext", "console"}
 _DEFINES = re.compile(r"^ *+(?:async )?(?:def|class|function|func|fn) \w", re.MULTILINE)
 _TOKEN = re.compile(r"""'[^'\n]*'|"[^"\n]*"|\w+|\S""")
-_SQL = re.compile(r"\s*(?:select|with|insert|update|delete|create|alter|drop)\b", re.IGNORECASE)
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
@@ -37,12 +35,12 @@ class Code(AnswerFormat):
         if not start.is_constrained:
             return await super().write(run, start, label, **options)
         begun = run.tokenizer.decode([token.id for token in start.tokens[:-1]])
-        closed = sum(block.is_closed for block in _fenced_blocks(begun))
+        closed = _closed_blocks(begun)
 
         def past_the_block(text: Transcript) -> FinishReason | None:
             before = text.text.removesuffix(text.pieces[-1])
             may_close = before.rstrip().endswith(("`", "~")) and text.pieces[-1][:1] not in "`~"
-            is_past = may_close and sum(b.is_closed for b in _fenced_blocks(before)) > closed
+            is_past = may_close and _closed_blocks(before) > closed
             return "stop" if is_past else None
 
         text = new_transcript(run, [], run.settings.max_new_tokens, ends_before=past_the_block)
@@ -63,7 +61,7 @@ class Code(AnswerFormat):
 
     def wording(self, run: Run[Any], text: str) -> IsWording:
         block = _best_block(text)
-        language = block.language.strip() or ("sql" if _SQL.match(block.text) else "python")
+        language = block.language or ("sql" if SQL.match(block.text) else "python")
         prompt = run.tokenizer.decode(run.task["token_ids"])
         is_wording = wording_in(block.text + "\n", language.lower(), prompt)
         return lambda offset, other: is_wording(max(0, offset - block.start), other)
@@ -75,46 +73,31 @@ class Code(AnswerFormat):
         return written.strip(), ""
 
 
-@dataclass(frozen=True)
-class _Block:
-    text: str
-    language: str
-    start: int
-    is_closed: bool
-
-    def rank(self) -> tuple[int, ...]:
-        """Returns a sort key that prefers code to output, and a definition to an example."""
-        is_output = self.language.strip().lower() in _NOT_THE_CODE
-        return not is_output, bool(_DEFINES.search(self.text)), bool(self.language), len(self.text)
+def _best_block(text: str) -> Block:
+    if _is_python(text):  # its sentences and fences, if any, are in strings and comments
+        return Block(text, "", 0, is_closed=False)
+    if best := max(fenced_blocks(text), key=_rank, default=None):
+        return best
+    code = without_prose(FENCE.split(text)[0])  # a fence with nothing after it is no code
+    return Block(code, "", max(0, text.find(code)), is_closed=False)
 
 
-def _best_block(text: str) -> _Block:
-    if blocks := _fenced_blocks(text):
-        return max(blocks, key=_Block.rank)
-    code = _unfenced(_FENCE.split(text)[0])  # a fence with nothing after it is no code
-    return _Block(code, "", max(0, text.find(code)), is_closed=False)
+def _rank(block: Block) -> tuple[int, ...]:
+    """Returns a sort key that prefers code to output, and a definition to an example."""
+    is_output = block.language.lower() in _NOT_THE_CODE
+    return not is_output, bool(_DEFINES.search(block.text)), bool(block.language), len(block.text)
 
 
-def _unfenced(text: str) -> str:
-    """Returns a reply that has no fence, less any words around its code."""
+def _is_python(text: str) -> bool:
     with suppress(*_UNREADABLE):
-        ast.parse(textwrap.dedent(text))  # its sentences, if any, are strings and comments
-        return text
-    return without_prose(text)
+        first = ast.parse(textwrap.dedent(text)).body[:1]
+        # "Answer: f(1)" would pass for an annotation.
+        return not any(isinstance(one, ast.AnnAssign) and not one.value for one in first)
+    return False
 
 
-def _fenced_blocks(text: str) -> list[_Block]:
-    blocks, opening = list[_Block](), None
-    for fence in _FENCE.finditer(text):
-        if opening is None:
-            opening = fence
-        elif fence[1].startswith(opening[1]) and not fence[2].strip():
-            code = text[opening.end() : fence.start()]
-            blocks.append(_Block(code, opening[2], opening.end(), is_closed=True))
-            opening = None
-    if opening and text[opening.end() :].strip():
-        blocks.append(_Block(text[opening.end() :], opening[2], opening.end(), is_closed=False))
-    return blocks
+def _closed_blocks(text: str) -> int:
+    return sum(block.is_closed for block in fenced_blocks(text, may_go_on=True))
 
 
 @lru_cache(maxsize=256)
@@ -125,7 +108,7 @@ def _structure(code: str) -> str:
     with suppress(*_UNREADABLE):
         return ast.dump(_without_wording(ast.parse(code)))
     tokens = _TOKEN.findall(code.rstrip("; \n"))
-    if _SQL.match(code):
+    if SQL.match(code):
         tokens = [token if token[0] in "'\"" else token.lower() for token in tokens]
     is_indented = ":\n" in code and "{" not in code  # as in YAML, where layout is structure
     return code if is_indented else " ".join(tokens)

@@ -10,6 +10,11 @@ _SENTENCE = rf"""(?=[\p{{Lu}}\p{{Lo}}¡¿])(?!\p{{Lu}}{{2,}}[ ]){_WORD}
     (?:(?:[ ]{_WORD})*+(?:[.!?]++(?=\s|$)|[。！？：]|:(?=[ ]*\n(?![ \t-])))
     |(?:[ ]{_WORD}){{2,}}+:(?=\s))"""  # noqa: RUF001
 _OPENING = regex.compile(rf"(?:\s*+{_SENTENCE})*+", regex.VERBOSE)
+# A key in YAML looks the same, so what follows must have a keyword in capitals or a sign of code.
+_LABEL = regex.compile(
+    r"\s*+\p{Lu}\w*+(?: \w++)?:[ \t]++"
+    r"(?=(?:\p{Lu}{4,}|select|import) |[^\n]*?(?:[=;|`]|\w\(| --?\w))"
+)
 _INLINE = regex.compile(r"`([^`\n]*)`")
 
 
@@ -18,8 +23,9 @@ def without_prose(text: str) -> str:
     if not (rest := _after_sentences(text)).strip():
         # A single word in backticks is a name that the reply mentions.
         return max((code for code in _INLINE.findall(text) if " " in code), key=len, default="")
-    lines = rest.split("\n")
-    while (
+    label = _LABEL.match(rest)
+    lines = rest[label.end() if label else 0 :].split("\n")
+    while lines[1:] and (
         not (lines[-1][:1].isspace() and lines[-1].strip())
         and not _after_sentences(lines[-1]).strip()
     ):

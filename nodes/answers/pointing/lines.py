@@ -64,7 +64,7 @@ def _shown(message: str, lines: list[str], near: int) -> Iterator[Place]:
     nearest_first = sorted(range(len(lines)), key=lambda index: abs(index - near))
     for row, below in zip(rows, [*rows[1:], ""], strict=True):
         # A margin such as "LINE 1: " or " 12 | " may come first.
-        copied = re.sub(r"^(?:\w* *\d+ *[:|]|[ |>]*)", "", row).strip()
+        copied = re.sub(r"^(?:\w*+(?: ++\d++)?(?<=\d) *+[:|]|[ |>]*)", "", row).strip()
         index = next((i for i in nearest_first if copied and lines[i].strip() == copied), None)
         if index is not None:
             marks, shift = _MARKS.fullmatch(below), lines[index].find(copied) - row.rfind(copied)

@@ -4,7 +4,9 @@ import re
 
 from ..spans import Span
 
-_QUOTED = re.compile(r"""(?<!\w)(?:"([^"\n]+)"|'([^'\n]+)'|`([^`\n]+)`)|[“«「]([^”»」\n]+)[”»」]""")
+_QUOTED = re.compile(
+    r"""(?<!\w)(?:"([^"\n]+)"|'([^'\n]+)'|`([^`\n]+)`)|[“«「]([^“«「”»」\n]+)[”»」]"""
+)
 _AFTER_A_COLON = re.compile(r": ([^:\n]{1,200}?)(?:\(\))?\.?$", re.MULTILINE)
 # One with arguments is a test's call, which says nothing against the name.
 _NAME = re.compile(r"(?<![\w.])[^\W\d][\w.]*+(?!\([^)])(?:\(\))?")
