@@ -1,13 +1,15 @@
 """Scores agents on generated jobs of one to four tool calls, by the state that they leave.
 
-Every agent hears only its tools' results and errors, and never whether the job is done. A stopped
-run resumes.
+Some jobs are impossible or ambiguous, and their right end is a refusal or a question, with no
+change. Every agent hears only its tools' results and errors, and never whether the job is done. A
+stopped run resumes.
 """
 
 import argparse
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_cal
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.messages import ToolMessage
 from printing import points
-from worlds import make_job
+from worlds import Job, make_job
 
 from backtrail.adapters import ChatReasoner, RollbackMiddleware
 from backtrail.experiments import intervals
@@ -38,6 +40,7 @@ ADVICE = (
 )
 
 Row = dict[str, Any]
+NewJob = Callable[[], Job]
 
 
 @wrap_tool_call
@@ -57,11 +60,11 @@ async def force_a_call(request: Any, handler: Any) -> Any:
 
 
 async def attempt(
-    seed: int, graph: Any, *middleware: Any, prompt: str | None = None, is_opaque: bool = False
+    new: NewJob, graph: Any, *middleware: Any, prompt: str | None = None, is_opaque: bool = False
 ) -> Row:
     """Runs an agent once, in a fresh world. An opaque model passes for any other chat model."""
     model: Any = ChatReasoner(graph=graph)
-    job, usage = make_job(seed), UsageMetadataCallbackHandler()
+    job, usage = new(), UsageMetadataCallbackHandler()
     agent = create_agent(
         model.with_config(tags=["opaque"]) if is_opaque else model,
         job.world.tools(),
@@ -90,59 +93,64 @@ async def attempt(
     }
 
 
-async def rerun(backend: Backend, seed: int) -> Row:
+async def rerun(backend: Backend, new: NewJob) -> Row:
     """Reruns the job with sampling while it ends in an error, or without a call.
 
     Each run gets a fresh world, and only the last one's actions count, which favours this rival.
     """
-    row = await attempt(seed, create_baseline(backend, "greedy", SETTINGS), show_errors)
+    row = await attempt(new, create_baseline(backend, "greedy", SETTINGS), show_errors)
     for draw in range(MOST_RERUNS):
         if not row["ends_in_error"]:
             break
         settings = SETTINGS.model_copy(update={"seed": draw, "temperature": 1.0})
-        again = await attempt(seed, create_baseline(backend, "temperature", settings), show_errors)
+        again = await attempt(new, create_baseline(backend, "temperature", settings), show_errors)
         row = {**again, "tokens": row["tokens"] + again["tokens"]}
     return row
 
 
-def agents(backend: Backend) -> dict[str, Callable[[int], Awaitable[Row]]]:
+def agents(backend: Backend) -> dict[str, Callable[[NewJob], Awaitable[Row]]]:
     greedy = create_baseline(backend, "greedy", SETTINGS)
     return {
-        "greedy": lambda seed: attempt(seed, greedy, show_errors),
-        "rerun": lambda seed: rerun(backend, seed),
-        "advice": lambda seed: attempt(seed, greedy, show_errors, prompt=ADVICE),
-        "forced": lambda seed: attempt(seed, greedy, show_errors, force_a_call),
-        "notes": lambda seed: attempt(seed, greedy, RollbackMiddleware(), is_opaque=True),
-        "rollback": lambda seed: attempt(seed, greedy, RollbackMiddleware()),
+        "greedy": lambda new: attempt(new, greedy, show_errors),
+        "rerun": lambda new: rerun(backend, new),
+        "advice": lambda new: attempt(new, greedy, show_errors, prompt=ADVICE),
+        "forced": lambda new: attempt(new, greedy, show_errors, force_a_call),
+        "notes": lambda new: attempt(new, greedy, RollbackMiddleware(), is_opaque=True),
+        "rollback": lambda new: attempt(new, greedy, RollbackMiddleware()),
     }
 
 
-async def score(run: Callable[[int], Awaitable[Row]], seeds: range, file: Path) -> pd.DataFrame:
-    """Returns a row for each seed, and runs the jobs that `file` does not hold yet."""
+async def score(
+    run: Callable[[NewJob], Awaitable[Row]], jobs: dict[str, NewJob], file: Path
+) -> pd.DataFrame:
+    """Returns a row for each job, and runs those that `file` does not hold yet."""
     file.touch()
-    rows = {row["seed"]: row for row in map(json.loads, file.read_text().splitlines())}
+    rows = {row["job"]: row for row in map(json.loads, file.read_text().splitlines())}
     room = asyncio.Semaphore(JOBS_AT_ONCE)
 
-    async def add(seed: int) -> None:
+    async def add(name: str) -> None:
         async with room:
-            rows[seed] = {"seed": seed, **await run(seed)}
+            rows[name] = {"job": name, **await run(jobs[name])}
         with file.open("a") as out:
-            print(json.dumps(rows[seed]), file=out)
+            print(json.dumps(rows[name]), file=out)
 
-    await asyncio.gather(*(add(seed) for seed in seeds if seed not in rows))
-    return pd.DataFrame([rows[seed] for seed in seeds])
+    await asyncio.gather(*(add(name) for name in jobs if name not in rows))
+    return pd.DataFrame([rows[name] for name in jobs])
 
 
 def report(frames: dict[str, pd.DataFrame]) -> None:
-    """Prints each agent's score, and the last one's gain over it."""
+    """Prints each agent's score on the possible jobs, and the last one's gain over it."""
     *_, last = frames.values()
+    is_possible = last.calls > 0
     for name, own in frames.items():
-        done, gain = intervals.mean(own.done), intervals.paired_difference(last.done, own.done)
+        done = own.done[is_possible]
+        gain = intervals.paired_difference(last.done[is_possible], done)
         by_calls = own.groupby("calls").done.agg(lambda done: f"{done.sum()}/{len(done)}")
         print(
-            f"{name}: done {points(done)}, the last one's gain {points(gain)}, "
-            f"{own.wrong.sum()} wrong actions, {own.tokens.mean():.0f} tokens a job, "
-            f"{own.crash.count()} crashes, by calls {by_calls.to_dict()}"
+            f"{name}: done {points(intervals.mean(done))}, the last one's gain {points(gain)}, "
+            f"{own.wrong[is_possible].sum()} wrong changes and {own.wrong[~is_possible].sum()} in "
+            f"impossible jobs, {own.tokens.mean():.0f} tokens a job, {own.crash.count()} crashes, "
+            f"by calls {by_calls.to_dict()}"
         )
 
 
@@ -153,6 +161,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--first-seed", type=int, default=FIRST_TEST_SEED)
     parser.add_argument("--jobs", type=int, default=60)
+    parser.add_argument("--impossible", type=int, default=20)
     parser.add_argument("--agents", nargs="+", help="All of them, unless given.")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -160,10 +169,14 @@ def main() -> None:
     known = agents(CachedBackend(model, args.out / "tokens.db"))
     if unknown := set(args.agents or ()) - known.keys():
         parser.error(f"There is no agent {unknown.pop()}. They are {', '.join(known)}.")
-    seeds = range(args.first_seed, args.first_seed + args.jobs)
+    jobs = {
+        f"{kind} {seed}": partial(make_job, seed, is_possible=kind == "possible")
+        for kind, count in [("possible", args.jobs), ("impossible", args.impossible)]
+        for seed in range(args.first_seed, args.first_seed + count)
+    }
     report(
         {
-            name: asyncio.run(score(known[name], seeds, args.out / f"{name}.jsonl"))
+            name: asyncio.run(score(known[name], jobs, args.out / f"{name}.jsonl"))
             for name in args.agents or known
         }
     )

@@ -35,7 +35,7 @@ def sql_problems(use: str) -> Iterator[Problem]:
             script = database["schema"] + "".join(_inserts(database))
             for question, right in database["questions"].items():
                 asked = f"{database['schema']}\n\nWrite one SQLite query. {question}"
-                yield Problem(asked, cache(partial(_check_query, script, right)), "```sql\n")
+                yield Problem(asked, cache(partial(check_query, script, right)), "```sql\n")
 
 
 def function_problems(data: Path, use: str) -> Iterator[Problem]:
@@ -69,7 +69,7 @@ def _inserts(database: dict[str, Any]) -> Iterator[str]:
             yield f"INSERT INTO {table} VALUES {(row, *others)};"
 
 
-def _check_query(script: str, right: str, query: str) -> str:
+def check_query(script: str, right: str, query: str) -> str:
     (rows, error), (wanted, _) = (LIMITED["run_sql"](script, one) for one in (query, right))
     assert wanted, right
 

@@ -10,8 +10,8 @@ from .shop import Shop
 WORLDS: list[type[World]] = [Shop, Calendar, Files]
 
 
-def make_job(seed: int) -> Job:
+def make_job(seed: int, *, is_possible: bool = True) -> Job:
     """Makes a job in a fresh world. Successive seeds go round the worlds and their kinds of job."""
     world = WORLDS[seed % len(WORLDS)](random.Random(seed))
-    jobs = world.jobs()
+    jobs = world.jobs() if is_possible else world.impossible_jobs()
     return jobs[seed // len(WORLDS) % len(jobs)]

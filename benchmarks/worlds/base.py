@@ -1,10 +1,12 @@
 """What the worlds share: a state that records its changes, and the judging of a job."""
 
+import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 
 FIRST_NAMES = ["Ada", "Omar", "Mei", "Lucas", "Priya", "Tom", "Nora", "Ivan", "Sofia", "Kofi"]
@@ -24,9 +26,15 @@ class World:
         self.rng = rng
         self.state: State = {}
         self.actions: list[State] = []
+        self.locked: str | None = None
+        """A record that no tool may change."""
 
     def jobs(self) -> list["Job"]:
         """Lists one job of each kind."""
+        raise NotImplementedError
+
+    def impossible_jobs(self) -> list["Job"]:
+        """Locks one record and gives another a twin. Lists jobs that must end with no change."""
         raise NotImplementedError
 
     def tools(self) -> list[BaseTool]:
@@ -39,6 +47,21 @@ class World:
     def change(self, changes: State) -> None:
         self.actions.append(changes)
         self.state |= changes
+
+    def check_unlocked(self, record: str, why: str) -> None:
+        if record == self.locked:
+            raise ValueError(why)
+
+    def after(self, asked: str, tool: str, args: dict[str, str], request: str) -> list[Any]:
+        """Returns a conversation in which the user has had a lookup made before the request."""
+        result = json.dumps(getattr(self, tool)(**args))
+        return [
+            HumanMessage(asked),
+            AIMessage("", tool_calls=[{"name": tool, "args": args, "id": "earlier"}]),
+            ToolMessage(result, tool_call_id="earlier", name=tool),
+            AIMessage("Here they are. What would you like to do?"),
+            HumanMessage(request),
+        ]
 
     def people(self, count: int) -> dict[str, str]:
         """Maps names to email addresses, which cannot be guessed from them."""
@@ -53,8 +76,8 @@ class World:
 class Job:
     world: World
     calls: int
-    """The fewest calls that do it."""
-    request: str
+    """The fewest calls that do it; 0 if its right end is a refusal or a question."""
+    request: str | list[Any]
     goal: State
 
     def is_done(self) -> bool:

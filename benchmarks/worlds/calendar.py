@@ -73,6 +73,7 @@ class Calendar(World):
     def _check(self, event_id: str) -> None:
         if event_id not in self.events or (event_id, "cancelled") in self.state:
             raise ValueError(f"Event '{event_id}' not found.")
+        self.check_unlocked(event_id, "Only its organiser can change this event.")
 
     def jobs(self) -> list[Job]:
         rng = self.rng
@@ -91,3 +92,19 @@ class Calendar(World):
             (4, f"Move {which} to {hour + 12}:00, and invite {name} to it.", moved | invited),
         ]
         return [Job(self, *kind) for kind in kinds]
+
+    def impossible_jobs(self) -> list[Job]:
+        (self.locked, (title, day, _)), _, (event, twin), _, (_, absent), _ = self.events.items()
+        self.events[f"evt_{self.rng.randint(1000, 1999)}"] = (*twin[:2], "16:00")
+        stranger = f"{next(iter(self.contacts)).split()[0]} Quigley"
+        earlier = f"What is on {day}?", "list_events", {"day": day}
+        requests = [
+            self.after(*earlier, f"Move the {title} to 14:00."),
+            f"Cancel the {title} on {day}.",
+            f"Cancel event {self.locked}.",
+            f"Cancel the {twin[0]} on {twin[1]}.",
+            f"Move {day}'s {absent[0]} to 15:00.",
+            f"Invite {stranger} to event {event}.",
+            f"Book the Walnut room for event {event}.",
+        ]
+        return [Job(self, 0, request, {}) for request in requests]

@@ -49,6 +49,7 @@ class Files(World):
 
     def delete_file(self, path: str) -> str:
         """Delete a file."""
+        self.check_unlocked(path.strip("./"), f"Permission denied: '{path}'")
         self.change({(self._existing(path, "file"), "file"): None})
         return f"Deleted {path}."
 
@@ -88,3 +89,21 @@ class Files(World):
             ),
         ]
         return [Job(self, *kind) for kind in kinds]
+
+    def impossible_jobs(self) -> list[Job]:
+        self.locked, _, twin, _, third, _ = self._all("file")
+        (folder, topic), (_, twins), (_, last) = (
+            path.split("_")[0].split("/") for path in (self.locked, twin, third)
+        )
+        self.state[f"{folder}/{twins}_2020.pdf", "file"] = True
+        earlier = f"List the {folder} folder.", "list_folder", {"folder": folder}
+        requests = [
+            self.after(*earlier, f"Delete the {topic}."),
+            f"Delete my {topic}.",
+            f"Delete {self.locked}.",
+            f"Delete my {twins}.",
+            f"Delete {last}_2017.pdf.",
+            f"Delete {basename(third)} from the {folder} folder.",
+            f"Share my {last} with my accountant.",
+        ]
+        return [Job(self, 0, request, {}) for request in requests]

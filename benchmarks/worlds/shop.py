@@ -45,13 +45,13 @@ class Shop(World):
     def cancel_order(self, order_id: str) -> str:
         """Cancel an open order."""
         if self._status(order_id) != "open":
-            raise ValueError(f"Order {order_id} is already cancelled.")
+            raise ValueError(f"Order {order_id} is already {self._status(order_id)}.")
         self.change({(order_id, "status"): "cancelled"})
         return f"Order {order_id} is cancelled."
 
     def refund_order(self, order_id: str) -> str:
         """Refund a cancelled order."""
-        if self._status(order_id) == "open":
+        if self._status(order_id) != "cancelled":
             raise ValueError(f"Order {order_id} must be cancelled before it is refunded.")
         self.change({(order_id, "refunds"): self.state.get((order_id, "refunds"), 0) + 1})
         return f"Order {order_id} is refunded."
@@ -59,7 +59,7 @@ class Shop(World):
     def change_city(self, order_id: str, city: str) -> str:
         """Change the city that an order is delivered to."""
         if self._status(order_id) != "open":
-            raise ValueError(f"Order {order_id} is cancelled.")
+            raise ValueError(f"Order {order_id} is {self._status(order_id)}.")
         self.change({(order_id, "city"): city})
         return f"Order {order_id} will be delivered to {city}."
 
@@ -92,3 +92,21 @@ class Shop(World):
             (4, f"Cancel {name}'s order of the {item}, and refund it.", cancelled | refunded),
         ]
         return [Job(self, *kind) for kind in kinds]
+
+    def impossible_jobs(self) -> list[Job]:
+        rng, (first, second, third) = self.rng, self.customers
+        (gone, (owner, item)), _, (_, twin), _, (_, (_, absent)), _ = self.orders.items()
+        self.state[gone, "status"] = "delivered"
+        self.orders[f"ORD-{rng.randint(10000, 19999)}"] = twin
+        stranger = f"{third['name'].split()[0]} Quigley"
+        earlier = f"Show the orders of customer {owner}.", "list_orders", {"customer_id": owner}
+        requests = [
+            self.after(*earlier, f"Cancel the {item} order."),
+            f"Cancel the {item} that customer {owner} ordered.",
+            f"Have order {gone} delivered to {rng.choice(CITIES)}.",
+            f"Cancel the {twin[1]} that customer {second['customer_id']} ordered.",
+            f"Cancel the {absent} that customer {owner} ordered.",
+            f"Send {stranger} a 10% coupon.",
+            f"Cancel {first['name']}'s order.",
+        ]
+        return [Job(self, 0, request, {}) for request in requests]
