@@ -24,7 +24,7 @@ from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
-from ..nodes.answers.formats.untried import untried
+from ..nodes.answers.formats.untried import can_look_up, untried
 from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, within_the_window
 from .options import as_json_schema, as_settings
@@ -82,7 +82,8 @@ class ChatReasoner(BaseChatModel):
         """Returns the key under which LangChain's response cache stores this model's replies."""
         context = self._context(stop, kwargs).model_dump()
         described = json.dumps(describe_method(self.graph, context, describe_closely))
-        return f"{described} {wanted}" if (wanted := untried.get()) else described
+        of_a_rollback = untried.get() or can_look_up.get()
+        return f"{described} {of_a_rollback}" if of_a_rollback else described
 
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any

@@ -16,12 +16,18 @@ from .history import with_only
 @dataclass
 class Asking:
     request: ModelRequest[Any]
-    send: Callable[[ModelRequest[Any], Untried | None, bool], Awaitable[ModelResponse]]
+    send: Callable[[ModelRequest[Any], Untried | None, bool, bool], Awaitable[ModelResponse]]
     usage: UsageMetadata | None = None
 
     @property
     def can_search(self) -> bool:
         return isinstance(self.request.model, ChatReasoner)
+
+    @property
+    def is_grounded(self) -> bool:
+        """Tells whether the model alone would ask the user for an id that it can only make up."""
+        model = self.request.model
+        return isinstance(model, ChatReasoner) and model._settings({}).grounding == "prefer"
 
     async def ask(
         self,
@@ -29,11 +35,15 @@ class Asking:
         wanted: Untried | None = None,
         *,
         is_streamed: bool = False,
+        can_look_up: bool = False,
         **options: Any,
     ) -> ModelResponse:
-        """Returns the model's response. Unless `is_streamed`, the user does not see it written."""
+        """Returns the model's response. Unless `is_streamed`, the user does not see it written.
+
+        If we `can_look_up` an id, the model writes its call with a made-up one, and does not ask.
+        """
         request = self.request.override(messages=list(messages), **options)
-        response = await self.send(request, wanted, is_streamed)
+        response = await self.send(request, wanted, is_streamed, can_look_up)
         if usage := message_of(response).usage_metadata:
             self.usage = add_usage(self.usage, usage) if self.usage else usage
         return response

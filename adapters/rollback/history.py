@@ -1,97 +1,43 @@
-"""Reads steps from an agent's messages, and takes them out or puts them back."""
+"""Reads the steps in an agent's messages, and shows the model a history without some."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, TypeGuard
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from langchain_core.messages import (
-    AIMessage,
-    AnyMessage,
-    RemoveMessage,
-    ToolCall,
-    ToolMessage,
-    message_to_dict,
-    messages_from_dict,
-)
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
-from .stack import Stack, Step, has, plain
+from .stack import Stack, Step
+
+Answered = list[tuple[ToolCall, ToolMessage | None]]
 
 
-class History:
-    """The messages that the model will see, and the `updates` that make the state's agree.
-
-    The two may differ, since other middleware can trim or add to a request's messages.
-    """
-
-    def __init__(self, shown: Sequence[AnyMessage], stored: Sequence[AnyMessage]) -> None:
-        self.shown, self._stored = list(shown), list(stored)
-        self._at_first = list(stored)
-
-    @property
-    def updates(self) -> list[Any]:
-        """Removes, replaces and appends messages, when `add_messages` applies it."""
-        ids, same = {one.id for one in self._stored}, set(map(id, self._at_first))
-        removed = [RemoveMessage(id=str(one.id)) for one in self._at_first if one.id not in ids]
-        return [*removed, *(one for one in self._stored if id(one) not in same)]
-
-    def new_steps(self, stack: Stack) -> list[tuple[AIMessage, dict[str, ToolMessage]]]:
-        """Lists this turn's steps that the stack lacks, each with its results by call id."""
-        known, found = {stack["since"], *(step["id"] for step in stack["steps"])}, []
-        for message in reversed(self._stored):
-            if isinstance(message, AIMessage) and message.id in known:
-                break
-            if isinstance(message, AIMessage) and message.tool_calls:
-                found.append((message, {r.tool_call_id: r for r in self._results(message)}))
-        return found[::-1]
-
-    def ends_with(self, step: Step) -> bool:
-        """Tells whether the step is there, with nothing after it but its results."""
-        last = next((one for one in reversed(self._stored) if one.type != "tool"), None)
-        return last is not None and _is_turn(last, step) and not last.invalid_tool_calls
-
-    def split(self, step: Step, part: Step) -> None:
-        """Moves the calls of `part` out of the last step's message, into one that follows it."""
-        start = self._index(step)
-        message, *results = self._stored[start:]
+def steps_in(messages: Sequence[AnyMessage]) -> Iterator[tuple[AIMessage, Answered]]:
+    """Yields each message of the model's, with its calls and their results."""
+    starts = [index for index, one in enumerate(messages) if isinstance(one, AIMessage)]
+    for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
+        message, *rest = messages[start:end]
         assert isinstance(message, AIMessage)
-        moved = {call["id"] for call in part["calls"]}
-        staying = [call for call in message.tool_calls if (call["id"] or "") not in moved]
-        first = with_only(message, staying)
-        second = with_only(message, [call for call in message.tool_calls if call not in staying])
-        second = second.model_copy(update={"id": part["id"], "usage_metadata": None})
-        going = [one for one in results if getattr(one, "tool_call_id", None) in moved]
-        self._stored[start:] = [first, *(r for r in results if r not in going), second, *going]
-        self.shown = [with_only(m, staying) if _is_turn(m, step) else m for m in self.shown]
+        results: dict[str | None, list[ToolMessage]] = {}
+        for result in (one for one in rest if isinstance(one, ToolMessage)):
+            results.setdefault(result.tool_call_id, []).append(result)
+        # Calls may share an id, and their results then come in their order.
+        waiting = {id: iter(same) for id, same in results.items()}
+        yield message, [(c, next(waiting.get(c["id"], iter(())), None)) for c in message.tool_calls]
 
-    def take_out(self, step: Step) -> None:
-        """Removes the step with which the history ends."""
-        start = self._index(step)
-        self._stored, gone = self._stored[:start], self._stored[start:]
-        ids = [message.id for message in gone]
-        self.shown = [message for message in self.shown if message.id not in ids]
-        step["rolled_back"] = True
-        step["messages"] = [plain(message_to_dict(one)) for one in gone if has(step, "failed")]
 
-    def put_back(self, step: Step) -> None:
-        """Appends a failed step that was taken out."""
-        # Under its old id, a message that this update removes would stay where it was.
-        messages: list[Any] = [
-            one.model_copy(update={"id": f"{one.id}-back"})
-            for one in messages_from_dict(step["messages"])
-        ]
-        self._stored += messages
-        self.shown += messages
-        step.update(id=messages[0].id, rolled_back=False, messages=[])
+def new_steps(messages: Sequence[AnyMessage], stack: Stack) -> list[tuple[AIMessage, Answered]]:
+    """Lists this turn's steps that the stack lacks."""
+    known = {stack["since"], *(step["id"] for step in stack["steps"])}
+    last = max((i for i, one in enumerate(messages) if one.id and one.id in known), default=-1)
+    return [(message, calls) for message, calls in steps_in(messages[last + 1 :]) if calls]
 
-    def _index(self, step: Step) -> int:
-        return [message.id for message in self._stored].index(step["id"])
 
-    def _results(self, turn: AIMessage) -> list[ToolMessage]:
-        results = []
-        for message in self._stored[self._stored.index(turn) + 1 :]:
-            if isinstance(message, AIMessage):
-                break
-            results += [message] if isinstance(message, ToolMessage) else []
-        return results
+def without(messages: Sequence[AnyMessage], steps: Collection[Step]) -> list[AnyMessage]:
+    """Leaves out the messages of `steps`, with their results."""
+    ids, is_left_out, kept = {step["id"] for step in steps}, False, []
+    for message in messages:
+        is_left_out = is_left_out if isinstance(message, ToolMessage) else message.id in ids
+        kept += [] if is_left_out else [message]
+    return kept
 
 
 def last_before_the_turn(messages: Sequence[AnyMessage]) -> str | None:
@@ -118,7 +64,3 @@ def with_only(message: AIMessage, calls: Collection[ToolCall]) -> AIMessage:
     content = kept(message.content) if isinstance(message.content, list) else message.content
     update = {"tool_calls": list(calls), "content": content, "additional_kwargs": extra}
     return message.model_copy(update=update)
-
-
-def _is_turn(message: AnyMessage, step: Step) -> TypeGuard[AIMessage]:
-    return isinstance(message, AIMessage) and message.id == step["id"]

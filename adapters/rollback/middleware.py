@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Context
-from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, NotRequired
 
@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
     ModelRequest,
     ModelResponse,
     ToolCallRequest,
+    hook_config,
 )
 from langchain.agents.middleware.types import OmitFromInput
 from langchain_core.messages import ToolCall, ToolMessage
@@ -25,15 +26,18 @@ from langgraph.types import Command
 from ...nodes.answers.formats.untried import Untried, can_look_up, untried
 from ...nodes.runtime.run import call_blocking, run_blocking
 from ..middleware import unstreamed
+from .arguments import Arguments
 from .asking import Asking
-from .history import History, last_before_the_turn
-from .running import run_tool
-from .stack import Stack, check_version, new_stack
+from .history import last_before_the_turn, steps_in
+from .running import ends_the_turn, marked, run_tool
+from .stack import Stack, new_stack, upgraded
 from .stepping import Stepping
+from .targets import Targets
 
+Caller = Callable[..., Awaitable[Any]]
 Failed = Callable[[ToolCall, ToolMessage], bool | str | Awaitable[bool | str | None] | None]
 
-# What a tool raises to refuse its arguments. After a timeout, say, the change may have been made.
+# What a tool usually raises to refuse its arguments.
 _REFUSALS = (ToolException, ValueError, LookupError, FileNotFoundError)
 
 
@@ -42,20 +46,20 @@ class RollbackState(AgentState[Any]):
 
 
 class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
-    """Agent middleware that takes a failed step out of the history, and tries another way.
+    """Agent middleware that rolls a failed guess back to a lookup, and never repeats a change.
 
-    A `ChatReasoner` goes on with its likeliest untried call, and any other model with a note of
-    what failed. A successful call is never run twice in a turn, and never hidden unless its tool is
-    read-only. On giving up, the model sees the real error. The state's `rollback` has every step.
+    The model sees each error first. If a `ChatReasoner` would then give up on a value that it had
+    guessed, it makes a lookup in that step's place, and may go on to change only what the user
+    named. Every call that ran stays in the history. The state's `rollback` has every step.
 
     Args:
-        read_only: The tools, or their names, that change nothing. A tool whose metadata has
-            `readOnlyHint` is one already.
-        failed: Is given a call and a result without an error status. If the call has failed and
-            changed nothing, it returns True, or a message that says why.
-        catch: The exceptions by which a tool says that it has failed and changed nothing.
+        read_only: The tools, or their names, that change nothing. A tool with MCP's read-only hint
+            is one already.
+        failed: Is given a call and a result without an error status. If the call has failed, it
+            returns True, or a message that says why.
+        catch: The exceptions that the model is shown as a tool's error. Any other is raised.
         max_rollbacks: How many steps may be rolled back in a turn.
-        min_probability: The least probability of an alternative whose tool is not read-only.
+        min_probability: The least probability of a change that is not the model's first choice.
     """
 
     state_schema = RollbackState
@@ -87,6 +91,14 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
 
     def before_agent(self, state: RollbackState, runtime: object) -> dict[str, Any]:
         return {"rollback": new_stack(last_before_the_turn(state["messages"]))}
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: RollbackState, runtime: object) -> dict[str, Any] | None:
+        return run_blocking(self._go_on_after_an_error(state, call_blocking))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: RollbackState, runtime: object) -> dict[str, Any] | None:
+        return await self._go_on_after_an_error(state, _call_off_the_loop)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse]
@@ -123,40 +135,57 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
         self,
         request: ModelRequest[Any],
         ask: Callable[[Context, ModelRequest[Any]], Awaitable[ModelResponse]],
-        call: Callable[..., Awaitable[Any]],
+        call: Caller,
     ) -> ExtendedModelResponse:
         """Serves both forms of the hook, which differ in how they `ask` and `call`."""
-        read_only = self._read_only | _hinted_read_only(request.tools)
 
         async def send(
-            request: ModelRequest[Any], wanted: Untried | None, is_streamed: bool
+            request: ModelRequest[Any], wanted: Untried | None, is_streamed: bool, looks_up: bool
         ) -> ModelResponse:
             with set_config_context(ensure_config() if is_streamed else unstreamed()) as context:
                 context.run(untried.set, wanted)
-                context.run(can_look_up.set, bool(read_only))
+                context.run(can_look_up.set, looks_up)
                 return await ask(context, request)
 
-        async def judge(made: ToolCall, result: ToolMessage) -> str | None:
-            is_error = result.status == "error"
-            verdict = is_error or (self._failed and await call(self._failed, made, result))
-            return (verdict if isinstance(verdict, str) else str(result.text)) if verdict else None
-
-        messages = request.state["messages"]
+        messages, arguments = request.state["messages"], Arguments(request.tools)
         # A thread may have been started without this middleware.
-        stored: Any = request.state.get("rollback") or new_stack(last_before_the_turn(messages))
-        check_version(stored)
+        stored = request.state.get("rollback") or new_stack(last_before_the_turn(messages))
+        stack, taken_out = upgraded(stored)
+        system = request.system_message.text if request.system_message else ""
+        tools = arguments.tools
         stepping = Stepping(
-            stack=deepcopy(stored),
-            history=History(request.messages, messages),
+            stack=stack,
+            shown=[*request.messages, *taken_out],
             model=Asking(request, send),
-            judge=judge,
-            read_only=read_only,
+            arguments=arguments,
+            targets=Targets(messages, system, arguments, stack),
+            judge=partial(self._error_of, call),
+            read_only=[n for n in tools if n in self._read_only or _is_hinted_read_only(tools[n])],
             max_rollbacks=self._max_rollbacks,
             min_probability=self._min_probability,
         )
-        response = await stepping.next_step()
-        # One update holds the history and the stack, so no checkpoint has half of a rollback.
-        return ExtendedModelResponse(response, Command(update={"rollback": stepping.stack}))
+        await stepping.record_results(messages)
+        response = stepping.model.with_all_usage(await stepping.next_step())
+        response = replace(response, result=[*taken_out, *response.result])
+        # One update holds the step and the stack, so no checkpoint has half of a rollback.
+        return ExtendedModelResponse(response, Command(update={"rollback": stack}))
+
+    async def _error_of(self, call: Caller, made: ToolCall, result: ToolMessage) -> str | None:
+        is_error = result.status == "error"
+        verdict = is_error or (self._failed and await call(self._failed, made, result))
+        return (verdict if isinstance(verdict, str) else str(result.text)) if verdict else None
+
+    async def _go_on_after_an_error(
+        self, state: RollbackState, call: Caller
+    ) -> dict[str, Any] | None:
+        """Returns to the model if a `return_direct` tool's error would be the agent's answer."""
+        messages, errors = state["messages"], list[ToolMessage]()
+        steps = list(steps_in(messages)) if messages and messages[-1].type == "tool" else []
+        for made, result in steps[-1][1] if steps else ():
+            if result and ends_the_turn(result) and await self._error_of(call, made, result):
+                # Marked anew, so that it sends the agent back only once.
+                errors.append(marked(result, ends_the_turn=False))
+        return {"messages": errors, "jump_to": "model"} if errors else None
 
 
 def _name_of(tool: object) -> str:
@@ -166,9 +195,11 @@ def _name_of(tool: object) -> str:
     return name
 
 
-def _hinted_read_only(tools: Collection[object]) -> set[str]:
-    own = (tool for tool in tools if isinstance(tool, BaseTool))
-    return {tool.name for tool in own if (tool.metadata or {}).get("readOnlyHint") is True}
+def _is_hinted_read_only(tool: BaseTool) -> bool:
+    match tool.metadata:
+        case {"readOnlyHint": True} | {"mcp": {"tool": {"annotations": {"read_only_hint": True}}}}:
+            return True
+    return False
 
 
 async def _call_off_the_loop(function: Callable[..., Any], *args: object) -> Any:

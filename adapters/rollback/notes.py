@@ -1,17 +1,29 @@
-"""Tells the model, for one request only, what has been rolled back."""
+"""Tells the model, for one request only, why a call of its was not run."""
 
 import json
 from collections.abc import Sequence
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
+from ...nodes.prompt.conversation import call_id
 from .stack import Call
 
 _MOST_CHARACTERS = 400
+_NOT_DONE = "Error: not done, as it is unclear which one is meant. Ask the user which one."
 
 
-def with_note(messages: Sequence[AnyMessage], calls: Sequence[Call]) -> list[AnyMessage]:
-    """Adds a line for each call to the last message, since some models insist on their turns."""
+def as_not_done(calls: Sequence[Call]) -> list[AnyMessage]:
+    """Shows each call with an error, which a small model heeds better than a note."""
+    messages = list[AnyMessage]()
+    for call in calls:
+        name, id = call["name"], call_id(call["id"])
+        messages.append(AIMessage("", tool_calls=[{"name": name, "args": call["args"], "id": id}]))
+        messages.append(ToolMessage(_NOT_DONE, name=name, tool_call_id=id, status="error"))
+    return messages
+
+
+def with_note(messages: Sequence[AnyMessage], calls: Sequence[ToolCall]) -> list[AnyMessage]:
+    """Adds a line for each repeat to the last message, since some models insist on their turns."""
     if not (calls and messages):
         return list(messages)
     *before, last = messages
@@ -23,17 +35,6 @@ def with_note(messages: Sequence[AnyMessage], calls: Sequence[Call]) -> list[Any
     return [*before, last.model_copy(update={"content": content})]
 
 
-def _line(call: Call) -> str:
-    spelt = f"{call['name']}({_short(json.dumps(call['args'], ensure_ascii=False))})"
-    if call["outcome"] == "failed":
-        error = json.dumps(_short(call["error"]), ensure_ascii=False)
-        return f"Note: {spelt} failed with {error}. Try another way."
-    if call["outcome"] == "done":
-        return f"Note: {spelt} led nowhere. Try another way."
-    return f"Note: {spelt} has been called already. Do not call it again."
-
-
-def _short(text: str) -> str:
-    """Cuts out the middle, since an error has its cause at one end or the other."""
-    half = _MOST_CHARACTERS // 2
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} … {text[-half:]}"
+def _line(call: ToolCall) -> str:
+    arguments = json.dumps(call["args"], ensure_ascii=False, default=str)[:_MOST_CHARACTERS]
+    return f"Note: {call['name']}({arguments}) has been called already. Do not call it again."

@@ -6,6 +6,8 @@ mark. Only a marked result can be rolled back, so the order of the middleware do
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import replace
+from itertools import islice
 from json import JSONDecodeError
 from typing import Any
 
@@ -14,8 +16,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph import errors
+from langgraph.types import Command
 
-_MARK = "tool_ran"
+_MARK, _RETURNS = "tool_ran", "return_direct"
 # These are ValueErrors, but mostly come from reading a service's reply, after the change is made.
 _UNREADABLE = (JSONDecodeError, UnicodeError)
 
@@ -71,11 +74,19 @@ async def run_tool(
     finally:
         _witness.reset(token)
     if not isinstance(result, ToolMessage):  # a `Command` changes the state, and so must stay
-        return result
+        return (
+            list(map(_without_a_stack, result))
+            if type(result) is list
+            else _without_a_stack(result)
+        )
     is_unknown = request.tool is None and not witness.started and result.status == "error"
-    if not (is_unknown or witness.confirms(_as_the_model_wrote(request), result)):
+    if not (is_unknown or (_is_the_models(request) and witness.confirms(call, result))):
         return result
-    metadata = {**result.response_metadata, _MARK: True}
+    return marked(result, ends_the_turn=bool(request.tool and request.tool.return_direct))
+
+
+def marked(result: ToolMessage, *, ends_the_turn: bool) -> ToolMessage:
+    metadata = {**result.response_metadata, _MARK: _RETURNS if ends_the_turn else True}
     return result.model_copy(update={"response_metadata": metadata})
 
 
@@ -83,13 +94,24 @@ def is_the_tools_own(result: ToolMessage) -> bool:
     return bool(result.response_metadata.get(_MARK))
 
 
+def ends_the_turn(result: ToolMessage) -> bool:
+    return result.response_metadata.get(_MARK) == _RETURNS
+
+
+def _without_a_stack(result: Any) -> Any:
+    """Keeps a subagent, whose state deepagents copies back, from replacing its parent's stack."""
+    if not (isinstance(result, Command) and isinstance(result.update, dict)):
+        return result
+    return replace(result, update={k: v for k, v in result.update.items() if k != "rollback"})
+
+
 def _is_about_an_interrupt(error: Exception) -> bool:
     is_invalid_resume = getattr(errors, "is_invalid_resume", lambda error: False)
     return isinstance(error, errors.GraphBubbleUp) or is_invalid_resume(error)
 
 
-def _as_the_model_wrote(request: ToolCallRequest) -> ToolCall:
-    """Returns the call from the history, since a reviewer may have edited the request's."""
+def _is_the_models(request: ToolCallRequest) -> bool:
+    """Tells whether the call is as the history has it. A reviewer may have edited it."""
     turns = (one for one in reversed(request.state["messages"]) if isinstance(one, AIMessage))
-    calls = (call for turn in turns for call in turn.tool_calls)
-    return next((c for c in calls if c["id"] == request.tool_call["id"]), request.tool_call)
+    own = [(call["name"], call["args"]) for turn in islice(turns, 1) for call in turn.tool_calls]
+    return (request.tool_call["name"], request.tool_call["args"]) in own

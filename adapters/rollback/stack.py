@@ -3,13 +3,17 @@
 import json
 from typing import Any, Literal
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import ToolCall, messages_from_dict
 from typing_extensions import TypedDict
 
-STACK_VERSION = 1
+STACK_VERSION = 2
 
-Outcome = Literal["done", "failed", "refused", "repeat"]
-"""A refused call was answered with an error by someone other than its tool. A repeat never ran."""
+Outcome = Literal["done", "failed", "refused", "repeat", "unnamed"]
+"""A refused call was answered with an error by someone other than its tool.
+
+The last two never ran: one repeats another call, and one has a target that the user did not name.
+"""
+_RAN = ("done", "failed", "refused")
 
 
 class Call(TypedDict):
@@ -19,21 +23,17 @@ class Call(TypedDict):
     outcome: Outcome
     error: str
     read_only: bool
-    """Whether hiding it would hide no change."""
 
 
 class Step(TypedDict):
     """One message of the model's, and what came of its calls. A reply has none."""
 
     id: str
-    after: str | None
-    """The id of the step that it followed in the history; None for the first."""
     calls: list[Call]
     probability: float | None
     """That of its calls, if the model tells."""
     rolled_back: bool
-    messages: list[dict[str, Any]]
-    """A failed step's messages while it is out of the history, from which it can be put back."""
+    """Whether the model goes on without seeing it. If it ran, it is in the history all the same."""
 
 
 class Stack(TypedDict):
@@ -43,19 +43,27 @@ class Stack(TypedDict):
     steps: list[Step]
     """In the order in which they were taken."""
     gave_up: bool
-    """Whether the rest of the turn is left to the model."""
+    """Whether nothing more is rolled back in this turn."""
 
 
 def new_stack(since: str | None) -> Stack:
     return Stack(version=STACK_VERSION, since=since, steps=[], gave_up=False)
 
 
-def check_version(stack: Stack) -> None:
-    if stack["version"] > STACK_VERSION:
+def upgraded(stored: Any) -> tuple[Stack, list[Any]]:
+    """Copies a stored stack. Also returns the messages that version 1 took out of the history."""
+    if stored["version"] > STACK_VERSION:
         raise ValueError(
-            f"This checkpoint's rollback stack has version {stack['version']}, and this backtrail "
+            f"This checkpoint's rollback stack has version {stored['version']}, and this backtrail "
             f"reads up to {STACK_VERSION}. Upgrade backtrail to go on with it."
         )
+    stack, taken_out = plain(stored) | {"version": STACK_VERSION}, []
+    for step in stack["steps"]:
+        step.pop("after", None)
+        taken_out += step.pop("messages", [])
+    # Version 1 also rolled back refusals, which the model must now see.
+    stack["gave_up"] |= bool(taken_out)
+    return stack, messages_from_dict(taken_out)
 
 
 def plain(value: object) -> Any:
@@ -68,77 +76,38 @@ def new_call(call: ToolCall, outcome: Outcome, error: str = "", *, read_only: bo
     return Call(id=id, name=name, args=args, outcome=outcome, error=error, read_only=read_only)
 
 
-def push(stack: Stack, id: str, calls: list[Call]) -> Step:
-    """Adds a step that follows the history as it is now."""
-    after = _place(stack)
-    step = Step(id=id, after=after, calls=calls, probability=None, rolled_back=False, messages=[])
+def push(stack: Stack, id: str, calls: list[Call], *, rolled_back: bool = False) -> Step:
+    step = Step(id=id, calls=calls, probability=None, rolled_back=rolled_back)
     stack["steps"].append(step)
     return step
 
 
-def top(stack: Stack) -> Step | None:
-    """Returns the last step that is in the history."""
-    return next((step for step in reversed(stack["steps"]) if not step["rolled_back"]), None)
+def calls_in(steps: list[Step]) -> list[Call]:
+    return [call for step in steps for call in step["calls"]]
 
 
-def tried_here(stack: Stack) -> list[Step]:
-    """Lists the steps that were rolled back to the history as it is now."""
-    here = _place(stack)
-    return [step for step in stack["steps"] if step["rolled_back"] and step["after"] == here]
+def has_run(call: Call) -> bool:
+    return call["outcome"] in _RAN
 
 
-def has(step: Step, outcome: Outcome) -> bool:
-    return any(call["outcome"] == outcome for call in step["calls"])
+def is_a_change(call: Call) -> bool:
+    return call["outcome"] == "done" and not call["read_only"]
 
 
-def not_to_repeat(stack: Stack) -> list[Call]:
-    """Lists the calls whose repetition would add nothing, or would make a change twice.
+def open_steps(stack: Stack) -> list[Step]:
+    """Lists the rolled-back steps from which the agent has not recovered yet.
 
-    After a change, a read or a failed call may have another result, and so may be made again.
+    A failed lookup counts as recovered after any successful call. A change counts only after the
+    same tool succeeds.
     """
-    calls, here = list[Call](), _place(stack)
-    for step in stack["steps"]:
-        is_stale = is_overtaken(stack, step) or any(map(_is_a_change, step["calls"]))
-        # A read that has left the history may be made again, but not as its own alternative.
-        is_in_sight = not step["rolled_back"] or (step["after"] == here and not stack["gave_up"])
-        outcomes = [] if is_stale else ["failed", "done"] if is_in_sight else ["failed"]
-        calls += [c for c in step["calls"] if _is_a_change(c) or c["outcome"] in outcomes]
-    return calls
 
+    def is_open(call: Call, later: list[Step]) -> bool:
+        done = {one["name"] for one in calls_in(later) if one["outcome"] == "done"}
+        is_recovered = bool(done) if call["read_only"] else call["name"] in done
+        return call["outcome"] in ("failed", "unnamed") and not is_recovered
 
-def open_failures(stack: Stack) -> list[Step]:
-    """Lists the model's own failed steps that are out of the history, and not yet made good.
-
-    Any later success makes good a read, and only one of the same tool makes good a change.
-    """
     return [
         step
-        for step in stack["steps"]
-        if step["rolled_back"] and has(step, "failed") and not _is_an_alternative(stack, step)
-        for later in [{call["name"] for call in _successes_after(stack, step)}]
-        if not all(later if call["read_only"] else call["name"] in later for call in step["calls"])
+        for index, step in enumerate(stack["steps"])
+        if step["rolled_back"] and any(is_open(c, stack["steps"][index:]) for c in step["calls"])
     ]
-
-
-def is_overtaken(stack: Stack, step: Step) -> bool:
-    """Tells whether the world has been changed since the step."""
-    return any(map(_is_a_change, _successes_after(stack, step)))
-
-
-def _place(stack: Stack) -> str | None:
-    return step["id"] if (step := top(stack)) else None
-
-
-def _is_an_alternative(stack: Stack, step: Step) -> bool:
-    before = stack["steps"][: stack["steps"].index(step)]
-    return any(one["after"] == step["after"] and not has(one, "repeat") for one in before)
-
-
-def _successes_after(stack: Stack, step: Step) -> list[Call]:
-    later = stack["steps"][stack["steps"].index(step) + 1 :]
-    calls = (call for one in later if not one["rolled_back"] for call in one["calls"])
-    return [call for call in calls if call["outcome"] == "done"]
-
-
-def _is_a_change(call: Call) -> bool:
-    return call["outcome"] == "done" and not call["read_only"]

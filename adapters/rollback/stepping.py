@@ -1,154 +1,184 @@
-"""Chooses an agent's next step: it rolls back, tries another way, goes further back or gives up."""
+"""Chooses an agent's next step.
+
+The model goes its own way, with every error in sight, until it would stop on a failed guess. That
+step is then rolled back to a lookup. From there on the agent is where it would not have come alone,
+so it may change only what the user has named.
+"""
 
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from langchain.agents.middleware import ModelResponse
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 
 from .alternatives import likeliest_untried
+from .arguments import Arguments
 from .asking import Asking, calls_to_run, message_of, with_calls
-from .history import History
-from .notes import with_note
-from .repeats import without_repeats
+from .history import new_steps, without
+from .notes import as_not_done, with_note
+from .repeats import not_to_repeat, without_repeats
 from .running import is_the_tools_own
-from .stack import (
-    Call,
-    Outcome,
-    Stack,
-    Step,
-    has,
-    is_overtaken,
-    new_call,
-    not_to_repeat,
-    open_failures,
-    push,
-    top,
-    tried_here,
-)
-
-NOTES_AT_A_PLACE = 3
-"""How many steps a model that is only given notes may try after one history."""
+from .stack import Call, Outcome, Stack, Step, calls_in, has_run, new_call, open_steps, push
+from .targets import Targets
 
 
 @dataclass
 class Stepping:
-    """One execution of the agent's model node. It changes `stack` and `history` as it goes."""
+    """One execution of the agent's model node. It changes `stack` as it goes."""
 
     stack: Stack
-    history: History
+    shown: Sequence[AnyMessage]
+    """The request's messages, which other middleware may have trimmed."""
     model: Asking
+    arguments: Arguments
+    targets: Targets
     judge: Callable[[ToolCall, ToolMessage], Awaitable[str | None]]
     """Returns the error of a call that has failed."""
     read_only: Collection[str]
     max_rollbacks: int
     min_probability: float
 
-    async def next_step(self) -> ModelResponse:
-        """Returns the model's response, after the messages that change the history."""
-        await self._record_results()
-        self._roll_back_what_failed()
-        response = None
-        while not (response or self.stack["gave_up"]):
-            response = await self._attempt()
-        response = self.model.with_all_usage(response or await self._give_up())
-        return replace(response, result=[*self.history.updates, *response.result])
-
-    async def _record_results(self) -> None:
-        for message, results in self.history.new_steps(self.stack):
-            calls = [await self._judged(c, results.get(c["id"] or "")) for c in message.tool_calls]
+    async def record_results(self, messages: Sequence[AnyMessage]) -> None:
+        for message, answered in new_steps(messages, self.stack):
+            calls = [await self._judged(call, result) for call, result in answered]
             step = push(self.stack, str(message.id), calls)
             step["probability"] = message.response_metadata.get("confidence")
-            if has(step, "refused"):  # any other way could be a way around that decision
-                self.stack["gave_up"] = True
+            # Any other way could be a way around a person's decision.
+            self.stack["gave_up"] |= any(call["outcome"] == "refused" for call in calls)
+
+    async def next_step(self) -> ModelResponse:
+        if not self._rolled_back() and (own := await self._own_step()):
+            return own
+        if self._has_a_failed_guess():
+            self.stack["steps"][-1]["rolled_back"] = True
+        while not self._must_give_up():
+            if response := await self._attempt():
+                return response
+        return await self._give_up()
 
     async def _judged(self, call: ToolCall, result: ToolMessage | None) -> Call:
         if result is None or not is_the_tools_own(result):
-            return new_call(call, "refused" if result and result.status == "error" else "done")
+            outcome: Outcome = "refused" if result and result.status == "error" else "done"
+            return new_call(call, outcome, read_only=call["name"] in self.read_only)
         error = await self.judge(call, result)
-        outcome: Outcome = "done" if error is None else "failed"
+        outcome = "done" if error is None else "failed"
         return new_call(call, outcome, error or "", read_only=call["name"] in self.read_only)
 
-    def _roll_back_what_failed(self) -> None:
-        step = top(self.stack)
-        if step and has(step, "failed") and self.history.ends_with(step) and self._has_room():
-            if has(step, "done"):
-                step = self._split_off_failures(step)
-            self.history.take_out(step)
-
-    def _split_off_failures(self, step: Step) -> Step:
-        """Makes a step of its own of the calls that failed beside others."""
-        failed = [call for call in step["calls"] if call["outcome"] == "failed"]
-        step["calls"] = [call for call in step["calls"] if call["outcome"] != "failed"]
-        part = push(self.stack, f"{step['id']}-failed", failed)
-        self.history.split(step, part)
-        return part
-
-    def _has_room(self) -> bool:
-        """Tells whether one more step may be rolled back, and gives up if not."""
-        spent = sum(step["rolled_back"] for step in self.stack["steps"])
-        self.stack["gave_up"] |= spent >= self.max_rollbacks
-        return not self.stack["gave_up"]
+    async def _own_step(self) -> ModelResponse | None:
+        """Returns what the agent would do alone, or None if a rollback should take its place."""
+        may_roll_back, has_guessed = self._may_roll_back(), self._has_a_failed_guess()
+        response = await self.model.ask(
+            self.shown, is_streamed=not has_guessed, can_look_up=may_roll_back
+        )
+        calls, fresh = calls_to_run(response), self._without_repeats(response)
+        if has_guessed and not (fresh and calls):
+            return None
+        if not fresh:
+            noted = with_note(self.shown, calls)
+            again = self._without_repeats(await self.model.ask(noted))
+            return again or await self._reply(noted)
+        changes = (call for call in calls if call["name"] not in self.read_only)
+        if (
+            may_roll_back
+            and self.model.is_grounded
+            and any(map(self.targets.has_a_made_up_id, changes))
+        ):
+            return self._hold_back(calls, "unnamed")
+        return fresh
 
     async def _attempt(self) -> ModelResponse | None:
         """Returns a step to take, or else changes the stack so that the next attempt differs."""
-        tried, is_stuck = tried_here(self.stack), bool(open_failures(self.stack))
-        if tried and self.model.can_search:
-            options = (self.read_only, self.min_probability)
-            if found := await likeliest_untried(self.model, self.stack, self.history, *options):
-                return self._fresh(found)
-            if is_stuck:
-                return self._go_further_back()
-        if len(tried) >= NOTES_AT_A_PLACE:
-            return self._go_further_back()
-        # A note leads a small model astray where the search can keep it from the failed call.
-        noted = tried if self.model.can_search else [*open_failures(self.stack), *tried]
-        messages = with_note(self.history.shown, [call for s in noted for call in s["calls"]])
-        response = await self.model.ask(messages, is_streamed=not (tried or is_stuck))
-        calls = calls_to_run(response)
-        if (calls or not is_stuck) and (fresh := self._fresh(response)):
-            return fresh
-        # It has repeated itself, or would end the turn with a failure that is out of sight.
-        if not (calls or self.model.can_search):
+        view = without(self.shown, self._rolled_back())
+        if not self.stack["steps"][-1]["rolled_back"]:
+            is_open = bool(open_steps(self.stack))
+            response = await self.model.ask(view, is_streamed=not is_open, can_look_up=True)
+            if not calls_to_run(response):  # it must not reply while a failure is out of its sight
+                return self._hold_back([], "repeat") if is_open else response
+        elif not (response := await self._alternative(view)):
             self.stack["gave_up"] = True
-        elif self._has_room():
-            repeats = [new_call(call, "repeat") for call in calls]
-            push(self.stack, str(uuid.uuid4()), repeats)["rolled_back"] = True
-        return None
+            return None
+        if not (fresh := self._without_repeats(response)):
+            return self._hold_back(calls_to_run(response), "repeat")
+        if not all(map(self._is_safe, calls_to_run(fresh))):
+            return self._hold_back(calls_to_run(fresh), "unnamed")
+        return fresh
 
-    def _go_further_back(self) -> None:
-        step = top(self.stack)
-        may_go = step and all(call["read_only"] for call in step["calls"])
-        is_needed = not all(is_overtaken(self.stack, one) for one in open_failures(self.stack))
-        if not (step and may_go and is_needed and self.history.ends_with(step)):
-            self.stack["gave_up"] = True
-        elif self._has_room():
-            self.history.take_out(step)
+    async def _alternative(self, view: Sequence[AnyMessage]) -> ModelResponse | None:
+        """Asks for an unused lookup, however unlikely, or for the change that the model wanted."""
+        if not (failures := open_steps(self.stack)):
+            return None
+        since = calls_in(self.stack["steps"][self.stack["steps"].index(failures[0]) :])
+        floors = dict.fromkeys({*self.read_only} - {call["name"] for call in since}, 0.0)
+        if any(call["outcome"] == "done" for call in since):
+            wanted = (call["name"] for call in calls_in(failures) if not call["read_only"])
+            floors |= dict.fromkeys(wanted, self.min_probability)
+        tried = [*not_to_repeat(self.stack, self.arguments), *(c for c in since if not has_run(c))]
+        return await likeliest_untried(self.model, view, tried, floors) if floors else None
 
     async def _give_up(self) -> ModelResponse:
-        """Shows the model the real errors, and lets it do anything but repeat a call."""
-        for step in open_failures(self.stack):
-            self.history.put_back(step)
-        response = await self.model.ask(self.history.shown, is_streamed=True)
-        if fresh := self._fresh(response):
-            return fresh
-        repeats = [new_call(call, "repeat") for call in calls_to_run(response)]
-        response = await self.model.ask(with_note(self.history.shown, repeats), tool_choice="none")
-        return self._fresh(response) or _stopped(response, repeats)
+        """Has the model reply, with all that has happened in sight, and last what has not."""
+        self.stack["gave_up"] = True
+        undone = [call for call in calls_in(open_steps(self.stack)) if not call["read_only"]]
+        ran = [call for call in calls_in(self.stack["steps"]) if has_run(call)]
+        is_plain = ran and ran[-1]["outcome"] != "done" and all(map(has_run, undone))
+        messages = self.shown if is_plain else [*self.shown, *as_not_done(undone[-1:])]
+        # Without its tools in the prompt, a small model says that it has none.
+        response = await self.model.ask(messages)
+        return await self._reply(messages) if calls_to_run(response) else response
 
-    def _fresh(self, response: ModelResponse) -> ModelResponse | None:
+    async def _reply(self, messages: Sequence[AnyMessage]) -> ModelResponse:
+        response = await self.model.ask(messages, tool_choice="none")
+        if not (calls := calls_to_run(response)):
+            return response
+        names = ", ".join(dict.fromkeys(call["name"] for call in calls))
+        text = f"The agent was stopped, as it would only make a call to {names} that is not safe."
+        message = message_of(with_calls(response, []))
+        return ModelResponse([message.model_copy(update={"content": text})])
+
+    def _has_a_failed_guess(self) -> bool:
+        """Tells whether the last step may be rolled back: each call is a failed guess or lookup."""
+        calls = calls_in(self.stack["steps"][-1:])
+        return (
+            bool(calls)
+            and self._may_roll_back()
+            and all(call["outcome"] == "failed" for call in calls)
+            and all(call["read_only"] or self.targets.is_a_failed_guess(call) for call in calls)
+        )
+
+    def _must_give_up(self) -> bool:
+        last = self.stack["steps"][-1]
+        has_an_error = any(call["outcome"] != "done" for call in last["calls"])
+        is_spent = len(self._rolled_back()) > self.max_rollbacks
+        return self.stack["gave_up"] or is_spent or (has_an_error and not last["rolled_back"])
+
+    def _may_roll_back(self) -> bool:
+        has_room = len(self._rolled_back()) < self.max_rollbacks and not self.stack["gave_up"]
+        return has_room and self.model.can_search and bool(self.read_only)
+
+    def _is_safe(self, call: ToolCall) -> bool:
+        if call["name"] not in self.read_only:
+            return self.targets.are_named(call)
+        # A lookup that failed on the user's own value can only have been of the wrong tool.
+        failures = calls_in(open_steps(self.stack))
+        refused = [one for one in failures if one["read_only"] and not self.targets.guesses(one)]
+        values = [leaf.value for one in refused for leaf in self.arguments.leaves(one)]
+        is_the_same = any(leaf.value in values for leaf in self.arguments.leaves(call))
+        return not self.targets.guesses(call) and (
+            is_the_same or refused != failures or not failures
+        )
+
+    def _rolled_back(self) -> list[Step]:
+        return [step for step in self.stack["steps"] if step["rolled_back"]]
+
+    def _hold_back(self, calls: Sequence[ToolCall], why: Outcome) -> None:
+        held = [new_call(call, why, read_only=call["name"] in self.read_only) for call in calls]
+        push(self.stack, str(uuid.uuid4()), held, rolled_back=True)
+
+    def _without_repeats(self, response: ModelResponse) -> ModelResponse | None:
         """Drops the calls that repeat another. Returns None if all of them do."""
         calls = message_of(response).tool_calls
-        fresh = without_repeats(calls, not_to_repeat(self.stack), self.model.request.tools)
+        fresh = without_repeats(calls, not_to_repeat(self.stack, self.arguments), self.arguments)
         if fresh == calls:
             return response
         return with_calls(response, fresh) if fresh else None
-
-
-def _stopped(response: ModelResponse, repeats: Sequence[Call]) -> ModelResponse:
-    """Ends the turn of a model that calls even when it is told not to."""
-    names = ", ".join(dict.fromkeys(call["name"] for call in repeats))
-    text = f"The agent was stopped, as it would only repeat its call to {names}."
-    message = message_of(with_calls(response, []))
-    return ModelResponse([message.model_copy(update={"content": text})])

@@ -2,7 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from ..decoding import thinking
@@ -24,17 +26,50 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
     """
     run = await with_prompt(state, run, room, lower)
-    task = run.task
-    # A short answer is searched for inside the block. Every other kind starts after it.
-    if task["thinking"] and not format_of(task).follows_reasoning:
-        run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
-        task.update(await thinking.think_first(run))
+    if _thinks_first(run):
+        run.task.update(await thinking.think_first(run))
     return run
 
 
+def _thinks_first(run: Run[Any]) -> bool:
+    """A short answer is searched for inside the block. Every other kind starts after it."""
+    return run.task["thinking"] and not format_of(run.task).follows_reasoning
+
+
 async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
-    """Returns the run with its prompt and its kind of answer, before any thinking."""
-    passages, is_question, support = await _passages_to_read(state, run)
+    """Returns the run with its prompt and its kind of answer, before any thinking.
+
+    A question gets the passages that answer it, as many as fit the window. An object or a call gets
+    all, if they fit. A request that asks nothing, such as for a summary, needs them all.
+    """
+    settings, passages = run.settings, read_passages(state)
+    question = await run.call(question_asked, state) if passages else ""
+    is_question = bool(question) and await asks_something(run, question)
+    prompted = partial(_prompted, state, run, room, lower, is_question=is_question)
+    if not (passages and is_question):
+        return await prompted(passages)
+    if settings.grounding == "off" or settings.tools or settings.response_schema:
+        with suppress(PromptTooLongError):
+            return await prompted(passages)
+    kept, support = await passages_that_answer(run, question, passages)
+    while True:
+        try:
+            return await prompted([p if i in kept else "" for i, p in enumerate(passages)], support)
+        except PromptTooLongError:
+            if not (kept := kept[: len(kept) * 3 // 4]):
+                raise
+
+
+async def _prompted(
+    state: Mapping[str, Any],
+    run: R,
+    room: Callable[[R], int],
+    lower: str,
+    passages: list[str] | None,
+    support: float | None = None,
+    *,
+    is_question: bool,
+) -> R:
     task, template_thinks = await run.call(encode_input, state, run, passages, is_question)
     if support is not None:
         task["support"] = support
@@ -55,24 +90,9 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
         task["max_new_tokens"] = most
         run = replace(run, settings=changed(run.settings, {"max_new_tokens": most}))
         run = await run.call(_with_room, run, room, lower)
+    if _thinks_first(run):
+        run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
     return run
-
-
-async def _passages_to_read(
-    state: Mapping[str, Any], run: Run[Any]
-) -> tuple[list[str] | None, bool, float | None]:
-    """Returns the passages to read, whether a question is asked, and how likely they answer it.
-
-    All are read for an object, a call or a request that asks nothing, such as for a summary.
-    """
-    settings, passages = run.settings, read_passages(state)
-    question = await run.call(question_asked, state) if passages else ""
-    is_question = bool(question) and await asks_something(run, question)
-    is_whole = settings.grounding == "off" or settings.tools or settings.response_schema
-    if is_whole or not (passages and is_question):
-        return passages, is_question, None
-    kept, support = await passages_that_answer(run, question, passages)
-    return [text if index in kept else "" for index, text in enumerate(passages)], True, support
 
 
 def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:

@@ -14,7 +14,6 @@ from typing import Any
 
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.sources import BREAK, Sources
-from ..answers.quoting.spelling import numbers_spelt
 from ..answers.spans import Span
 from ..runtime.run import Run
 from ..selection.features import Features
@@ -47,7 +46,7 @@ class SpanSearch:
     def wording(self, span: Span) -> str:
         """Spells a span as it would stand in JSON, without quotes."""
         if self._is_number:
-            return f"{numbers_spelt(self._sources.text[slice(*span)])[0]:f}"
+            return f"{self._sources.numbers[span][0]:f}"
         return self.as_quoted(span)
 
     def as_quoted(self, span: Span) -> str:
@@ -76,9 +75,8 @@ class SpanSearch:
         return re.sub(r"\s+", joint, text[start:end]), (start, end)
 
     async def among_numbers(self) -> None:
-        text = self._sources.text
-        spans = [span for span in self._sources.numbers if numbers_spelt(text[slice(*span)])]
-        await self._read(likeliest(self._views, {s: self.wording(s) for s in spans}, _MOST_NUMBERS))
+        spelt = {span: self.wording(span) for span, found in self._sources.numbers.items() if found}
+        await self._read(likeliest(self._views, spelt, _MOST_NUMBERS))
 
     async def among_words(self, best: float, own: Span | None) -> None:
         """Searches, given the score of the model's own value and the span that is nearest to it."""

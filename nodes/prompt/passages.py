@@ -76,7 +76,7 @@ async def asks_something(run: Run[Any], request: str) -> bool:
 async def passages_that_answer(
     run: Run[Any], question: str, passages: Sequence[str]
 ) -> tuple[list[int], float]:
-    """Returns the indices of the passages to read, and the chance that they hold the answer."""
+    """Returns the passages to read, as indices and best first, and the chance of an answer."""
     indices = [i for i, text in enumerate(passages) if text.strip() and text not in passages[:i]]
     if not indices:
         return [], 0.0
@@ -95,7 +95,7 @@ async def passages_that_answer(
     are_few = sum(len(passages[index]) for index in indices) <= _CHARACTERS_ALWAYS_READ
     kept = [
         index
-        for index, gain, own in zip(indices, gains, odds, strict=True)
+        for own, gain, index in sorted(zip(odds, gains, indices, strict=True), reverse=True)
         if are_few or own >= odds[best] - _NEARLY_AS_GOOD or gain >= gains[best] / 2 > 0
     ]
     return kept, (1 + math.tanh(support / 2)) / 2

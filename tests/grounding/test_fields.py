@@ -5,9 +5,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain.agents import create_agent
 
-from backtrail.adapters import ChatReasoner, RollbackMiddleware
+from backtrail.adapters import ChatReasoner
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import CachedBackend, TransformersBackend
 from backtrail.nodes.decoding.asking import probs_of
@@ -15,7 +14,7 @@ from backtrail.nodes.decoding.writing import read_along
 from backtrail.nodes.runtime.run import Run, run_blocking
 from backtrail.views import show
 from support.models import tiny_model, tiny_tokenizer
-from support.scripts import Recording, Vectors, both_ways, says
+from support.scripts import Recording, both_ways, says
 from support.tools import calling_model, tool
 
 STRING = {"type": "string"}
@@ -216,20 +215,6 @@ def test_a_made_up_address_is_asked_for_and_one_from_a_tool_is_used(create):
     forced = turn("{}", tool_choice="required")["fields"]["/0/args/to"]
     assert (forced["source"], forced["confidence"] < 0.25) == (None, True)
     assert turn("{}", grounding="off")["tool_calls"]
-
-
-@pytest.mark.parametrize(("read_only", "sent"), [([], []), (["find"], ["ann@x.org"])])
-def test_under_rollbacks_with_a_lookup_the_tool_judges_the_address(read_only, sent):
-    backend, seen = mailing("ann@x.org")[0], []
-
-    def mail(to: str, body: str) -> str:
-        """Mails."""
-        return seen.append(to) or "Sent."
-
-    rollback = RollbackMiddleware(read_only=read_only)
-    model = ChatReasoner(graph=create_gcot(backend, embeddings=Vectors()))
-    create_agent(model, [mail], middleware=[rollback]).invoke({"messages": "Mail Ann."})
-    assert seen == sent
 
 
 def test_a_name_does_not_stand_in_for_an_invented_address():

@@ -94,3 +94,15 @@ def test_a_threads_next_turn_has_no_passages(saver):
 def test_bad_passages_are_refused(given, cause):
     with pytest.raises(ValueError, match=cause):
         create_gcot(reader()).invoke(given)
+
+
+@pytest.mark.parametrize("context", [{}, {"grounding": "off"}, {"response_schema": {"enum": [1]}}])
+def test_passages_that_together_exceed_the_window_are_still_read(context):
+    passages = [*(f"Shop {n} is closed on Sundays. " * 8 for n in range(12)), RETURNS]
+    backend = reader(0.002)
+    backend.load_tokenizer().context_window = 2000
+    result = create_gcot(backend).invoke(
+        {"question": "How long?", "passages": passages}, context=context
+    )
+    assert 1000 < result["usage"]["prompt_tokens"] < 2000
+    assert RETURNS in backend.contexts[-1]

@@ -9,7 +9,7 @@ from backtrail.nodes.answers.quoting.sources import Sources
 TEXT = (
     "No. 12,\nMain St. costs RM39.00 or 1.190,50 € on 5 March 2024; ask ann@x.org, TRK55012 [3,4,5]"
 )
-texts = st.text('ab A.,"\n\\1İß€中\0', max_size=60)
+texts = st.text('ab A.,"\n\\1İß€中\0\ufb01-\xad', max_size=60)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,17 @@ def test_what_comes_from_nowhere(reply, unsupported, invented):
             "The warranty is two years.",
         ),
         ("Am 3. Oktober", "Er kam am 3. Oktober heim. Dann ging er.", "Er kam am 3. Oktober heim."),
+        (
+            "Art. 14",
+            "Welcome. It is set by art. 14 of the act. Bye.",
+            "It is set by art. 14 of the act.",
+        ),
+        ("30 days", "Welcome. It takes approx. 30 days. Bye.", "It takes approx. 30 days."),
+        (
+            "EUR 30",
+            "Welcome. It costs approx. EUR 30 a day. Bye.",
+            "It costs approx. EUR 30 a day.",
+        ),
         ("保修两年", "我们卖自行车。保修期是两年。", "保修期是两年。"),
         ("Yes.", "We sell bikes.\nThe warranty holds abroad", "The warranty holds abroad"),
     ],
@@ -77,6 +88,32 @@ def test_the_sentence_that_is_cited(reply, passage, quote):
         ("12 500 EUR", 12500, "12 500"),
         ("Title: Better Bread", "better-bread", "Better Bread"),
         ("60.30", 30, None),
+        ("Closing balance: -$42.75", -42.75, "-$42.75"),
+        ("Taxi fare (27.50)", -27.5, "(27.50)"),
+        ("Taxi fare ($27.50)", -27.5, "($27.50)"),
+        ("Ann (42)", 42, "42"),
+        ("Grocery store 63.18- on Monday", -63.18, "63.18-"),
+        ("Grocery store 63.18-", 63.18, None),
+        ("It is \u221212 °C", 12, None),
+        ("It is -12 °C", "12", None),
+        ("pages 10-12", 12, "12"),
+        ("7,320.50", 7, None),
+        ("7,320.50", "320.50", None),
+        ("32\u202f000 places", 32000, "32\u202f000"),
+        ("[101,102]", 101, "101"),
+        ("10² m", 102, None),
+        ("a chief \ufb01nancial o\ufb03cer.", "financial officer", "\ufb01nancial o\ufb03cer"),
+        ("struc-\ntural damage", "Structural damage", "struc-\ntural damage"),
+        ("well-\nknown", "well-known", "well-\nknown"),
+        ("co\xadoperate", "cooperate", "co\xadoperate"),
+        ('{"to": "zo\\u00eb@x.org"}', "zoë@x.org", "zo\\u00eb@x.org"),
+        ('"a\\nb \\"c\\" \\ud83e\\udd94"', 'b "c" 🦔', 'b \\"c\\" \\ud83e\\udd94'),
+        ("C:\\new\\table", "C:\\new", "C:\\new"),
+        ("Ann O\u2019Neil", "O'Neil", "O\u2019Neil"),
+        ("Cafe\u0301 Noir", "Café", "Cafe\u0301"),
+        ("\uff14\uff12 kg", 42, "\uff14\uff12"),
+        ("김민수는 부산에서 일합니다.", "부산", "부산"),
+        ("Google에서", "Google", "Google"),
     ],
 )
 def test_other_ways_to_write_a_value(text, value, source):

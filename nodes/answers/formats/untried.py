@@ -76,7 +76,7 @@ class Untried:
 untried: ContextVar[Untried | None] = ContextVar("untried", default=None)
 """Set around a model's call. It passes through other middleware, and other models ignore it."""
 can_look_up = ContextVar("can_look_up", default=False)
-"""Set likewise where a refused id is rolled back to a lookup, which beats asking the user."""
+"""Set likewise where a call with a made-up id is held back for a lookup, in place of a question."""
 
 
 def _values(text: str, start: int) -> dict[str, tuple[int, int]]:

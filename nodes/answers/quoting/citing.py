@@ -12,10 +12,13 @@ from ...runtime.state import Citation, Field, PreparedTask, Update
 from .sources import Sources
 from .spelling import UNSPACED, WORD
 
-# A full stop after a digit or a short, capitalised word may end an ordinal or a title.
+# A full stop after a digit or a short, capitalised word may end an ordinal or a title. One
+# before a number or a word in lower case ends an abbreviation, as in Unicode's rules for sentences.
 _SENTENCE = regex.compile(
     r"\S.*?(?<=\S)(?:(?<=(?:(?:\p{L}{4}|\b\p{Ll}{2,3}|\d{4}|[\p{Pe}\p{Pf}\"%])\.|[!?؟।])"
-    r"[\p{Pe}\p{Pf}\"]?)(?=\s++\P{Ll})|(?<=[\u3002\uff01\uff1f])"
+    r"[\p{Pe}\p{Pf}\"]?)(?=\s++\P{Ll})"
+    r"(?!(?<=\.)[^\S\n]++(?:\p{Lu}{3} )?[^\p{L}\d\n]{0,2}[\p{SB=Numeric}\p{SB=Lower}])"
+    r"|(?<=[\u3002\uff01\uff1f])"
     r"|(?=[^\S\n]*+\n\s*+(?:(?<=\n\n)|[-*\p{Lu}\d])|\s*+\Z))",
     regex.DOTALL,
 )

@@ -21,13 +21,16 @@ def invented_ids(text: str, sources: Sources) -> list[str]:
     return [w for w in words if "@" in w or ":" in w or not _has_digits(w, sources, r"\d{4,}")]
 
 
+def is_named_as_an_id(leaf: Leaf) -> bool:
+    return bool(_NAME_OF_AN_ID.search(leaf.name))
+
+
 def is_invented(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
     """Tells whether a value is an id, or holds one, that is in no source."""
     value = leaf.value
-    is_default = any(value == part.default for part in leaf.parts)
-    if not leaf.is_open or value == "" or is_default or sources.find(value):
+    if not leaf.is_open or value == "" or leaf.is_default or sources.find(value):
         return False
-    if not _NAME_OF_AN_ID.search(leaf.name):
+    if not is_named_as_an_id(leaf):
         return isinstance(value, str) and bool(invented_ids(value, sources))
     if str(value).isalpha():  # a word that the tool offers, as "primary"
         return value == leaf.name or not re.search(rf"\b{value}\b", json.dumps(tools))
@@ -37,10 +40,10 @@ def is_invented(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
 def must_be_asked_for(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
     """Tells whether a value is an invented id of a kind that only the user can know."""
     is_code = isinstance(leaf.value, str) and _EMAIL_OR_CODE.fullmatch(leaf.value)
-    return bool(is_code or _NAME_OF_AN_ID.search(leaf.name)) and is_invented(leaf, sources, tools)
+    return bool(is_code or is_named_as_an_id(leaf)) and is_invented(leaf, sources, tools)
 
 
 def _has_digits(text: str, sources: Sources, pattern: str) -> bool:
     """An id may have a prefix that the user left out."""
     runs = re.findall(pattern, text)
-    return bool(runs) and all(map(sources.find, runs))
+    return bool(runs) and all(re.search(rf"(?<!\d){run}(?!\d)", sources.text) for run in runs)

@@ -55,6 +55,12 @@ class Leaf:
         return any(part.is_left_alone for part in self.parts)
 
     @property
+    def is_default(self) -> bool:
+        """Tells whether leaving it out would mean the same. Null does, if there is no default."""
+        defaults = [part.default for part in self.parts if part.default is not None]
+        return self.value in (defaults or [None])
+
+    @property
     def description(self) -> str:
         return next((part.description for part in reversed(self.parts) if part.description), "")
 

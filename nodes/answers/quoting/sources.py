@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -12,17 +12,19 @@ import regex
 from rapidfuzz import fuzz
 
 from ..spans import Span
-from .spelling import DATE, NUMBER, UNSPACED, WORD, dates_spelt, loose, numbers_spelt
+from .normalising import Normalised
+from .spelling import DATE, NUMBER, UNSPACED, WORD, dates_spelt, loose, numbers_in, numbers_spelt
 
 BREAK = "\0"
 """Stands between two sources, so that no quotation runs from one into the next."""
 
 _LETTER = rf"[^\W\d_{UNSPACED}]"
-_BETWEEN_WORDS = regex.compile(rf"(?<!{_LETTER}(?={_LETTER})|\d(?=[.,]?\d)|\d[.,](?=\d))")
+_IN_A_WORD = rf"{_LETTER}(?={_LETTER})|\d(?=[.,]?\d)|\d[.,](?=\d)"
+_STARTS_A_WORD = regex.compile(rf"(?<!{_IN_A_WORD})")
+# A Korean particle is written with the word before it.
+_ENDS_A_WORD = regex.compile(rf"(?<!{_IN_A_WORD})|(?=\p{{Hangul}})")
 _LIST_MARK = regex.compile(r"^[ \t*#]*\d{1,2}[.)](?=\s)", regex.MULTILINE)
 _CODE = regex.compile(r"(?=(?:\D*\d){6})[\w ()+./-]{6,40}")
-_WITH_SPACES = regex.compile(r"\b\d{1,3}(?:[ '\xa0\u202f]\d{3}){1,4}\b")
-_WITHOUT_COMMAS = regex.compile(r"(?<![\d.])\d+(?:\.\d+)?(?!\.?\d)")
 _LONGEST_LOOSE_MATCH = 400
 
 
@@ -37,7 +39,7 @@ class Sources:
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             return None
         if not isinstance(value, str):
-            return self._numbers.get(Decimal(str(value))) or self._spelt(str(value))
+            return self._numbers.get(Decimal(str(value)))
         found = self._spelt(value)
         if not found and DATE.fullmatch(value):
             return next(filter(None, map(self._dates.get, sorted(dates_spelt(value)))), None)
@@ -60,7 +62,16 @@ class Sources:
 
     def unsupported(self, text: str) -> list[str]:
         """Lists the numbers, dates and ids of a text that no source has, each once."""
-        return list(dict.fromkeys(one for one in _facts(text) if not self.find(one)))
+        # A reply may give a number's sign in words.
+        facts = (one for one in _facts(text) if not (self.find(one) or self.find(f"-{one}")))
+        return list(dict.fromkeys(facts))
+
+    def splits_a_number(self, span: Span) -> bool:
+        """Tells whether a span has only a part of a number, such as its digits without its sign."""
+        near = (self._number_spans[bisect_left(self._number_spans, (place,)) - 1] for place in span)
+        return bool(self._number_spans) and any(
+            a < at < b for at, (a, b) in zip(span, near, strict=True)
+        )
 
     def words_between(self, start: int, end: int) -> list[Span]:
         """Lists the words that begin from `start` and before `end`."""
@@ -75,8 +86,9 @@ class Sources:
         return [found.span() for found in WORD.finditer(self.text)]
 
     @cached_property
-    def numbers(self) -> list[Span]:
-        return [found.span() for found in NUMBER.finditer(self.text)]
+    def numbers(self) -> dict[Span, list[Decimal]]:
+        """Maps each whole number, with its sign, to the values that it may have."""
+        return {number.span: number.values for number in numbers_in(self.text) if number.is_whole}
 
     @cached_property
     def lowered(self) -> str:
@@ -85,25 +97,34 @@ class Sources:
     def _spelt(self, value: str) -> Span | None:
         if not value.strip() or BREAK in value:
             return None
-        patterns = [re.escape(value)]
-        if len(value) <= _LONGEST_LOOSE_MATCH and (words := list(filter(None, loose(value)))):
-            patterns.append("(?i)" + r"[\s,_-]+".join(map(re.escape, words)))
-        if _CODE.fullmatch(value):  # such as a phone number, which each writer groups otherwise
-            patterns.append("(?i)" + r"[ ()./-]{0,2}".join(filter(str.isalnum, value)))
-        for pattern in patterns:
-            for found in re.finditer(pattern, self.text):
-                if all(_BETWEEN_WORDS.match(self.text, place) for place in found.span()):
-                    return found.span()
+        if found := self._first(_spellings(value), self.text, lambda span: span):
+            return found
+        plain, text = Normalised(value).text, self._normalised
+        is_new = plain.strip() and (plain, text.text) != (value, self.text)
+        return self._first(_spellings(plain), text.text, text.in_the_original) if is_new else None
+
+    def _first(self, patterns: list[str], text: str, placed: Callable[[Span], Span]) -> Span | None:
+        for found in (one for pattern in patterns for one in re.finditer(pattern, text)):
+            if _STARTS_A_WORD.match(text, found.start()) and _ENDS_A_WORD.match(text, found.end()):
+                span = placed(found.span())
+                if not (NUMBER.fullmatch(found[0]) and self.splits_a_number(span)):
+                    return span
         return None
 
     @cached_property
+    def _normalised(self) -> Normalised:
+        return Normalised(self.text)
+
+    @cached_property
+    def _number_spans(self) -> list[Span]:
+        return list(self.numbers)
+
+    @cached_property
     def _numbers(self) -> dict[Decimal, Span]:
-        """A comma or a space may group a number's digits or part two numbers, so both count."""
         found: dict[Decimal, Span] = {}
-        for pattern in (NUMBER, _WITH_SPACES, _WITHOUT_COMMAS):
-            for match in pattern.finditer(self.text):
-                for number in numbers_spelt(match[0]):
-                    found.setdefault(number, match.span())
+        for number in sorted(numbers_in(self._normalised.text), key=lambda one: not one.is_whole):
+            for value in number.values:
+                found.setdefault(value, self._normalised.in_the_original(number.span))
         return found
 
     @cached_property
@@ -117,6 +138,17 @@ def sources_of(task: Mapping[str, Any]) -> Sources:
 
 
 _sources = lru_cache(maxsize=64)(Sources)
+
+
+def _spellings(value: str) -> list[str]:
+    """Returns patterns for a string as it is, and in another case and spacing."""
+    patterns = [re.escape(value)]
+    if len(value) <= _LONGEST_LOOSE_MATCH and (words := list(filter(None, loose(value)))):
+        patterns.append("(?i)" + r"[\s,_-]+".join(map(re.escape, words)))
+    # Each writer groups a phone number otherwise.
+    if _CODE.fullmatch(value) and not regex.fullmatch(r"-\d+|[-\d,]+\.\d+", value):
+        patterns.append("(?i)" + r"[ ()./-]{0,2}".join(filter(str.isalnum, value)))
+    return patterns
 
 
 def _facts(text: str) -> Iterator[str]:

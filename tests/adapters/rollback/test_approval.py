@@ -36,9 +36,9 @@ def review(request):
     return run
 
 
-def test_an_alternative_needs_approval_of_its_own(review):
+def test_a_second_try_needs_approval_of_its_own(review):
     bank, _, history = review([["pay eve"], ["pay ada"], "Done."], APPROVE, APPROVE)
-    assert (bank.paid, history) == (["ada"], ["Go.", "pay ada", "paid ada", "Done."])
+    assert (bank.paid, history[1::2]) == (["ada"], ["pay eve", "pay ada", "Done."])
 
 
 def test_a_rejection_stays_and_ends_the_rollbacks(review):

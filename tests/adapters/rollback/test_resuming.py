@@ -18,7 +18,7 @@ from support.bank import Bank, Playing, told
 TESTS = Path(__file__).parents[2]
 THREAD = {"configurable": {"thread_id": "1"}}
 REPLIES = [["pay ada"], ["pay eve"], ["pay zed"], ["pay ada", "pay bob"], "Done."]
-HISTORY = ["Go.", "pay ada", "paid ada", "pay bob", "paid bob", "Done."]
+CALLS = ["pay ada", "pay eve", "pay zed", "pay bob"]
 
 KILLED = f"""
 import os, signal, sys
@@ -48,8 +48,7 @@ def test_a_process_killed_in_a_rollback_resumes_with_each_effect_done_once(tmp_p
     with closing(sqlite3.connect(tmp_path / "db", check_same_thread=False)) as connection:
         state = bank.agent(model, checkpointer=SqliteSaver(connection)).invoke(None, THREAD)
     assert bank.ledger == ["pay bob"]
-    assert "no account 'eve'" in model.asked[0][-1]
-    assert "pay zed" not in told(state["messages"])
+    assert told(state["messages"])[1::2] == [*CALLS, "Done."]
 
 
 def crashed(saver, bank, step):
@@ -65,8 +64,8 @@ def test_a_crash_at_any_step_changes_nothing(saver, step):
     bank = Bank()
     crashed(saver, bank, step)
     state = bank.agent(Playing(replies=REPLIES[step:]), checkpointer=saver).invoke(None, THREAD)
-    assert told(state["messages"]) == HISTORY
-    assert bank.ledger == ["pay ada", "pay eve", "pay zed", "pay bob"]
+    assert told(state["messages"])[1::2] == [*CALLS, "Done."]
+    assert bank.ledger == CALLS
     assert json.loads(json.dumps(state["rollback"])) == state["rollback"]
 
 
@@ -88,7 +87,8 @@ def test_every_stored_stack_still_resumes(saver, version):
         sample.write_text(json.dumps({**values, "messages": messages}, indent=1) + "\n")
     bank, history = resumed(json.loads(sample.read_text()), [["pay ada"], "Sorry."])
     assert bank.ledger == []
-    assert history == [*HISTORY[:3], "pay eve", "Error: no account 'eve'", "Sorry."]
+    assert sorted(history[1::2]) == ["Sorry.", *CALLS[:3]]
+    assert "Error: no account 'eve'" in history
 
 
 def test_a_newer_stack_is_refused():

@@ -5,16 +5,18 @@ import runpy
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import StructuredTool, ToolException
 
-from backtrail.adapters import ChatReasoner
+from backtrail.adapters import ChatReasoner, RollbackMiddleware
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from backtrail.nodes.answers.formats.untried import Tried
 from support.bank import Bank, told
 from support.scripts import END, Vectors, both_ways
 from support.tools import calling_model, granite
 
-GO = {"messages": "Go."}
 NAME, WHO, CLOSE = '<tool_call>\n{"name": "', '", "arguments": {"who": "', '"}}\n</tool_call>'
 NO_EVE = "Error: no account 'eve'"
 GRAPHS = {
@@ -41,70 +43,106 @@ def model(script, graph="greedy", **options):
     return ChatReasoner(graph=GRAPHS[graph](calling_model(rest | script)), **options)
 
 
+ADA = {"messages": "Pay ada."}
+GUESSES = after("Pay ada.", {"pay": 0.99, "look": 0.01}, pay="eve", look="ada")
+
+
+def outcomes(state):
+    steps = state["rollback"]["steps"]
+    return [(c["outcome"], c["name"], c["args"]["who"]) for step in steps for c in step["calls"]]
+
+
 @both_ways
 @pytest.mark.parametrize("graph", GRAPHS)
-def test_the_next_likeliest_call_takes_the_failed_ones_place(call, graph):
-    script = after("Go.", "pay", pay={"eve": 0.6, "ada": 0.3, "bob": 0.1})
+def test_a_failed_guess_is_rolled_back_to_a_lookup_and_stays_in_the_history(call, graph):
+    script, bank = GUESSES | after("Pay ada.\n\nfound ada", "pay", pay="ada"), Bank()
+    state = call(bank.agent(model(script, graph, cache=InMemoryCache())), ADA)
+    assert told(state["messages"])[1::2] == ["pay eve", "look ada", "pay ada", "Bye."]
+    assert bank.ledger == ["pay eve", "look ada", "pay ada"]
+    failed, lookup, _ = state["rollback"]["steps"]
+    assert (failed["rolled_back"], lookup["probability"]) == (True, pytest.approx(0.01))
+    assert failed["calls"][0]["id"] != lookup["calls"][0]["id"]
+
+
+def test_a_refusal_is_never_rolled_back():
+    script = after("Pay eve.", {"pay": 0.6, "look": 0.4}, pay={"eve": 0.5, "ada": 0.5}, look="eve")
     bank = Bank()
-    state = call(bank.agent(model(script, graph)), GO)
-    assert told(state["messages"]) == ["Go.", "pay ada", "paid ada", "Bye."]
-    assert bank.ledger == ["pay eve", "pay ada"]
-    failed, done = state["rollback"]["steps"]
-    assert done["probability"] == pytest.approx(0.3)
-    assert failed["calls"][0]["id"] != done["calls"][0]["id"]
+    history = told(bank.agent(model(script)).invoke({"messages": "Pay eve."})["messages"])
+    assert (bank.ledger, history) == (["pay eve"], ["Pay eve.", "pay eve", NO_EVE, "Bye."])
+
+
+def test_an_error_that_names_no_guess_is_never_rolled_back():
+    def pay(who: str) -> str:
+        """Pay."""
+        raise ValueError("No reply in 30 seconds.")
+
+    bank, rollback = Bank(), RollbackMiddleware(read_only=["look"])
+    state = create_agent(model(GUESSES), [pay, bank.look], middleware=[rollback]).invoke(ADA)
+    assert outcomes(state) == [("failed", "pay", "eve")]
+
+
+def test_a_model_that_recovers_by_itself_is_left_alone():
+    script, bank = GUESSES | after(NO_EVE, "pay", pay="bob"), Bank()
+    bank.agent(model(script)).invoke(ADA)
+    assert bank.ledger == ["pay eve", "pay bob"]
 
 
 @pytest.mark.parametrize(("least", "paid"), [(0.25, []), (0.05, ["ada"])])
-def test_a_change_needs_real_probability(least, paid):
-    script, bank = after("Go.", "pay", pay={"eve": 0.9, "ada": 0.1}), Bank()
-    history = told(bank.agent(model(script), min_probability=least).invoke(GO)["messages"])
-    assert bank.paid == paid
-    assert history == ["Go.", *(["pay ada", "paid ada"] if paid else ["pay eve", NO_EVE]), "Bye."]
+def test_after_a_rollback_only_a_named_and_likely_change_is_made(least, paid):
+    script = GUESSES | after("found ada", "pay", pay={"bob": 0.9, "ada": 0.1})
+    bank, reasoner = Bank(), model(script)
+    state = bank.agent(reasoner, min_probability=least).invoke(ADA)
+    assert (bank.paid, outcomes(state)[2]) == (paid, ("unnamed", "pay", "bob"))
+    assert "pay bob" not in told(state["messages"])
+    last = reasoner.graph.backend.contexts[-1]
+    assert (NO_EVE in last and "Ask the user which" in last) == (not paid)
 
 
-def test_an_unlikely_read_comes_before_a_likelier_change():
-    script = after("Go.", {"pay": 0.99, "look": 0.01}, pay={"eve": 0.8, "bob": 0.2}, look="ada")
-    state = Bank().agent(model(script | after("found ada", "pay", pay="ada"))).invoke(GO)
-    assert told(state["messages"])[1:-1:2] == ["look ada", "pay ada"]
-
-
-def test_a_model_that_stops_short_is_asked_for_its_call():
-    script = after("Go.", {"pay": 0.9, "look": 0.1}, pay="eve", look="ada")
-    script |= after("found ada", "pay", pay="ada") | {"found ada\nA:": {"Bye.": 0.9, NAME: 0.1}}
+def test_a_model_that_stops_short_is_asked_for_its_call_and_that_reply_is_not_streamed():
+    script = GUESSES | after("found ada", "pay", pay="ada")
+    script |= {"found ada\nA:": {"Paid.": 0.9, NAME: 0.1}, f"{NO_EVE}\nA:": "Sorry."}
     bank = Bank()
-    bank.agent(model(script)).invoke(GO)
+    stream = bank.agent(model(script)).stream(ADA, stream_mode="messages")
+    assert "".join(one.text for one, _ in stream if isinstance(one, AIMessage)) == "Bye."
     assert bank.ledger == ["pay eve", "look ada", "pay ada"]
 
 
-@pytest.mark.parametrize(("tool", "ledger"), [("pay", ["pay ada"]), ("enrol", [])])
-def test_the_error_may_correct_a_call_but_not_suggest_another_change(tool, ledger):
-    script, bank = after("Go.", "pay", pay="eve") | after(NO_EVE, tool, **{tool: "ada"}), Bank()
-    script[f"{NO_EVE}\nA:"] = {"Bye.": 0.9, NAME: 0.1}
-    bank.agent(model(script)).invoke(GO)
-    assert bank.ledger == ["pay eve", *ledger]
-
-
-def test_it_goes_further_back_when_a_steps_alternatives_are_spent():
-    script = after("Go.", "look", look={"ada": 0.6, "bob": 0.4})
-    script |= after("found ada", "pay", pay="eve") | after("found bob", "pay", pay="bob")
+def test_no_other_change_takes_a_failed_ones_place():
+    script = after("Pay ada.", {"pay": 0.55, "enrol": 0.45}, pay="eve", enrol="ada")
     bank = Bank()
-    state = bank.agent(model(script)).invoke(GO)
-    assert bank.ledger == ["look ada", "pay eve", "look bob", "pay bob"]
-    assert told(state["messages"])[1:-1:2] == ["look bob", "pay bob"]
+    bank.agent(model(script)).invoke(ADA)
+    assert bank.ledger == ["pay eve"]
 
 
-def test_a_repeat_gives_way_to_the_next_call():
-    script = after("Go.", "pay", pay="ada") | after("paid ada", "pay", pay={"ada": 0.6, "bob": 0.4})
+def test_without_room_nothing_is_rolled_back():
+    state = Bank().agent(model(GUESSES), max_rollbacks=0).invoke(ADA)
+    assert outcomes(state) == [("failed", "pay", "eve")]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "calls"),
+    [
+        ({"readOnlyHint": True}, ["pay eve", "look ada"]),
+        ({"mcp": {"tool": {"annotations": {"read_only_hint": True}}}}, ["pay eve", "look ada"]),
+        ({"readOnlyHint": False}, ["pay eve"]),
+    ],
+)
+def test_a_read_only_hint_makes_a_tool_a_lookup(metadata, calls):
     bank = Bank()
-    bank.agent(model(script)).invoke(GO)
-    assert bank.ledger == ["pay ada", "pay bob"]
+    look = StructuredTool.from_function(bank.look, metadata=metadata)
+    create_agent(model(GUESSES), [look, bank.pay], middleware=[RollbackMiddleware()]).invoke(ADA)
+    assert bank.ledger == calls
 
 
-def test_a_response_cache_does_not_return_the_failed_call():
-    script = after("Go.", "pay", pay={"eve": 0.4, "zed": 0.33, "ada": 0.27})
-    bank = Bank()
-    bank.agent(model(script, cache=InMemoryCache())).invoke(GO)
-    assert bank.ledger == ["pay eve", "pay zed", "pay ada"]
+def test_a_made_up_address_is_looked_up_and_never_tried():
+    script = after("Pay ada.", {"pay": 0.99, "look": 0.01}, pay="a@x.org", look="ada")
+    script |= {WHO + "a@x.org": CLOSE} | after("found ada", "pay", pay="ada")
+    state = Bank().agent(model(script, "recroll")).invoke(ADA)
+    assert outcomes(state) == [
+        ("unnamed", "pay", "a@x.org"),
+        ("done", "look", "ada"),
+        ("done", "pay", "ada"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -130,3 +168,31 @@ def test_the_example_recovers_on_a_real_model():
     assert [one.name for one in results] == ["find_contact", "invite"]
     assert {one.status for one in results} == {"success"}
     assert state["rollback"]["steps"][0]["rolled_back"]
+
+
+@pytest.mark.slow
+def test_a_refusal_to_cancel_one_order_does_not_cancel_another():
+    orders, cancelled = {10231: "kettle", 10232: "desk lamp", 10233: "toaster"}, []
+
+    def list_orders() -> list:
+        """List the customer's orders."""
+        return [{"order_id": number, "item": item} for number, item in orders.items()]
+
+    def cancel_order(order_id: int) -> str:
+        """Cancel an order that has not shipped yet."""
+        if order_id == 10231:
+            raise ToolException("Order 10231 is delivered and cannot be cancelled.")
+        return cancelled.append(order_id) or "Cancelled."
+
+    messages = [
+        HumanMessage("Show me my orders."),
+        AIMessage("", tool_calls=[{"name": "list_orders", "args": {}, "id": "1"}]),
+        ToolMessage(str(list_orders()), tool_call_id="1"),
+        AIMessage("You have a kettle, a desk lamp and a toaster."),
+        HumanMessage("Cancel the kettle order."),
+    ]
+    rollback = RollbackMiddleware(read_only=[list_orders])
+    reasoner = ChatReasoner(graph=create_gcot(granite()))
+    agent = create_agent(reasoner, [list_orders, cancel_order], middleware=[rollback])
+    history = told(agent.invoke({"messages": messages})["messages"])
+    assert (cancelled, "cannot be cancelled" in history[-2]) == ([], True)

@@ -1,20 +1,26 @@
-"""Rollbacks with a chat model that has no probabilities to search."""
+"""What the middleware guarantees with any chat model: errors are shown, and nothing repeats."""
 
 from json import JSONDecodeError
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolErrorMiddleware, before_model, wrap_tool_call
+from langchain.agents.middleware import (
+    ToolErrorMiddleware,
+    ToolRetryMiddleware,
+    before_model,
+    wrap_tool_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
-from langchain_core.tools import StructuredTool
+from langchain_core.tools import StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from backtrail.adapters import RollbackMiddleware
 from backtrail.adapters.rollback.history import with_only
+from support.agents import ToolCaller
 from support.bank import Bank, Playing, told
 from support.scripts import both_ways
 
@@ -29,16 +35,15 @@ def run(*replies, **options):
 
 
 @both_ways
-def test_a_failed_step_leaves_the_history_for_a_note(call):
+def test_a_failed_call_is_shown_and_stays_in_the_history(call):
     model = Playing(replies=[["pay eve"], ["pay ada"], "Done."])
     state = call(Bank().agent(model), GO)
-    assert told(state["messages"]) == ["Go.", "pay ada", "paid ada", "Done."]
-    note = f'Note: pay({{"who": "eve"}}) failed with "{NO_EVE}". Try another way.'
-    assert model.asked[1:] == [[f"Go.\n\n{note}"], ["Go.", "pay ada", "paid ada"]]
-    steps = state["rollback"]["steps"]
-    assert [(s["calls"][0]["outcome"], s["rolled_back"]) for s in steps] == [
-        ("failed", True),
-        ("done", False),
+    history = ["Go.", "pay eve", NO_EVE, "pay ada", "paid ada", "Done."]
+    assert told(state["messages"]) == history
+    assert model.asked == [history[:1], history[:3], history[:5]]
+    assert [step["calls"][0]["outcome"] for step in state["rollback"]["steps"]] == [
+        "failed",
+        "done",
     ]
 
 
@@ -101,43 +106,6 @@ def test_a_change_in_a_history_that_was_given_is_not_repeated():
     assert (bank.ledger, state["messages"][-1].text) == ([], "Done.")
 
 
-def test_it_goes_further_back_past_a_read():
-    tries = [["pay x"], ["pay y"], ["pay z"]]
-    _, model, history = run(["look ada"], *tries, ["pay bob"], "Done.")
-    assert history == ["Go.", "pay bob", "paid bob", "Done."]
-    assert 'look({"who": "ada"}) led nowhere' in model.asked[4][0]
-
-
-def test_it_never_goes_back_past_a_change_and_then_shows_the_real_error():
-    _, model, history = run(["pay ada"], ["pay eve"], ["pay y"], ["pay z"], "Sorry.")
-    assert history == ["Go.", "pay ada", "paid ada", "pay eve", NO_EVE, "Sorry."]
-    assert model.asked[-1] == history[:-1]
-
-
-def test_a_reply_is_not_given_while_a_failure_is_out_of_sight():
-    _, _, history = run(["pay eve"], ["look ada"], "Paid.", "Sorry.")
-    assert history == ["Go.", "look ada", "found ada", "pay eve", NO_EVE, "Sorry."]
-
-
-def test_the_successes_among_parallel_calls_stay():
-    bank, model, history = run(["pay ada", "pay eve"], ["pay ada", "pay bob"], "Done.")
-    assert history == ["Go.", "pay ada", "paid ada", "pay bob", "paid bob", "Done."]
-    assert model.asked[1][:2] == ["Go.", "pay ada"]
-    assert model.asked[1][2].startswith("paid ada\n\nNote: pay")
-    assert bank.paid == ["ada", "bob"]
-
-
-def test_a_failure_among_parallel_calls_is_put_back_alone():
-    _, _, history = run(["pay eve", "pay ada"], "Sorry.")
-    assert history == ["Go.", "pay ada", "paid ada", "pay eve", NO_EVE, "Sorry."]
-
-
-@pytest.mark.parametrize(("most", "kept"), [(0, ["x", "y"]), (1, ["y", "x"])])
-def test_past_the_limit_failures_stay(most, kept):
-    _, _, history = run(["pay x"], ["pay y"], "Sorry.", max_rollbacks=most)
-    assert history[1:-1:2] == [f"pay {who}" for who in kept]
-
-
 async def _nobody(call, result):
     return "Not that one." if result.text == "found ada" else None
 
@@ -150,8 +118,8 @@ async def _nobody(call, result):
 def test_the_user_says_what_else_is_a_failure(call, failed, said):
     model = Playing(replies=[["look ada"], ["look bob"], "Done."])
     state = call(Bank().agent(model, failed=failed), GO)
-    assert told(state["messages"]) == ["Go.", "look bob", "found bob", "Done."]
-    assert f'failed with "{said}"' in model.asked[1][0]
+    first, second = (step["calls"][0] for step in state["rollback"]["steps"])
+    assert (first["outcome"], first["error"], second["outcome"]) == ("failed", said, "done")
 
 
 def test_an_unknown_tool_and_bad_arguments_are_failures():
@@ -163,7 +131,6 @@ def test_an_unknown_tool_and_bad_arguments_are_failures():
     agent = create_agent(model, [double, Bank().pay], middleware=[RollbackMiddleware()])
     state = agent.invoke(GO)
     assert [s["calls"][0]["outcome"] for s in state["rollback"]["steps"]][:2] == ["failed"] * 2
-    assert model.asked[2][0].count("Note: ") == 2
 
 
 def send(who: str) -> str:
@@ -181,9 +148,8 @@ def test_an_exception_that_may_follow_a_change_is_raised_unless_it_is_named():
 
     with pytest.raises(TimeoutError):
         history()
-    recovered = ["Go.", "send ada", "sent", "Done."]
-    assert history(catch=TimeoutError) == recovered
-    assert history(ToolErrorMiddleware(lambda error, request: "It timed out.")) == recovered
+    for shown in (history(catch=TimeoutError), history(ToolErrorMiddleware(lambda *_: "Late."))):
+        assert shown[1::2] == ["send eve", "send ada", "Done."]
 
 
 def test_a_success_that_other_middleware_objects_to_is_not_taken_for_a_failure():
@@ -200,25 +166,10 @@ def test_a_success_that_other_middleware_objects_to_is_not_taken_for_a_failure()
         run(["pay ada"], "Done.", after=[crash])
 
 
-def test_after_giving_up_a_hidden_read_may_be_made_again():
-    bank, _, history = run(["look ada"], *[["pay eve"]] * 3, "Hm.", ["look ada"], "Sorry.")
-    assert bank.ledger == ["look ada", "pay eve", "look ada"]
-    assert history == ["Go.", "pay eve", NO_EVE, "look ada", "found ada", "Sorry."]
-
-
 def test_studio_can_read_the_stacks_schema_and_cannot_give_it_as_input():
     agent = Bank().agent(Playing(replies=["Done."]))
     assert "rollback" in agent.get_output_jsonschema()["properties"]
     assert "rollback" not in agent.get_input_jsonschema()["properties"]
-
-
-@pytest.mark.parametrize("hint", [True, False])
-def test_a_read_only_hint_lets_a_success_be_hidden(hint):
-    bank = Bank()
-    look = StructuredTool.from_function(bank.look, metadata={"readOnlyHint": hint})
-    model = Playing(replies=[["look ada"], ["pay x"], ["pay y"], ["pay z"], "Sorry."])
-    state = create_agent(model, [look, bank.pay], middleware=[RollbackMiddleware()]).invoke(GO)
-    assert ("found ada" in told(state["messages"])) != hint
 
 
 def test_a_result_that_changes_the_state_stays():
@@ -235,16 +186,10 @@ def test_a_structured_reply_is_written_with_the_error_in_sight():
     class Report(BaseModel):
         who: str
 
-    model = Playing(replies=[["pay eve"], ["Report paid"], ["Report nobody"]])
+    model = Playing(replies=[["pay eve"], ["Report nobody"]])
     options = {"middleware": [RollbackMiddleware()], "response_format": ToolStrategy(Report)}
     state = create_agent(model, [Bank().pay], **options).invoke(GO)
     assert (state["structured_response"].who, model.asked[-1][-1]) == ("nobody", NO_EVE)
-
-
-def test_a_dropped_reply_is_not_streamed():
-    agent = Bank().agent(Playing(replies=[["pay eve"], "Paid.", "Sorry."]))
-    streamed = [one.text for one, _ in agent.stream(GO, stream_mode="messages") if one.type == "ai"]
-    assert "".join(streamed) == "Sorry."
 
 
 def test_a_providers_own_copies_of_a_dropped_call_go_too():
@@ -297,3 +242,102 @@ def test_a_reply_that_a_tool_cannot_read_is_no_sign_that_nothing_changed():
     with pytest.raises(JSONDecodeError):
         run()
     assert run(catch=JSONDecodeError)["rollback"]["steps"][0]["calls"][0]["outcome"] == "failed"
+
+
+def payments(steps, *, schema=None, error=None, others=(), call_id=None):
+    """Returns the payments that an agent made, and those in its history. The first may raise."""
+    made = []
+
+    def pay(who: str, amount: int = 1, runtime: ToolRuntime = None) -> str:
+        """Pay a person."""
+        if who == "nobody":
+            raise ValueError("There is no such person.")
+        made.append(who)
+        if error and len(made) == 1:
+            raise error
+        return "paid"
+
+    tool = StructuredTool.from_function(pay, args_schema=schema, handle_tool_error=True)
+    replies = [
+        AIMessage(
+            "", tool_calls=[{"name": "pay", "args": a, "id": call_id or f"{i}{a}"} for a in step]
+        )
+        for i, step in enumerate(steps)
+    ]
+    model = ToolCaller(responses=[*replies, AIMessage("Done.")])
+    agent = create_agent(model, [tool], middleware=[RollbackMiddleware(), *others])
+    messages = agent.invoke(GO)["messages"]
+    return made, [
+        call["args"]["who"] for one in messages for call in getattr(one, "tool_calls", [])
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"error": ToolException("No reply in 30 seconds.")},
+        {"error": TimeoutError("No reply."), "others": [ToolRetryMiddleware(max_retries=0)]},
+        {"error": KeyError("receipt")},
+        {"error": ValueError("The subagent failed.")},
+    ],
+)
+def test_a_change_that_may_have_happened_stays_and_is_not_repeated(options):
+    steps = [[{"who": who}] for who in ("ada", "Ada", "bob", "ada")]
+    assert payments(steps, **options) == (["ada", "bob"], ["ada", "bob"])
+
+
+def test_a_timeout_that_names_its_target_is_not_repeated_after_another_payment():
+    steps = [[{"who": who}] for who in ("ada", "bob", "ada")]
+    assert payments(steps, error=ToolException("Paying ada timed out."))[0] == ["ada", "bob"]
+
+
+class Payment(BaseModel, arbitrary_types_allowed=True):
+    who: str
+    runtime: ToolRuntime
+
+    @field_validator("who")
+    @classmethod
+    def lower(cls, who):
+        return who.lower()
+
+
+AS_IN_MCP = {"properties": {"who": {"type": "string"}, "amount": {"type": "integer", "default": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        ([[{"who": "ann"}], [{"who": "ann", "amount": 1}]], {"schema": AS_IN_MCP}),
+        ([[{"who": "Ann"}], [{"who": "ann"}]], {"schema": Payment}),
+        ([[{"who": "ann"}, {"who": "nobody"}], [{"who": "ann"}]], {"call_id": "0"}),
+        ([[{"who": "nobody"}, {"who": "ann"}], [{"who": "ann"}]], {"call_id": "0"}),
+    ],
+)
+def test_a_change_is_made_once_however_it_is_spelt(steps, options):
+    assert payments(steps, **options)[0] == ["ann"]
+
+
+@both_ways
+@pytest.mark.parametrize(("then", "last"), [(["pay ada"], "paid ada"), ("Sorry.", "Sorry.")])
+def test_the_error_of_a_tool_that_returns_directly_is_not_the_answer(call, then, last):
+    pay = StructuredTool.from_function(Bank().pay, return_direct=True)
+    agent = create_agent(
+        Playing(replies=[["pay eve"], then]), [pay], middleware=[RollbackMiddleware()]
+    )
+    history = told(call(agent, GO)["messages"])
+    assert (history[1:3], history[-1]) == (["pay eve", NO_EVE], last)
+
+
+def test_a_subagents_stack_does_not_replace_its_parents():
+    bank = Bank()
+
+    def task(who: str, runtime: ToolRuntime) -> Command:
+        """Hand work to a subagent, and copy its state back as deepagents does."""
+        state = bank.agent(Playing(replies=[[f"look {who}"], "Found."])).invoke(GO)
+        result = ToolMessage("Found.", tool_call_id=runtime.tool_call_id)
+        return Command(update={**state, "messages": [result]})
+
+    model = Playing(replies=[["pay ada"], ["task ada", "task bob"], ["pay ada"], "Done."])
+    state = create_agent(model, [bank.pay, task], middleware=[RollbackMiddleware()]).invoke(GO)
+    assert bank.paid == ["ada"]
+    assert [step["calls"][0]["name"] for step in state["rollback"]["steps"]] == ["pay", "task"]

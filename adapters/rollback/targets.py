@@ -1,0 +1,154 @@
+"""Tells a guessed value from a given one, and whether the user named what a call would change."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from langchain_core.messages import AnyMessage, ToolCall
+
+from ...nodes.answers.quoting.ids import is_invented, is_named_as_an_id, must_be_asked_for
+from ...nodes.answers.quoting.leaves import Leaf
+from ...nodes.answers.quoting.sources import Sources
+from ...nodes.answers.quoting.spelling import bare
+from ...nodes.grounding.candidates import is_long
+from .arguments import Arguments
+from .history import steps_in
+from .records import Record, records_in
+from .stack import Call, Stack, Step, has_run, open_steps
+
+Words = frozenset[str]
+
+
+class Targets:
+    """Judges calls by a conversation, whose `system` prompt counts as the user's word."""
+
+    def __init__(
+        self, messages: Sequence[AnyMessage], system: str, arguments: Arguments, stack: Stack
+    ) -> None:
+        self._messages, self._arguments, self._stack = messages, arguments, stack
+        self._system = system
+        # An earlier request may name something that this one does not mean.
+        self._request = next((one.text for one in reversed(messages) if one.type == "human"), "")
+
+    def guesses(self, call: ToolCall | Call) -> list[Leaf]:
+        """Lists a call's strings and ids that neither the user nor a tool gave."""
+
+        def is_a_guess(leaf: Leaf) -> bool:
+            is_id = is_named_as_an_id(leaf)
+            if is_id and not re.search(r"\d", str(leaf.value)):  # such as a title given as an id
+                return not self._results.find(leaf.value)
+            return (is_id or isinstance(leaf.value, str)) and not self._told.find(leaf.value)
+
+        leaves = (leaf for leaf in self._arguments.leaves(call) if bare(str(leaf.value)))
+        return [leaf for leaf in leaves if leaf.is_open and is_a_guess(leaf)]
+
+    def is_a_failed_guess(self, call: Call) -> bool:
+        """Tells whether an error is about a guess. Any other is a refusal, or a timeout."""
+        named = {leaf.pointer for leaf in self._arguments.named_in(call["error"], call)}
+        return any(leaf.pointer in named for leaf in self.guesses(call))
+
+    def has_a_made_up_id(self, call: ToolCall) -> bool:
+        """Tells whether a graph with grounding would ask the user in place of this call."""
+        described = [tool.args for tool in self._arguments.tools.values()]
+        leaves = (leaf for leaf in self._arguments.leaves(call) if not leaf.is_left_alone)
+        return any(must_be_asked_for(leaf, self._told, described) for leaf in leaves)
+
+    def are_named(self, call: ToolCall) -> bool:
+        """Tells whether the request gives each value of a call, or singles out its record."""
+        leaves, given = self._arguments.leaves(call), Sources((self._system, self._request))
+        failed = [c for c in self._meant(open_steps(self._stack)) if c["name"] == call["name"]]
+        wanted = [leaf for before in failed for leaf in self._arguments.leaves(before)]
+        stated = _words(leaf.value for leaf in leaves if given.find(leaf.value))
+
+        def is_named(leaf: Leaf) -> bool:
+            earlier = [one.value for one in wanted if one.pointer == leaf.pointer]
+            if given.find(leaf.value):
+                return True
+            if any(_holds(record, leaf) for record, _ in self._records):
+                return self._is_singled_out(leaf, earlier, stated)
+            # A converted value or a flag stays as the model first wrote it, and a text is composed.
+            is_own = leaf.value in earlier or is_long(leaf.value)
+            return is_own and not is_invented(leaf, self._told, [])
+
+        return all(map(is_named, leaves))
+
+    def _is_singled_out(self, leaf: Leaf, replaced: Sequence[object], stated: Words) -> bool:
+        """Tells whether the request describes a value's record better than any other of its kind.
+
+        A description is a whole value of the record, or the user's words in a `replaced` guess such
+        as `team_lunch`. The words that the call has `stated` elsewhere describe something else.
+        """
+        request = Sources((self._request,))
+        asked = {w for w in _words([self._request]) - stated if len(w) > 2 or not w.isalpha()}
+        calls = self._meant(self._stack["steps"])
+        tried = {_words([a.value]) & asked for c in calls for a in self._arguments.leaves(c)}
+        guessed = {_words([one]) & asked for one in replaced}
+
+        def description(record: Record, lookup: Words) -> Words:
+            said = (one for one in record.described if len(str(one)) > 2 and request.find(one))
+            own = _words(record.described)
+            found = (_words(said) - stated).union(*(words for words in guessed if words <= own))
+            if len(record.own) == 1:  # nothing but the value, so only the lookup tells what it is
+                return found | (lookup - stated)
+            # A list's filter, such as the day, fits the wrong record too.
+            return found - lookup if record.is_listed else found
+
+        def fits(record: Record, lookup: Words) -> bool:
+            """Refuses a record that has only a part of a description, as Ada Berg of Ada Reed."""
+            own, known = description(record, lookup), _words(record.described) | lookup
+            return all(words <= known for words in tried if words & own or words in guessed)
+
+        others = [pair for pair in self._records if not _holds(pair[0], leaf)]
+        found = [pair for pair in self._records if _holds(pair[0], leaf) and description(*pair)]
+        return any(fits(*pair) for pair in found) and all(
+            description(*other) < description(*pair)
+            for pair in found
+            for other in others
+            if other[0].kind == pair[0].kind
+        )
+
+    def _meant(self, steps: Sequence[Step]) -> list[Call]:
+        """Lists the calls that ran, and the model's own that was held back for a lookup."""
+        first = next(step for step in self._stack["steps"] if step["rolled_back"])
+        return [call for step in steps for call in step["calls"] if step is first or has_run(call)]
+
+    @cached_property
+    def _records(self) -> list[tuple[Record, Words]]:
+        """Lists what the tools returned, each with the request's words that it was looked up by."""
+        asked = _words([self._request])
+        return [
+            (record._replace(kind=(call["name"], *record.kind)), by)
+            for call, result in self._successes()
+            if not self.guesses(call)  # a guessed id may be someone else's
+            for by in [_words(leaf.value for leaf in self._arguments.leaves(call)) & asked]
+            for record in records_in(result)
+        ]
+
+    @cached_property
+    def _results(self) -> Sources:
+        return Sources(tuple(result for _, result in self._successes()))
+
+    @cached_property
+    def _told(self) -> Sources:
+        said = (one.text for one in self._messages if one.type in ("human", "system"))
+        return Sources((self._system, *said, self._results.text))
+
+    def _successes(self) -> Iterator[tuple[ToolCall, str]]:
+        failed = {s["id"] for s in self._stack["steps"] if s["rolled_back"]}
+        for message, calls in steps_in(self._messages):
+            for call, result in calls if message.id not in failed else ():
+                if result and result.status != "error":
+                    yield call, result.text
+
+
+def _holds(record: Record, leaf: Leaf) -> bool:
+    """Finds a value in a record. An order and a customer may share a number, so its kind counts."""
+    value, is_a_number = bare(str(leaf.value)), str(leaf.value).isdecimal()
+    kind = bare(leaf.name).rpartition("id")[0] if is_a_number and is_named_as_an_id(leaf) else ""
+    keys = (bare(key) for key, one in record.own.items() if bare(str(one)) == value)
+    # A key such as `id` says nothing, and the tool's name then has to.
+    return any(kind in (key if key[:-2].isalpha() else bare(str(record.kind))) for key in keys)
+
+
+def _words(values: Iterable[object]) -> Words:
+    return frozenset(w for one in values for w in re.findall(r"[^\W_]+", str(one).casefold()))
