@@ -1,5 +1,6 @@
 """Builds the output that every method ends with."""
 
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,13 +10,14 @@ from langchain_core.messages import AIMessage
 from ..runtime.run import Run
 from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Field, Update, Usage
-from .echoes import has_a_result
+from .echoes import has_a_result, words_in
 from .formats import CutOffError, format_of
 from .marks import is_marked
 from .quoting.citing import cited
 
 _NOT_IN_THE_PASSAGES = "The passages do not answer this."
 _LEAST_AGREEMENT = 2 / 3
+_QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
 """The output keys that a reply carries along."""
 
@@ -70,9 +72,7 @@ def conclude(
         output |= cited(run.task, output, is_kept=form.must_be_whole)
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
-        if form.follows_reasoning and _may_be_no_question(run, answer, result["confidence"]):
-            text, reasoning = reply.strip() or text, ""
-        if form.follows_reasoning and (own := _own_reply(run, answer, own_texts)):
+        if form.follows_reasoning and (own := _own_reply(run, output, own_texts)):
             text, reasoning = own, ""
         if answer and not output["answer"]:
             text, reasoning = _NOT_IN_THE_PASSAGES, reply
@@ -90,23 +90,26 @@ def conclude(
     return output
 
 
-def _own_reply(run: Run[Any], answer: str, texts: Sequence[str]) -> str:
+def _own_reply(run: Run[Any], output: Mapping[str, Any], texts: Sequence[str]) -> str:
     """Returns the model's own text if that is wanted, or marks the answer as the prompt asks."""
-    wants_own = run.settings.reply == "own"
+    wants_own, answer = run.settings.reply == "own", output["answer"]
     if "reply" in run.settings.model_fields_set and not wants_own:
         return ""
     if run.task["thinking"]:  # another path's reply would not follow from the winner's thought
         texts = [run.chat.without_thinking_tags(texts[0].partition(run.chat.close_thinking)[2])]
     prompt = run.tokenizer.decode(run.task["token_ids"])
-    marked = (text for text in texts if is_marked(text, answer, prompt))
-    return next(marked, texts[0] * wants_own).strip()
-
-
-def _may_be_no_question(run: Run[Any], answer: str, confidence: float) -> bool:
-    """Tells whether a short answer was only guessed to be wanted, and the paths do not agree."""
-    is_guessed = run.task.get("trial_tokens") and run.settings.reply == "answer"
-    is_agreed = confidence >= _LEAST_AGREEMENT or has_a_result(run.task["question"], answer)
-    return bool(is_guessed) and not is_agreed
+    if marked := next((text for text in texts if is_marked(text, answer, prompt)), ""):
+        return marked.strip()
+    if wants_own or not run.task.get("trial_tokens"):
+        return texts[0].strip() * wants_own
+    # That a short answer is wanted is only a guess. It is safe for a question with a number as its
+    # result. Anything else may ask for an explanation or a whole sentence.
+    question, first = run.task["question"], [*texts[1:], texts[0]][0].strip()
+    if not _QUESTION_MARK.search(question):
+        return first
+    is_doubtful = output["confidence"] < _LEAST_AGREEMENT
+    is_stated = set(words_in(answer)) <= set(words_in(first))
+    return first * (not has_a_result(question, answer) and (is_doubtful or is_stated))
 
 
 def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..answers.quoting import ids
 from ..answers.quoting.leaves import Leaf
-from ..answers.quoting.sources import sources_of
+from ..answers.quoting.sources import Sources, sources_of
 from ..answers.quoting.spelling import word_count
 from ..answers.spans import Span
 from ..decoding.valleys import geometric_mean
@@ -21,7 +21,7 @@ from .views import Reading
 Wording = tuple[Any, Sequence[float]]
 """A value that the model wrote, with the probabilities of its tokens."""
 
-_MOST_WORDS_LOOKED_UP = 5
+_MOST_WORDS_LOOKED_UP, _JUST_UNDER = 5, 0.999
 _TRUST_IN_AN_INVENTED_ID, _TRUST_IN_AN_UNQUOTED_NUMBER = 0.2, 0.7
 
 
@@ -31,11 +31,17 @@ def as_written(run: Run[Any], leaf: Leaf, wordings: Sequence[Wording]) -> list[V
     for value, probs in wordings:
         span = sources.find(value)
         confidence = geometric_mean(probs) if is_long(value) and not span else math.prod(probs)
-        if len(probs) < len(wordings[0][1]):  # stopping sooner raises a probability
-            confidence = min(confidence, math.prod(wordings[0][1]))
         found = measures.of_readings(reading_of(value, probs)) | {"is_own": float(not values)}
-        values.append(candidate(run, leaf, value, span, found, confidence))
-    return values
+        values.append(candidate(run, leaf, value, sources, span, found, confidence))
+    return behind(values[0], values[1:])
+
+
+def behind(own: Value, others: Sequence[Value]) -> list[Value]:
+    """Lists the model's own value first, and scales the others so that none outranks it."""
+    shares = [one["confidence"] for one in others] or [0.0]
+    room = min(own["confidence"] / (max(shares) or 1), (1 - own["confidence"]) / (sum(shares) or 1))
+    scale = min(1.0, _JUST_UNDER * room)
+    return [own, *({**one, "confidence": one["confidence"] * scale} for one in others)]
 
 
 def is_long(value: object) -> bool:
@@ -48,9 +54,15 @@ def is_invented(run: Run[Any], leaf: Leaf, value: object) -> bool:
 
 
 def candidate(
-    run: Run[Any], leaf: Leaf, value: Any, span: Span | None, found: Features, confidence: float
+    run: Run[Any],
+    leaf: Leaf,
+    value: Any,
+    sources: Sources,
+    span: Span | None,
+    found: Features,
+    confidence: float,
 ) -> Value:
-    sources, text = sources_of(run.task), value if isinstance(value, str) else json.dumps(value)
+    text = value if isinstance(value, str) else json.dumps(value)
     found = {
         **found,
         **measures.of_shape(text),

@@ -1,4 +1,8 @@
-"""Weighs the model's own wordings of one value against the spans of the sources."""
+"""Weighs the model's own wordings of one value against the spans of the sources.
+
+A value that the model copied may give way to a better span. One that it converted, translated,
+corrected or worked out stands, since the sources cannot speak against it.
+"""
 
 import json
 import math
@@ -10,21 +14,22 @@ from typing import Any, NamedTuple
 from rapidfuzz import fuzz
 
 from ..answers.quoting.leaves import Leaf
+from ..answers.quoting.normalising import BROKEN
 from ..answers.quoting.sources import BREAK, Sources, sources_of
-from ..answers.quoting.spelling import DATE, TIME, bare, loose, word_count
+from ..answers.quoting.spelling import DATE, bare, word_count
 from ..answers.spans import Span
 from ..runtime.run import Run
 from ..selection.features import Features
 from ..selection.values import Value
 from . import measures
-from .candidates import Wording, candidate, is_invented, is_long, reading_of
+from .candidates import Wording, as_written, behind, candidate, is_invented, is_long, reading_of
 from .spans import SpanSearch, beginnings, likeliest
 from .views import View, asked_view
 
 _MOST_WORDS_SEARCHED = 48
 _NEAR, _VERY_NEAR = 0.7, 0.85
 _NONE_OF_THESE = math.exp(-2.3)
-_MOST_KEPT, _DOUBT_OF_A_SLIP = 24, 0.2
+_MOST_KEPT, _GUESSED = 24, 0.3
 
 
 class _Entry(NamedTuple):
@@ -49,8 +54,8 @@ class Contest:
     """The contest for one leaf, in the model's own place and, if it has a name, in a question."""
 
     def __init__(self, run: Run[Any], leaf: Leaf, own_view: View, written: Counter[str]) -> None:
-        self._written, self._misses, self._doubt = written, list[str](), 0.0
-        self._run, self._leaf, self._sources = run, leaf, sources_of(run.task)
+        self._run, self._leaf, self._written = run, leaf, written
+        self._sources = spans_from(run)
         self._is_number, self._views = not isinstance(leaf.value, str), [own_view]
         self._own_span = self._sources.find(leaf.value)
         self._all_views = [own_view, *filter(None, [asked_view(run, leaf)])]
@@ -61,9 +66,6 @@ class Contest:
 
     async def values(self, wordings: Sequence[Wording]) -> list[Value]:
         run, sources = self._run, self._sources
-        self._misses = [v.lower() for v, _ in wordings if _may_be_a_miss(v, sources)]
-        # A model is unsure of a slip, and sure of a correction.
-        self._doubt = min(1.0, (1 - min(wordings[0][1], default=1.0)) / _DOUBT_OF_A_SLIP)
         asked = [self._in_words(value, is_own=not i) for i, (value, _) in enumerate(wordings)]
         views = [view for view in self._all_views if view.has_room_for("")]
         await run.gather([view.read([""]) for view in views])
@@ -89,22 +91,52 @@ class Contest:
         is_lone, rest = len(self._views) == 1, _NONE_OF_THESE
         if is_lone and not self._own_span:  # the model guessed, and may have had many more guesses
             rest = max(rest, math.e * (1 - sum(math.prod(probs) for _, probs in wordings)))
-        if is_lone and entries[0].measures["is_invented"]:
-            # A name is no better an address than an invented one, and would hide the invention.
-            entries = [one for one in entries if _is_of_a_kind(one.value, self._leaf.value)]
-        return self._weighed(entries, rest)
+        if not self._leaf.must_be_quoted:
+            others = (one for one in entries[1:] if not one.span or self._is_whole(one.span))
+            entries[1:] = [one for one in others if self._is_of_its_kind(one.value)]
+        values = self._weighed(entries, rest)
+        [written] = as_written(run, self._leaf, wordings[:1])
+        own = next((one for one in values if one["measures"].get("is_own")), written)
+        if self._leaf.must_be_quoted and own is written:
+            return values
+        others = [one for one in values if one is not own]
+        if not self._may_give_way(wordings[0][1]):
+            own["confidence"], own["source"] = written["confidence"], written["source"]
+            return behind(own, others)
+        rivals = [one for one in others if one["source"] or one["value"] is None]
+        return [*behind(own, [one for one in others if one not in rivals]), *rivals]
+
+    def _may_give_way(self, probs: Sequence[float]) -> bool:
+        """Tells whether the model copied its value, or guessed at a date."""
+        is_a_guess = DATE.fullmatch(str(self._leaf.value)) and math.prod(probs) < _GUESSED
+        return bool(self._own_span or is_a_guess)
+
+    def _is_of_its_kind(self, value: object) -> bool:
+        """Only a date may replace a date. A name in an address's place would hide an invention."""
+        own = str(self._leaf.value)
+        if value is None or value == self._leaf.value:
+            return True
+        return (
+            bool(DATE.search(str(value)))
+            if DATE.fullmatch(own)
+            else "@" in str(value) or "@" not in own
+        )
+
+    def _is_whole(self, span: Span) -> bool:
+        """Refuses a span that has a part of a number, or that is not as it would be typed."""
+        return not (self._sources.splits_a_number(span) or BROKEN.search(self._sources.text, *span))
 
     def _in_words(self, value: object, *, is_own: bool) -> str:
         """Spells a wording for the question; blank if that could not judge it fairly.
 
-        The question does not say what form the value must have, so one that the model converted
-        or worked out is judged only where it was written.
+        The question does not say what form the value must have. So one that the model converted is
+        spelt as its source, and one that it worked out is judged only where it was written.
         """
         quote = self._sources.quote(value)
-        if quote and self._is_number:
-            return quote
-        if is_own and not _is_respelt(quote, value):
+        if is_own and not quote:
             return ""
+        if quote and not (quote.isascii() and _is_respelt(quote, value)):
+            value = " ".join(quote.split())
         return "" if value is None else json.dumps(str(value), ensure_ascii=False)[1:-1]
 
     def _entry(self, wording: Wording, in_words: str) -> _Entry:
@@ -134,24 +166,17 @@ class Contest:
         is_own = bare(text) == bare(own)
         is_taken = self._written[bare(text)] > is_own and (not is_own or self._leaf.accepts(None))
         return {
-            "mends": self._mends(span),
+            "mends": float(self._mends(span)),
             "is_taken": float(is_taken),
             "unlikeness": abs(digits),
         }
 
-    def _mends(self, span: Span) -> float:
-        """Tells how far a span should replace a value that is nearly it, from 0 to 1."""
-        quoted, own = " ".join(self._sources.lowered[slice(*span)].split()), self._own_span
-        if own:  # a date that was converted, though the schema does not ask for that
-            is_converted = bool(DATE.fullmatch(quoted)) and not _is_respelt(
-                quoted, self._leaf.value
-            )
-            return 0.5 * (span == own and is_converted and not self._leaf.description)
-        is_near = any(
-            fuzz.ratio(miss, quoted) / 100 >= _NEAR and miss not in quoted and quoted not in miss
-            for miss in self._misses
-        )
-        return is_near * (1.0 if self._leaf.must_be_quoted else self._doubt)
+    def _mends(self, span: Span) -> bool:
+        """Tells whether a span is nearly the value, if that should be a quotation and is none."""
+        if self._own_span or not self._leaf.must_be_quoted:
+            return False
+        quoted, own = self._sources.lowered[slice(*span)], str(self._leaf.value).lower()
+        return fuzz.ratio(own, quoted) / 100 >= _NEAR and own not in quoted and quoted not in own
 
     def _score(self, found: Features) -> float:
         return measures.score(found, is_asked=len(self._views) > 1)
@@ -167,7 +192,7 @@ class Contest:
             if leaf.must_be_quoted:
                 if not (value is None or sources.holds_exactly(str(value))):
                     continue
-            elif _is_respelt(value, leaf.value):
+            elif _is_respelt(value, leaf.value) or (entry.span and entry.span == self._own_span):
                 value = leaf.value
             places.setdefault(repr(value), []).append(entry._replace(value=value))
         fitting = [same for same in places.values() if leaf.accepts(same[0].value)]
@@ -177,25 +202,21 @@ class Contest:
         for best, *others in kept:
             found = {**best.measures, "is_own": float(best.value == leaf.value)}
             share = math.exp(best.score) / total
-            values.append(value := candidate(self._run, leaf, best.value, best.span, found, share))
+            values.append(
+                value := candidate(self._run, leaf, best.value, sources, best.span, found, share)
+            )
             more = (measures.cues_of(str(best.value), sources, other.span) for other in others)
             value["cues"] = list(dict.fromkeys(chain(value["cues"], *more)))
         return values
 
 
-def _may_be_a_miss(value: object, sources: Sources) -> bool:
-    """The day after a date is very like it, and an edited sentence like the old: no slips."""
-    if not isinstance(value, str) or is_long(value):
-        return False
-    return not (sources.find(value) or DATE.search(value) or TIME.search(value))
-
-
-def _is_of_a_kind(value: object, id: object) -> bool:
-    if value is None or value == id:
-        return True
-    return "@" in str(value) if "@" in str(id) else any(map(str.isdigit, str(value)))
+def spans_from(run: Run[Any]) -> Sources:
+    """Returns the sources to take spans from. The settings' prompts are instructions, or secret."""
+    prompts = (run.settings.system_prompt, run.settings.user_prompt)
+    texts = run.task.get("sources") or [run.task["question"]]
+    return sources_of({"sources": [text for text in texts if text not in prompts] or [""]})
 
 
 def _is_respelt(value: object, other: object) -> bool:
     are_strings = isinstance(value, str) and isinstance(other, str)
-    return value == other or (are_strings and loose(str(value)) == loose(str(other)))
+    return value == other or (are_strings and bare(str(value)) == bare(str(other)) != "")

@@ -2,7 +2,6 @@
 
 import math
 import re
-from functools import cache
 
 from ..answers.quoting.sources import BREAK, Sources
 from ..answers.quoting.spelling import WORD, word_count
@@ -10,16 +9,28 @@ from ..answers.spans import Span
 from ..selection.features import Features
 from .views import Reading
 
-# Those of readings, changes and edges are rounded from a conditional logit over the design rows of
-# benchmarks/extraction.py. The others were not fitted.
-_READING_WEIGHTS = Reading(copy=1.2, goes_on=0.4, end=0.95)
-_SOURCE_WEIGHTS = {"is_quoted": 0.5, "mends": 4.0, "is_invented": -1.0}
-_CHANGE_WEIGHTS = {"is_taken": -1.5, "unlikeness": -1.5}
-# The model is good at ending a value and poor at starting one, so punctuation has a say too:
-# a value that runs over commas is seldom cut off at one.
-_EDGE_WEIGHTS = {"follows_comma": -2.2, "precedes_comma": -0.3, "holds_label": -1.5, "lines": 0.8}
-# With one view, nothing but its probabilities speaks against the value that the model wrote.
-_ONE_VIEW_WEIGHTS = {"is_own": 1.0}
+# With two views, those of readings and edges are rounded from a conditional logit over the design
+# rows of benchmarks/extraction.py and harm.py. `is_own` is the lead that a rival needs.
+_SHARED_WEIGHTS = {
+    "is_quoted": 0.5,
+    "mends": 4.0,
+    "is_invented": -1.0,
+    "is_taken": -1.5,
+    "unlikeness": -1.5,
+}
+_ONE_VIEW_WEIGHTS = {
+    **_SHARED_WEIGHTS,
+    **{"own_copy": 1.2, "own_goes_on": 0.4, "own_end": 0.95, "is_own": 1.0},
+}
+_TWO_VIEW_WEIGHTS = {
+    **_SHARED_WEIGHTS,
+    **{"own_copy": 0.25, "own_goes_on": 0.15, "own_end": 0.6, "is_own": 0.3},
+    **{"asked_copy": 0.6, "asked_goes_on": 0.5, "asked_end": 0.75},
+    # The model is good at ending a value and poor at starting one, so layout has a say too: a value
+    # that runs over commas is seldom cut off at one.
+    **{"follows_comma": -2.6, "precedes_comma": -0.3, "holds_label": -2.0},
+    **{"lines": 1.7, "starts_line": 0.35, "ends_line": -0.5},
+}
 
 _NEARBY = 80
 _LINE_END = re.compile(rf"[^\w\n{BREAK}]*(?:[\n{BREAK}]|\Z)")
@@ -27,20 +38,8 @@ _LINE_END = re.compile(rf"[^\w\n{BREAK}]*(?:[\n{BREAK}]|\Z)")
 
 def score(measures: Features, *, is_asked: bool) -> float:
     """Returns a candidate's log weight. `is_asked` if there is a second view."""
-    weights = _weights(is_asked)
+    weights = _TWO_VIEW_WEIGHTS if is_asked else _ONE_VIEW_WEIGHTS
     return math.fsum(weight * measures.get(name, 0.0) for name, weight in weights.items())
-
-
-@cache
-def _weights(is_asked: bool) -> Features:
-    views = ("own", "asked") if is_asked else ("own",)
-    of_views = {
-        f"{view}_{name}": weight / len(views)
-        for view in views
-        for name, weight in _READING_WEIGHTS._asdict().items()
-    }
-    others = _EDGE_WEIGHTS if is_asked else _ONE_VIEW_WEIGHTS
-    return of_views | _SOURCE_WEIGHTS | _CHANGE_WEIGHTS | others
 
 
 def of_readings(own: Reading, asked: Reading | None = None) -> Features:

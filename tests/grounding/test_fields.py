@@ -41,15 +41,66 @@ def greedy(backend):
     return create_baseline(backend, "greedy")
 
 
+# It also tends to start a street late.
+LATE = {
+    '"at": "': {"Elm": 0.6, "Unit": 0.2},
+    'The at is "': {"Elm": 0.6, "Unit": 0.2},
+    **says('"Elm', " Road", ",", " Ashby", '"'),
+    **says('"Unit', " 7", ",", " Elm", " Road", ",", " Ashby", '"'),
+}
+UNIT = {"question": "Unit 7, Elm Road, Ashby\nThanks"}
+
+
 @both_ways
-@each_method
-def test_a_near_miss_gives_way_to_the_quotation(create, call):
-    result = call(create(Recording(SLIP)), ADDRESS, context=asking_for(street=STRING))
-    field = result["fields"]["/street"]
-    assert result["parsed"] == json.loads(result["reasoning"]) == {"street": "Hauptstr. 5"}
-    assert (field["value"], field["source"]) == ("Hauptstr. 5", "Hauptstr. 5")
-    assert field["alternatives"][0]["value"] == "Hauptströn 5"
+@pytest.mark.parametrize("create", [create_gcot, create_recroll])
+def test_a_value_that_starts_late_is_begun_earlier(create, call):
+    result = call(create(Recording(LATE)), UNIT, context=asking_for(at=STRING))
+    field, whole = result["fields"]["/at"], "Unit 7, Elm Road, Ashby"
+    assert result["parsed"] == json.loads(result["reasoning"]) == {"at": whole}
+    assert (field["value"], field["source"]) == (whole, whole)
+    assert field["alternatives"][0]["value"] == "Elm Road, Ashby"
     assert result["confidence"] == pytest.approx(field["confidence"])
+
+
+@each_method
+@pytest.mark.parametrize(
+    ("question", "schema", "own", "copied"),
+    [
+        ("Translate: Musik", STRING, "Music", "Musik"),
+        ("The past of begin", STRING, "began", "begin"),
+        ("Fix: definately", STRING, "definitely", "definately"),
+        ("snake_case of userLogin", STRING, "user_login", "userLogin"),
+        ("The day after 2025-06-10", STRING, "2025-06-11", "2025-06-10"),
+        ("It fell by 6", {"type": "number"}, -6, 6),
+        ("It is \u221212 °C", {"type": "number"}, -12, 12),
+        ("Total: 7,320.50", {"type": "number"}, 7320.5, 7),
+        ("32\u202f000 seats", {"type": "number"}, 32000, 32),
+    ],
+)
+def test_a_value_that_the_model_changed_stands(create, question, schema, own, copied):
+    """The model nearly copies the input, and asked in words it would."""
+    quote, end = ('"', '"') if schema is STRING else ("", "}")
+    script = {
+        f'"x": {quote}': {str(own): 0.55, str(copied): 0.45},
+        f"The x is {quote}": str(copied),
+    }
+    script |= {f"{lead}{value}": end for value in (own, copied) for lead in ('"', '": ', "is ")}
+    result = create(Recording(script)).invoke({"question": question}, context=asking_for(x=schema))
+    assert result["parsed"] == {"x": own}
+
+
+def test_a_date_that_the_model_guessed_at_gives_way_to_one_in_the_text():
+    guesses = {f"202{n}-03-18": 0.2 for n in range(4)} | {"18/03/18": 0.1}
+    script = {'"x": "': guesses, 'The x is "': "18/03/18", "18": '"'}
+    graph = create_gcot(Recording(script))
+    result = graph.invoke({"question": "Paid 18/03/18"}, context=asking_for(x=STRING))
+    assert result["parsed"] == {"x": "18/03/18"}
+
+
+def test_no_span_is_taken_from_the_settings_own_prompts():
+    context = asking_for(at=STRING) | {"system_prompt": UNIT["question"]}
+    field = create_gcot(Recording(LATE)).invoke({"question": "Where?"}, context=context)["fields"]
+    assert field["/at"]["value"] == field["/at"]["source"] == "Elm Road, Ashby"
 
 
 def test_without_grounding_a_field_has_its_own_probability():
@@ -63,26 +114,11 @@ def test_without_grounding_a_field_has_its_own_probability():
 
 def test_a_verifier_can_still_choose_the_models_own_value():
     for graph in (
-        create_gcot(Recording(SLIP), verifier=lambda _, path: "ö" in path["answer"]),
-        create_recroll(Recording(SLIP), verifier=lambda attempt: "ö" in attempt.answer),
+        create_gcot(Recording(LATE), verifier=lambda _, path: "Unit" not in path["answer"]),
+        create_recroll(Recording(LATE), verifier=lambda attempt: "Unit" not in attempt.answer),
     ):
-        result = graph.invoke(ADDRESS, context=asking_for(street=STRING))
-        assert result["fields"]["/street"]["value"] == result["parsed"]["street"] == "Hauptströn 5"
-
-
-def test_a_value_that_starts_late_is_begun_earlier():
-    script = {
-        '"at": "': {"Elm": 0.6, "Unit": 0.2},
-        **says('"Elm', " Road", ",", " Ashby", '"'),
-        **says('"Unit', " 7", ",", " Elm", " Road", ",", " Ashby", '"'),
-    }
-    script['The at is "'] = script['"at": "']
-    given = {"question": "Unit 7, Elm Road, Ashby\nThanks"}
-    assert greedy(Recording(script)).invoke(given, context=asking_for(at=STRING))["parsed"] == {
-        "at": "Elm Road, Ashby"
-    }
-    result = create_gcot(Recording(script)).invoke(given, context=asking_for(at=STRING))
-    assert result["parsed"] == {"at": "Unit 7, Elm Road, Ashby"}
+        result = graph.invoke(UNIT, context=asking_for(at=STRING))
+        assert result["fields"]["/at"]["value"] == result["parsed"]["at"] == "Elm Road, Ashby"
 
 
 @pytest.mark.parametrize(
@@ -122,12 +158,13 @@ def test_x_quote_requires_a_quotation(create):
 
 
 @pytest.mark.parametrize(
-    ("more", "value"), [({}, "2024/03/05"), ({"format": "date"}, "2024-03-05")]
+    ("more", "value"), [({}, "2024/03/06"), ({"format": "date"}, "2024-03-05")]
 )
 def test_a_quotation_must_have_the_schemas_format(more, value):
-    script = {'"x": "': {"2024-03-05": 0.5, "2024/03/05": 0.5}, "05": '"'}
+    guesses = {"2024-03-05": 0.24, "2024/03/06": 0.1} | {f"202{n}-03-05": 0.22 for n in range(3)}
+    script = {'"x": "': guesses, 'The x is "': "2024/03/06", "05": '"', "06": '"'}
     graph = create_gcot(Recording(script))
-    result = graph.invoke({"question": "On 2024/03/05"}, context=asking_for(x=STRING | more))
+    result = graph.invoke({"question": "On 2024/03/06"}, context=asking_for(x=STRING | more))
     assert result["parsed"] == {"x": value}
 
 
@@ -137,11 +174,10 @@ def test_an_empty_string_does_not_win_by_being_short():
     assert result["parsed"] == {"x": "ab"}
 
 
-def test_x_quote_false_leaves_a_correction_alone():
-    context = asking_for(street=STRING | {"x-quote": False})
-    assert create_gcot(Recording(SLIP)).invoke(ADDRESS, context=context)["parsed"] == {
-        "street": "Hauptströn 5"
-    }
+def test_x_quote_false_keeps_what_the_model_wrote():
+    context = asking_for(at=STRING | {"x-quote": False})
+    result = create_gcot(Recording(LATE)).invoke(UNIT, context=context)
+    assert result["parsed"] == {"at": "Elm Road, Ashby"}
 
 
 def test_a_required_quotation_that_is_absent_is_null():

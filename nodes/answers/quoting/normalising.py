@@ -14,8 +14,8 @@ BROKEN = regex.compile(
 )
 """JSON's escapes, and a hyphen that breaks a word at a line's end."""
 _CHANGED = regex.compile(rf"{BROKEN.pattern}|\X(?<=[^\x00-\x7f])")
-# NFKC would make 10² into 102.
-_RAISED = regex.compile(r"[\p{Dt=Super}\p{Dt=Sub}\p{Dt=Fraction}]")
+# NFKC would make 10² into 102, and part a number at its no-break space.
+_KEPT = regex.compile(r"[\p{Dt=Nobreak}\p{Dt=Super}\p{Dt=Sub}\p{Dt=Fraction}]")
 _MARKS = {
     r"[\u2018-\u201b\u02bc]": "'",
     r"[\p{Quotation_Mark}--']": '"',
@@ -59,7 +59,7 @@ class Normalised:
 
 
 def _plain(text: str) -> str:
-    text = text if _RAISED.search(text) else unicodedata.normalize("NFKC", text)
+    text = text if _KEPT.search(text) else unicodedata.normalize("NFKC", text)
     for marks, typed in _AS_TYPED:
         text = marks.sub(typed, text)
     return text
