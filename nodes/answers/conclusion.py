@@ -22,7 +22,7 @@ VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupp
 """The output keys that a reply carries along."""
 
 
-def conclude(
+async def conclude(
     run: Run[Any],
     result: Update,
     winner: Mapping[str, Any],
@@ -69,7 +69,7 @@ def conclude(
         "usage": usage,
     }
     if "passages" in run.task and not is_missing:
-        output |= cited(run.task, output, is_kept=form.must_be_whole)
+        output |= await cited(run, output, is_kept=form.must_be_whole)
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
         if form.follows_reasoning and (own := _own_reply(run, output, own_texts)):
@@ -104,12 +104,13 @@ def _own_reply(run: Run[Any], output: Mapping[str, Any], texts: Sequence[str]) -
         return texts[0].strip() * wants_own
     # That a short answer is wanted is only a guess. It is safe for a question with a number as its
     # result. Anything else may ask for an explanation or a whole sentence.
-    question, first = run.task["question"], [*texts[1:], texts[0]][0].strip()
-    if not _QUESTION_MARK.search(question):
-        return first
-    is_doubtful = output["confidence"] < _LEAST_AGREEMENT
-    is_stated = set(words_in(answer)) <= set(words_in(first))
-    return first * (not has_a_result(question, answer) and (is_doubtful or is_stated))
+    question = run.task["question"]
+    has_a_number = has_a_result(question, answer)
+    if has_a_number and _QUESTION_MARK.search(question):
+        return ""
+    stating = (one for one in [*texts[1:], texts[0]] if {*words_in(answer)} <= {*words_in(one)})
+    is_doubtful = output["confidence"] < _LEAST_AGREEMENT and not has_a_number
+    return next(stating, texts[0] * is_doubtful).strip()
 
 
 def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:

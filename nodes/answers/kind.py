@@ -76,6 +76,9 @@ class _Trial:
         if self.is_chat and ("sources" in task or not task.get("is_first_turn")):
             return False
         first, second = set(words_in(at_once)), set(words_in(answer))
+        # A reply that is all answer, such as a translation, has no reasoning to search.
+        if self.is_chat and set(words_in(reply)) in (first, second):
+            return False
         repeated = first & second & set(words_in(reply))
         news = repeated - set(words_in(task["question"]))
         agree = bool(news) or repeated == first == second

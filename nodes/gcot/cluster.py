@@ -38,7 +38,7 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     winner = tally.paths[vote["best_path"]]
     agreeing = [path for path in tally.paths if path["cluster"] == winner["cluster"]]
     texts = [winner["text"], *(p["text"] for p in agreeing if p["finish_reason"] == "stop")]
-    output = conclude(run, result, winner, generated + state["search_tokens"], texts)
+    output = await conclude(run, result, winner, generated + state["search_tokens"], texts)
     return {**output, "answered": Overwrite([])}
 
 

@@ -122,6 +122,12 @@ class Contest:
             else "@" in str(value) or "@" not in own
         )
 
+    def _is_at_its_own_place(self, span: Span | None) -> bool:
+        """Tells whether a span is what the model read its value from, such as 27.50 in (27.50)."""
+        if not (span and (own := self._own_span)):
+            return False
+        return span == own or (self._is_number and span[0] < own[1] and own[0] < span[1])
+
     def _is_whole(self, span: Span) -> bool:
         """Refuses a span that has a part of a number, or that is not as it would be typed."""
         return not (self._sources.splits_a_number(span) or BROKEN.search(self._sources.text, *span))
@@ -192,7 +198,7 @@ class Contest:
             if leaf.must_be_quoted:
                 if not (value is None or sources.holds_exactly(str(value))):
                     continue
-            elif _is_respelt(value, leaf.value) or (entry.span and entry.span == self._own_span):
+            elif _is_respelt(value, leaf.value) or self._is_at_its_own_place(entry.span):
                 value = leaf.value
             places.setdefault(repr(value), []).append(entry._replace(value=value))
         fitting = [same for same in places.values() if leaf.accepts(same[0].value)]

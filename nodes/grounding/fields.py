@@ -1,10 +1,11 @@
 """Searches an object or a call field by field, each on the prefix that the model wrote."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..answers.formats import Start, format_of
@@ -99,6 +100,7 @@ class _Search:
         if is_long(leaf.value) and not is_searched:
             return own
         wordings = await self._wordings(leaf)
+        leaf = replace(leaf, value=wordings[0][0])
         if leaf.accepts(None) and all(value is not None for value, _ in wordings):
             wordings.append((None, [_CHANCE_OF_ABSENCE if is_refused else self._null_chance(leaf)]))
         if not is_searched:
@@ -113,14 +115,20 @@ class _Search:
         return values or await run.call(as_written, run, leaf, wordings)
 
     async def _wordings(self, leaf: Leaf) -> list[Wording]:
-        """Returns the model's value, and the others that it nearly wrote if that is short."""
+        """Returns the model's value, and the others that it nearly wrote if that is short.
+
+        The likeliest as a whole comes first and counts as its own, unless it wins by being shorter.
+        """
         places = self.placed.tokens_of(leaf.start, leaf.end)
         forkable = places if len(places) <= _LONGEST_FORKED else places[:1]
         forks = [f for f in forks_of(self.text, forkable) if f.chance >= _LEAST_FORK]
         forks = sorted(forks, key=lambda fork: -fork.chance)[:_MOST_FORKS]
         others = await self.run.gather([self._completed(leaf, fork) for fork in forks])
         own = _wording(leaf.value, self.text, leaf.start, leaf.end)
-        return [own, *(other for other in others if other and leaf.accepts(other[0]))]
+        found = [own, *(other for other in others if other and leaf.accepts(other[0]))]
+        rivals = (one for one in found if len(one[1]) >= len(own[1]))
+        best = max(rivals, key=lambda wording: math.prod(wording[1]))
+        return [best, *(one for one in found if one is not best)]
 
     def _null_chance(self, leaf: Leaf) -> float:
         first = self.text.tokens[self.placed.tokens_of(leaf.start, leaf.end).start]

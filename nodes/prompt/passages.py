@@ -22,6 +22,8 @@ from .size import PromptTooLongError, check_size
 MAX_PASSAGES = 256
 
 _CHECK = "\nDoes the text above answer this question? Answer yes or no."
+_CLAIM = "Text: {}\nClaim: {}\nDoes the text state the claim? Answer yes or no."
+_LOG_ODDS_LOST_BY_A_PARAPHRASE = 3.5
 _QUESTIONS = (
     "- Who designed the tower?\n- Can I pay by card?\n- warranty period\n"
     "- Tell me where the river rises.\n- Wie hoch ist der Berg?\n-"
@@ -99,6 +101,22 @@ async def passages_that_answer(
         if are_few or own >= odds[best] - _NEARLY_AS_GOOD or gain >= gains[best] / 2 > 0
     ]
     return kept, (1 + math.tanh(support / 2)) / 2
+
+
+async def states(run: Run[Any], text: str, claim: str) -> bool:
+    """Asks whether a text states a claim. Its odds are set against the text's own as a claim."""
+    arguments = {**run.settings.template_args, "enable_thinking": False}
+
+    def prompt(claim: str) -> list[int]:
+        turn = {"role": "user", "content": _CLAIM.format(text, claim)}
+        ids = encode_turns([turn], run.tokenizer, arguments)[0]
+        return ids + thinking.skipping(run, ids)
+
+    prompts = [await run.call(prompt, one) for one in (claim, text)]
+    if max(map(len, prompts)) >= run.tokenizer.context_window:
+        return True
+    own, mark = await run.gather([_log_odds_of_yes(run, ids) for ids in prompts])
+    return own > mark - _LOG_ODDS_LOST_BY_A_PARAPHRASE
 
 
 def _prompt(run: Run[Any], passage: str, question: str) -> tuple[list[int], range]:

@@ -26,7 +26,8 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
     }
     generated = sum(played["generated_tokens"] for played in rounds)
     own = own_text(result["reasoning"], winner, rounds)
-    output = conclude(run, result, winner, generated, [own])
+    is_whole = rounds[0]["finish_reason"] == "stop" and 0 in vote.backers
+    output = await conclude(run, result, winner, generated, [own, *[rounds[0]["text"]] * is_whole])
     return {**output, **edits, "rounds": [_without_reply(played) for played in rounds]}
 
 

@@ -174,6 +174,22 @@ def test_a_questions_reasoning_goes_in_the_reasoning_block():
     ]
 
 
+@pytest.mark.parametrize(
+    ("request_", "own", "answer"),
+    [
+        ("Explain how to multiply 3 by 4.", "Add 4 thrice: 12.", " 12"),
+        ("In a full sentence: which city is it?", "It is Cairo.", " Cairo"),
+    ],
+)
+def test_a_request_that_may_want_more_than_the_answer_gets_the_models_own_words(
+    request_, own, answer
+):
+    graph = create_gcot(Recording({"A:": f" {own}", ASKED: answer}), GCoTSettings(k=1))
+    assert graph.invoke({"messages": request_})["messages"][-1].text == own
+    bare = graph.invoke({"messages": request_}, context={"reply": "answer"})
+    assert bare["messages"][-1].text == answer.strip()
+
+
 def test_the_published_settings_and_a_named_format_guess_nothing():
     backend = Recording({"A:": " Hi", ASKED: " 4"})
     for graph in (

@@ -16,6 +16,7 @@ POEM = "Rain on the roof,\nrain in the lane,\nrain."
         (PENS, Leaning(0.9, 0), " 33.", "She has 33.", "short"),
         (PENS, Leaning(0.1, 0), " 42.", "She has 33.", "short"),  # two results, though they differ
         ("Who wrote it?", Leaning(0.1, 0), " Ann.", "Ann did.", "short"),
+        ("In Spanish: the cat", Leaning(0.9, 0), " El gato.", "El gato.", "text"),
         ("A poem on 2 clouds", Leaning(0.1, 0), f"\n{POEM}", POEM, "text"),
         ("Double a number", Leaning(0.2, 0.9), "", "```\nf()\n```", "code"),
         ("Double a number", Leaning(0.2, 0.4), "", "```\nf()\n```", "code"),

@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -38,10 +39,75 @@ def test_an_agent_quotes_an_address_and_asks_for_one_that_it_lacks():
     def turn(request, function):
         return create_gcot(granite()).invoke({"messages": request}, context={"tools": [function]})
 
-    saved = turn("Speichere meine Adresse: Hauptstr. 5, München", tool("save", street=STRING))
+    quoted = tool("save", street=STRING | {"x-quote": True})
+    saved = turn("Speichere meine Adresse: Hauptstr. 5, München", quoted)
     assert saved["fields"]["/0/args/street"]["source"].startswith("Hauptstr. 5")
     asked = turn(
         "Email me the tracking number TRK55012.", tool("send_email", to=STRING, body=STRING)
     )
     assert not asked["tool_calls"]
     assert "email address" in asked["answer"]
+
+
+@pytest.mark.parametrize(
+    ("question", "name", "kind", "right"),
+    [
+        ("Write the French word 'lettre' in English.", "english", "string", "letter"),
+        ("Translate into English: Universität", "english", "string", "university"),
+        ("Fix the typo: definately", "word", "string", "definitely"),
+        ("The past tense of drink, please.", "past_tense", "string", "drank"),
+        (
+            "The temperature fell by 6 degrees. Give the change, with its sign.",
+            "change",
+            "number",
+            "-6",
+        ),
+        ("Card statement\nTaxi fare (27.50)", "amount", "signed", "-27.5"),
+        ("Card statement\nGrocery store 63.18-", "amount", "signed", "-63.18"),
+        (
+            "The report covers struc-\ntural damage to the roof.",
+            "topic",
+            "string",
+            "structural damage",
+        ),
+    ],
+)
+def test_a_value_that_the_model_rightly_changed_stays_changed(question, name, kind, right):
+    signed = {"type": "number", "description": "Negative for a debit"}
+    schema = tool("", **{name: signed if kind == "signed" else {"type": kind}})["function"][
+        "parameters"
+    ]
+    result = create_gcot(granite()).invoke(
+        {"question": question}, context={"response_schema": schema}
+    )
+    assert right in str(result["parsed"][name]).lower()
+
+
+def test_an_address_that_a_tool_gave_in_escaped_json_is_not_made_up():
+    address = "zoë.marchand@example.org"
+    messages = [
+        ("user", "Find the owner's address and send an invitation to it."),
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"name": "lookup", "args": {}, "id": "1"}],
+        },
+        {"role": "tool", "content": json.dumps({"email": address}), "tool_call_id": "1"},
+    ]
+    context = {"tools": [tool("send_invite", email=STRING)]}
+    result = create_gcot(granite()).invoke({"messages": messages}, context=context)
+    assert [call["args"] for call in result["tool_calls"]] == [{"email": address}]
+
+
+def test_a_sentence_about_something_else_is_not_cited_as_the_answer():
+    passages = [
+        "The production database is backed up every hour. Backups are kept for 35 days.",
+        "Our CI runs on a rented machine. A build times out after 40 minutes.",
+    ]
+    logs, backups = (
+        create_gcot(granite()).invoke(
+            {"question": f"How long are {what} kept?", "passages": passages}
+        )
+        for what in ("CI logs", "backups")
+    )
+    assert (logs["abstained"], backups["abstained"]) == (True, False)

@@ -106,3 +106,18 @@ def test_passages_that_together_exceed_the_window_are_still_read(context):
     )
     assert 1000 < result["usage"]["prompt_tokens"] < 2000
     assert RETURNS in backend.contexts[-1]
+
+
+@pytest.mark.parametrize(("yes", "abstains"), [(0.5, False), (0.001, True)])
+def test_a_reply_that_swaps_a_sentences_subject_is_checked(yes, abstains):
+    verdict = "\nDoes the text state the claim? Answer yes or no.\nA:"
+    script = {
+        "Question:": " How",
+        "Question: How": {" long for refunds?": 0.001, " so": 0.9},
+        f"{RETURNS}\n\nQuestion: How": " long for refunds?",
+        "refunds?\nA:": " Refunds take 30 days.",
+        f"Refunds take 30 days.{verdict}": {" Yes": yes, " No": 0.5},
+        verdict: {" Yes": 0.5, " No": 0.5},
+    }
+    given = {"question": "How long for refunds?", "passages": [RETURNS]}
+    assert create_gcot(Recording(script)).invoke(given)["abstained"] == abstains

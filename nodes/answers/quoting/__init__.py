@@ -1,1 +1,1 @@
-"""Finds an answer's values in the text that the model was given. It needs no model."""
+"""Finds an answer's values in the text that the model was given."""

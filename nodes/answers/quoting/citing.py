@@ -8,7 +8,9 @@ from typing import Any
 
 import regex
 
-from ...runtime.state import Citation, Field, PreparedTask, Update
+from ...prompt.passages import states
+from ...runtime.run import Run
+from ...runtime.state import Citation, Field, Update
 from .sources import Sources
 from .spelling import UNSPACED, WORD
 
@@ -29,11 +31,12 @@ _LEAST_SHARED = 0.25
 _WEIGHT_OF_THE_QUESTION, _MOSTLY, _A_WORD = 0.3, 0.6, 1.0
 
 
-def cited(task: PreparedTask, output: Mapping[str, Any], *, is_kept: bool) -> Update:
+async def cited(run: Run[Any], output: Mapping[str, Any], *, is_kept: bool) -> Update:
     """Returns the output keys that cite the passages, or else abstain.
 
     Without support, the answer to a question is withheld, unless it `is_kept`, as an object is.
     """
+    task = run.task
     passages, support = dict(enumerate(task.get("passages", []))), task.get("support", 1.0)
     fields = output["fields"].values()
     is_looked_up = any(isinstance(f["value"], str) or f["source"] for f in fields)
@@ -41,6 +44,10 @@ def cited(task: PreparedTask, output: Mapping[str, Any], *, is_kept: bool) -> Up
         citations = cite_fields(fields, passages)
     else:
         citations = cite_words(output["answer"], task["question"], passages)
+        source = " ".join(one["quote"] for one in citations)
+        is_suspect = "support" in task and _swaps_words(output["answer"], task["question"], source)
+        if is_suspect and not await states(run, source, output["answer"]):
+            citations = []
     if output["tool_calls"] or (citations and support >= 0.5):
         return {"citations": citations, "confidence": output["confidence"] * support}
     is_kept = is_kept or ("support" not in task and any(map(str.strip, passages.values())))
@@ -73,6 +80,15 @@ def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[C
             one for one, own in sentences if weight(said & own) >= _MOSTLY * weight(own) > _A_WORD
         ]
     return [one for index, one in enumerate(found) if one not in found[:index]]
+
+
+def _swaps_words(reply: str, question: str, source: str) -> bool:
+    """Tells whether a reply copies its source, but puts the question's words in place of some.
+
+    They may be synonyms. They may also be another subject, as "Logs" for "Backups".
+    """
+    said, own = _terms(reply), _terms(source)
+    return bool(said & _terms(question) - own) and len(own) / 2 <= len(said & own) < len(own)
 
 
 def cite_fields(fields: Iterable[Field], passages: Mapping[int, str]) -> list[Citation]:
