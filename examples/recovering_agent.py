@@ -1,4 +1,4 @@
-"""An agent on a small local model guesses an email address, and recovers from the tool's error."""
+"""An agent on a small local model guesses an email address, and is rolled back to a lookup."""
 
 from typing import Any
 

@@ -16,7 +16,7 @@ from rapidfuzz import fuzz
 from ..answers.quoting.leaves import Leaf
 from ..answers.quoting.normalising import BROKEN
 from ..answers.quoting.sources import BREAK, Sources, sources_of
-from ..answers.quoting.spelling import DATE, bare, word_count
+from ..answers.quoting.spelling import DATE, WORD, bare, word_count
 from ..answers.spans import Span
 from ..runtime.run import Run
 from ..selection.features import Features
@@ -29,7 +29,7 @@ from .views import View, asked_view
 _MOST_WORDS_SEARCHED = 48
 _NEAR, _VERY_NEAR = 0.7, 0.85
 _NONE_OF_THESE = math.exp(-2.3)
-_MOST_KEPT, _GUESSED = 24, 0.3
+_MOST_KEPT, _GUESSED, _WORDS_OF_PROSE = 24, 0.3, 3
 
 
 class _Entry(NamedTuple):
@@ -112,15 +112,15 @@ class Contest:
         return bool(self._own_span or is_a_guess)
 
     def _is_of_its_kind(self, value: object) -> bool:
-        """Only a date may replace a date. A name in an address's place would hide an invention."""
-        own = str(self._leaf.value)
-        if value is None or value == self._leaf.value:
+        """Tells whether a value could replace the model's. A sentence of the request cannot."""
+        own, other = str(self._leaf.value), str(value)
+        if value is None or other == own:
             return True
-        return (
-            bool(DATE.search(str(value)))
-            if DATE.fullmatch(own)
-            else "@" in str(value) or "@" not in own
-        )
+        if DATE.fullmatch(own):
+            return bool(DATE.search(other))
+        added = [w for w in WORD.findall(other) if w.isalpha() and w.islower() and w not in own]
+        # A name in an address's place would hide that the address is made up.
+        return len(added) < _WORDS_OF_PROSE and ("@" in other or "@" not in own)
 
     def _is_at_its_own_place(self, span: Span | None) -> bool:
         """Tells whether a span is what the model read its value from, such as 27.50 in (27.50)."""

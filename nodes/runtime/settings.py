@@ -91,7 +91,7 @@ class Settings(BaseModel):
         default="answer",
         description="The text of a short reply to messages. answer: that alone, with the reasoning "
         "in the message's reasoning block. own: what the model wrote. full: both. Unset, it is own "
-        "where the model marks its answer as the prompt asks.",
+        "where the model marks its answer as the prompt asks, or may have been asked for more.",
     )
     answer_format: Literal["auto", "short", "code", "text"] = Field(
         default="auto",
@@ -113,8 +113,9 @@ class Settings(BaseModel):
     )
     grounding: Literal["prefer", "off"] = Field(
         default="prefer",
-        description="prefer: each value of an object or a call is weighed against the spans of the "
-        "conversation, and what comes from nowhere lowers the confidence. off: the model's own.",
+        description="prefer: each value that an object or a call copies is weighed against other "
+        "spans of the conversation, and what comes from nowhere lowers the confidence. off: the "
+        "model's own.",
     )
     min_probability: float | None = Field(
         default=None,

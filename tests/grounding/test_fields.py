@@ -97,6 +97,14 @@ def test_a_date_that_the_model_guessed_at_gives_way_to_one_in_the_text():
     assert result["parsed"] == {"x": "18/03/18"}
 
 
+def test_a_field_never_takes_the_text_of_the_request():
+    words = ["Enrol", " me", " in", " the", " pottery", " class"]
+    script = {'"x": "': {"pottery": 0.55, "Enrol": 0.45}, 'The x is "': "Enrol", '"pottery': '"'}
+    graph = create_gcot(Recording(script | says('"Enrol', *words[1:], '"')))
+    result = graph.invoke({"question": "".join(words)}, context=asking_for(x=STRING))
+    assert result["parsed"] == {"x": "pottery"}
+
+
 def test_no_span_is_taken_from_the_settings_own_prompts():
     context = asking_for(at=STRING) | {"system_prompt": UNIT["question"]}
     field = create_gcot(Recording(LATE)).invoke({"question": "Where?"}, context=context)["fields"]
