@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from langchain_core.messages import ToolCall
@@ -19,14 +20,13 @@ from .stack import Call, plain
 class Arguments:
     def __init__(self, tools: Sequence[object]) -> None:
         self.tools = {tool.name: tool for tool in tools if isinstance(tool, BaseTool)}
+        self._schema = cache(lambda name: _schema_of(self.tools.get(name)))
+        self._validator = cache(lambda name: _validator_of(self.tools.get(name)))
 
     def leaves(self, call: ToolCall | Call) -> list[Leaf]:
         """Lists a call's single values, without those that only spell out a default."""
-        schema = Schema()
-        with suppress(KeyError, ValueError):  # an unknown tool, or a schema past our limits
-            function = as_function(self.tools[call["name"]])["function"]
-            schema = read_schema(function["parameters"]).schema
-        leaves = leaves_of(json.dumps(plain(call["args"])), [Root((), 0, schema)])
+        root = Root((), 0, self._schema(call["name"]))
+        leaves = leaves_of(json.dumps(plain(call["args"])), [root])
         return [leaf for leaf in leaves if not leaf.is_default]
 
     def named_in(self, error: str, call: Call) -> list[Leaf]:
@@ -37,10 +37,22 @@ class Arguments:
     def forms(self, call: ToolCall | Call) -> list[dict[str, Any]]:
         """Returns the values as the model wrote them, and as the tool's validators leave them."""
         found = [{leaf.pointer: leaf.value for leaf in self.leaves(call)}]
-        tool = self.tools.get(call["name"])
-        if tool and isinstance(own := tool.args_schema, type) and issubclass(own, BaseModel):
-            injected: Any = dict.fromkeys(own.model_fields.keys() - tool.args.keys(), (Any, None))
+        if validator := self._validator(call["name"]):
             with suppress(Exception):  # a validator may raise anything, and the tool will report it
-                given = create_model("Given", __base__=own, **injected).model_validate(call["args"])
+                given = validator.model_validate(call["args"])
                 found.append(plain(given.model_dump(exclude_unset=True, exclude_defaults=True)))
         return found
+
+
+def _schema_of(tool: BaseTool | None) -> Schema:
+    with suppress(ValueError):  # past our limits, which another chat model need not keep to
+        return read_schema(as_function(tool)["function"]["parameters"] if tool else {}).schema
+    return Schema()
+
+
+def _validator_of(tool: BaseTool | None) -> type[BaseModel] | None:
+    """Returns a tool's Pydantic class, without need of the arguments that LangChain injects."""
+    if not (tool and isinstance(own := tool.args_schema, type) and issubclass(own, BaseModel)):
+        return None
+    injected: Any = dict.fromkeys(own.model_fields.keys() - tool.args.keys(), (Any, None))
+    return create_model("Given", __base__=own, **injected) if injected else own

@@ -29,7 +29,7 @@ from ..middleware import unstreamed
 from .arguments import Arguments
 from .asking import Asking
 from .history import last_before_the_turn, steps_in
-from .running import ends_the_turn, marked, run_tool
+from .running import ends_the_turn, run_tool, without_its_return
 from .stack import Stack, new_stack, upgraded
 from .stepping import Stepping
 from .targets import Targets
@@ -183,8 +183,7 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
         steps = list(steps_in(messages)) if messages and messages[-1].type == "tool" else []
         for made, result in steps[-1][1] if steps else ():
             if result and ends_the_turn(result) and await self._error_of(call, made, result):
-                # Marked anew, so that it sends the agent back only once.
-                errors.append(marked(result, ends_the_turn=False))
+                errors.append(without_its_return(result))  # so that it sends the agent back once
         return {"messages": errors, "jump_to": "model"} if errors else None
 
 

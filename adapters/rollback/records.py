@@ -52,5 +52,6 @@ def _of_line(line: str) -> Record | None:
     ids = {word for word in re.findall(r"[\w@.-]*\w", line) if re.search(r"\d|@", word)}
     if len({"@" if "@" in one else re.sub(r"\d+", "9", one) for one in ids}) < len(ids):
         return None
-    fields: dict[str, object] = {f: f for f in [*_BETWEEN_FIELDS.split(line), *sorted(ids)] if f}
-    return Record((), fields, [*fields], is_listed=True)
+    fields = [field for field in _BETWEEN_FIELDS.split(line) if field]
+    own: dict[str, object] = {one: one for one in [*fields, *sorted(ids), *line.split()]}
+    return Record((), own, [*fields], is_listed=True)

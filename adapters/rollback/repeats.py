@@ -19,9 +19,9 @@ def not_to_repeat(stack: Stack, arguments: Arguments) -> list[Call]:
     def is_outdated(call: Call, changes: Sequence[Call]) -> bool:
         if call["read_only"] or not changes:
             return bool(changes)
-        others = (one for one in changes if one["name"] != call["name"])
-        changed = [leaf.value for one in others for leaf in arguments.leaves(one)]
         named = arguments.named_in(call["error"], call) if call["outcome"] == "failed" else []
+        others = [one for one in changes if named and one["name"] != call["name"]]
+        changed = [leaf.value for one in others for leaf in arguments.leaves(one)]
         return any(leaf.value in changed for leaf in named)
 
     calls = list(filter(has_run, calls_in(stack["steps"])))
@@ -43,8 +43,12 @@ def without_repeats(
     known = [call for call in known if any(call["name"] == new["name"] for new in calls)]
     seen, fresh = [form for call in known for form in forms(call)], list[ToolCall]()
     # After an error such as a timeout, another spelling is no correction.
-    failed = (call for call in known if call["outcome"] == "failed" and not call["read_only"])
-    unsure = [loosely(call) for call in failed if not arguments.named_in(call["error"], call)]
+    unsure = [
+        loosely(call)
+        for call in known
+        if call["outcome"] in ("failed", "unknown") and not call["read_only"]
+        if call["outcome"] == "unknown" or not arguments.named_in(call["error"], call)
+    ]
     for call in calls:
         own = forms(call) if len(calls) + len(known) > 1 else []
         if not (any(form in seen for form in own) or (unsure and loosely(call) in unsure)):

@@ -4,7 +4,8 @@ Anything that answers in a tool's place, such as a person who rejects the call o
 mark. Only a marked result can be rolled back, so the order of the middleware does not matter.
 """
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import islice
@@ -18,7 +19,10 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph import errors
 from langgraph.types import Command
 
-_MARK, _RETURNS = "tool_ran", "return_direct"
+_MARK, _RETURNS, _CRASHED = "tool_ran", "return_direct", "tool_crashed"
+# Python raises these by itself, at any point of a tool's work.
+_SLIPS = (KeyError, IndexError)
+_TIMEOUT = re.compile(r"time[ds]?[ _-]?out", re.IGNORECASE)
 # These are ValueErrors, but mostly come from reading a service's reply, after the change is made.
 _UNREADABLE = (JSONDecodeError, UnicodeError)
 
@@ -82,12 +86,25 @@ async def run_tool(
     is_unknown = request.tool is None and not witness.started and result.status == "error"
     if not (is_unknown or (_is_the_models(request) and witness.confirms(call, result))):
         return result
-    return marked(result, ends_the_turn=bool(request.tool and request.tool.return_direct))
+    marks: dict[str, object] = {
+        _MARK: _RETURNS if request.tool and request.tool.return_direct else True
+    }
+    if any(isinstance(e, _SLIPS) or not isinstance(e, catch) for e in witness.raised):
+        marks[_CRASHED] = True
+    return _marked(result, marks)
 
 
-def marked(result: ToolMessage, *, ends_the_turn: bool) -> ToolMessage:
-    metadata = {**result.response_metadata, _MARK: _RETURNS if ends_the_turn else True}
-    return result.model_copy(update={"response_metadata": metadata})
+def without_its_return(result: ToolMessage) -> ToolMessage:
+    return _marked(result, {_MARK: True})
+
+
+def _marked(result: ToolMessage, marks: Mapping[str, object]) -> ToolMessage:
+    return result.model_copy(update={"response_metadata": {**result.response_metadata, **marks}})
+
+
+def may_have_acted(result: ToolMessage) -> bool:
+    """Tells whether an error is a crash or a timeout, which can come after the work is done."""
+    return bool(result.response_metadata.get(_CRASHED) or _TIMEOUT.search(result.text))
 
 
 def is_the_tools_own(result: ToolMessage) -> bool:

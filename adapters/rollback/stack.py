@@ -1,6 +1,7 @@
 """The record of an agent's steps since the user last spoke. It holds builtins only."""
 
 import json
+from collections import Counter
 from typing import Any, Literal
 
 from langchain_core.messages import ToolCall, messages_from_dict
@@ -8,12 +9,12 @@ from typing_extensions import TypedDict
 
 STACK_VERSION = 2
 
-Outcome = Literal["done", "failed", "refused", "repeat", "unnamed"]
-"""A refused call was answered with an error by someone other than its tool.
+Outcome = Literal["done", "failed", "unknown", "refused", "repeat", "unnamed"]
+"""An unknown change crashed or timed out. A refused call got an error from outside its tool.
 
 The last two never ran: one repeats another call, and one has a target that the user did not name.
 """
-_RAN = ("done", "failed", "refused")
+_RAN = ("done", "failed", "unknown", "refused")
 
 
 class Call(TypedDict):
@@ -97,17 +98,21 @@ def is_a_change(call: Call) -> bool:
 def open_steps(stack: Stack) -> list[Step]:
     """Lists the rolled-back steps from which the agent has not recovered yet.
 
-    A failed lookup counts as recovered after any successful call. A change counts only after the
-    same tool succeeds.
+    Each of a step's calls needs a later success of its tool. A lookup may have been of the wrong
+    tool, so it also counts as recovered after a change, or another lookup of one of its values.
     """
 
-    def is_open(call: Call, later: list[Step]) -> bool:
-        done = {one["name"] for one in calls_in(later) if one["outcome"] == "done"}
-        is_recovered = bool(done) if call["read_only"] else call["name"] in done
-        return call["outcome"] in ("failed", "unnamed") and not is_recovered
+    def is_open(step: Step, later: list[Step]) -> bool:
+        done = [call for call in calls_in(later) if call["outcome"] == "done"]
+        values = [value for call in done for value in call["args"].values()]
+        failed = Counter(
+            call["name"]
+            for call in step["calls"]
+            if call["outcome"] in ("failed", "unnamed")
+            if not call["read_only"]
+            or not (any(map(is_a_change, done)) or any(v in values for v in call["args"].values()))
+        )
+        return bool(failed - Counter(call["name"] for call in done))
 
-    return [
-        step
-        for index, step in enumerate(stack["steps"])
-        if step["rolled_back"] and any(is_open(c, stack["steps"][index:]) for c in step["calls"])
-    ]
+    steps = stack["steps"]
+    return [one for i, one in enumerate(steps) if one["rolled_back"] and is_open(one, steps[i:])]

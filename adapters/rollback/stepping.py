@@ -8,6 +8,7 @@ so it may change only what the user has named.
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
@@ -18,7 +19,7 @@ from .asking import Asking, calls_to_run, message_of, with_calls
 from .history import new_steps, without
 from .notes import as_not_done, with_note
 from .repeats import not_to_repeat, without_repeats
-from .running import is_the_tools_own
+from .running import is_the_tools_own, may_have_acted
 from .stack import Call, Outcome, Stack, Step, calls_in, has_run, new_call, open_steps, push
 from .targets import Targets
 
@@ -62,7 +63,8 @@ class Stepping:
             outcome: Outcome = "refused" if result and result.status == "error" else "done"
             return new_call(call, outcome, read_only=call["name"] in self.read_only)
         error = await self.judge(call, result)
-        outcome = "done" if error is None else "failed"
+        is_unknown = call["name"] not in self.read_only and may_have_acted(result)
+        outcome = "done" if error is None else "unknown" if is_unknown else "failed"
         return new_call(call, outcome, error or "", read_only=call["name"] in self.read_only)
 
     async def _own_step(self) -> ModelResponse | None:
@@ -74,27 +76,25 @@ class Stepping:
         calls, fresh = calls_to_run(response), self._without_repeats(response)
         if has_guessed and not (fresh and calls):
             return None
+        if repeats := [c for c in calls if not (fresh and c in calls_to_run(fresh))]:
+            push(self.stack, str(uuid.uuid4()), [new_call(call, "repeat") for call in repeats])
         if not fresh:
             noted = with_note(self.shown, calls)
             again = self._without_repeats(await self.model.ask(noted))
             return again or await self._reply(noted)
-        changes = (call for call in calls if call["name"] not in self.read_only)
-        if (
-            may_roll_back
-            and self.model.is_grounded
-            and any(map(self.targets.has_a_made_up_id, changes))
-        ):
-            return self._hold_back(calls, "unnamed")
+        changes = [call for call in calls_to_run(fresh) if call["name"] not in self.read_only]
+        would_ask = may_roll_back and self.model.is_grounded
+        if would_ask and any(map(self.targets.has_a_made_up_id, changes)):
+            return self._hold_back(changes, "unnamed")
         return fresh
 
     async def _attempt(self) -> ModelResponse | None:
         """Returns a step to take, or else changes the stack so that the next attempt differs."""
         view = without(self.shown, self._rolled_back())
         if not self.stack["steps"][-1]["rolled_back"]:
-            is_open = bool(open_steps(self.stack))
-            response = await self.model.ask(view, is_streamed=not is_open, can_look_up=True)
-            if not calls_to_run(response):  # it must not reply while a failure is out of its sight
-                return self._hold_back([], "repeat") if is_open else response
+            response = await self.model.ask(view, can_look_up=True)
+            if not calls_to_run(response):  # it must not reply with a part of the history hidden
+                return self._hold_back([], "repeat")
         elif not (response := await self._alternative(view)):
             self.stack["gave_up"] = True
             return None
@@ -119,7 +119,9 @@ class Stepping:
     async def _give_up(self) -> ModelResponse:
         """Has the model reply, with all that has happened in sight, and last what has not."""
         self.stack["gave_up"] = True
-        undone = [call for call in calls_in(open_steps(self.stack)) if not call["read_only"]]
+        # Of lookups, only the model's own is a part of the job.
+        first, failures = self._rolled_back()[0], open_steps(self.stack)
+        undone = [c for s in failures for c in s["calls"] if s is first or not c["read_only"]]
         ran = [call for call in calls_in(self.stack["steps"]) if has_run(call)]
         is_plain = ran and ran[-1]["outcome"] != "done" and all(map(has_run, undone))
         messages = self.shown if is_plain else [*self.shown, *as_not_done(undone[-1:])]
@@ -128,11 +130,15 @@ class Stepping:
         return await self._reply(messages) if calls_to_run(response) else response
 
     async def _reply(self, messages: Sequence[AnyMessage]) -> ModelResponse:
-        response = await self.model.ask(messages, tool_choice="none")
+        # `create_agent` overrides the choice of tool when it wants a structured reply.
+        options: Any = (
+            {"tools": []} if self.model.request.response_format else {"tool_choice": "none"}
+        )
+        response = await self.model.ask(messages, **options)
         if not (calls := calls_to_run(response)):
             return response
         names = ", ".join(dict.fromkeys(call["name"] for call in calls))
-        text = f"The agent was stopped, as it would only make a call to {names} that is not safe."
+        text = f"The agent was stopped, as it would only make a call to {names} that may not run."
         message = message_of(with_calls(response, []))
         return ModelResponse([message.model_copy(update={"content": text})])
 
@@ -164,9 +170,8 @@ class Stepping:
         refused = [one for one in failures if one["read_only"] and not self.targets.guesses(one)]
         values = [leaf.value for one in refused for leaf in self.arguments.leaves(one)]
         is_the_same = any(leaf.value in values for leaf in self.arguments.leaves(call))
-        return not self.targets.guesses(call) and (
-            is_the_same or refused != failures or not failures
-        )
+        is_of_use = is_the_same or refused != failures or not failures
+        return is_of_use and self.targets.may_look_up(call)
 
     def _rolled_back(self) -> list[Step]:
         return [step for step in self.stack["steps"] if step["rolled_back"]]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
+import regex
 from langchain_core.messages import AnyMessage, ToolCall
 
 from ...nodes.answers.quoting.ids import is_invented, is_named_as_an_id, must_be_asked_for
@@ -17,6 +18,8 @@ from .records import Record, records_in
 from .stack import Call, Stack, Step, has_run, open_steps
 
 Words = frozenset[str]
+
+_NAME = regex.compile(r"(?<=[\w,] )\p{Lu}\p{Ll}{2,}")
 
 
 class Targets:
@@ -53,6 +56,15 @@ class Targets:
         leaves = (leaf for leaf in self._arguments.leaves(call) if not leaf.is_left_alone)
         return any(must_be_asked_for(leaf, self._told, described) for leaf in leaves)
 
+    def may_look_up(self, call: ToolCall) -> bool:
+        """Tells whether a lookup has no guess, and no id but of a record that the user named."""
+        given = Sources((self._system, self._request))
+        ids = (a for a in self._arguments.leaves(call) if is_named_as_an_id(a))
+        chosen = (leaf for leaf in ids if not given.find(leaf.value))
+        return not self.guesses(call) and all(
+            self._is_singled_out(a, [], frozenset()) for a in chosen
+        )
+
     def are_named(self, call: ToolCall) -> bool:
         """Tells whether the request gives each value of a call, or singles out its record."""
         leaves, given = self._arguments.leaves(call), Sources((self._system, self._request))
@@ -70,7 +82,25 @@ class Targets:
             is_own = leaf.value in earlier or is_long(leaf.value)
             return is_own and not is_invented(leaf, self._told, [])
 
-        return all(map(is_named, leaves))
+        def mends(before: Call) -> bool:
+            """Requires a looked-up value in a guess's place. Another memo would only pay twice."""
+            blamed = {one.pointer for one in self._arguments.named_in(before["error"], before)}
+            replacing = (leaf for leaf in leaves if leaf.pointer in blamed)
+            return any(_holds(record, leaf) for leaf in replacing for record, _ in self._records)
+
+        # If the request has a name that nothing has matched, the record may be the wrong one.
+        values = [
+            leaf.value
+            for one in (call, *(c for c, _ in self._successes()))
+            for leaf in self._arguments.leaves(one)
+        ]
+        known = _words([*values, self._results.text])
+        is_understood = bool(leaves) and _words(_NAME.findall(self._request)) <= known
+        return (
+            is_understood
+            and all(map(is_named, leaves))
+            and all(map(mends, filter(has_run, failed)))
+        )
 
     def _is_singled_out(self, leaf: Leaf, replaced: Sequence[object], stated: Words) -> bool:
         """Tells whether the request describes a value's record better than any other of its kind.
@@ -87,11 +117,11 @@ class Targets:
         def description(record: Record, lookup: Words) -> Words:
             said = (one for one in record.described if len(str(one)) > 2 and request.find(one))
             own = _words(record.described)
-            found = (_words(said) - stated).union(*(words for words in guessed if words <= own))
+            found = _words(said).union(*(words for words in guessed if words <= own))
             if len(record.own) == 1:  # nothing but the value, so only the lookup tells what it is
-                return found | (lookup - stated)
+                return (found | lookup) - stated
             # A list's filter, such as the day, fits the wrong record too.
-            return found - lookup if record.is_listed else found
+            return found - lookup - stated if record.is_listed else found
 
         def fits(record: Record, lookup: Words) -> bool:
             """Refuses a record that has only a part of a description, as Ada Berg of Ada Reed."""

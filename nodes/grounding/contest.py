@@ -150,7 +150,8 @@ class Contest:
         span, readings = self._sources.find(value), [reading_of(value, probs)]
         readings += [view.reading(in_words) for view in self._views[1:] if in_words]
         found = {**measures.of_readings(*readings), "is_own": float(value == self._leaf.value)}
-        found |= measures.of_place(self._sources, span) if span else {}
+        # What looks like a label may be a part of the value, as "Re:" is of a subject.
+        found |= measures.of_place(self._sources, span) | {"holds_label": 0.0} if span else {}
         found["is_invented"] = float(is_invented(self._run, self._leaf, value))
         # Where a value may be absent, a model tends to repeat another field's.
         is_repeated = isinstance(value, str) and self._written[bare(value)] > 1

@@ -117,7 +117,8 @@ class _Search:
     async def _wordings(self, leaf: Leaf) -> list[Wording]:
         """Returns the model's value, and the others that it nearly wrote if that is short.
 
-        The likeliest as a whole comes first and counts as its own, unless it wins by being shorter.
+        Unless that is in a source, the likeliest as a whole comes first and counts as its own. None
+        wins by being shorter.
         """
         places = self.placed.tokens_of(leaf.start, leaf.end)
         forkable = places if len(places) <= _LONGEST_FORKED else places[:1]
@@ -126,7 +127,8 @@ class _Search:
         others = await self.run.gather([self._completed(leaf, fork) for fork in forks])
         own = _wording(leaf.value, self.text, leaf.start, leaf.end)
         found = [own, *(other for other in others if other and leaf.accepts(other[0]))]
-        rivals = (one for one in found if len(one[1]) >= len(own[1]))
+        is_copied = await self.run.call(sources_of(self.run.task).find, leaf.value)
+        rivals = [own] if is_copied else (one for one in found if len(one[1]) >= len(own[1]))
         best = max(rivals, key=lambda wording: math.prod(wording[1]))
         return [best, *(one for one in found if one is not best)]
 

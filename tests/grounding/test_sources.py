@@ -100,6 +100,7 @@ def test_the_sentence_that_is_cited(reply, passage, quote):
         ("7,320.50", 7, None),
         ("7,320.50", "320.50", None),
         ("32\u202f000 places", 32000, "32\u202f000"),
+        ("nut,12,40", 12, "12"),
         ("[101,102]", 101, "101"),
         ("10² m", 102, None),
         ("a chief \ufb01nancial o\ufb03cer.", "financial officer", "\ufb01nancial o\ufb03cer"),

@@ -80,7 +80,7 @@ def numbers_in(text: str) -> Iterator[Number]:
             yield Number((opening.start(), end + 1), [-value for value in values], False)
         if values:
             yield Number((start, end), values, True)
-        is_listed = "," in digits and text.startswith("]", end)
+        is_listed = "," in digits and (text.startswith("]", end) or text.endswith(",", 0, start))
         is_a_row = not values or " " in digits or is_listed
         for part in _IN_A_ROW.finditer(text, *found.span("digits")) if is_a_row else ():
             yield Number(part.span(), numbers_spelt(part[0]), not values)

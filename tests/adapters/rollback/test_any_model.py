@@ -340,4 +340,8 @@ def test_a_subagents_stack_does_not_replace_its_parents():
     model = Playing(replies=[["pay ada"], ["task ada", "task bob"], ["pay ada"], "Done."])
     state = create_agent(model, [bank.pay, task], middleware=[RollbackMiddleware()]).invoke(GO)
     assert bank.paid == ["ada"]
-    assert [step["calls"][0]["name"] for step in state["rollback"]["steps"]] == ["pay", "task"]
+    assert [s["calls"][0]["outcome"] for s in state["rollback"]["steps"]] == [
+        "done",
+        "done",
+        "repeat",
+    ]

@@ -59,7 +59,7 @@ def test_a_failed_guess_is_rolled_back_to_a_lookup_and_stays_in_the_history(call
     state = call(bank.agent(model(script, graph, cache=InMemoryCache())), ADA)
     assert told(state["messages"])[1::2] == ["pay eve", "look ada", "pay ada", "Bye."]
     assert bank.ledger == ["pay eve", "look ada", "pay ada"]
-    failed, lookup, _ = state["rollback"]["steps"]
+    failed, lookup, *_ = state["rollback"]["steps"]
     assert (failed["rolled_back"], lookup["probability"]) == (True, pytest.approx(0.01))
     assert failed["calls"][0]["id"] != lookup["calls"][0]["id"]
 
@@ -71,14 +71,28 @@ def test_a_refusal_is_never_rolled_back():
     assert (bank.ledger, history) == (["pay eve"], ["Pay eve.", "pay eve", NO_EVE, "Bye."])
 
 
-def test_an_error_that_names_no_guess_is_never_rolled_back():
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        (ValueError("The service is down."), "failed"),
+        (ValueError("Timed out sending the receipt to eve."), "unknown"),
+        (KeyError("eve"), "unknown"),
+    ],
+)
+def test_an_error_that_may_follow_the_change_is_never_rolled_back(error, outcome):
     def pay(who: str) -> str:
         """Pay."""
-        raise ValueError("No reply in 30 seconds.")
+        raise error
 
     bank, rollback = Bank(), RollbackMiddleware(read_only=["look"])
     state = create_agent(model(GUESSES), [pay, bank.look], middleware=[rollback]).invoke(ADA)
-    assert outcomes(state) == [("failed", "pay", "eve")]
+    assert outcomes(state) == [(outcome, "pay", "eve")]
+
+
+def test_the_reply_is_written_with_the_whole_history_in_sight():
+    reasoner = model(GUESSES | after("found ada", "pay", pay="ada"))
+    Bank().agent(reasoner).invoke(ADA)
+    assert all(text in reasoner.graph.backend.contexts[-1] for text in (NO_EVE, "paid ada"))
 
 
 def test_a_model_that_recovers_by_itself_is_left_alone():

@@ -19,7 +19,7 @@ def is_named(request, result, value, *, guess="X9", by=None, name="order_id"):
     stack = new_stack(None)
     lookup = {"name": "find", "args": {"query": by} if by else {}, "id": "1"}
     failed = {"name": "cancel", "args": {name: guess}, "id": "0"}
-    push(stack, "guess", [new_call(failed, "failed")], rolled_back=True)
+    push(stack, "guess", [new_call(failed, "failed", f"No such order: {guess}")], rolled_back=True)
     push(stack, "lookup", [new_call(lookup, "done", read_only=True)])
     messages = [
         HumanMessage("I like my desk lamp, order A7."),
@@ -38,7 +38,7 @@ def is_named(request, result, value, *, guess="X9", by=None, name="order_id"):
         ("Cancel the kettle.", str({"orders": [KETTLE, LAMP]}), "A1", {}),
         ("Cancel the kettle.", "A1: kettle\nA2: desk lamp", "A1", {}),
         ("Cancel the lamp.", [KETTLE, LAMP], "A2", {"guess": "lamp_order"}),
-        ("Cancel A5.", [KETTLE], "A5", {}),
+        ("Cancel A1.", [KETTLE, LAMP], "A1", {}),
         ("Cancel it for Ada Berg.", ADA, "A1", {"by": "Ada Berg"}),
         ("Delete my invoice.", ["a/invoice_2.pdf"], "a/invoice_2.pdf", {"by": "invoice"}),
         ("Cancel the kettle.", [{"order_id": 7, "item": "kettle"}], 7, {}),
@@ -54,6 +54,8 @@ def test_a_record_that_the_request_singles_out(request_, result, value, options)
         ("Cancel the kettle.", [KETTLE, LAMP], "A2", {}),
         ("Cancel the kettle.", [KETTLE, SECOND_KETTLE], "A1", {}),
         ("Cancel the kettle.", [LAMP], "A2", {}),
+        ("Cancel the order of Rex. The kettle stays.", [KETTLE], "A1", {}),
+        ("Pay the rent.", [KETTLE], "rent", {"name": "memo", "guess": "May"}),
         ("Cancel the kettle.", [KETTLE], "A7", {}),
         ("Cancel the kettle.", [KETTLE], "A8", {}),
         ("Cancel the kettle.", [KETTLE], "A1", {"by": "someone"}),
