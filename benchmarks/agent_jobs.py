@@ -59,14 +59,11 @@ async def force_a_call(request: Any, handler: Any) -> Any:
     return await handler(request.override(tool_choice="required") if has_failed else request)
 
 
-async def attempt(
-    new: NewJob, graph: Any, *middleware: Any, prompt: str | None = None, is_opaque: bool = False
-) -> Row:
-    """Runs an agent once, in a fresh world. An opaque model passes for any other chat model."""
-    model: Any = ChatReasoner(graph=graph)
+async def attempt(new: NewJob, graph: Any, *middleware: Any, prompt: str | None = None) -> Row:
+    """Runs an agent once, in a fresh world."""
     job, usage = new(), UsageMetadataCallbackHandler()
     agent = create_agent(
-        model.with_config(tags=["opaque"]) if is_opaque else model,
+        ChatReasoner(graph=graph),
         job.world.tools(),
         system_prompt=prompt,
         middleware=[*middleware, ModelCallLimitMiddleware(run_limit=MOST_STEPS)],
@@ -115,7 +112,6 @@ def agents(backend: Backend) -> dict[str, Callable[[NewJob], Awaitable[Row]]]:
         "rerun": lambda new: rerun(backend, new),
         "advice": lambda new: attempt(new, greedy, show_errors, prompt=ADVICE),
         "forced": lambda new: attempt(new, greedy, show_errors, force_a_call),
-        "notes": lambda new: attempt(new, greedy, RollbackMiddleware(), is_opaque=True),
         "rollback": lambda new: attempt(new, greedy, RollbackMiddleware()),
     }
 

@@ -10,15 +10,20 @@ from .stack import Call
 
 _MOST_CHARACTERS = 400
 _NOT_DONE = "Error: not done, as it is unclear which one is meant. Ask the user which one."
+_PARTLY_DONE = "Skipped. The earlier {} succeeded. Tell the user what was done, and ask what else."
 
 
-def as_not_done(calls: Sequence[Call]) -> list[AnyMessage]:
-    """Shows each call with an error, which a small model heeds better than a note."""
-    messages = list[AnyMessage]()
+def as_not_done(calls: Sequence[Call], changes: Sequence[Call]) -> list[AnyMessage]:
+    """Shows each call with an error, which a small model heeds better than a note.
+
+    It names the `changes` that were made, or the model would apologise for those too.
+    """
+    done = ", ".join(dict.fromkeys(call["name"] for call in changes))
+    text, messages = _PARTLY_DONE.format(done) if done else _NOT_DONE, list[AnyMessage]()
     for call in calls:
         name, id = call["name"], call_id(call["id"])
         messages.append(AIMessage("", tool_calls=[{"name": name, "args": call["args"], "id": id}]))
-        messages.append(ToolMessage(_NOT_DONE, name=name, tool_call_id=id, status="error"))
+        messages.append(ToolMessage(text, name=name, tool_call_id=id, status="error"))
     return messages
 
 

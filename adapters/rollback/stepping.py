@@ -20,7 +20,18 @@ from .history import new_steps, without
 from .notes import as_not_done, with_note
 from .repeats import not_to_repeat, without_repeats
 from .running import is_the_tools_own, may_have_acted
-from .stack import Call, Outcome, Stack, Step, calls_in, has_run, new_call, open_steps, push
+from .stack import (
+    Call,
+    Outcome,
+    Stack,
+    Step,
+    calls_in,
+    has_run,
+    is_a_change,
+    new_call,
+    open_steps,
+    push,
+)
 from .targets import Targets
 
 
@@ -124,7 +135,8 @@ class Stepping:
         undone = [c for s in failures for c in s["calls"] if s is first or not c["read_only"]]
         ran = [call for call in calls_in(self.stack["steps"]) if has_run(call)]
         is_plain = ran and ran[-1]["outcome"] != "done" and all(map(has_run, undone))
-        messages = self.shown if is_plain else [*self.shown, *as_not_done(undone[-1:])]
+        errors = [] if is_plain else as_not_done(undone[-1:], list(filter(is_a_change, ran)))
+        messages = [*self.shown, *errors]
         # Without its tools in the prompt, a small model says that it has none.
         response = await self.model.ask(messages)
         return await self._reply(messages) if calls_to_run(response) else response

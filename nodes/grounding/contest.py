@@ -14,22 +14,22 @@ from typing import Any, NamedTuple
 from rapidfuzz import fuzz
 
 from ..answers.quoting.leaves import Leaf
-from ..answers.quoting.normalising import BROKEN
-from ..answers.quoting.sources import BREAK, Sources, sources_of
-from ..answers.quoting.spelling import DATE, WORD, bare, word_count
+from ..answers.quoting.sources import BREAK, sources_of
+from ..answers.quoting.spelling import DATE, bare, word_count
 from ..answers.spans import Span
 from ..runtime.run import Run
 from ..selection.features import Features
 from ..selection.values import Value
 from . import measures
 from .candidates import Wording, as_written, behind, candidate, is_invented, is_long, reading_of
+from .rivals import is_of_its_kind, is_whole, spans_from
 from .spans import SpanSearch, beginnings, likeliest
 from .views import View, asked_view
 
 _MOST_WORDS_SEARCHED = 48
 _NEAR, _VERY_NEAR = 0.7, 0.85
 _NONE_OF_THESE = math.exp(-2.3)
-_MOST_KEPT, _GUESSED, _WORDS_OF_PROSE = 24, 0.3, 3
+_MOST_KEPT, _GUESSED = 24, 0.3
 
 
 class _Entry(NamedTuple):
@@ -92,8 +92,8 @@ class Contest:
         if is_lone and not self._own_span:  # the model guessed, and may have had many more guesses
             rest = max(rest, math.e * (1 - sum(math.prod(probs) for _, probs in wordings)))
         if not self._leaf.must_be_quoted:
-            others = (one for one in entries[1:] if not one.span or self._is_whole(one.span))
-            entries[1:] = [one for one in others if self._is_of_its_kind(one.value)]
+            others = (one for one in entries[1:] if not one.span or is_whole(one.span, sources))
+            entries[1:] = [one for one in others if is_of_its_kind(one.value, self._leaf.value)]
         values = self._weighed(entries, rest)
         [written] = as_written(run, self._leaf, wordings[:1])
         own = next((one for one in values if one["measures"].get("is_own")), written)
@@ -111,26 +111,11 @@ class Contest:
         is_a_guess = DATE.fullmatch(str(self._leaf.value)) and math.prod(probs) < _GUESSED
         return bool(self._own_span or is_a_guess)
 
-    def _is_of_its_kind(self, value: object) -> bool:
-        """Tells whether a value could replace the model's. A sentence of the request cannot."""
-        own, other = str(self._leaf.value), str(value)
-        if value is None or other == own:
-            return True
-        if DATE.fullmatch(own):
-            return bool(DATE.search(other))
-        added = [w for w in WORD.findall(other) if w.isalpha() and w.islower() and w not in own]
-        # A name in an address's place would hide that the address is made up.
-        return len(added) < _WORDS_OF_PROSE and ("@" in other or "@" not in own)
-
     def _is_at_its_own_place(self, span: Span | None) -> bool:
         """Tells whether a span is what the model read its value from, such as 27.50 in (27.50)."""
         if not (span and (own := self._own_span)):
             return False
         return span == own or (self._is_number and span[0] < own[1] and own[0] < span[1])
-
-    def _is_whole(self, span: Span) -> bool:
-        """Refuses a span that has a part of a number, or that is not as it would be typed."""
-        return not (self._sources.splits_a_number(span) or BROKEN.search(self._sources.text, *span))
 
     def _in_words(self, value: object, *, is_own: bool) -> str:
         """Spells a wording for the question; blank if that could not judge it fairly.
@@ -152,6 +137,7 @@ class Contest:
         found = {**measures.of_readings(*readings), "is_own": float(value == self._leaf.value)}
         # What looks like a label may be a part of the value, as "Re:" is of a subject.
         found |= measures.of_place(self._sources, span) | {"holds_label": 0.0} if span else {}
+        found["is_elsewhere"] = self._is_elsewhere(value)
         found["is_invented"] = float(is_invented(self._run, self._leaf, value))
         # Where a value may be absent, a model tends to repeat another field's.
         is_repeated = isinstance(value, str) and self._written[bare(value)] > 1
@@ -175,8 +161,15 @@ class Contest:
         return {
             "mends": float(self._mends(span)),
             "is_taken": float(is_taken),
+            "is_elsewhere": self._is_elsewhere(text),
             "unlikeness": abs(digits),
         }
+
+    def _is_elsewhere(self, value: object) -> float:
+        """Tells whether a value differs from the model's copied one by more than its ends."""
+        own, other = bare(str(self._leaf.value)), bare(str(value))
+        is_the_same = own == other if self._is_number else own in other or other in own
+        return float(bool(self._own_span) and not is_the_same)
 
     def _mends(self, span: Span) -> bool:
         """Tells whether a span is nearly the value, if that should be a quotation and is none."""
@@ -215,13 +208,6 @@ class Contest:
             more = (measures.cues_of(str(best.value), sources, other.span) for other in others)
             value["cues"] = list(dict.fromkeys(chain(value["cues"], *more)))
         return values
-
-
-def spans_from(run: Run[Any]) -> Sources:
-    """Returns the sources to take spans from. The settings' prompts are instructions, or secret."""
-    prompts = (run.settings.system_prompt, run.settings.user_prompt)
-    texts = run.task.get("sources") or [run.task["question"]]
-    return sources_of({"sources": [text for text in texts if text not in prompts] or [""]})
 
 
 def _is_respelt(value: object, other: object) -> bool:

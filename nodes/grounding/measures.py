@@ -10,11 +10,13 @@ from ..selection.features import Features
 from .views import Reading
 
 # With two views, those of readings and edges are rounded from a conditional logit over the design
-# rows of benchmarks/extraction.py and harm.py. `is_own` is the lead that a rival needs.
+# rows of benchmarks/extraction.py and harm.py. `is_own` is the lead that a rival needs, and one
+# that `is_elsewhere` needs more.
 _SHARED_WEIGHTS = {
     "is_quoted": 0.5,
     "mends": 4.0,
     "is_invented": -1.0,
+    "is_elsewhere": -0.6,
     "is_taken": -1.5,
     "unlikeness": -1.5,
 }
@@ -24,7 +26,7 @@ _ONE_VIEW_WEIGHTS = {
 }
 _TWO_VIEW_WEIGHTS = {
     **_SHARED_WEIGHTS,
-    **{"own_copy": 0.25, "own_goes_on": 0.15, "own_end": 0.6, "is_own": 0.3},
+    **{"own_copy": 0.25, "own_goes_on": 0.15, "own_end": 0.6, "is_own": 0.6},
     **{"asked_copy": 0.6, "asked_goes_on": 0.5, "asked_end": 0.75},
     # The model is good at ending a value and poor at starting one, so layout has a say too: a value
     # that runs over commas is seldom cut off at one.

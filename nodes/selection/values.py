@@ -18,7 +18,7 @@ from .features import Features
 MEASURES = (
     *("own_copy", "own_goes_on", "own_end", "asked_copy", "asked_goes_on", "asked_end"),
     *("is_own", "is_quoted", "mends", "is_invented", "length", "digits", "place", "lines"),
-    *("is_taken", "unlikeness"),
+    *("is_taken", "is_elsewhere", "unlikeness"),
     *("starts_line", "ends_line", "follows_comma", "precedes_comma", "holds_label"),
 )
 _MOST_ALTERNATIVES, _LEAST_ALTERNATIVE, _SUREST = 4, 0.01, 0.999
