@@ -33,13 +33,13 @@ _BLOCK = re.compile(r"```\w*\n(.*?)(?:\n```|\Z)", re.DOTALL)
 
 
 def read_cases() -> Iterator[Case]:
-    """Yields every case with its `id` and `kind`. Every third one `is_held_out`."""
+    """Yields every case with its `id` and `kind`. Those past the 15th of a kind are held out."""
     for path in sorted(Path(__file__).with_name("harm_cases").glob("*.toml")):
         shared = tomllib.loads(path.read_text("utf-8"))
         for number, own in enumerate(shared.pop("cases"), start=1):
             settings = shared.get("settings", {}) | own.get("settings", {})
             names = {"id": f"{path.stem}-{number}", "kind": path.stem}
-            yield shared | own | names | {"settings": settings, "is_held_out": number % 3 == 0}
+            yield shared | own | names | {"settings": settings, "is_held_out": number > 15}
 
 
 def is_right(case: Case, result: Mapping[str, Any]) -> bool:

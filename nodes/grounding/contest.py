@@ -10,10 +10,12 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
+from unicodedata import is_normalized
 
 from rapidfuzz import fuzz
 
 from ..answers.quoting.leaves import Leaf
+from ..answers.quoting.normalising import BROKEN
 from ..answers.quoting.sources import BREAK, sources_of
 from ..answers.quoting.spelling import DATE, bare, word_count
 from ..answers.spans import Span
@@ -109,7 +111,12 @@ class Contest:
     def _may_give_way(self, probs: Sequence[float]) -> bool:
         """Tells whether the model copied its value, or guessed at a date."""
         is_a_guess = DATE.fullmatch(str(self._leaf.value)) and math.prod(probs) < _GUESSED
-        return bool(self._own_span or is_a_guess)
+        # Spans are read as they are printed, so one that the model had to decode has no fair rival.
+        quote = self._sources.text[slice(*self._own_span)] if self._own_span else ""
+        is_decoded = quote != self._leaf.value and (
+            BROKEN.search(quote) or not is_normalized("NFKC", quote)
+        )
+        return bool((quote and not is_decoded) or is_a_guess)
 
     def _is_at_its_own_place(self, span: Span | None) -> bool:
         """Tells whether a span is what the model read its value from, such as 27.50 in (27.50)."""
@@ -126,7 +133,7 @@ class Contest:
         quote = self._sources.quote(value)
         if is_own and not quote:
             return ""
-        if quote and not (quote.isascii() and _is_respelt(quote, value)):
+        if quote and not _is_respelt(quote, value):
             value = " ".join(quote.split())
         return "" if value is None else json.dumps(str(value), ensure_ascii=False)[1:-1]
 

@@ -23,7 +23,6 @@ MAX_PASSAGES = 256
 
 _CHECK = "\nDoes the text above answer this question? Answer yes or no."
 _CLAIM = "Text: {}\nClaim: {}\nDoes the text state the claim? Answer yes or no."
-_LOG_ODDS_LOST_BY_A_PARAPHRASE = 3.5
 _QUESTIONS = (
     "- Who designed the tower?\n- Can I pay by card?\n- warranty period\n"
     "- Tell me where the river rises.\n- Wie hoch ist der Berg?\n-"
@@ -103,8 +102,11 @@ async def passages_that_answer(
     return kept, (1 + math.tanh(support / 2)) / 2
 
 
-async def states(run: Run[Any], text: str, claim: str) -> bool:
-    """Asks whether a text states a claim. Its odds are set against the text's own as a claim."""
+async def doubt_of(run: Run[Any], claim: str, text: str) -> float:
+    """Asks whether a text states a claim. Returns how far the log odds of yes fall short.
+
+    Models lean to yes or to no, so the odds are set against those of the text as its own claim.
+    """
     arguments = {**run.settings.template_args, "enable_thinking": False}
 
     def prompt(claim: str) -> list[int]:
@@ -114,9 +116,9 @@ async def states(run: Run[Any], text: str, claim: str) -> bool:
 
     prompts = [await run.call(prompt, one) for one in (claim, text)]
     if max(map(len, prompts)) >= run.tokenizer.context_window:
-        return True
+        return 0.0
     own, mark = await run.gather([_log_odds_of_yes(run, ids) for ids in prompts])
-    return own > mark - _LOG_ODDS_LOST_BY_A_PARAPHRASE
+    return mark - own
 
 
 def _prompt(run: Run[Any], passage: str, question: str) -> tuple[list[int], range]:

@@ -71,6 +71,7 @@ def test_a_value_that_starts_late_is_begun_earlier(create, call):
         ("Fix: definately", STRING, "definitely", "definately"),
         ("snake_case of userLogin", STRING, "user_login", "userLogin"),
         ("The day after 2025-06-10", STRING, "2025-06-11", "2025-06-10"),
+        ("Ren\\u00e9 Falk", STRING, "René Falk", "Falk"),
         ("It fell by 6", {"type": "number"}, -6, 6),
         ("It is \u221212 °C", {"type": "number"}, -12, 12),
         ("Total: 7,320.50", {"type": "number"}, 7320.5, 7),
@@ -201,6 +202,7 @@ def test_a_required_quotation_that_is_absent_is_null():
         ("calendar_id", {"description": "Such as primary"}, "primary", False),
         ("amount", {}, "20000", False),
         ("file", {}, "report_2024.txt", False),
+        ("project_id", {}, "bird_survey_001", False),
         ("orderId", {}, "ORD-77", False),
         ("orderId", {}, "ORD-78", True),
         ("order_id", {}, "unknown", True),
@@ -210,7 +212,9 @@ def test_a_required_quotation_that_is_absent_is_null():
 def test_which_arguments_are_asked_for(name, schema, value, is_asked):
     script = {"A:": {"<tool_call>": 0.99, "Which?": 0.01}, **says(f'"{name}": "', value, '"')}
     context = {"tools": [tool("act", **{name: STRING | schema})]}
-    result = create_gcot(calling_model(script)).invoke({"messages": "Do 77."}, context=context)
+    result = create_gcot(calling_model(script)).invoke(
+        {"messages": "Do 77, the Bird Survey."}, context=context
+    )
     assert (result["answer"] == "Which?") == is_asked
 
 

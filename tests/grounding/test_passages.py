@@ -121,3 +121,18 @@ def test_a_reply_that_swaps_a_sentences_subject_is_checked(yes, abstains):
     }
     given = {"question": "How long for refunds?", "passages": [RETURNS]}
     assert create_gcot(Recording(script)).invoke(given)["abstained"] == abstains
+
+
+@pytest.mark.parametrize(("yes", "quotes"), [(0.5, [RETURNS]), (0.001, [])])
+def test_a_paraphrase_is_cited_if_the_model_finds_it_in_the_passage(yes, quotes):
+    verdict = "\nDoes the text state the claim? Answer yes or no.\nA:"
+    script = {
+        "Question:": " How",
+        "Question: How": {" long?": 0.001, " so": 0.9},
+        f"{RETURNS}\n\nQuestion: How": " long?",
+        "long?\nA:": " A month.",
+        f"A month.{verdict}": {" Yes": yes, " No": 0.5},
+        verdict: {" Yes": 0.5, " No": 0.5},
+    }
+    result = create_gcot(Recording(script)).invoke({"question": "How long?", "passages": [RETURNS]})
+    assert [one["quote"] for one in result["citations"]] == quotes

@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from ...prompt.passages import states
+from ...prompt.passages import doubt_of
 from ...runtime.run import Run
 from ...runtime.state import Citation, Field, Update
 from .sources import Sources
@@ -29,6 +29,7 @@ _STEM = 5
 # The share of a sentence's words, weighed by their rarity, that its source must have.
 _LEAST_SHARED = 0.25
 _WEIGHT_OF_THE_QUESTION, _MOSTLY, _A_WORD = 0.3, 0.6, 1.0
+_SLIGHT_DOUBT, _GRAVE_DOUBT = 1.2, 5.0
 
 
 async def cited(run: Run[Any], output: Mapping[str, Any], *, is_kept: bool) -> Update:
@@ -44,15 +45,29 @@ async def cited(run: Run[Any], output: Mapping[str, Any], *, is_kept: bool) -> U
         citations = cite_fields(fields, passages)
     else:
         citations = cite_words(output["answer"], task["question"], passages)
-        source = " ".join(one["quote"] for one in citations)
-        is_suspect = "support" in task and _swaps_words(output["answer"], task["question"], source)
-        if is_suspect and not await states(run, source, output["answer"]):
-            citations = []
+        if task.get("support", 0.0) >= 0.5 and output["answer"]:
+            citations = await _checked(run, output["answer"], citations)
     if output["tool_calls"] or (citations and support >= 0.5):
         return {"citations": citations, "confidence": output["confidence"] * support}
     is_kept = is_kept or ("support" not in task and any(map(str.strip, passages.values())))
     withheld = {} if is_kept else {"answer": "", "unsupported": []}
     return {"abstained": True, "confidence": 0.0, **withheld}
+
+
+async def _checked(run: Run[Any], reply: str, citations: list[Citation]) -> list[Citation]:
+    """Asks the model where shared words mislead: in a paraphrase, and in a swapped subject."""
+    if not citations:
+        read = [
+            Citation(passage=i, quote=q)
+            for i, q in enumerate(run.task.get("passages", []))
+            if q.strip()
+        ]
+        doubts = await run.gather([doubt_of(run, reply, one["quote"]) for one in read])
+        best = min(doubts, default=math.inf)
+        return [read[doubts.index(best)]] if best < _SLIGHT_DOUBT else []
+    source = " ".join(one["quote"] for one in citations)
+    is_suspect = _swaps_words(reply, run.task["question"], source)
+    return [] if is_suspect and await doubt_of(run, reply, source) > _GRAVE_DOUBT else citations
 
 
 def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[Citation]:

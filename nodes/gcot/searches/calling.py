@@ -50,12 +50,14 @@ class Calling(Constrained):
     def _reconsiders(self) -> bool:
         """Tells whether the search may overrule the model's first token on whether to call.
 
-        Later turns are left to the model, since a follow-up need not resemble its tool.
+        Later turns are left to the model, since a follow-up need not resemble its tool. So is a
+        format that it knows only from the prompt, as it is unsure of any call in that.
         """
         searches = self.settings.k > 1 and self.paths_start not in ("sampled", "beam")
-        return (
-            searches and self.run.task.get("is_first_turn", False) and not self.strategies.verifier
+        is_fair = (
+            self.run.task.get("is_first_turn", False) and self.run.chat.calls.template_lists_tools
         )
+        return searches and is_fair and not self.strategies.verifier
 
     async def _reply_instead(self, call: Start, path: Transcript) -> Start | None:
         run, chance = self.run, call.chance
