@@ -15,6 +15,7 @@ from ..prompt.leaning import Leaning, lead_of, leaning_of
 from ..runtime.arguments import stages_given
 from ..runtime.run import Run
 from .echoes import has_a_result, numbers_in, words_in
+from .quoting.sources import sources_of
 
 Kind = Literal["short", "code", "text"]
 
@@ -35,6 +36,10 @@ async def kind_of_turn(run: Run[Any]) -> tuple[Kind, int]:
 class _Trial:
     def __init__(self, run: Run[Any]) -> None:
         self.run, self.tokens = run, 0
+        # A number that an earlier turn gave is recalled, and not worked out.
+        self.told = (
+            run.task["question"] if run.task.get("is_first_turn") else sources_of(run.task).text
+        )
         given = stages_given(run.strategies)
         # Whoever checks answers expects one.
         self.is_checked = "verifier" in given or getattr(run.settings, "self_check", False)
@@ -47,7 +52,7 @@ class _Trial:
             return "code"
         at_once = await self._line_after(lead_of(self.run))
         if leaning.code < _PERHAPS:
-            if has_a_result(self.run.task["question"], at_once) and leaning.short >= _RATHER:
+            if has_a_result(self.told, at_once) and leaning.short >= _RATHER:
                 return "short"
             if self.is_chat and not _is_brief(at_once) and leaning.short < _RATHER:
                 return "text"
@@ -68,7 +73,7 @@ class _Trial:
     def _is_short(self, leaning: Leaning, at_once: str, reply: str, answer: str) -> bool:
         """Judges the two answers. They may differ, since that is when a search pays."""
         task, is_likely, is_brief = self.run.task, leaning.short >= _RATHER, _is_brief(at_once)
-        results = sum(has_a_result(task["question"], one) for one in (at_once, answer))
+        results = sum(has_a_result(self.told, one) for one in (at_once, answer))
         is_a_sum = len(numbers_in(task["question"])) > 1 and bool(numbers_in(at_once + answer))
         if results + is_likely + is_a_sum >= 2 or (is_a_sum and is_brief):
             return True

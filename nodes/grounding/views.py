@@ -21,6 +21,7 @@ _LEAST, _SHARE_OF_A_SHORTER_TOKEN = 1e-5, 0.1
 _TAIL = re.compile(r"[\W_]*\Z")
 _ENDS_A_STRING = re.compile(r'[^\w"\\]*"')
 _ENDS_A_NUMBER = re.compile(r"(?![\d.eE]|$)")
+_QUESTION = re.compile(r"\?(?!\S)|[\uff1f\u061f]")
 _JOINS_LINES = (",", "\\n", ",\\n")
 
 
@@ -145,7 +146,12 @@ def _log(prob: float, step: Step) -> float:
 
 
 def asked_view(run: Run[Any], leaf: Leaf) -> View | None:
-    """Asks for a value in words. An item or an argument has no name that would say which."""
+    """Asks for a value in words. An item or an argument has no name that would say which.
+
+    If the user asks a question, the value answers that, and ours would be another.
+    """
+    if _QUESTION.search(run.task["question"]):
+        return None
     if not leaf.path or not all(isinstance(step, str) for step in leaf.path):
         return None
     name = re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z])", " ", " ".join(map(str, leaf.path))).lower()

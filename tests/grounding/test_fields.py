@@ -106,6 +106,14 @@ def test_a_field_never_takes_the_text_of_the_request():
     assert result["parsed"] == {"x": "pottery"}
 
 
+@pytest.mark.parametrize(("end", "value"), [("?", "Oak"), (".", "Brisk")])
+def test_a_question_of_ours_does_not_overrule_the_answer_to_the_users_own(end, value):
+    script = {'"x": "': {"Oak": 0.7, "Brisk": 0.3}, 'The x is "': "Brisk", "Oak": '"', "Brisk": '"'}
+    given = {"question": f"Brisk or Oak{end}"}
+    result = create_gcot(Recording(script)).invoke(given, context=asking_for(x=STRING))
+    assert result["parsed"] == {"x": value}
+
+
 def test_no_span_is_taken_from_the_settings_own_prompts():
     context = asking_for(at=STRING) | {"system_prompt": UNIT["question"]}
     field = create_gcot(Recording(LATE)).invoke({"question": "Where?"}, context=context)["fields"]
