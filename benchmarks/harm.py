@@ -1,7 +1,7 @@
 """Counts how many of greedy decoding's right results each default spoils, and how many it mends.
 
 The cases are small jobs unlike those that any feature was tuned on. A stopped run resumes, so
-delete a method's file in `--out` after changing that method.
+delete a method's file in `--out` after changing that method. Design a fix on `--part design`.
 """
 
 import argparse

@@ -111,3 +111,10 @@ def test_a_sentence_about_something_else_is_not_cited_as_the_answer():
         for what in ("CI logs", "backups")
     )
     assert (logs["abstained"], backups["abstained"]) == (True, False)
+
+
+def test_an_id_that_the_model_is_to_choose_is_not_asked_for():
+    context = {"tools": [tool("create_project", project_id=STRING, title=STRING)]}
+    request = "Create a new project called Bird Survey. Make up any id for it."
+    [call] = create_gcot(granite()).invoke({"messages": request}, context=context)["tool_calls"]
+    assert call["args"]["title"] == "Bird Survey"

@@ -37,10 +37,15 @@ def is_invented(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
     return not _has_digits(str(value), sources, r"\d+")
 
 
+def is_coined(value: str, sources: Sources) -> bool:
+    """Tells whether a value is newly made of the user's words, as a new project's id may be."""
+    words = re.findall(r"[^\W\d_]{3,}", value)
+    return len(words) > 1 and bool(sources.find(" ".join(words))) and not sources.find(value)
+
+
 def must_be_asked_for(leaf: Leaf, sources: Sources, tools: Sequence[object]) -> bool:
     """Tells whether a value is an invented id of a kind that only the user can know."""
-    words = re.findall(r"[^\W\d_]{3,}", str(leaf.value))
-    if len(words) > 1 and sources.find(" ".join(words)):  # composed, as a new project's id may be
+    if is_coined(str(leaf.value), sources):
         return False
     is_code = isinstance(leaf.value, str) and _EMAIL_OR_CODE.fullmatch(leaf.value)
     return bool(is_code or is_named_as_an_id(leaf)) and is_invented(leaf, sources, tools)

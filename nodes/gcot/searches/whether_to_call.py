@@ -14,6 +14,8 @@ from langchain_core.embeddings import Embeddings
 
 from ....llm_backends.auxiliary.embeddings import embed
 from ...answers.clustering import cosine
+from ...answers.quoting.ids import is_coined
+from ...answers.quoting.sources import Sources
 
 # The embedder knows nothing of the model or of other languages, so it only tips a close decision.
 _MOST_RELEVANCE = 4.0
@@ -36,7 +38,8 @@ def chance_of_calling(
 ) -> float:
     """Updates the first token's `chance` by the drafted calls, their `probs` and their tools."""
     calls = json.loads(draft)
-    is_composed = any(len(text.split()) > _MOST_WORDS for text in _strings(calls))
+    told, values = Sources((request,)), _strings([call["arguments"] for call in calls])
+    is_composed = any(len(text.split()) > _MOST_WORDS or is_coined(text, told) for text in values)
     weight = chance * (1.0 if is_composed else math.prod(probs))
     if weight / _MOST_RELEVANCE <= 1 - chance < weight * _MOST_RELEVANCE:
         called = [f for f in functions if any(call["name"] == f["name"] for call in calls)]
