@@ -35,7 +35,9 @@ async def criteria(state: RecRollState, run: RecRollRun) -> Update:
     if "budget" in names and _holds("budget", current, state, run):
         met.append("budget")
     if met:
-        return {"stop_reason": met[0], "history": [current]}
+        # A verifier may pass reasoning that has no answer, but what is returned is then unchecked.
+        is_unchecked = met[0] == "verified" and not current["answer"]
+        return {"stop_reason": "criteria" if is_unchecked else met[0], "history": [current]}
     return {"stop_reason": None, "current": current}
 
 
@@ -46,7 +48,7 @@ def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> b
         case "answered":
             return bool(answer)
         case "verified":
-            return bool(answer and current["verdict"] and current["verdict"]["score"] == 1)
+            return current["verdict"] is not None and current["verdict"]["score"] == 1
         case "settled":
             return is_settled(form, rounds)
         case "stable":

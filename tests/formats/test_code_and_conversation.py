@@ -64,6 +64,13 @@ def test_a_refusal_is_never_verified(create):
     assert result.get("stop_reason") != "verified"
 
 
+def test_reasoning_that_passes_without_an_answer_is_not_called_verified():
+    settings = RecRollSettings(answer_format="short", extraction="rule")
+    graph = create_recroll(Recording({"A:": " Sorry."}), settings, verifier=lambda _: 1)
+    result = graph.invoke({"question": "How many?"})
+    assert (result["stop_reason"], result["confidence"]) == ("criteria", 0)
+
+
 QUERY = "SELECT id\nFROM users;"
 
 
