@@ -23,6 +23,7 @@ MAX_PASSAGES = 256
 
 _CHECK = "\nDoes the text above answer this question? Answer yes or no."
 _CLAIM = "Text: {}\nClaim: {}\nDoes the text state the claim? Answer yes or no."
+_YES_OR_NO = ["Yes", "yes", "No", "no"]
 _QUESTIONS = (
     "- Who designed the tower?\n- Can I pay by card?\n- warranty period\n"
     "- Tell me where the river rises.\n- Wie hoch ist der Berg?\n-"
@@ -102,10 +103,11 @@ async def passages_that_answer(
     return kept, (1 + math.tanh(support / 2)) / 2
 
 
-async def doubt_of(run: Run[Any], claim: str, text: str) -> float:
+async def doubt_of(run: Run[Any], claim: str, text: str) -> float | None:
     """Asks whether a text states a claim. Returns how far the log odds of yes fall short.
 
     Models lean to yes or to no, so the odds are set against those of the text as its own claim.
+    Returns None if the question does not fit the window, or the model says neither.
     """
     arguments = {**run.settings.template_args, "enable_thinking": False}
 
@@ -116,9 +118,9 @@ async def doubt_of(run: Run[Any], claim: str, text: str) -> float:
 
     prompts = [await run.call(prompt, one) for one in (claim, text)]
     if max(map(len, prompts)) >= run.tokenizer.context_window:
-        return 0.0
-    own, mark = await run.gather([_log_odds_of_yes(run, ids) for ids in prompts])
-    return mark - own
+        return None
+    own, mark = await run.gather([label_probs(run, ids, _YES_OR_NO) for ids in prompts])
+    return _log_odds(mark) - _log_odds(own) if any(own) and any(mark) else None
 
 
 def _prompt(run: Run[Any], passage: str, question: str) -> tuple[list[int], range]:
@@ -150,5 +152,8 @@ async def _log_likelihood(run: Run[Any], ids: list[int], places: range) -> float
 
 
 async def _log_odds_of_yes(run: Run[Any], ids: list[int]) -> float:
-    probs = await label_probs(run, ids, ["Yes", "yes", "No", "no"])
+    return _log_odds(await label_probs(run, ids, _YES_OR_NO))
+
+
+def _log_odds(probs: Sequence[float]) -> float:
     return math.log((sum(probs[:2]) + _LEAST) / (sum(probs[2:]) + _LEAST))

@@ -136,3 +136,9 @@ def test_a_paraphrase_is_cited_if_the_model_finds_it_in_the_passage(yes, quotes)
     }
     result = create_gcot(Recording(script)).invoke({"question": "How long?", "passages": [RETURNS]})
     assert [one["quote"] for one in result["citations"]] == quotes
+
+
+def test_a_model_that_says_neither_yes_nor_no_vouches_for_nothing():
+    passages = [f"Shop {n} is closed on Sundays. " * 8 for n in range(12)]
+    graph = create_gcot(Recording({"A:": " Canberra."}, context_window=2000))
+    assert graph.invoke({"question": "Capital of Australia?", "passages": passages})["abstained"]

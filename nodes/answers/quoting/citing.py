@@ -63,11 +63,12 @@ async def _checked(run: Run[Any], reply: str, citations: list[Citation]) -> list
             if q.strip()
         ]
         doubts = await run.gather([doubt_of(run, reply, one["quote"]) for one in read])
-        best = min(doubts, default=math.inf)
+        best = min((one for one in doubts if one is not None), default=math.inf)
         return [read[doubts.index(best)]] if best < _SLIGHT_DOUBT else []
     source = " ".join(one["quote"] for one in citations)
     is_suspect = _swaps_words(reply, run.task["question"], source)
-    return [] if is_suspect and await doubt_of(run, reply, source) > _GRAVE_DOUBT else citations
+    doubt = await doubt_of(run, reply, source) if is_suspect else None
+    return [] if doubt and doubt > _GRAVE_DOUBT else citations
 
 
 def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[Citation]:
