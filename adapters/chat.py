@@ -19,17 +19,17 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.config import set_config_context
 from pydantic import ConfigDict, Field, InstanceOf
 
-from ..graphs.describing import describe_method
+from ..graphs.description import describe_method
 from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
-from ..nodes.answers.formats.untried import can_look_up, untried
+from ..nodes.formats.untried import can_look_up, untried
 from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, within_the_window
 from .options import as_json_schema, as_settings
-from .parsing import has_validators, parsed, validate
-from .settled import CONTENT, REASONING, STREAM_MODES, SettledText
+from .stream_filter import CONTENT, REASONING, STREAM_MODES, SettledText
+from .structured_output import has_validators, parsed, validate
 from .tool_schemas import as_function
 
 # LangChain's standard arguments, which every chat model must accept.

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..nodes.answers.echoes import without_trailing_zeros
-from ..nodes.answers.equivalence import same_answer
-from ..nodes.answers.notation import without_thousands_commas
 from ..nodes.prompt.conversation import REWORDINGS
+from ..nodes.text.echoes import without_trailing_zeros
+from ..nodes.text.equivalence import same_answer
+from ..nodes.text.notation import without_thousands_commas
 
 # The agent's model is seldom the weaker one, so its draft weighs half as much as the whole search.
 _DRAFTS_SHARE = 0.5

@@ -8,7 +8,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import is_typeddict
 
-from ..nodes.answers.schemas.reading import read_schema
+from ..nodes.formats.schema.loader import read_schema
 
 
 def as_function(tool: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from backtrail.graphs import GCoTSettings, RecRollSettings, create_baseline, cre
 from backtrail.llm_backends import TransformersBackend
 from backtrail.nodes import Attempt
 from backtrail.training import TrainingSettings, train_recroll
-from backtrail.training.joining import joined
+from backtrail.training.sequence_packing import joined
 
 WINDOW = SETTINGS.max_new_tokens + SETTINGS.max_summary_tokens + 1
 WHOLE = SETTINGS.max_rounds * WINDOW

@@ -20,7 +20,7 @@ from printing import points
 from backtrail.experiments import intervals
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import Backend, CachedBackend, Request, TransformersBackend
-from backtrail.nodes.answers.formats.code import Code
+from backtrail.nodes.formats.code import Code
 
 # Every method's reply ends with its code, and so pays for no explanation.
 END_OF_CODE = "```\n\n"

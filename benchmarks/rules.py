@@ -24,14 +24,15 @@ from typing import Any
 
 import pytest
 
-from backtrail.experiments import Results, evaluate, load_task, scoring
+from backtrail.experiments import Results, evaluate, load_task
+from backtrail.experiments import scores as scoring
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
-from backtrail.nodes.answers.values.formulas import read_formula
 from backtrail.nodes.gcot.extract_answer import extract_answer
 from backtrail.nodes.gcot.state import Draft
 from backtrail.nodes.gcot.strategies import Strategies
 from backtrail.nodes.runtime.run import Run, run_blocking
+from backtrail.nodes.text.values.formulas import read_formula
 
 ROOT = Path(__file__).parents[1]
 MODELS = {"smol": "HuggingFaceTB/SmolLM2-360M-Instruct", "granite": "ibm-granite/granite-4.0-350m"}

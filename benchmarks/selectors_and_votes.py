@@ -15,7 +15,7 @@ from backtrail.experiments import Results, evaluate, fit_selector, intervals, lo
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 from backtrail.nodes import Selector
-from backtrail.nodes.selection.features import lowest_window
+from backtrail.nodes.voting.selector.features import lowest_window
 
 # A file, its token limit, and the rows of its fixed shuffle to fit and to score on.
 TASKS = {

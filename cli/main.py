@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..llm_backends.choice import choose_backend
+from ..llm_backends.common.factory import choose_backend
 from ..llm_backends.transformers_backend import DEFAULT_MODEL
 from . import options
 
@@ -37,7 +37,7 @@ def ask(
     dtype: options.Dtype = None,
 ) -> None:
     """Answer one question."""
-    from .answering import answer
+    from .ask import answer
     from .methods import create_graph
     from .question import read_question
     from .writable import STANDARD_INPUT, check_writable, files_of_model
@@ -66,7 +66,7 @@ def serve(
     dtype: options.Dtype = None,
 ) -> None:
     """Serve an OpenAI-compatible endpoint, where a request's model names the method."""
-    from .serving import serve_methods
+    from .serve import serve_methods
 
     backend = choose_backend(model, server, device, dtype)
     serve_methods(backend, assignments or [], selector, host=host, port=port, api_key=api_key)
@@ -108,7 +108,7 @@ def evaluate(
 ) -> None:
     """Compare methods on a task, or on a file of questions and answers."""
     from ..experiments import load_task
-    from .comparing import compare, parse_shard, with_cache
+    from .evaluate import compare, parse_shard, with_cache
     from .methods import create_graphs, parse_assignments
     from .writable import check_apart, check_run_folder
 
@@ -157,7 +157,7 @@ def report(
     html: options.Html = None,
 ) -> None:
     """Print the tables of finished or unfinished runs. It loads no language model."""
-    from .reporting import report_on
+    from .report import report_on
 
     report_on(folders, rescore or [], baseline=baseline, metric=metric, csv=csv, html=html)
 
@@ -178,7 +178,7 @@ def fit(
     ] = 0.9,
 ) -> None:
     """Learn from stored runs which paths to trust. It loads no language model."""
-    from .fitting import fit_on
+    from .fit import fit_on
 
     fit_on(folders, method, out=out, precision=precision)
 
@@ -218,7 +218,7 @@ def train(
     """Fine-tune a LoRA adapter for RecRoll, on a task or a file of questions and answers."""
     from ..experiments import load_task
     from .methods import parse_assignments
-    from .training import train_on
+    from .train import train_on
 
     loaded = load_task(
         task,
@@ -275,7 +275,7 @@ def distil(
     encoding: options.Encoding = None,
 ) -> None:
     """Fine-tune a LoRA adapter on GCoT's sure answers, so that greedy decoding gives them."""
-    from .training import distil_on, read_to_distil
+    from .train import distil_on, read_to_distil
 
     columns = {"answer": answer_column, "question": question_column, "context": context_column}
     task, scored = read_to_distil(questions, held_out, columns, limit, metric, encoding)
@@ -316,7 +316,7 @@ def reproduce(
 ) -> None:
     """Rerun a paper's main table, with its models, tasks, baselines and settings."""
     from ..experiments import load_task
-    from .comparing import compare, parse_shard, with_cache
+    from .evaluate import compare, parse_shard, with_cache
     from .methods import create_graphs
     from .papers import folder_name, plan
     from .writable import check_apart

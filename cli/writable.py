@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..experiments.results import run_folders
 from ..experiments.store import RUN_FILES, run_files
-from ..llm_backends.training_record import RECORD_NAME
+from ..llm_backends.common.training_record import RECORD_NAME
 from .methods import parse_assignments, split_words
 
 STANDARD_INPUT = Path("/dev/stdin")

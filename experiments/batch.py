@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..graphs import ReasoningGraph
-from ..nodes.decoding.writing import derive_seed
+from ..nodes.decoding.generate import derive_seed
 from .rivals import Rival
-from .scoring import own_scores
+from .scores import own_scores
 from .store import Row
 from .tasks.task import Example, Task
 

@@ -10,9 +10,9 @@ import pandas as pd
 from ..graphs import RecRollSettings
 from ..nodes.recroll.policies import policy_for
 from . import intervals
-from .joining import Stored
-from .rescoring import users_stages
-from .scoring import score
+from .merge import Stored
+from .revote import users_stages
+from .scores import score
 from .store import Method, Row
 
 _BUDGETS = {"gcot": "k", "recroll": "max_rounds"}

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from ..nodes.answers import spans, trimming
-from ..nodes.answers.notation import plain
-from ..nodes.answers.quantities import Quantity
-from ..nodes.answers.reading import Reading, read_answer
+from ..nodes.text import extraction as spans
+from ..nodes.text import trim as trimming
+from ..nodes.text.facts import Reading, read_answer
+from ..nodes.text.notation import plain
+from ..nodes.text.quantities import Quantity
 
 _CONCLUSION_CHARACTERS = 1000
 _SENTENCE_END = re.compile(

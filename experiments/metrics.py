@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from ..nodes.answers.equivalence import same_answer, same_quantities
-from ..nodes.answers.notation import plain, without_thousands_commas
-from ..nodes.answers.quantities import Quantity
-from ..nodes.answers.reading import Reading, read_answer
+from ..nodes.text.equivalence import same_answer, same_quantities
+from ..nodes.text.facts import Reading, read_answer
+from ..nodes.text.notation import plain, without_thousands_commas
+from ..nodes.text.quantities import Quantity
 from . import commitment
-from .field_scoring import fields
+from .field_scores import fields
 
 MATCH_WORDS = 25
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from . import rescoring, tables
+from . import revote as rescoring
+from . import tables
 from .budgets import budget_table
-from .joining import Stored, join
+from .merge import Stored, join
 from .metrics import METRICS
-from .renaming import with_full_model_names
-from .scoring import field_records, path_records, question_record
+from .model_names import with_full_model_names
+from .scores import field_records, path_records, question_record
 from .shards import check_shards
 from .spreadsheet import write_csv
 from .store import Row, read_folders, run_files

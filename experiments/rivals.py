@@ -14,11 +14,11 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
 from ..graphs import ReasoningGraph
-from ..nodes.answers.schemas.faults import as_json
+from ..nodes.formats.schema.faults import as_json
 from ..nodes.prompt.conversation import to_turns
 from ..nodes.prompt.instructions import with_instructions
 from ..nodes.runtime.settings import Settings
-from .describing import described
+from .rival_description import described
 from .store import Method
 from .tasks.task import Example
 

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable
 from tqdm import tqdm
 
 from ..graphs import ReasoningGraph
-from ..graphs.describing import describe_method
+from ..graphs.description import describe_method
 from ..llm_backends import Backend, CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
 from ..nodes.gcot.settings import GCoTSettings
@@ -23,13 +23,13 @@ from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
 from ..nodes.runtime.settings import Settings
 from .batch import Batch, Graph
-from .joining import Stored, join
+from .merge import Stored, join
+from .model_names import with_full_model_names
 from .provenance import kept_defaults, library_versions, task_context
-from .renaming import with_full_model_names
 from .results import Results
 from .rivals import GivenRival, Rival
 from .store import RUN_FORMAT, Header, Row, TaskHeader, appending, read_folders
-from .tasks.loading import Source, load_task
+from .tasks.loader import Source, load_task
 from .tasks.task import Task
 
 T = TypeVar("T")

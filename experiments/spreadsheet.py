@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 import pandas as pd
 
-from ..nodes.runtime.saving import replacing
+from ..nodes.runtime.files import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+\.?\d*")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 from filelock import FileLock, Timeout
 
 from ..graphs.outputs import up_to_date
-from ..nodes.runtime.saving import naming_the_file
+from ..nodes.runtime.files import naming_the_file
 
 RUN_FORMAT = 3
 RUN_FILES = "run-*-of-*.jsonl"

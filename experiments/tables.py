@@ -8,8 +8,8 @@ import pandas as pd
 
 from . import intervals
 from .intervals import UNKNOWN, Bleu, Estimate
-from .joining import Stored
-from .scoring import metric_columns
+from .merge import Stored
+from .scores import metric_columns
 
 Frame = Any
 """A DataFrame. pandas' own annotations cannot tell a column from a table."""

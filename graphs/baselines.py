@@ -5,13 +5,13 @@ from typing import Any
 from langgraph.types import Checkpointer
 
 from ..llm_backends import Backend
-from ..nodes.answers.answer import Extractor
+from ..nodes.formats.answer import Extractor
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.recroll.strategies import temperature_of
 from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, pinned
-from ..nodes.selection.applying import GivenSelector
+from ..nodes.voting.selector.apply import GivenSelector
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph
 

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import convert_to_messages
 
 from ..nodes.prompt.conversation import awaits_reply
-from ..nodes.prompt.reading import check_one_input, text_inputs
+from ..nodes.prompt.encode import check_one_input, text_inputs
 from ..nodes.runtime.settings import Settings
 
 

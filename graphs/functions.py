@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..llm_backends.identity import digest_of
+from ..llm_backends.common.identity import digest_of
 from ..nodes import Selector
 
 _digest = partial(digest_of, length=8)

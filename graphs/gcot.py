@@ -10,11 +10,11 @@ from langgraph.types import Checkpointer
 
 from ..llm_backends import Backend
 from ..nodes import BranchOutput, BranchState, GCoTNodes, GCoTOutput, GCoTState, ReasoningInput
-from ..nodes.answers.answer import Extractor
+from ..nodes.formats.answer import Extractor
 from ..nodes.gcot import strategies as user
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.runtime.node import inline_subgraph
-from ..nodes.selection.applying import GivenSelector
+from ..nodes.voting.selector.apply import GivenSelector
 from .reasoning_graph import ReasoningGraph, options_among
 
 

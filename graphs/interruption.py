@@ -13,7 +13,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from ..llm_backends.stopping import StopSwitch
+from ..llm_backends.common.cancellation import StopSwitch
 
 _EXHAUSTED = object()
 

@@ -8,7 +8,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from ..llm_backends import Backend
 from ..nodes.runtime.settings import S
-from .batching import Configs, as_completed
+from .batch import Configs, as_completed
 from .call_checks import check_call
 from .interruption import interruptible
 from .run_config import DEFAULT_LIMITS, without_inherited_limit

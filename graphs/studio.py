@@ -2,7 +2,7 @@
 
 import os
 
-from ..llm_backends.choice import choose_backend
+from ..llm_backends.common.factory import choose_backend
 from .methods import METHODS
 
 _NAMES = ("BACKTRAIL_MODEL", "BACKTRAIL_SERVER", "BACKTRAIL_DEVICE", "BACKTRAIL_DTYPE")

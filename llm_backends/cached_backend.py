@@ -10,12 +10,12 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from .grammars import check_grammar
-from .identity import model_identity
-from .lazy import Lazy
+from .common.grammars import check_grammar
+from .common.identity import model_identity
+from .common.lazy import Lazy
+from .common.token_cache import TokenCache
+from .common.training_record import trained_settings
 from .protocol import Backend, Request, Token, Tokenizer, check_request
-from .token_cache import TokenCache
-from .training_record import trained_settings
 
 # Part of every key, so entries of another layout are never found, and are decoded again.
 _LAYOUT = 1

@@ -7,9 +7,9 @@ import sys
 import zlib
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 
+from .common.sampler import draw, token_at
+from .common.scripted_grammar import END, Ranked, ScriptConstraint
 from .protocol import Request, Token, Tokenizer, check_request, fingerprint_of
-from .sampling import draw, token_at
-from .scripted_grammar import END, Ranked, ScriptConstraint
 
 _END_ID = sys.maxunicode + 1
 

@@ -14,17 +14,17 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from .constrained_relay import ConstrainedRelay
-from .identity import with_details
-from .lazy import Lazy
+from .common.constrained_relay import ConstrainedRelay
+from .common.identity import with_details
+from .common.lazy import Lazy
+from .common.relay import Deliver
+from .common.secret import Secret
 from .protocol import Request, Tokenizer
-from .relay import Deliver
-from .secret import Secret
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-    from .server.decoding import Server
+    from .server.decoder import Server
 
 # Each holds a socket, and a process may have as few as 256 files open.
 _MAX_IN_FLIGHT = 200

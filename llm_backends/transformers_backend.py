@@ -7,15 +7,15 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from .constrained_relay import ConstrainedRelay
-from .lazy import Lazy
+from .common.constrained_relay import ConstrainedRelay
+from .common.lazy import Lazy
+from .common.openmp import dismiss_idle_workers
+from .common.relay import Deliver
+from .common.secret import Secret, without_secrets
+from .common.training_record import read_record
 from .local.engine.job import Job
 from .local.engine.loop import Engine, Runner, RunnerOptions
-from .openmp import dismiss_idle_workers
 from .protocol import Request, Tokenizer
-from .relay import Deliver
-from .secret import Secret, without_secrets
-from .training_record import read_record
 
 if TYPE_CHECKING:
     import torch

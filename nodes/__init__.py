@@ -1,7 +1,5 @@
 """What the graphs are made of, for graphs of your own."""
 
-from .answers.clustering import cluster_answers
-from .answers.verdict import Verdict
 from .gcot.nodes import GCoTNodes
 from .gcot.state import BranchOutput, BranchState, GCoTOutput, GCoTState
 from .recroll.attempt import Attempt, Segment
@@ -9,7 +7,9 @@ from .recroll.nodes import RecRollNodes
 from .recroll.state import RecRollOutput, RecRollState
 from .runtime.events import ClusterEvent, RollbackEvent, TokenEvent, ValleyEvent
 from .runtime.state import ReasoningInput
-from .selection.selector import Selector
+from .runtime.verdict import Verdict
+from .voting.clusters import cluster_answers
+from .voting.selector.model import Selector
 
 __all__ = [
     "Attempt",

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from backtrail.llm_backends.local.native.choice import kernels
-from backtrail.nodes.answers import kind
+from backtrail.nodes.shared import auto_format as kind
 from support.data_sets import write_repositories
 from support.models import SMOL, tiny_model, tiny_tokenizer
 from support.scripts import RETRY, RETRY_SETTINGS, VALLEY, Recording, Vectors

@@ -1,6 +1,6 @@
 """Fine-tunes a model for RecRoll, or on its own searches. Training needs the extra `train`."""
 
-from .distilling import distil
+from .distillation import distil
 from .settings import TrainingSettings
 from .train import train_recroll
 

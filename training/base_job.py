@@ -12,13 +12,13 @@ from ..experiments.batch import graph_input
 from ..experiments.tasks.task import fingerprint
 from ..graphs import ReasoningGraph
 from ..llm_backends import Backend
-from ..llm_backends.identity import digest_of, digest_of_files
-from ..llm_backends.secret import without_secrets
-from ..llm_backends.training_record import read_record
+from ..llm_backends.common.identity import digest_of, digest_of_files
+from ..llm_backends.common.secret import without_secrets
+from ..llm_backends.common.training_record import read_record
+from .fingerprint import Watched
 from .folder import TrainingFolder
 from .rows import Row
 from .settings import TrainingSettings, as_begun
-from .watching import Watched
 
 if TYPE_CHECKING:
     from .policy import Policy

@@ -8,13 +8,13 @@ from datasets import Dataset
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from ..llm_backends.lazy import naming_the_cause
-from ..nodes.runtime.saving import replacing
+from ..llm_backends.common.lazy import naming_the_cause
+from ..nodes.runtime.files import replacing
 from .checkpoints import last_checkpoint
-from .joining import joined
 from .policy import Policy
 from .rows import Row
-from .running import run_trainer
+from .sequence_packing import joined
+from .trainer_loop import run_trainer
 
 
 def cold_start(

@@ -17,12 +17,12 @@ from ..experiments.tasks.files import read_file
 from ..graphs import create_recroll
 from ..llm_backends import Request, Token, Tokenizer
 from ..nodes import Attempt
-from ..nodes.answers import spans
-from ..nodes.answers.formats import format_of
+from ..nodes.formats import format_of
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.state import Round
 from ..nodes.runtime.checks import first_problem
-from .playing import Player
+from ..nodes.text import extraction as spans
+from .rollouts import Player
 from .rows import Graph, Row, criterion_rows, end_of_turn, imitated_rows
 
 Demonstrations = str | os.PathLike[str] | Iterable[Mapping[str, Any]]

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..experiments.provenance import library_versions
 from ..experiments.store import locked
-from ..llm_backends.training_record import RECORD_FORMAT, RECORD_NAME, read_record
-from ..nodes.runtime.saving import DRAFT_SUFFIX, replacing
-from .watching import Digests, Watched
+from ..llm_backends.common.training_record import RECORD_FORMAT, RECORD_NAME, read_record
+from ..nodes.runtime.files import DRAFT_SUFFIX, replacing
+from .fingerprint import Digests, Watched
 
 # These change no result, so a run may resume with others.
 _FREE_TO_CHANGE = {"keep", "save_steps", "score_steps", "trainer_options"}

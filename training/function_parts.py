@@ -15,7 +15,7 @@ from functools import cached_property, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
-from ..llm_backends.identity import digest_of
+from ..llm_backends.common.identity import digest_of
 
 Parts = dict[tuple[str, ...], str]
 """What lies at each path of names from the function. It is the same in every process."""

@@ -7,11 +7,11 @@ from statistics import mean
 from typing import TYPE_CHECKING
 
 from ..experiments import Example, Task, evaluate, load_task
-from ..experiments.tasks.loading import Source
-from ..nodes.decoding.writing import derive_seed
+from ..experiments.tasks.loader import Source
+from ..nodes.decoding.generate import derive_seed
 from ..nodes.prompt.saved_text import plain
 from ..nodes.runtime.checks import checked_integer
-from .playing import RUNS_AT_ONCE
+from .rollouts import RUNS_AT_ONCE
 
 if TYPE_CHECKING:
     from .policy import Policy

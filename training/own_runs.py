@@ -6,10 +6,10 @@ from accelerate.utils import gather_object
 from tqdm import tqdm
 
 from ..experiments import Example, Task
-from ..nodes.decoding.writing import derive_seed
+from ..nodes.decoding.generate import derive_seed
 from ..nodes.recroll.settings import SAMPLING_TEMPERATURE
-from .playing import Player
 from .policy import Policy
+from .rollouts import Player
 from .rows import Row, criterion_rows, imitated_rows
 
 NO_REWARD_ADVICE = (

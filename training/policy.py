@@ -9,13 +9,13 @@ from accelerate import PartialState
 from peft.utils.save_and_load import load_peft_weights, set_peft_model_state_dict
 
 from ..llm_backends import TransformersBackend
-from ..llm_backends.lazy import naming_the_cause
+from ..llm_backends.common.lazy import naming_the_cause
+from ..llm_backends.common.secret import without_secrets
 from ..llm_backends.local.hardware import default_cache_bytes, pick_dtype
-from ..llm_backends.secret import without_secrets
-from ..nodes.runtime.saving import replacing
+from ..nodes.runtime.files import replacing
 from .base_job import BaseJob
 from .base_model import load_to_train
-from .running import saving_weights
+from .trainer_loop import saving_weights
 
 C = TypeVar("C")
 

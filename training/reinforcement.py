@@ -20,13 +20,13 @@ from trl.trainer.grpo_trainer import GRPOTrainer
 from trl.trainer.utils import pad
 
 from ..experiments import Example, Task
-from ..nodes.decoding.writing import derive_seed
+from ..nodes.decoding.generate import derive_seed
 from .advantages import Reward, advantages
 from .criterion import balanced, limited, verdicts
 from .own_runs import NO_REWARD_ADVICE
-from .playing import Player
 from .policy import Policy
 from .rewards import Group, RewardFunction
+from .rollouts import Player
 from .rows import Check, Row, criterion_rows
 from .values import Values
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..experiments import Example
 from .advantages import Reward
-from .playing import Played
+from .rollouts import Played
 from .rows import Graph, Row, traceback_rows, written_rows
 from .settings import TrainingSettings
 from .values import Values

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from ..graphs import ReasoningGraph, RecRollSettings
 from ..llm_backends import Tokenizer
 from ..nodes import RecRollState
-from ..nodes.decoding.asking import LETTERS
+from ..nodes.decoding.probes import LETTERS
 from ..nodes.recroll.policies.tracebacks import step_question
 from ..nodes.runtime.run import Run
-from .playing import Played
+from .rollouts import Played
 
 Graph = ReasoningGraph[RecRollSettings]
 

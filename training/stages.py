@@ -15,20 +15,20 @@ from transformers import TrainerCallback
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.sft_config import SFTConfig
 
-from ..nodes.runtime.saving import replacing
+from ..nodes.runtime.files import replacing
 from .base_job import BaseJob
+from .best_checkpoint import UNTRAINED, better, fall, shortfall
 from .checkpoints import STATE_NAME, last_checkpoint
 from .cold_start import cold_start
 from .criterion import collapse
 from .folder import TrainingFolder, has_adapter
 from .held_out import score
 from .job import Job
-from .keeping import UNTRAINED, better, fall, shortfall
 from .own_runs import NO_REWARD_ADVICE
 from .policy import Policy
 from .reinforcement import RecRollTrainer
-from .running import run_trainer
 from .settings import TrainingSettings
+from .trainer_loop import run_trainer
 
 _UNSCORED = (
     "No held-out score is known, so the adapter may be worse than the model. Give some questions "

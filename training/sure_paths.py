@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..experiments import Example, Task
-from ..nodes.answers.formats import format_of
+from ..nodes.formats import format_of
 from ..nodes.gcot.state import Path
 from .held_out import can_score
 

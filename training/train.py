@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ..experiments import Task, load_task
-from ..experiments.tasks.loading import Source
+from ..experiments.tasks.loader import Source
 from ..graphs import RecRollSettings
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.checks import checked_integer

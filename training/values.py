@@ -8,9 +8,9 @@ from typing import Any
 
 from ..experiments import Example
 from ..nodes import RecRollState
-from ..nodes.decoding.writing import derive_seed
+from ..nodes.decoding.generate import derive_seed
 from ..nodes.recroll.trace.segments import trace_ids
-from .playing import Played, Player
+from .rollouts import Played, Player
 
 
 class Values:

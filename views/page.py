@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from ..graphs.methods import METHODS
 from ..graphs.outputs import up_to_date
-from ..nodes.answers.schemas.faults import as_json
-from ..nodes.runtime.saving import replacing
+from ..nodes.formats.schema.faults import as_json
+from ..nodes.runtime.files import replacing
 from . import chart, curves, tree
 from .budgets import COSTS
 from .questions import list_questions

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..graphs.methods import METHODS
-from ..nodes.answers.schemas.faults import as_json
+from ..nodes.formats.schema.faults import as_json
 from .report import Report
 
 # Control characters could move the cursor or retitle the window; the others reorder a line.

@@ -10,8 +10,8 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from ...graphs import ReasoningGraph
 from .exchange import DONE, Exchange, data
 from .messages import to_langchain
+from .reply import Piece, Progress, Reply, run_graph
 from .request import ChatRequest
-from .running import Piece, Progress, Reply, run_graph
 
 
 def chat_jobs(

@@ -9,18 +9,18 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt, field_validator
 
 from ...graphs import ReasoningGraph
+from ...nodes.decoding.generate import write
 from ...nodes.decoding.transcript import Transcript
-from ...nodes.decoding.writing import write
-from ...nodes.prompt.reading import encode_verbatim
+from ...nodes.prompt.encode import encode_verbatim
 from ...nodes.prompt.size import room_after
 from ...nodes.runtime.settings import Settings
-from ..settled import CONTENT
+from ..stream_filter import CONTENT
 from . import limits
 from .errors import ApiError
 from .exchange import DONE, Exchange, data
 from .logprobs import UNKNOWN, Step, offsets_in, plain_run, read_steps, step_of
+from .reply import Piece, Progress, Reply, run_graph
 from .request import Asked, Ranks
-from .running import Piece, Progress, Reply, run_graph
 
 _Prompt = str | list[StrictInt]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .errors import ApiError
+from .reply import Piece, Progress, Reply
 from .request import Asked
-from .running import Piece, Progress, Reply
 
 
 class Exchange(ABC):

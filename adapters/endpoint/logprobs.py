@@ -9,8 +9,8 @@ from typing import Any
 from ...graphs import ReasoningGraph
 from ...llm_backends import Token, Tokenizer
 from ...llm_backends.protocol import is_partial
+from ...nodes.decoding.score import read_along
 from ...nodes.decoding.transcript import spelt
-from ...nodes.decoding.writing import read_along
 from ...nodes.runtime.run import Run
 
 UNKNOWN = -9999.0

@@ -9,12 +9,12 @@ from typing import Any
 from openai.types.responses import Response
 
 from ...graphs import ReasoningGraph
-from ..settled import CONTENT, REASONING
+from ..stream_filter import CONTENT, REASONING
 from .chat import chat_jobs, function_of
 from .errors import ApiError
 from .exchange import Exchange, data
+from .reply import Piece, Reply
 from .responses_request import ResponsesRequest
-from .running import Piece, Reply
 
 _Object = dict[str, Any]
 

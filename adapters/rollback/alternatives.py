@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AnyMessage
 
-from ...nodes.answers.formats import CutOffError
-from ...nodes.answers.formats.untried import Tried, Untried
+from ...nodes.formats import CutOffError
+from ...nodes.formats.untried import Tried, Untried
 from ...nodes.prompt.conversation import call_id
-from .asking import Asking, calls_to_run, message_of, with_fields
+from .model_calls import Asking, calls_to_run, message_of, with_fields
 from .stack import Call
 
 

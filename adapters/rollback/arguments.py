@@ -10,9 +10,9 @@ from langchain_core.messages import ToolCall
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, create_model
 
-from ...nodes.answers.quoting.leaves import Leaf, Root, leaves_of
-from ...nodes.answers.quoting.sources import Sources
-from ...nodes.answers.schemas.reading import Schema, read_schema
+from ...nodes.formats.leaves import Leaf, Root, leaves_of
+from ...nodes.formats.schema.loader import Schema, read_schema
+from ...nodes.sources.index import Sources
 from ..tool_schemas import as_function
 from .stack import Call, plain
 

@@ -23,16 +23,16 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
 
-from ...nodes.answers.formats.untried import Untried, can_look_up, untried
+from ...nodes.formats.untried import Untried, can_look_up, untried
 from ...nodes.runtime.run import call_blocking, run_blocking
 from ..middleware import unstreamed
 from .arguments import Arguments
-from .asking import Asking
 from .history import last_before_the_turn, steps_in
-from .running import ends_the_turn, run_tool, without_its_return
+from .model_calls import Asking
+from .next_step import Stepping
 from .stack import Stack, new_stack, upgraded
-from .stepping import Stepping
 from .targets import Targets
+from .tool_calls import ends_the_turn, run_tool, without_its_return
 
 Caller = Callable[..., Awaitable[Any]]
 Failed = Callable[[ToolCall, ToolMessage], bool | str | Awaitable[bool | str | None] | None]

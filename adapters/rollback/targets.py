@@ -7,11 +7,11 @@ from functools import cached_property
 import regex
 from langchain_core.messages import AnyMessage, ToolCall
 
-from ...nodes.answers.quoting.ids import is_invented, is_named_as_an_id, must_be_asked_for
-from ...nodes.answers.quoting.leaves import Leaf
-from ...nodes.answers.quoting.sources import Sources
-from ...nodes.answers.quoting.spelling import bare
-from ...nodes.grounding.candidates import is_long
+from ...nodes.formats.leaves import Leaf
+from ...nodes.sources.candidates import is_long
+from ...nodes.sources.ids import is_invented, is_named_as_an_id, must_be_asked_for
+from ...nodes.sources.index import Sources
+from ...nodes.text.words import bare
 from .arguments import Arguments
 from .history import steps_in
 from .records import Record, records_in

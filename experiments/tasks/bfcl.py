@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .bfcl_scoring import ExpectedCall, are_right, read_calls
+from .bfcl_scorer import ExpectedCall, are_right, read_calls
 from .columns import Columns, Record
 from .files import read_file
 from .task import Example, Task, fingerprint

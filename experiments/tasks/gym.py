@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from .gym_scoring import CHECKED_TASKS, score_answer
+from .gym_scorer import CHECKED_TASKS, score_answer
 from .published import import_extra
 from .task import Example, Task, fingerprint
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import permutations
 from typing import Any
 
-from ...nodes.answers.notation import without_thousands_commas
+from ...nodes.text.notation import without_thousands_commas
 from .cells import cell_text, is_list
 from .columns import Cells
 

@@ -2,8 +2,8 @@
 
 from langchain_core.embeddings import Embeddings
 
-from ..lazy import WEIGHTS_LOCK, Lazy
-from ..openmp import dismiss_idle_workers
+from ..common.lazy import WEIGHTS_LOCK, Lazy
+from ..common.openmp import dismiss_idle_workers
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

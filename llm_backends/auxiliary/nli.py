@@ -5,8 +5,8 @@ import threading
 from functools import cache
 from typing import Any
 
-from ..lazy import WEIGHTS_LOCK, Lazy, naming_the_cause
-from ..openmp import dismiss_idle_workers
+from ..common.lazy import WEIGHTS_LOCK, Lazy, naming_the_cause
+from ..common.openmp import dismiss_idle_workers
 
 DEFAULT_NLI_MODEL = "facebook/bart-large-mnli"
 

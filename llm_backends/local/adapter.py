@@ -7,7 +7,7 @@ from peft import PeftModel
 from peft.utils.constants import EMBEDDING_LAYER_NAMES
 from peft.utils.save_and_load import load_peft_weights
 
-from ..lazy import naming_the_cause
+from ..common.lazy import naming_the_cause
 from .hub_files import HubFiles
 from .models import without_peft_wrapper
 

@@ -5,9 +5,9 @@ import os
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..hf_tokenizer import HFTokenizer
-from ..identity import digest_of_adapters, digest_of_weights, with_details
-from ..lazy import Lazy
+from ..common.identity import digest_of_adapters, digest_of_weights, with_details
+from ..common.lazy import Lazy
+from ..templates.tokenizer import HFTokenizer
 from .engine.loop import Runner, RunnerOptions
 from .models import check_causal, has_inexact_state, twin_of, without_peft_wrapper
 from .runners.choice import runner_for

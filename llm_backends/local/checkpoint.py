@@ -7,9 +7,9 @@ import torch
 from transformers.utils import GENERATION_CONFIG_NAME
 from transformers.utils.import_utils import is_peft_available
 
-from ..hf_tokenizer import read_tokenizer
-from ..identity import digest_of, with_details
-from ..lazy import WEIGHTS_LOCK, naming_the_cause
+from ..common.identity import digest_of, with_details
+from ..common.lazy import WEIGHTS_LOCK, naming_the_cause
+from ..templates.tokenizer import read_tokenizer
 from .cpu.linear import half_stored_kernel, int8_kernel, works
 from .cpu.weights import adopt_weights, loading_narrow
 from .engine.loop import Runner, RunnerOptions

@@ -8,8 +8,8 @@ from typing import Any
 from transformers import GenerationConfig, GgufConfig, PreTrainedConfig
 from transformers.utils.hub import extract_commit_hash
 
-from ..identity import sampled_digest
-from ..lazy import naming_the_cause
+from ..common.identity import sampled_digest
+from ..common.lazy import naming_the_cause
 from .gguf_rope import lost_rope_settings
 from .hub_files import HubFiles
 

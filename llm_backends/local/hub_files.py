@@ -10,9 +10,9 @@ from transformers.utils import CONFIG_NAME
 from transformers.utils.hub import cached_file, extract_commit_hash
 from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
 
-from ..hf_tokenizer import read_generation_config
-from ..identity import name_with_digest
-from ..lazy import cannot_load, naming_the_cause
+from ..common.identity import name_with_digest
+from ..common.lazy import cannot_load, naming_the_cause
+from ..templates.tokenizer import read_generation_config
 
 HUB_OPTIONS = frozenset(
     {"cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"}

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from ..grammars import Constraint, allows, certain_token
+from ..common.grammars import Constraint, allows, certain_token
+from ..common.sampler import draw, token_at
 from ..protocol import Request, Token
-from ..sampling import draw, token_at
-from .decoding import Server, TooFewAlternatives, rest_of
+from .decoder import Server, TooFewAlternatives, rest_of
 
 # How many of a step's likeliest tokens to ask for, in turn. vLLM's default limit is the first.
 _WIDTHS = (20, 100, 2000)

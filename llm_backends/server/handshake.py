@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..hf_tokenizer import HFTokenizer, read_tokenizer
-from ..identity import digest_of
+from ..common.identity import digest_of
 from ..protocol import Request, Tokenizer
+from ..templates.tokenizer import HFTokenizer, read_tokenizer
 from .connection import BadRequest, Connection
-from .decoding import Server
+from .decoder import Server
 from .dialects import BY_OWNER, Dialect
 
 _TOKENS_COMPARED = 256

@@ -8,8 +8,8 @@ from typing import Any
 
 from ...llm_backends import Token
 from ..runtime.run import Run
+from .generate import new_transcript, peek, write
 from .transcript import Transcript
-from .writing import new_transcript, peek, write
 
 WIDE_RANKS = range(1, 9)
 """The ranks that a text under a grammar reports at each step."""

@@ -7,8 +7,8 @@ from ...llm_backends import Token
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
+from .generate import new_transcript, peek, record, replayed, write
 from .transcript import Transcript
-from .writing import new_transcript, peek, record, replayed, write
 
 _TAIL_TOKENS = 64
 

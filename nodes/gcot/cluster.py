@@ -5,16 +5,16 @@ from typing import Any
 
 from langgraph.types import Overwrite
 
-from ..answers.conclusion import conclude
-from ..answers.formats import format_of
+from ..formats import format_of
 from ..runtime.events import ClusterEvent
 from ..runtime.run import call_blocking, run_blocking
 from ..runtime.state import Update
+from ..shared.output import conclude
 from .searches import search_named, search_of
 from .settings import GCoTSettings
 from .state import AnsweredDraft, GCoTState, Saved
 from .strategies import GCoTRun, Strategies
-from .vote.judging import judge
+from .vote.judge import judge
 from .vote.tally import Tally, count_votes
 
 _DRAFT_KEYS = AnsweredDraft.__annotations__.keys()

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from ..answers.answer import Answer, Reasoning
-from ..answers.formats import format_of
-from ..answers.self_check import probability_right
-from ..answers.verdict import read_verdict
 from ..decoding.thinking import let_reply
-from ..grounding.evidence import evidence_of
+from ..formats import format_of
+from ..formats.answer import Answer, Reasoning
 from ..runtime.state import Update
+from ..runtime.verdict import read_verdict
+from ..sources.evidence import evidence_of
+from ..voting.self_check import probability_right
 from .prepare import room_needed
 from .state import Draft, DraftJob
 from .stems import label, make_draft, start_of, with_answer

@@ -9,7 +9,7 @@ from ...llm_backends import Backend
 from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
 from ..runtime.settings import changed
-from ..selection.applying import selector_of
+from ..voting.selector.apply import selector_of
 from .backtrack import backtrack
 from .branch import branch
 from .cluster import cluster

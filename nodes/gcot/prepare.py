@@ -2,11 +2,11 @@
 
 from langgraph.types import Overwrite
 
-from ..answers.extraction import answer_room
-from ..answers.self_check import check_room
-from ..answers.task import read_task
+from ..formats.short_answer import answer_room
 from ..runtime.checks import checked_integer, checked_list
 from ..runtime.state import FORMAT_VERSION, Update
+from ..shared.task import read_task
+from ..voting.self_check import check_room
 from .equations import fibonacci_ranks
 from .searches import search_of
 from .settings import MAX_BRANCHES

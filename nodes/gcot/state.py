@@ -5,9 +5,9 @@ from typing import Annotated, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from ..answers.clustering import Cluster
 from ..decoding.transcript import FinishReason
 from ..runtime.state import Evidence, Output, Prepared, ReasoningInput
+from ..voting.clusters import Cluster
 
 
 class Stem(TypedDict):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from ...llm_backends import Token
-from ..answers.answer import Answer
-from ..answers.formats import Start
 from ..decoding.forks import Fork
+from ..decoding.generate import new_transcript, replayed
 from ..decoding.transcript import Transcript
-from ..decoding.writing import new_transcript, replayed
+from ..formats import Start
+from ..formats.answer import Answer
 from ..runtime.events import Label
 from ..runtime.state import Evidence
 from .state import AnsweredDraft, Draft, Stem

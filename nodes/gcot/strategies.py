@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 
-from ..answers.answer import Extractor
+from ..formats.answer import Extractor
 from ..runtime.run import Run
-from ..selection.selector import Selector
+from ..voting.selector.model import Selector
 from .settings import GCoTSettings
 from .state import AnsweredDraft, Path
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..answers.clustering import Answers
 from ..runtime.state import Update
+from ..voting.clusters import Answers
 from .settings import GCoTSettings
 from .state import AnsweredDraft, Stem
 from .strategies import GCoTRun, how_paths_start
-from .vote.weighing import Weighing
+from .vote.weights import Weighing
 
 # Each wave needs its own passes, so later ones are wider.
 _FIRST_WAVE, _LATER_WAVES = 2, 3

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from ...llm_backends.chat_format import Turn
+from ...llm_backends.templates.chat_format import Turn
 
 REWORDINGS = _CALL, _RESULT = ("I call the tool ", "Result of ")
 """How a call and a result begin when they are given to a model as plain text."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ...llm_backends.calls import ToolFormat
-from ...llm_backends.chat_format import Turn
+from ...llm_backends.templates.calls import ToolFormat
+from ...llm_backends.templates.chat_format import Turn
 from .conversation import alternating
 
 _log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ...llm_backends.chat_format import Turn
+from ...llm_backends.templates.chat_format import Turn
 from ..runtime.settings import Settings
 from ..runtime.state import FormatName
 

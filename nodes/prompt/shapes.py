@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...llm_backends.chat_format import Turn
+from ...llm_backends.templates.chat_format import Turn
 from .conversation import alternating
 
 # Stands for the user before the assistant's greeting. Some templates refuse an empty turn.

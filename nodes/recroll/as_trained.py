@@ -5,7 +5,7 @@ import logging
 from pydantic import ValidationError
 
 from ...llm_backends import Backend
-from ...llm_backends.training_record import RECORD_NAME, trained_settings
+from ...llm_backends.common.training_record import RECORD_NAME, trained_settings
 from ..runtime.checks import first_problem
 from ..runtime.settings import changed
 from .settings import RecRollSettings

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..answers.verdict import Verdict
+from ..runtime.verdict import Verdict
 from .state import RecRollState
 
 

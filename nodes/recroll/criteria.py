@@ -1,9 +1,9 @@
 """The criteria node: decides whether the run ends here."""
 
-from ..answers.formats import format_of
-from ..answers.self_check import probability_right
-from ..answers.votes import agreeing
+from ..formats import format_of
 from ..runtime.state import Update
+from ..voting.groups import agreeing
+from ..voting.self_check import probability_right
 from .attempt import view_attempt
 from .policies import policy_of
 from .state import RecRollState, Round, with_calls

@@ -1,8 +1,8 @@
 """The finish node: has the policy pick the winning round, and writes the output."""
 
-from ..answers.conclusion import conclude
 from ..runtime.state import Update
-from ..selection.applying import applicable
+from ..shared.output import conclude
+from ..voting.selector.apply import applicable
 from .policies import policy_of
 from .state import RecRollState, Round, add_rounds
 from .strategies import RecRollRun

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...llm_backends import Token, Tokenizer
-from ..answers.answer import Answer
-from ..answers.formats import format_of
 from ..decoding import thinking
+from ..decoding.generate import new_transcript, replayed, write
 from ..decoding.transcript import FinishReason
-from ..decoding.writing import new_transcript, replayed, write
-from ..prompt.reading import quoting_from
+from ..formats import format_of
+from ..formats.answer import Answer
+from ..prompt.encode import quoting_from
 from ..runtime.settings import changed
 from ..runtime.state import ModelCall
 from .settings import RecRollSettings

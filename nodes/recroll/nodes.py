@@ -11,7 +11,7 @@ from ...llm_backends import Backend
 from ...llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL, shared_word_ranker
 from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
-from ..selection.applying import selector_of
+from ..voting.selector.apply import selector_of
 from .as_trained import as_trained
 from .criteria import criteria
 from .feedback import feedback

@@ -2,9 +2,9 @@
 
 from langgraph.types import Overwrite
 
-from ..answers.task import read_task
 from ..runtime.arguments import stages_given
 from ..runtime.state import FORMAT_VERSION, Update
+from ..shared.task import read_task
 from .policies import policy_for
 from .state import RecRollState
 from .strategies import RecRollRun, criteria_names, feedback_name, has_own_feedback

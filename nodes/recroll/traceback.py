@@ -1,9 +1,9 @@
 """The traceback node: has the attempt verified, and the policy choose how much of it to keep."""
 
-from ..answers.formats import format_of
-from ..answers.verdict import Verdict, read_verdict
+from ..formats import format_of
 from ..runtime.checks import checked_integer
 from ..runtime.state import Update
+from ..runtime.verdict import Verdict, read_verdict
 from .attempt import view_attempt
 from .policies import policy_of
 from .state import RecRollState, RoundVerdict, with_calls

@@ -5,14 +5,14 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from ...llm_backends import Token
-from ..answers.answer import Answer, Reasoning
-from ..answers.formats import format_of
-from ..answers.votes import agreeing
 from ..decoding import thinking
+from ..decoding.generate import derive_seed, new_transcript, record, replayed, write
 from ..decoding.transcript import Transcript
-from ..decoding.writing import derive_seed, new_transcript, record, replayed, write
+from ..formats import format_of
+from ..formats.answer import Answer, Reasoning
 from ..runtime.events import Label
 from ..runtime.state import Evidence
+from ..voting.groups import agreeing
 from .state import RecRollState, Reply
 from .strategies import RecRollRun
 from .trace.room import round_room

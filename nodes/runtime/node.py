@@ -9,7 +9,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import get_runtime
 
 from ...llm_backends import Backend, Tokenizer
-from ...llm_backends.stopping import check_not_stopped, report_failure
+from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from .arguments import check_can_abstain
 from .run import Run, event_writer, passing_events_up, run_blocking
 from .settings import Settings, changed, named_by, within_the_window

@@ -21,8 +21,8 @@ from langgraph.runtime import get_runtime
 from typing_extensions import TypeVar
 
 from ...llm_backends import Backend, Request, Token, Tokenizer
-from ...llm_backends.chat_format import ChatFormat, chat_format_of
-from ...llm_backends.stopping import StopSwitch, check_not_stopped
+from ...llm_backends.common.cancellation import StopSwitch, check_not_stopped
+from ...llm_backends.templates.chat_format import ChatFormat, chat_format_of
 from .events import Event
 from .settings import S
 from .state import ModelCall, PreparedTask

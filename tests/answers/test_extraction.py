@@ -3,7 +3,7 @@ import re
 import pytest
 
 from backtrail.graphs import GCoTSettings, create_gcot
-from backtrail.nodes.answers import spans
+from backtrail.nodes.text import extraction as spans
 from support.scripts import ASKED, Recording, Vectors, says
 
 QUESTION = "Ann has 20 pens. She loses 2. How many pens does she have left?"

@@ -9,10 +9,13 @@ import pytest
 
 from backtrail.experiments.metrics import accuracy, match
 from backtrail.nodes import cluster_answers
-from backtrail.nodes.answers import clustering, echoes, spans, trimming
-from backtrail.nodes.answers.equivalence import same_answer
-from backtrail.nodes.answers.values import expressions
-from backtrail.nodes.answers.values.formulas import read_formula
+from backtrail.nodes.text import echoes
+from backtrail.nodes.text import extraction as spans
+from backtrail.nodes.text import trim as trimming
+from backtrail.nodes.text.equivalence import same_answer
+from backtrail.nodes.text.values import expressions
+from backtrail.nodes.text.values.formulas import read_formula
+from backtrail.nodes.voting import clusters as clustering
 from support.scripts import Vectors
 
 PAST_THE_LIMITS = [

@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field, ValidationError
 
-from backtrail.nodes.answers.pointing import spans_pointed_at
+from backtrail.nodes.formats.error_location import spans_pointed_at
 
 
 def pointed(message, answer, text=None):

@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from backtrail.llm_backends import CachedBackend, Request, token_cache
+from backtrail.llm_backends import CachedBackend, Request
+from backtrail.llm_backends.common import token_cache
 from support.scripts import Recording
 
 SCRIPT = {"": {"a": 0.6, "b": 0.3}}

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.llm_backends import CachedBackend, Request, Token, TransformersBackend
-from backtrail.llm_backends.grammars import check_grammar
+from backtrail.llm_backends.common.grammars import check_grammar
+from backtrail.llm_backends.common.token_cache import TokenCache
 from backtrail.llm_backends.protocol import Grammar
-from backtrail.llm_backends.token_cache import TokenCache
 from support.models import count_passes, run_together, tiny_model, tiny_tokenizer
 from support.scripts import Recording, both_ways
 

@@ -20,7 +20,7 @@ from backtrail.llm_backends.local.attention.tree_attention import Scoring, TreeP
 from backtrail.llm_backends.local.cpu import fused_layer
 from backtrail.llm_backends.local.cpu import linear as cpu_linear
 from backtrail.llm_backends.local.cpu.weights import loading_narrow
-from backtrail.llm_backends.local.engine.guessing import Guesser
+from backtrail.llm_backends.local.engine.prompt_lookup import Guesser
 from backtrail.llm_backends.local.engine.scheduler import Chunk
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain

@@ -6,7 +6,7 @@ import pytest
 from transformers import LlamaTokenizer
 
 from backtrail.llm_backends import Request, TransformersBackend
-from backtrail.llm_backends.grammars import check_grammar
+from backtrail.llm_backends.common.grammars import check_grammar
 from backtrail.llm_backends.protocol import Grammar
 from support import plain
 from support.models import (

@@ -9,7 +9,7 @@ import transformers.utils.hub
 from peft.helpers import rescale_adapter_scale
 
 from backtrail.llm_backends import Request, TransformersBackend
-from backtrail.llm_backends.identity import model_identity, same_model
+from backtrail.llm_backends.common.identity import model_identity, same_model
 from support import plain
 from support.models import tiny_model, tiny_tokenizer
 

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has 
 
 START = """
 import os, time, torch
-from backtrail.llm_backends.openmp import dismiss_idle_workers
+from backtrail.llm_backends.common.openmp import dismiss_idle_workers
 torch.set_num_threads(2)
 threads = lambda: len(os.listdir("/proc/self/task"))
 compute = lambda: torch.ones(2**20).exp().sum()

@@ -13,10 +13,10 @@ from backtrail.llm_backends import (
     ServerBackend,
     TransformersBackend,
 )
-from backtrail.llm_backends.identity import model_identity
-from backtrail.llm_backends.lazy import Lazy
+from backtrail.llm_backends.common.identity import model_identity
+from backtrail.llm_backends.common.lazy import Lazy
+from backtrail.llm_backends.common.secret import without_secrets
 from backtrail.llm_backends.protocol import Grammar
-from backtrail.llm_backends.secret import without_secrets
 from support.models import count_passes, in_a_fork, tiny_model, tiny_tokenizer
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from backtrail.llm_backends import Request, ScriptedBackend
-from backtrail.llm_backends.grammars import check_grammar
+from backtrail.llm_backends.common.grammars import check_grammar
 from backtrail.llm_backends.protocol import Grammar
 
 

@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoConfig, GenerationConfig
 
 from backtrail.llm_backends import TransformersBackend
-from backtrail.llm_backends.hf_tokenizer import HFTokenizer, read_tokenizer
+from backtrail.llm_backends.templates.tokenizer import HFTokenizer, read_tokenizer
 from support import plain
 from support.models import BOS, END, TEMPLATE, TURN, tiny_tokenizer
 from support.tools import GRANITE

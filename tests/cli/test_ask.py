@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from backtrail.cli.main import app
 from backtrail.graphs.baselines import BASELINES
-from backtrail.llm_backends import choice
+from backtrail.llm_backends.common import factory as choice
 from backtrail.views.progress import Progress
 from support.scripts import ASKED, RETRY, SUM_UP, VALLEY, Recording
 

@@ -9,7 +9,7 @@ from backtrail.cli.papers import plan
 from backtrail.experiments import load_results
 from backtrail.experiments.tasks.gym import PAPER_TASKS
 from backtrail.experiments.tasks.published import DATA_SETS
-from backtrail.llm_backends import choice
+from backtrail.llm_backends.common import factory as choice
 from support.quiz import QUIZ, SCRIPT
 from support.scripts import Recording
 

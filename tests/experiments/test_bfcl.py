@@ -5,8 +5,8 @@ from jsonschema import Draft202012Validator
 
 from backtrail.experiments import evaluate, load_task
 from backtrail.graphs import create_baseline, create_gcot
-from backtrail.llm_backends.chat_format import ChatFormat
-from backtrail.llm_backends.tool_formats import ToolFormat
+from backtrail.llm_backends.templates.chat_format import ChatFormat
+from backtrail.llm_backends.templates.tool_formats import ToolFormat
 from backtrail.views import show
 from support.scripts import Recording
 

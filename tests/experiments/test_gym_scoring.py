@@ -3,7 +3,7 @@ import reasoning_gym
 from reasoning_gym.factory import DATASETS
 
 from backtrail.experiments import load_task
-from backtrail.experiments.tasks.gym_scoring import CHECKED_TASKS
+from backtrail.experiments.tasks.gym_scorer import CHECKED_TASKS
 
 EVALUATING = ["spiral_matrix", "string_insertion", "countdown", "polynomial_multiplication"]
 CODE = [

@@ -2,7 +2,7 @@ import pytest
 
 from backtrail.experiments import evaluate, load_results, load_task
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.llm_backends.identity import with_details
+from backtrail.llm_backends.common.identity import with_details
 from support.quiz import QUIZ, SCRIPT, methods, untimed
 from support.scripts import RETRY, Recording
 

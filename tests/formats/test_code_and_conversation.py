@@ -1,7 +1,7 @@
 import pytest
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.nodes.answers.formats import format_of
+from backtrail.nodes.formats import format_of
 from support.scripts import ASKED, Recording, Vectors, says
 
 WRITE = {"messages": "Write a Python function that doubles a number."}

@@ -1,8 +1,8 @@
 import pytest
 
 from backtrail.graphs import GCoTSettings, create_gcot
-from backtrail.nodes.answers import kind
-from backtrail.nodes.prompt.leaning import Leaning
+from backtrail.nodes.prompt.format_prior import Leaning
+from backtrail.nodes.shared import auto_format as kind
 from support.scripts import ASKED, Recording, Vectors
 from support.tools import granite
 

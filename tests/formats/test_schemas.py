@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 
 from backtrail.graphs import create_baseline, create_gcot, create_recroll
-from backtrail.nodes.answers.schemas.faults import find_fault
-from backtrail.nodes.answers.schemas.reading import read_schema
+from backtrail.nodes.formats.schema.faults import find_fault
+from backtrail.nodes.formats.schema.loader import read_schema
 from support.schemas import can_write, chain_of_references, odd_schema, plain_schema, random_text
 from support.scripts import END, Recording, both_ways, says
 from support.tools import OPENING, calling_model, tool

@@ -10,10 +10,10 @@ from jinja2 import TemplateError
 
 from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import TransformersBackend
-from backtrail.llm_backends.grammars import Grammars, vocabulary_of
-from backtrail.llm_backends.hf_tokenizer import HFTokenizer
-from backtrail.nodes.answers.formats.grammar import calls_grammar
-from backtrail.nodes.answers.schemas.reading import read_schema
+from backtrail.llm_backends.common.grammars import Grammars, vocabulary_of
+from backtrail.llm_backends.templates.tokenizer import HFTokenizer
+from backtrail.nodes.formats.grammar import calls_grammar
+from backtrail.nodes.formats.schema.loader import read_schema
 from support.models import tiny_model, tiny_tokenizer
 from support.templates import NAMES, ours, stock
 from support.tools import TEMPLATES, tool

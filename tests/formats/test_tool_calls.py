@@ -4,7 +4,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
-from backtrail.nodes.answers.formats import format_of
+from backtrail.nodes.formats import format_of
 from support.models import END, TURN, tiny_model, tiny_tokenizer
 from support.scripts import Vectors, both_ways, says, thread
 from support.tools import CLOSING, OPENING, SKY, TEMPLATES, calling_model, tool

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from backtrail.llm_backends.auxiliary.embeddings import DEFAULT_EMBEDDING_MODEL, embed
 from backtrail.nodes import cluster_answers
-from backtrail.nodes.answers.clustering import cosine
 from backtrail.nodes.decoding.valleys import geometric_mean, valleys
 from backtrail.nodes.gcot.equations import fibonacci_ranks, path_confidence, span_align
+from backtrail.nodes.voting.clusters import cosine
 from support.scripts import Vectors
 
 

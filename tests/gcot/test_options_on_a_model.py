@@ -7,8 +7,8 @@ import pytest
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
 from backtrail.graphs.baselines import BASELINES
 from backtrail.llm_backends import CachedBackend
-from backtrail.nodes.answers import clustering
 from backtrail.nodes.gcot.equations import span_align
+from backtrail.nodes.voting import clusters as clustering
 from support import plain
 
 pytestmark = pytest.mark.slow

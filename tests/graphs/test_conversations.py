@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
 from backtrail.graphs import GCoTSettings, create_baseline
-from backtrail.llm_backends.hf_tokenizer import HFTokenizer
+from backtrail.llm_backends.templates.tokenizer import HFTokenizer
 from support.models import tiny_tokenizer
 from support.scripts import Recording
 from support.tools import SKY, TEMPLATES

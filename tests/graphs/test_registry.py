@@ -10,7 +10,7 @@ from backtrail.cli.main import app
 from backtrail.experiments import load_results
 from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.graphs.methods import METHODS, Method
-from backtrail.llm_backends import choice
+from backtrail.llm_backends.common import factory as choice
 from backtrail.views import show
 from support.quiz import QUIZ, SCRIPT
 from support.scripts import Recording

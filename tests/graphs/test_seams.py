@@ -8,9 +8,9 @@ import pytest
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_recroll
 from backtrail.llm_backends import Token
-from backtrail.llm_backends.chat_format import ChatFormat
-from backtrail.nodes.answers.formats import format_of
-from backtrail.nodes.gcot.vote.weighing import ByAnswer
+from backtrail.llm_backends.templates.chat_format import ChatFormat
+from backtrail.nodes.formats import format_of
+from backtrail.nodes.gcot.vote.weights import ByAnswer
 from backtrail.views import show
 from support.scripts import (
     ASKED,

@@ -13,8 +13,8 @@ from backtrail.graphs import (
     create_recroll,
 )
 from backtrail.graphs.baselines import BASELINES
-from backtrail.llm_backends.chat_format import find_chat_format
-from backtrail.llm_backends.tool_formats import _HERMES
+from backtrail.llm_backends.templates.chat_format import find_chat_format
+from backtrail.llm_backends.templates.tool_formats import _HERMES
 from support.endpoint import WEATHER, serving, user
 from support.scripts import ASKED, END, Recording, Vectors, says
 from support.thinkers import FAMILIES, thinker

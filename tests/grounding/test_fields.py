@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from backtrail.adapters import ChatReasoner
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import CachedBackend, TransformersBackend
-from backtrail.nodes.decoding.asking import probs_of
-from backtrail.nodes.decoding.writing import read_along
+from backtrail.nodes.decoding.score import probs_of, read_along
 from backtrail.nodes.runtime.run import Run, run_blocking
 from backtrail.views import show
 from support.models import tiny_model, tiny_tokenizer

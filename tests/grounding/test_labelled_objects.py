@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from backtrail.experiments import load_task
-from backtrail.experiments.field_scoring import fields, is_same
+from backtrail.experiments.field_scores import fields, is_same
 from backtrail.graphs import create_gcot, create_recroll
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.views import show

@@ -7,7 +7,7 @@ from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.graphs.recroll import create_recroll_gcot
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.auxiliary.nli import WordRanker
-from backtrail.nodes.decoding.writing import derive_seed
+from backtrail.nodes.decoding.generate import derive_seed
 from support import plain
 from support.models import END, SMOL, count_passes, tiny_tokenizer
 

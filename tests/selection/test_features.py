@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.experiments.fitting.thresholds import thresholds
-from backtrail.nodes.selection.arithmetic import arithmetic_features
-from backtrail.nodes.selection.features import candidate_features, lowest_window
-from backtrail.nodes.selection.sums import written_sums
+from backtrail.experiments.selectors.thresholds import thresholds
+from backtrail.nodes.text.sums import written_sums
+from backtrail.nodes.voting.selector.arithmetic import arithmetic_features
+from backtrail.nodes.voting.selector.features import candidate_features, lowest_window
 
 
 @pytest.mark.parametrize(

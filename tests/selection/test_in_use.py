@@ -8,8 +8,9 @@ from backtrail.adapters.evidence import overrules
 from backtrail.cli.main import app
 from backtrail.cli.methods import create_graphs
 from backtrail.graphs import GCoTSettings
-from backtrail.llm_backends import ScriptedBackend, choice
-from backtrail.nodes.selection.applying import _warn_once
+from backtrail.llm_backends import ScriptedBackend
+from backtrail.llm_backends.common import factory as choice
+from backtrail.nodes.voting.selector.apply import _warn_once
 from backtrail.views import curves
 from backtrail.views.report import describe
 from support.endpoint import serving, user

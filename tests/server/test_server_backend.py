@@ -8,9 +8,9 @@ import pytest
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.llm_backends import Request, ServerBackend
-from backtrail.llm_backends.chat_format import ChatFormat
-from backtrail.llm_backends.identity import same_model
+from backtrail.llm_backends.common.identity import same_model
 from backtrail.llm_backends.protocol import Grammar
+from backtrail.llm_backends.templates.chat_format import ChatFormat
 from support import plain
 from support.models import END, count_passes, in_a_fork, tiny_tokenizer, wait_until
 from support.processes import free_port

@@ -9,8 +9,8 @@ import uvicorn
 
 from backtrail.adapters.endpoint.app import create_app
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
-from backtrail.llm_backends.chat_format import ChatFormat
-from backtrail.llm_backends.tool_formats import _HERMES
+from backtrail.llm_backends.templates.chat_format import ChatFormat
+from backtrail.llm_backends.templates.tool_formats import _HERMES
 from support.scripts import VALLEY, Recording, Vectors, says
 
 KEY = "a-key-for-tests"

@@ -1,8 +1,8 @@
 """Random JSON Schemas, from sensible to absurd, and random texts that their grammars allow."""
 
-from backtrail.llm_backends.grammars import Grammars, Vocabulary, allows
-from backtrail.nodes.answers.formats.grammar import value_grammar
-from backtrail.nodes.answers.schemas.reading import read_schema
+from backtrail.llm_backends.common.grammars import Grammars, Vocabulary, allows
+from backtrail.nodes.formats.grammar import value_grammar
+from backtrail.nodes.formats.schema.loader import read_schema
 
 _END = 256
 _BYTES = Grammars(Vocabulary([*(bytes([b]) for b in range(_END)), b"\xff."], [_END], [_END], list))

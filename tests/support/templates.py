@@ -5,7 +5,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from backtrail.llm_backends.hf_tokenizer import HFTokenizer
+from backtrail.llm_backends.templates.tokenizer import HFTokenizer
 from support.models import tiny_tokenizer
 
 FOLDER = Path(find_spec("trl").origin).parent / "chat_templates"

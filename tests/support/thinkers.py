@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from backtrail.llm_backends.hf_tokenizer import HFTokenizer
+from backtrail.llm_backends.templates.tokenizer import HFTokenizer
 from support.models import tiny_tokenizer
 from support.scripts import Recording, says
 

@@ -3,8 +3,8 @@
 from functools import cache
 
 from backtrail.llm_backends import TransformersBackend
-from backtrail.llm_backends.chat_format import ChatFormat
-from backtrail.llm_backends.tool_formats import find_tool_format
+from backtrail.llm_backends.templates.chat_format import ChatFormat
+from backtrail.llm_backends.templates.tool_formats import find_tool_format
 from support.models import tiny_tokenizer
 from support.scripts import Recording
 

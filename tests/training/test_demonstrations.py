@@ -8,7 +8,7 @@ from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.training.demonstrations import demonstrated_rows, read_demonstrations
 from backtrail.training.job import rows_to_imitate
-from backtrail.training.playing import Player
+from backtrail.training.rollouts import Player
 from backtrail.training.rows import imitated_rows
 
 TASK = load_task([{"question": "Sum?", "answer": "7"}])

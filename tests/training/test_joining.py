@@ -5,8 +5,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.training.joining import IGNORED, Joined, joined
 from backtrail.training.rows import Row
+from backtrail.training.sequence_packing import IGNORED, Joined, joined
 
 END, _ = 9, IGNORED
 

@@ -10,9 +10,9 @@ from backtrail.llm_backends import TransformersBackend
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from backtrail.training import TrainingSettings, train_recroll
 from backtrail.training.job import Job
-from backtrail.training.playing import Player
 from backtrail.training.policy import Policy
 from backtrail.training.reinforcement import RecRollTrainer, collate
+from backtrail.training.rollouts import Player
 from backtrail.training.rows import Row
 from support import toy
 from support.models import SMOL

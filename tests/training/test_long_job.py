@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from backtrail.experiments import load_task
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import CachedBackend, TransformersBackend
-from backtrail.llm_backends.training_record import RECORD_FORMAT
+from backtrail.llm_backends.common.training_record import RECORD_FORMAT
 from backtrail.training.held_out import split
 from support import toy
 

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from backtrail.experiments import load_task
-from backtrail.llm_backends.training_record import RECORD_FORMAT
+from backtrail.llm_backends.common.training_record import RECORD_FORMAT
 from support import toy
 from support.disk import full_disk
 

@@ -6,8 +6,8 @@ from backtrail.experiments import load_task
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.training import TrainingSettings
-from backtrail.training.playing import Player
 from backtrail.training.rewards import Group
+from backtrail.training.rollouts import Player
 from backtrail.training.rows import criterion_rows
 from backtrail.training.values import Values
 from support.toy import EVERY_REWARD

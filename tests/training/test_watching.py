@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from backtrail.training.fingerprint import Watched
 from backtrail.training.job import weighted_rewards
-from backtrail.training.watching import Watched
 
 
 def typed(source, **names):

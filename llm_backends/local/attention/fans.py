@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 
 from ..engine.scheduler import Chunk
 from .groups import READ_COST, Indices, group_chunks, shared_length
-from .scoring import Scoring
+from .score_mod import Scoring
 
 
 @dataclass(frozen=True)

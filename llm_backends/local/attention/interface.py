@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
 
 from .groups import Reach
-from .scoring import Scoring
+from .score_mod import Scoring
 from .tree_attention import TreePass
 
 NAME = "backtrail_tree"

@@ -15,7 +15,7 @@ from ..native.choice import kernels
 from .fans import Fan, split_off_fans
 from .groups import Reach, group_chunks
 from .pools import Pools
-from .scoring import Scoring
+from .score_mod import Scoring
 
 # The fixed cost of one more attention call, in row-key pairs. A GPU's is in launching kernels.
 _CPU_CALL_COST = 2_000

@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 from ..attention.groups import Reach
 from ..attention.interface import attending_by, current_pass
 from ..attention.longrope import short_length_of
-from ..attention.scoring import Scoring
+from ..attention.score_mod import Scoring
 from .linear import StoredLinear
 
 FAMILIES = frozenset(

@@ -1,9 +1,9 @@
 """Follows a request on its way through the engine."""
 
-from ...grammars import Constraint, certain_token
+from ...common.grammars import Constraint, certain_token
+from ...common.relay import Deliver, Message
 from ...protocol import Request, Token
-from ...relay import Deliver, Message
-from .guessing import Guesser
+from .prompt_lookup import Guesser
 
 
 class Job:

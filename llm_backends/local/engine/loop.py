@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ...forking import ForkAware, ForkLock
+from ...common.fork_safety import ForkAware, ForkLock
 from ...protocol import Token
 from .job import Job
 from .suspects import Suspects

@@ -4,11 +4,11 @@ from ..strategies import GCoTRun
 from .base import Search
 from .beam import Beam
 from .branching import Branching
-from .calling import Calling
 from .constrained import Constrained
 from .in_code import InCode
 from .sampling import Sampling
 from .single import Single
+from .tool_calls import Calling
 
 SEARCHES: list[type[Search]] = [
     Calling,

@@ -2,15 +2,15 @@
 
 from typing import Any, ClassVar
 
-from ...answers.formats import AnswerFormat, Start, format_of
+from ...decoding.generate import derive_seed
 from ...decoding.transcript import Transcript
-from ...decoding.writing import derive_seed
+from ...formats import AnswerFormat, Start, format_of
 from ...runtime.state import Update
 from ..settings import GCoTSettings
 from ..state import Stem, StemJob
 from ..stems import label, make_draft, start_of, stem_of
 from ..strategies import GCoTRun, how_paths_start
-from ..vote.weighing import ByAnswer, Weighing
+from ..vote.weights import ByAnswer, Weighing
 
 
 class Search:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ....llm_backends import Token
-from ...decoding.writing import peek
+from ...decoding.generate import peek
 from ...runtime.state import Update
 from ..stems import make_stem
 from ..strategies import GCoTRun

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from ....llm_backends import Token
 from ...decoding.forks import forks_at, up_to_a_choice
+from ...decoding.generate import derive_seed, new_transcript, write
 from ...decoding.transcript import Transcript
 from ...decoding.valleys import is_valley, valleys
-from ...decoding.writing import derive_seed, new_transcript, write
 from ...runtime.checks import checked_integer, checked_list
 from ...runtime.events import ValleyEvent
 from ...runtime.state import Update

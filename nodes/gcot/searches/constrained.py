@@ -4,16 +4,16 @@ A grammar forces most tokens, so there are few valleys. Each value is searched b
 forks at the likeliest alternatives that are left.
 """
 
-from ...answers.formats import AnswerFormat, Start
-from ...answers.formats.untried import untried
 from ...decoding.forks import likeliest_forks
 from ...decoding.transcript import Transcript
-from ...grounding.fields import forks_between_values, ground
+from ...formats import AnswerFormat, Start
+from ...formats.untried import untried
 from ...runtime.state import Evidence, Update
+from ...sources.fields import forks_between_values, ground
 from ..settings import GCoTSettings
 from ..state import Stem, StemJob
 from ..stems import fork_stem, label, make_draft, start_of
-from ..vote.weighing import ByProbability, Weighing
+from ..vote.weights import ByProbability, Weighing
 from .base import Search
 
 # A fork less likely than this can hardly change the vote or its confidence.

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ...answers.choices import Choices, opening_of
-from ...answers.formats import AnswerFormat, Start
 from ...decoding.forks import WIDE_RANKS
+from ...formats import AnswerFormat, Start
+from ...formats.answer_forks import Choices, opening_of
 from ...runtime.state import Update
 from ..settings import GCoTSettings
 from ..state import Path, StemJob
 from ..stems import fork_stem, make_draft, stem_of
-from ..vote.weighing import Weighing
+from ..vote.weights import Weighing
 from .base import Search
 from .constrained import WORTH_DECODING
 

@@ -13,9 +13,9 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 
 from ....llm_backends.auxiliary.embeddings import embed
-from ...answers.clustering import cosine
-from ...answers.quoting.ids import is_coined
-from ...answers.quoting.sources import Sources
+from ...sources.ids import is_coined
+from ...sources.index import Sources
+from ...voting.clusters import cosine
 
 # The embedder knows nothing of the model or of other languages, so it only tips a close decision.
 _MOST_RELEVANCE = 4.0

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from ...answers.echoes import asking_part, numbers_in
 from ...decoding.valleys import geometric_mean
+from ...text.echoes import asking_part, numbers_in
 from ..state import AnsweredDraft
 
 _TERM = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d]+")

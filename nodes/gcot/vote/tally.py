@@ -5,18 +5,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...answers.clustering import Answers, Cluster
-from ...answers.formats import AnswerFormat
-from ...answers.votes import Groups
+from ...formats import AnswerFormat
 from ...runtime.checks import checked_integer, checked_list, checked_score
 from ...runtime.state import Update
-from ...selection.applying import applicable
-from ...selection.selector import Selector
-from ...selection.vote import Vote
+from ...voting.clusters import Answers, Cluster
+from ...voting.groups import Groups
+from ...voting.selector.apply import applicable
+from ...voting.selector.model import Selector
+from ...voting.selector.vote import Vote
 from ..state import AnsweredDraft, Path
 from ..strategies import Strategies, how_paths_start
 from .lineage import name_parents_as_forks, with_parents
-from .weighing import Weighing
+from .weights import Weighing
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ...answers.formats import format_of
+from ...formats import format_of
 from ...runtime.arguments import stages_given
 from ..settings import RecRollSettings
 from ..state import RecRollState
 from ..strategies import RecRollRun, has_own_feedback
 from .adaptive.policy import Adaptive
 from .base import Policy
-from .repairing.policy import Repairing
-from .summarising import Summarising
+from .paper import Summarising
+from .repair.policy import Repairing
 from .whole import Whole
 
 POLICIES: list[type[Policy]] = [Repairing, Whole, Adaptive, Summarising]

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
-from ...answers.formats import AnswerFormat, format_of
+from ...formats import AnswerFormat, format_of
 from ...runtime.state import Update
-from ...selection.selector import Selector
-from ...selection.vote import Vote
+from ...voting.selector.model import Selector
+from ...voting.selector.vote import Vote
 from ..settings import RecRollSettings
 from ..state import RecRollState, Round
 from ..strategies import RecRollRun, temperature_of

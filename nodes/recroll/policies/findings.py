@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...answers.echoes import words_in
+from ...text.echoes import words_in
 from ..state import Round
 from ..vote.support import attempts
 

@@ -1,7 +1,7 @@
 """The rollback points that the `traceback` setting can name, for the paper's policy."""
 
 from ...decoding import thinking
-from ...decoding.asking import LETTERS, label_probs
+from ...decoding.probes import LETTERS, label_probs
 from ...decoding.valleys import geometric_mean, valleys
 from ..state import RecRollState
 from ..strategies import RecRollRun

@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...answers.formats import AnswerFormat, Start
-from ...answers.formats.untried import untried
 from ...decoding.forks import likeliest_forks
-from ...grounding.asking import question_instead
-from ...grounding.evidence import evidence_of
-from ...grounding.fields import ground
-from ...selection.selector import Selector
-from ...selection.vote import Vote
+from ...formats import AnswerFormat, Start
+from ...formats.untried import untried
+from ...sources.clarify import question_instead
+from ...sources.evidence import evidence_of
+from ...sources.fields import ground
+from ...voting.selector.model import Selector
+from ...voting.selector.vote import Vote
 from .. import writing
 from ..settings import RecRollSettings
 from ..state import Round, rejected_answers
@@ -19,7 +19,7 @@ from ..strategies import RecRollRun, temperature_of
 from ..trace.segments import trace_ids
 from ..trace.summary import fit
 from ..vote.choosing import Asked
-from .summarising import Summarising
+from .paper import Summarising
 
 
 class Whole(Summarising):

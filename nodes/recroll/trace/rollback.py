@@ -4,7 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from ....llm_backends.protocol import check_token_ids
-from ...answers.formats import format_of
+from ...formats import format_of
 from ...runtime.checks import checked_integer
 from ...runtime.state import Update
 from ..state import Frame, RecRollState, TraceSegment, with_calls

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from ...answers.extraction import answer_room
-from ...answers.self_check import check_room
 from ...decoding import thinking
+from ...formats.short_answer import answer_room
 from ...runtime.run import Run
 from ...runtime.settings import Settings, changed
+from ...voting.self_check import check_room
 from ..settings import RecRollSettings
 from ..strategies import RecRollRun, criteria_names, feedback_name
 from .summary import request_room, summary_room

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from langchain_core.language_models import BaseChatModel
 
-from ....llm_backends.chat_format import USUAL_FORMAT
+from ....llm_backends.templates.chat_format import USUAL_FORMAT
 from ...decoding import thinking
-from ...decoding.writing import derive_seed, new_transcript, write
+from ...decoding.generate import derive_seed, new_transcript, write
 from ...runtime.events import Label
 from ..settings import SUMMARY_PLACEHOLDER
 from ..state import RecRollState, TraceSegment

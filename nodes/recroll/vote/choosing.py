@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...answers.formats import format_of
-from ...answers.votes import agreeing
-from ...selection.selector import Selector
-from ...selection.vote import Vote
+from ...formats import format_of
+from ...voting.groups import agreeing
+from ...voting.selector.model import Selector
+from ...voting.selector.vote import Vote
 from ..state import Round, score_of
 from .support import support
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ...answers.formats import AnswerFormat
-from ...answers.votes import grouped
 from ...decoding.valleys import geometric_mean
-from ...selection.sums import written_sums
+from ...formats import AnswerFormat
+from ...text.sums import written_sums
+from ...voting.groups import grouped
 from ..state import Round
 
 _LIKELIHOOD_POWER = 4

@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from .....llm_backends import Token
-from ....answers.formats import AnswerFormat
+from ....formats import AnswerFormat
 from ....runtime.settings import changed
 from ....runtime.state import Update
 from ...settings import RecRollSettings

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from .....llm_backends import Token
-from ....answers.echoes import words_in
 from ....decoding.forks import Fork, forks_at, up_to_a_choice
+from ....decoding.generate import new_transcript, replayed
 from ....decoding.transcript import Transcript
-from ....decoding.writing import new_transcript, replayed
+from ....text.echoes import words_in
 from ...state import RecRollState, TraceSegment
 from ...strategies import RecRollRun
 from ...trace.segments import trace_ids, trace_text, trace_tokens

@@ -1,0 +1,76 @@
+"""Calls the agent's model, which one step may do several times, and reads its responses."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages.ai import UsageMetadata, add_usage
+
+from ...nodes.formats.untried import Untried
+from ..chat import ChatReasoner
+from .history import with_only
+
+
+@dataclass
+class Asking:
+    request: ModelRequest[Any]
+    send: Callable[[ModelRequest[Any], Untried | None, bool, bool], Awaitable[ModelResponse]]
+    usage: UsageMetadata | None = None
+
+    @property
+    def can_search(self) -> bool:
+        return isinstance(self.request.model, ChatReasoner)
+
+    @property
+    def is_grounded(self) -> bool:
+        """Tells whether the model alone would ask the user for an id that it can only make up."""
+        model = self.request.model
+        return isinstance(model, ChatReasoner) and model._settings({}).grounding == "prefer"
+
+    async def ask(
+        self,
+        messages: Sequence[AnyMessage],
+        wanted: Untried | None = None,
+        *,
+        is_streamed: bool = False,
+        can_look_up: bool = False,
+        **options: Any,
+    ) -> ModelResponse:
+        """Returns the model's response. Unless `is_streamed`, the user does not see it written.
+
+        If we `can_look_up` an id, the model writes its call with a made-up one, and does not ask.
+        """
+        request = self.request.override(messages=list(messages), **options)
+        response = await self.send(request, wanted, is_streamed, can_look_up)
+        if usage := message_of(response).usage_metadata:
+            self.usage = add_usage(self.usage, usage) if self.usage else usage
+        return response
+
+    def with_all_usage(self, response: ModelResponse) -> ModelResponse:
+        """Charges a response with the tokens of those that were dropped."""
+        return with_fields(response, usage_metadata=self.usage)
+
+
+def message_of(response: ModelResponse) -> AIMessage:
+    return next(one for one in response.result if isinstance(one, AIMessage))
+
+
+def calls_to_run(response: ModelResponse) -> list[ToolCall]:
+    """Lists the calls, but for one that only carries a structured reply."""
+    answered = {one.tool_call_id for one in response.result if isinstance(one, ToolMessage)}
+    return [call for call in message_of(response).tool_calls if call["id"] not in answered]
+
+
+def with_calls(response: ModelResponse, calls: Sequence[ToolCall]) -> ModelResponse:
+    return _with_message(response, with_only(message_of(response), calls))
+
+
+def with_fields(response: ModelResponse, **fields: Any) -> ModelResponse:
+    return _with_message(response, message_of(response).model_copy(update=fields))
+
+
+def _with_message(response: ModelResponse, message: AIMessage) -> ModelResponse:
+    own = message_of(response)
+    return replace(response, result=[message if one is own else one for one in response.result])

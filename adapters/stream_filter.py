@@ -1,0 +1,96 @@
+"""Follows a running graph, and tells which text is certain to be in its reply.
+
+A streamed piece cannot be taken back, so text counts only where no vote can change it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..graphs import ReasoningGraph
+from ..llm_backends.templates.chat_format import chat_format_of
+from ..nodes.runtime.settings import Settings
+
+STREAM_MODES: Any = ["updates", "custom", "values"]
+REASONING, CONTENT = "reasoning_content", "content"
+
+
+class SettledText:
+    """Is given each item of a stream in `STREAM_MODES`. `state` is then the graph's latest."""
+
+    def __init__(self, graph: ReasoningGraph[Any], settings: Settings) -> None:
+        self.state: Mapping[str, Any] = {}
+        self.characters = 0
+        """How much has been decoded, on any path."""
+        self._graph, self._settings = graph, settings
+        self._written = {REASONING: "", CONTENT: ""}
+        self._sent = self._written.copy()
+        self._is_open = self._is_trimmed = True
+        self._has_one_reply = False
+        self._reply_path: list[int] | None = None
+        self._call_path: list[int] | None = None
+        self._call_marker = self._header = ""
+
+    def add(self, mode: str, item: Any) -> dict[str, str]:
+        """Returns the text that the item adds to the reply's `content` or `reasoning_content`."""
+        if mode == "values":
+            self.state = item
+        elif mode == "updates":
+            for update in filter(None, item.values()):
+                if "task" in update and "wave" in update:
+                    self._start(update["task"], [*update["wave"], *update.get("queued", [])])
+        elif item["type"] == "token":
+            self.characters += len(item["text"])
+            if key := self._part_of(item):
+                self._written[key] += item["text"]
+                new = self._certain(key)[len(self._sent[key]) :]
+                self._sent[key] += new
+                return {key: new} if new else {}
+        return {}
+
+    def rest(self, content: str, reasoning: str) -> dict[str, str]:
+        """Returns what the finished reply has beyond the text that `add` has given out."""
+        if not content.startswith(self._sent[CONTENT]):
+            raise RuntimeError("The reply does not begin with the text that was streamed.")
+        whole = {REASONING: reasoning, CONTENT: content}
+        return {key: new for key in whole if (new := whole[key][len(self._sent[key]) :])}
+
+    def _start(self, task: Mapping[str, Any], stems: list[Mapping[str, Any]]) -> None:
+        self._is_trimmed, kind = task["from_messages"], task.get("answer_format")
+        is_lone = len(stems) == 1 and "passages" not in task
+        if kind == "tools":
+            chat = chat_format_of(self._graph.backend.load_tokenizer())
+            self._call_marker, self._header = chat.calls.announcement, chat.reply_header
+            # A drafted call may still give way to words, which then start a path of their own.
+            self._call_path = stems[0]["ranks"] if stems[0].get("is_constrained") else None
+        self._has_one_reply = is_lone and (kind in ("text", "tools") or self._is_own(task))
+        # A completion holds its thinking, after tokens that the model did not write.
+        self._is_open = self._is_trimmed or not (task["thinking"] or "thought" in task)
+
+    def _is_own(self, task: Mapping[str, Any]) -> bool:
+        """Tells whether a short answer's one path never forks, and is sent as it is."""
+        plain = {"reply": "own", "backtracking": "none", "branch_step": 1}
+        return (
+            task.get("answer_format") == "short"
+            and self._settings.model_dump(include=set(plain)) == plain
+            and not (task["thinking"] or self._graph._given.get("backtracking"))
+        )
+
+    def _part_of(self, event: Mapping[str, Any]) -> str | None:
+        if event["part"] == "thinking":
+            return REASONING
+        path = event.get("path", [])
+        if event["part"] != "reasoning" or not (self._has_one_reply and self._is_open):
+            return None
+        if self._reply_path is None and len(path) == 1 and path != self._call_path:
+            self._reply_path = path
+        return CONTENT if path == self._reply_path else None
+
+    def _certain(self, key: str) -> str:
+        text, marker = self._written[key], self._call_marker
+        if key == CONTENT:
+            text = text[len(self._header) :]
+        if key == CONTENT and marker:
+            text = text.partition(marker)[0]
+            begun = (marker[:n] for n in range(len(marker), 0, -1) if text.endswith(marker[:n]))
+            text = text.removesuffix(next(begun, ""))
+        return text.strip() if self._is_trimmed else text

@@ -1,0 +1,35 @@
+"""Describes a graph by all that decides its results, for stored runs and response caches."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..llm_backends.common.identity import model_identity
+from ..nodes.runtime.settings import changed
+from .functions import describe_function
+from .methods import family_of
+from .reasoning_graph import ReasoningGraph
+
+
+def describe_method(
+    graph: ReasoningGraph[Any],
+    context: Mapping[str, Any],
+    name_function: Callable[[Any], str] = describe_function,
+) -> dict[str, Any]:
+    """Returns the graph's name, model, settings under `context`, and the user's functions."""
+    given = {name: value for name, value in graph._given.items() if value is not None}
+    return {
+        "graph": graph.name,
+        "family": family_of(graph.settings),
+        "model": model_identity(graph.backend),
+        "settings": changed(graph.settings, context).model_dump(mode="json"),
+        "functions": {name: _describe(value, name_function) for name, value in given.items()},
+        "sees_gold": any(getattr(value, "sees_gold", False) for value in given.values()),
+    }
+
+
+def _describe(value: object, name_function: Callable[[Any], str]) -> Any:
+    if isinstance(value, ReasoningGraph):
+        return describe_method(value, {}, name_function)
+    if isinstance(value, list | tuple):
+        return [_describe(one, name_function) for one in value]
+    return value if isinstance(value, str) else name_function(value)

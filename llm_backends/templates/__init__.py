@@ -1,0 +1,1 @@
+"""Chat templates: a model's chat format, tool calls and control tokens."""

@@ -1,1 +1,0 @@
-"""Finding the answer in reasoning, and telling whether two answers are the same."""

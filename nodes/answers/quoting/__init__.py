@@ -1,1 +1,0 @@
-"""Finds an answer's values in the text that the model was given."""

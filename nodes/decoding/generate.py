@@ -1,0 +1,110 @@
+"""Has the model write into a transcript, or reads its likeliest next tokens."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...llm_backends import Request, Token
+from ...llm_backends.protocol import Grammar
+from ..runtime.events import Label, TokenEvent
+from ..runtime.run import Run
+from ..runtime.state import ModelCall
+from .transcript import Transcript
+
+
+def new_transcript(
+    run: Run[Any],
+    after: Sequence[int],
+    max_tokens: int,
+    *,
+    stop: Sequence[str] = (),
+    **options: Any,
+) -> Transcript:
+    """Returns an empty transcript that follows the prompt and `after`."""
+    users, close = run.settings.stop, run.chat.close_thinking
+    # They would leave half a thought to vote on.
+    if users and run.task["thinking"] and close not in run.tokenizer.decode(after):
+        users, options = (), {**options, "reply_stop": users, "thought_end": close}
+    return Transcript(
+        run.tokenizer,
+        [*run.task["token_ids"], *after],
+        max_tokens=max_tokens,
+        stop=[*run.task["stop"], *run.chat.stop, *users, *stop],
+        **options,
+    )
+
+
+def replayed(transcript: Transcript, tokens: Iterable[Token]) -> Transcript:
+    """Adds tokens that were decoded before, up to one that ends the transcript."""
+    for token in tokens:
+        if not transcript.finish_reason:
+            transcript.add(token)
+    return transcript
+
+
+def derive_seed(*parts: object) -> int:
+    """Makes a seed from `parts` alone, so that a resumed run draws what a whole one would."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
+
+
+async def write(
+    run: Run[Any],
+    transcript: Transcript,
+    label: Label,
+    *,
+    pause: Callable[[], bool] = lambda: False,
+    streamed: int = 0,
+    **request_options: Any,
+) -> None:
+    """Extends `transcript` until it ends or `pause()`.
+
+    Its text goes to the stream under `label`, but for the first `streamed` tokens.
+    """
+
+    def stream_settled_text() -> None:
+        nonlocal streamed
+        settled = transcript.settled
+        if text := "".join(transcript.pieces[streamed:settled]):
+            run.emit(TokenEvent(type="token", **label, text=text))
+        streamed = settled
+
+    def take(token: Token) -> bool:
+        transcript.add(token)
+        stream_settled_text()
+        return not (transcript.finish_reason or pause())
+
+    stream_settled_text()
+    if not transcript.finish_reason:
+        request = Request(
+            [*transcript.context, *transcript.token_ids],
+            max_new_tokens=transcript.max_tokens - len(transcript.tokens),
+            **request_options,
+        )
+        await run.decode(request, take)
+    record(run, label["part"], transcript.context, [*transcript.tokens, *transcript.end])
+
+
+async def peek(
+    run: Run[Any], context: Sequence[int], ranks: Sequence[int], lark: str | None = None
+) -> tuple[Token, ...]:
+    """Returns the tokens at `ranks` that could follow `context`, or start a grammar there."""
+    found: list[Token] = []
+
+    def take(token: Token) -> bool:
+        found.extend(replace(one, allowed=token.allowed) for one in token.alternatives)
+        record(run, "choice", context, [token])
+        return False
+
+    grammar = None if lark is None else Grammar(lark, len(context))
+    await run.decode(Request(context, max_new_tokens=1, ranks=ranks, grammar=grammar), take)
+    return tuple(found)
+
+
+def record(run: Run[Any], purpose: str, context: Sequence[int], tokens: Sequence[Token]) -> None:
+    """Notes a model call, if the run keeps them."""
+    if run.calls is not None:
+        ids, probs = [token.id for token in tokens], [token.prob for token in tokens]
+        run.calls.append(
+            ModelCall(purpose=purpose, context=list(context), token_ids=ids, probs=probs)
+        )

@@ -1,0 +1,210 @@
+"""Reads a graph's input, and encodes it as the prompt's tokens."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+
+from ...llm_backends import Tokenizer
+from ...llm_backends.protocol import check_token_ids
+from ...llm_backends.templates.chat_format import Turn
+from ..decoding import thinking
+from ..decoding.forks import shared_length
+from ..runtime.arguments import stages_given
+from ..runtime.run import Run
+from ..runtime.state import PreparedTask
+from .conversation import (
+    alternating,
+    as_text_turns,
+    last_question,
+    thinking_switch,
+    to_turns,
+    uses_tools,
+    without_overruled_switches,
+)
+from .described_tools import warn_once, with_described_tools
+from .instructions import callable_tools, named_format, with_instructions, with_passages
+from .shapes import shapes
+from .size import check_size
+
+NEW_QUESTION = "\nQ:"
+
+_WORDS_OF_A_FOLLOW_UP = 3
+TEXT_INPUTS = ("question", "prompt", "prompt_ids")
+_PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
+
+_outer_sources = ContextVar[list[str] | None]("sources", default=None)
+
+
+@contextmanager
+def quoting_from(task: PreparedTask) -> Generator[None]:
+    """Gives a graph that continues the task's prompt its sources, in place of that whole prompt."""
+    token = _outer_sources.set(task.get("sources") or [task["question"]])
+    try:
+        yield
+    finally:
+        _outer_sources.reset(token)
+
+
+def encode_turns(
+    turns: Sequence[Any], tokenizer: Tokenizer, template_args: Mapping[str, object]
+) -> tuple[list[int], list[str]]:
+    """Returns the prompt's tokens, and the stop strings that its format needs."""
+    ids = tokenizer.encode_chat(turns, **template_args)
+    if ids is not None:
+        return ids, []
+    return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
+
+
+def question_asked(state: Mapping[str, Any]) -> str:
+    """Returns the input's question; blank after a tool. A brief follow-up gets the turn before."""
+    if (kind := _input_kind(state)) != "messages":
+        return _checked_text(state[kind], kind) if kind == "question" else ""
+    turns = to_turns(state["messages"])
+    said = [turn["content"] for turn in turns if turn["role"] == "user"]
+    if turns[-1]["role"] != "user":
+        return ""
+    return " ".join(said[-2:]) if len(said[-1].split()) <= _WORDS_OF_A_FOLLOW_UP else said[-1]
+
+
+def encode_input(
+    state: Mapping[str, Any], run: Run[Any], passages: list[str] | None, is_question: bool
+) -> tuple[PreparedTask, bool]:
+    """Returns the task, and whether the template leaves it to the model to open its thinking.
+
+    The task has no `answer_format` yet if only the model can tell it.
+    """
+    kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
+    if callable_tools(settings) and (cause := run.chat.why_no_tools):
+        raise ValueError(
+            f"This model's chat template has a format for tool calls that backtrail cannot "
+            f"reproduce: {cause}. Use another model, such as ibm-granite/granite-4.0-350m."
+        )
+    if kind in ("prompt", "prompt_ids"):
+        if passages:
+            raise ValueError(f"passages need question or messages, not {kind}.")
+        passages = None  # a form sends an empty list
+        if settings.system_prompt or settings.user_prompt or settings.examples:
+            raise ValueError(
+                f"user_prompt, system_prompt and examples need question or messages, not {kind}."
+            )
+        question, ids = encode_verbatim(kind, state[kind], tokenizer)
+        stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
+        turns, shown, sources = [], [], _outer_sources.get() or [question]
+    else:
+        given = state[kind]
+        if kind == "question":
+            given = [HumanMessage(_checked_text(given, "question"))]
+        turns = to_turns(given)
+        question = last_question(turns)
+        shown = with_passages(turns, passages or [], is_question=is_question)
+        ids, stop = _encode_conversation(shown, run)
+        prompts = settings.system_prompt, settings.user_prompt
+        told = (turn["content"] for turn in turns if turn["role"] != "assistant")
+        sources = list(filter(None, [*(passages or []), *prompts, *told]))
+        is_open = thinking.ends_in_open_block(run, ids)
+        template_thinks = thinking.is_left_to_the_model(run, ids, settings.template_args)
+    task = PreparedTask(
+        question=question,
+        from_messages=kind == "messages",
+        is_first_turn=[turn["role"] for turn in turns if turn["role"] != "system"] == ["user"],
+        thinking=is_open,
+        stop=stop,
+        context=run.task["context"],
+        tokenizer=tokenizer.fingerprint,
+        token_ids=ids,
+    )
+    if (named := named_format(settings, stages_given(run.strategies))) or not turns:
+        task["answer_format"] = named or "short"
+    if passages is not None:
+        task["passages"] = passages
+    if sources != [question]:
+        task["sources"] = sources
+    is_asked = turns and turns[-1]["role"] == "user" and not settings.tools
+    if is_asked and task.get("answer_format") == "json" and settings.grounding == "prefer":
+        task["before_schema"] = shared_length(ids, _encode_conversation(shown, run, "0")[0])
+    return task, template_thinks
+
+
+def _encode_conversation(
+    given: list[Turn], run: Run[Any], wanted: str = ""
+) -> tuple[list[int], list[str]]:
+    """Encodes the form of the conversation that is nearest to it, of those the template accepts."""
+    settings, tokenizer = run.settings, run.tokenizer
+    # A thinking model would take its earlier thoughts for a part of its replies, and imitate that.
+    as_text = as_text_turns(given, with_reasoning=not run.chat.template_knows_thinking)
+    _checked_text("".join(turn["content"] for turn in as_text), "question")
+    tools = list(settings.tools) if settings.tool_choice != "none" else []
+    versions = [with_instructions(as_text, settings, wanted)]
+    size = sum(len(turn["content"]) for turn in versions[0]) + sum(len(str(t)) for t in tools)
+    said = "\n".join(turn["content"] for turn in given if turn["role"] != "assistant")
+    check_size(size, said, tokenizer, verbatim=False)
+    switch = thinking_switch(settings.system_prompt, given)
+    template_args = {**settings.template_args, **switch}
+    if tools and not (calls := run.chat.calls).template_lists_tools:
+        warn_once(tokenizer.fingerprint)
+        own = with_instructions(alternating(given), settings, wanted)
+        versions = [with_described_tools(one, tools, calls) for one in (own, *versions)]
+    elif run.chat.tool_calls and (tools or uses_tools(given)):
+        versions.insert(0, with_instructions(alternating(given), settings, wanted))
+        template_args = {**template_args, **({"tools": tools} if tools else {})}
+    refusals = []
+    for version in versions:
+        for turns in shapes(without_overruled_switches(version, switch)):
+            try:
+                return encode_turns(turns, tokenizer, template_args)
+            except ValueError as error:
+                refusals.append(error)
+    raise refusals[-1]
+
+
+def encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[str, list[int]]:
+    if kind == "prompt":
+        text = _checked_text(value, "prompt")
+        check_size(len(text), text, tokenizer, verbatim=True)
+        return text, tokenizer.encode_prompt(text, verbatim=True)
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"prompt_ids must be a list of integers, not {type(value).__name__}.")
+    check_token_ids(value, tokenizer, "prompt_ids")
+    return tokenizer.decode(value), list(value)
+
+
+def _checked_text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"The {name} must be text, not {type(value).__name__}.")
+    if not value.strip():
+        raise ValueError(f"The {name} is empty.")
+    return value
+
+
+def _plain(turns: Sequence[Mapping[str, str]]) -> str:
+    return "".join(f"{_PLAIN_LABELS[turn['role']]}{turn['content']}\n" for turn in turns) + "A:"
+
+
+def text_inputs(state: Mapping[str, Any]) -> list[str]:
+    """Names the inputs other than messages that are filled in. A form sends the rest empty."""
+    values = {key: state[key] for key in TEXT_INPUTS if state.get(key) is not None}
+    return [key for key in values if not isinstance(values[key], str | list | tuple) or values[key]]
+
+
+def check_one_input(given: Sequence[str]) -> None:
+    if len(given) > 1:
+        raise ValueError(f"Give only one input, not {' and '.join(given)}.")
+
+
+def _input_kind(state: Mapping[str, Any]) -> str:
+    # Beside another input, messages are a thread's history. The graph refuses both in one call.
+    check_one_input(given := text_inputs(state))
+    if given:
+        return given[0]
+    if (turns := to_turns(state.get("messages", []))) and turns[-1]["role"] != "assistant":
+        return "messages"
+    if present := [key for key in TEXT_INPUTS if state.get(key) is not None]:
+        raise ValueError(f"The {present[0]} is empty.")
+    if turns:
+        raise ValueError("The messages must end with the user's question or a tool's result.")
+    if state.get("messages"):
+        raise ValueError("The question is empty.")
+    raise ValueError("There is no input: give question, messages, prompt or prompt_ids.")

@@ -1,0 +1,1 @@
+"""The first and last steps of both methods: preparing the task, and building the output."""

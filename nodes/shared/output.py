@@ -1,0 +1,141 @@
+"""Builds the output that every method ends with."""
+
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from ..formats import CutOffError, format_of
+from ..runtime.run import Run
+from ..runtime.settings import Settings
+from ..runtime.state import Evidence, Field, Update, Usage
+from ..sources.citations import cited
+from ..text.echoes import has_a_result, words_in
+from ..text.marks import is_marked
+
+_NOT_IN_THE_PASSAGES = "The passages do not answer this."
+_LEAST_AGREEMENT = 2 / 3
+_QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
+VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
+"""The output keys that a reply carries along."""
+
+
+async def conclude(
+    run: Run[Any],
+    result: Update,
+    winner: Mapping[str, Any],
+    generated_tokens: int,
+    own_texts: Sequence[str],
+) -> Update:
+    """Completes a method's output, with a reply if the input was messages.
+
+    `result` has the `answer`, its `confidence` and `probability`, and as `reasoning` the text that
+    gave it, in the path or round `winner`. `own_texts` could each be sent as they are, the
+    winner's first. Raises ValueError if a call or an object is invalid, or `CutOffError` if not
+    whole.
+    """
+    answer, written = result["answer"], result["reasoning"]
+    is_cut_off = winner["finish_reason"] == "length"
+    evidence: Evidence = winner.get("evidence", {}) if answer else {}
+    form, thought = format_of(run.task), run.task.get("thought", [])
+    is_missing = form.is_missing(answer, written, is_cut_off)
+    if is_missing and not is_cut_off and (fault := form.fault(run, written)):
+        raise ValueError(
+            f"None of the model's likeliest answers fits the schema. In the first, "
+            f"{fault.message}. It was {written[:200]!r}."
+        )
+    usage = Usage(
+        prompt_tokens=len(run.task["token_ids"]) - len(thought),
+        generated_tokens=generated_tokens + len(thought) + run.task.get("trial_tokens", 0),
+    )
+    thinking, reply = run.tokenizer.decode(thought) if thought else "", written
+    reasoning = thinking or written
+    if run.task["thinking"]:
+        thinking, _, reply = written.partition(run.chat.close_thinking)
+        reply = run.chat.without_thinking_tags(reply)
+        answer = run.chat.after_thinking(answer).strip()  # without an answer, it is the whole text
+    output = {
+        **result,
+        "answer": answer,
+        "abstained": abstains(run.settings, result["probability"], evidence.get("fields", {})),
+        "fields": evidence.get("fields", {}),
+        "unsupported": evidence.get("unsupported", []),
+        "citations": [],
+        "reasoning": reasoning,
+        **form.outputs(run, answer, written),
+        "answer_format": form.name,
+        "usage": usage,
+    }
+    if "passages" in run.task and not is_missing:
+        output |= await cited(run, output, is_kept=form.must_be_whole)
+    if run.task["from_messages"]:
+        text, reasoning = form.render(run, answer, reply)
+        if form.follows_reasoning and (own := _own_reply(run, output, own_texts)):
+            text, reasoning = own, ""
+        if answer and not output["answer"]:
+            text, reasoning = _NOT_IN_THE_PASSAGES, reply
+        hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
+        reason = "length" if is_cut_off or is_missing else "stop"
+        output["messages"] = [_reply(text, hidden, reason, output)]
+    if is_missing:
+        error = CutOffError(
+            f"The model did not finish its answer within max_new_tokens="
+            f"{run.settings.max_new_tokens}. Raise that, or bound the schema's strings, numbers "
+            f"and arrays. It began {written[:200]!r}."
+        )
+        error.reply = output.get("messages", [None])[0]
+        raise error
+    return output
+
+
+def _own_reply(run: Run[Any], output: Mapping[str, Any], texts: Sequence[str]) -> str:
+    """Returns the model's own text if that is wanted, or marks the answer as the prompt asks."""
+    wants_own, answer = run.settings.reply == "own", output["answer"]
+    if "reply" in run.settings.model_fields_set and not wants_own:
+        return ""
+    if run.task["thinking"]:  # another path's reply would not follow from the winner's thought
+        texts = [run.chat.without_thinking_tags(texts[0].partition(run.chat.close_thinking)[2])]
+    prompt = run.tokenizer.decode(run.task["token_ids"])
+    if marked := next((text for text in texts if is_marked(text, answer, prompt)), ""):
+        return marked.strip()
+    if wants_own or not run.task.get("trial_tokens"):
+        return texts[0].strip() * wants_own
+    # That a short answer is wanted is only a guess. It is safe for a question with a number as its
+    # result. Anything else may ask for an explanation or a whole sentence.
+    question = run.task["question"]
+    has_a_number = has_a_result(question, answer)
+    if has_a_number and _QUESTION_MARK.search(question):
+        return ""
+    stating = (one for one in [*texts[1:], texts[0]] if {*words_in(answer)} <= {*words_in(one)})
+    is_doubtful = output["confidence"] < _LEAST_AGREEMENT and not has_a_number
+    return next(stating, texts[0] * is_doubtful).strip()
+
+
+def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:
+    """Tells whether the answer is too unlikely; under a selector for fields, whether any is."""
+    of_fields = (field["probability"] for field in fields.values())
+    probability = min((one for one in of_fields if one is not None), default=probability)
+    return probability is not None and probability < (settings.min_probability or 0)
+
+
+def _reply(text: str, reasoning: str, finish_reason: str, output: Mapping[str, Any]) -> AIMessage:
+    usage, calls = output["usage"], output["tool_calls"]
+    return AIMessage(
+        text,
+        # The messages stream tells by the id that a parent passing the reply on is no new message.
+        id=str(uuid.uuid4()),
+        tool_calls=calls,
+        # LangChain shows this as a reasoning block, and `content` stays a string.
+        additional_kwargs={"reasoning_content": reasoning} if reasoning else {},
+        response_metadata={
+            **{key: output[key] for key in (*VERDICT, "answer_format")},
+            "finish_reason": "tool_calls" if calls else finish_reason,
+        },
+        usage_metadata={
+            "input_tokens": usage["prompt_tokens"],
+            "output_tokens": usage["generated_tokens"],
+            "total_tokens": usage["prompt_tokens"] + usage["generated_tokens"],
+        },
+    )

@@ -1,0 +1,118 @@
+"""Prepares the task that both methods begin with: the prompt, and any thinking before it."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from ..decoding import thinking
+from ..formats import format_of
+from ..prompt.encode import encode_input, question_asked
+from ..prompt.size import PromptTooLongError, room_after
+from ..runtime.run import Run
+from ..runtime.settings import changed
+from ..sources.passages import asks_something, passages_that_answer, read_passages
+from .auto_format import kind_of_turn
+
+R = TypeVar("R", bound=Run[Any])
+
+
+async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
+    """Returns the run with its task: the encoded input, and an open block if the model thinks.
+
+    A prompt that leaves fewer than `room(run)` tokens of the window is refused, with the advice
+    to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
+    """
+    run = await with_prompt(state, run, room, lower)
+    if _thinks_first(run):
+        run.task.update(await thinking.think_first(run))
+    return run
+
+
+def _thinks_first(run: Run[Any]) -> bool:
+    """A short answer is searched for inside the block. Every other kind starts after it."""
+    return run.task["thinking"] and not format_of(run.task).follows_reasoning
+
+
+async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
+    """Returns the run with its prompt and its kind of answer, before any thinking.
+
+    A question gets the passages that answer it, as many as fit the window. An object or a call gets
+    all, if they fit. A request that asks nothing, such as for a summary, needs them all.
+    """
+    settings, passages = run.settings, read_passages(state)
+    question = await run.call(question_asked, state) if passages else ""
+    is_question = bool(question) and await asks_something(run, question)
+    prompted = partial(_prompted, state, run, room, lower, is_question=is_question)
+    if not (passages and is_question):
+        return await prompted(passages)
+    if settings.grounding == "off" or settings.tools or settings.response_schema:
+        with suppress(PromptTooLongError):
+            return await prompted(passages)
+    kept, support = await passages_that_answer(run, question, passages)
+    while True:
+        try:
+            return await prompted([p if i in kept else "" for i, p in enumerate(passages)], support)
+        except PromptTooLongError:
+            if not (kept := kept[: len(kept) * 3 // 4]):
+                raise
+
+
+async def _prompted(
+    state: Mapping[str, Any],
+    run: R,
+    room: Callable[[R], int],
+    lower: str,
+    passages: list[str] | None,
+    support: float | None = None,
+    *,
+    is_question: bool,
+) -> R:
+    task, template_thinks = await run.call(encode_input, state, run, passages, is_question)
+    if support is not None:
+        task["support"] = support
+    run = replace(run, task=task)
+    await run.call(format_of(task).check, run)
+    run = await run.call(_with_room, run, room, lower)
+    if not task["thinking"] and (opening := await thinking.opening(run, template_thinks)):
+        task["token_ids"] += opening
+        task["thinking"] = True
+        run = await run.call(_with_room, run, room, lower)
+    if "answer_format" not in task:
+        kind, task["trial_tokens"] = await kind_of_turn(run)
+        # Only sentences can be cited.
+        task["answer_format"] = "text" if kind == "short" and "passages" in task else kind
+    # A search would wait for every path that rambles.
+    is_searched = format_of(task).follows_reasoning and getattr(run.settings, "k", None) != 1
+    if (most := run.settings._up_to) > run.settings.max_new_tokens and not is_searched:
+        task["max_new_tokens"] = most
+        run = replace(run, settings=changed(run.settings, {"max_new_tokens": most}))
+        run = await run.call(_with_room, run, room, lower)
+    if _thinks_first(run):
+        run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
+    return run
+
+
+def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
+    length, window = len(run.task["token_ids"]), run.tokenizer.context_window
+    advice = f" {getattr(run.tokenizer, 'window_advice', '')}".rstrip()
+    free = room_after(length, run.tokenizer, advice)
+    if (needed := room(run)) <= free:
+        return run
+
+    def limited_to(tokens: int) -> R:
+        return replace(run, settings=changed(run.settings, {"max_new_tokens": tokens}))
+
+    if run.settings._fits_the_window:
+        limits = range(1, run.settings.max_new_tokens)
+        if most := bisect_right(limits, free, key=lambda n: room(limited_to(n))):
+            run.task["max_new_tokens"] = most
+            return limited_to(most)
+        needed, settings_to_lower = room(limited_to(1)), ""
+    raise PromptTooLongError(
+        f"The prompt has {length} tokens and the run needs {needed} more, but the model's "
+        f"context window holds {window}. Shorten the prompt"
+        f"{settings_to_lower and f', or lower {settings_to_lower}'}.{advice}"
+    )

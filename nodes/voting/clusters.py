@@ -1,0 +1,214 @@
+"""Groups answers that say the same thing. Equation numbers are those of the GCoT paper."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from langchain_core.embeddings import Embeddings
+from typing_extensions import TypedDict
+
+from ...llm_backends.auxiliary.embeddings import embed
+from ..text.echoes import asking_part, without_question_words
+from ..text.equivalence import (
+    add_the_same,
+    are_in_conflict,
+    are_same,
+    lookup_keys,
+    may_be_paraphrases,
+    text_key,
+)
+from ..text.facts import Reading, read_answer
+from .groups import Groups
+
+# A new answer is compared with this many members of a cluster, and this many clusters for a key.
+_MAX_COMPARED = 32
+
+
+class Cluster(TypedDict):
+    """Answers that say the same: one of them, their summed confidence, and their indices."""
+
+    answer: str
+    confidence: float
+    paths: list[int]
+
+
+class Answers:
+    """Holds the answers that are not blank, by index. They are embedded only if that is needed."""
+
+    def __init__(
+        self, answers: Sequence[str], embeddings: Embeddings | None, question: str = ""
+    ) -> None:
+        self.texts = {index: text.strip() for index, text in enumerate(answers) if text.strip()}
+        self._embeddings, self._question = embeddings, question
+
+    @cached_property
+    def vectors(self) -> dict[int, list[float]]:
+        """Each answer's embedding, of length 1, or 0 if the embedder gives zeros."""
+        distinct = list(dict.fromkeys(self.texts.values()))
+        units = dict(zip(distinct, map(_unit, embed(distinct, self._embeddings)), strict=True))
+        return {index: units[text] for index, text in self.texts.items()}
+
+    @cached_property
+    def _additions(self) -> "Answers":
+        """The answers without the question's words, which would make any two look alike."""
+        texts = (self.texts.get(index, "") for index in range(max(self.texts) + 1))
+        rest = Answers([without_question_words(t, self._question) for t in texts], self._embeddings)
+        return self if rest.texts == self.texts else rest
+
+    @cached_property
+    def _matrix(self) -> Any:
+        import numpy as np
+
+        blank = [0.0] * len(next(iter(self.vectors.values())))
+        return np.array([self.vectors.get(index, blank) for index in range(max(self.texts) + 1)])
+
+    def group_equal(self) -> Groups:
+        return self._group_by(lambda index: text_key(self.texts[index]))
+
+    def group_greedily(self, tau: float, *, match_facts: bool) -> Groups:
+        """Eq. 9 and 10: an answer joins the first cluster whose first answer is within `tau`."""
+        copies = self._group_by(self.texts.__getitem__)
+        distinct = [group[0] for group in copies]
+        leaders = (self._by_facts if match_facts else self._by_closeness)(distinct, tau)
+        leader_of = {self.texts[new]: leader for new, leader in zip(distinct, leaders, strict=True)}
+        return self._group_by(lambda index: leader_of[self.texts[index]])
+
+    def group_with_sklearn(self, algorithm: str, count: int, seed: int) -> Groups:
+        # Equal answers have equal vectors, and no algorithm can part those.
+        points = list(dict.fromkeys(map(tuple, self.vectors.values()))) if count > 1 else []
+        if count <= 1:
+            labels = dict.fromkeys(self.texts, 0)
+        elif count >= len(points):
+            labels = {i: points.index(tuple(vector)) for i, vector in self.vectors.items()}
+        else:
+            fitted = _fit(algorithm, list(self.vectors.values()), count, seed)
+            labels = dict(zip(self.vectors, fitted, strict=True))
+        return self._group_by(labels.__getitem__)
+
+    def nearest_centroid(self, group: list[int]) -> int:
+        if len({self.texts[member] for member in group}) == 1:
+            return group[0]
+        centroid = [sum(column) for column in zip(*(self.vectors[m] for m in group), strict=True)]
+        # Rounded, so that the earlier of two equally near answers wins.
+        return max(group, key=lambda member: round(cosine(self.vectors[member], centroid), 9))
+
+    def _group_by(self, key: Callable[[int], Hashable]) -> Groups:
+        groups = defaultdict[Hashable, list[int]](list)
+        for index in self.texts:
+            groups[key(index)].append(index)
+        return list(groups.values())
+
+    def _by_closeness(self, distinct: list[int], tau: float) -> Iterator[int]:
+        """Gives the first answer of the cluster that each answer joins."""
+        leaders: list[int] = []
+        for new in distinct:
+            leader = next(self._close_to(new, leaders, tau), new)
+            leaders += [new] if leader == new else []
+            yield leader
+
+    def _by_facts(self, distinct: list[int], tau: float) -> Iterator[int]:
+        """Like `_by_closeness`, but tries `are_same` first, and never joins a conflict."""
+        asked = read_answer(asking_part(self._question)).stems if distinct[1:] else frozenset[str]()
+        members = defaultdict[int, list[Reading]](list)
+        leaders_with = defaultdict[Hashable, set[int]](set)
+        in_prose: list[int] = []
+
+        def home(new: int, reading: Reading, candidates: list[int]) -> int:
+            def is_allowed(leader: int) -> bool:
+                # Against every member: "18" agrees with both "18 kg" and "18 g".
+                return not any(are_in_conflict(member, reading) for member in members[leader])
+
+            for leader in candidates:
+                known = members[leader]
+                is_same = any(are_same(member, reading) for member in known) or (
+                    asked and all(add_the_same(member, reading, asked) for member in known)
+                )
+                if is_same and is_allowed(leader):
+                    return leader
+            candidates = candidates if reading.quantities else in_prose
+            if any(map(is_allowed, candidates)):  # else nothing needs embedding
+                for leader in filter(is_allowed, self._close_to(new, candidates, tau)):
+                    is_alike = all(may_be_paraphrases(m, reading, asked) for m in members[leader])
+                    if is_alike and leader in self._additions._close_to(new, [leader], tau):
+                        return leader
+            return new
+
+        for new in distinct:
+            reading = read_answer(self.texts[new])
+            keys = lookup_keys(reading, asked)
+            leader = home(new, reading, sorted(set().union(*(leaders_with[key] for key in keys))))
+            if len(members[leader]) < _MAX_COMPARED:
+                members[leader].append(reading)
+            for key in keys:
+                if len(leaders_with[key]) < _MAX_COMPARED:
+                    leaders_with[key].add(leader)
+            in_prose += [new] if leader == new and not reading.quantities else []
+            yield leader
+
+    def _close_to(self, new: int, others: list[int], tau: float) -> Iterator[int]:
+        """Yields those of `others` whose cosine with `new` is at least `tau`."""
+        if not others:
+            return
+        for place in (self._matrix[others] @ self._matrix[new] >= tau - 1e-9).nonzero()[0]:
+            other = others[place]
+            is_equal = self.texts[other] == self.texts[new]
+            if is_equal or cosine(self.vectors[other], self.vectors[new]) >= tau:
+                yield other
+
+
+def cluster_answers(
+    answers: Sequence[str],
+    confidences: Sequence[float],
+    *,
+    embeddings: Embeddings | None = None,
+    tau: float = 0.8,
+    match_facts: bool = True,
+) -> list[Cluster]:
+    """Clusters answers greedily, as GCoT does; with `match_facts=False`, exactly as published.
+
+    Clusters come in the order of their first answers, each with that answer, its summed
+    confidence (Eq. 11) and its answers' indices. Blank answers join none.
+    """
+    if len(answers) != len(confidences):
+        raise ValueError(f"There are {len(answers)} answers but {len(confidences)} confidences.")
+    if not all(0 <= confidence < math.inf for confidence in confidences):
+        raise ValueError("Confidences must be finite and not negative.")
+    if not 0 <= tau <= 1:
+        raise ValueError(f"tau must be from 0 to 1, not {tau!r}.")
+    known = Answers(answers, embeddings)
+    return [
+        Cluster(
+            answer=known.texts[group[0]],
+            confidence=sum(float(confidences[member]) for member in group),
+            paths=group,
+        )
+        for group in known.group_greedily(tau, match_facts=match_facts)
+    ]
+
+
+def cosine(a: Sequence[float], b: Sequence[float]) -> float:
+    """Computes the cosine similarity of two vectors (Eq. 8)."""
+    norms = math.hypot(*a) * math.hypot(*b)
+    return math.fsum(x * y for x, y in zip(a, b, strict=True)) / norms if norms else 0.0
+
+
+def _unit(vector: Sequence[float]) -> list[float]:
+    length = math.hypot(*vector) or 1.0
+    return [x / length for x in vector]
+
+
+def _fit(algorithm: str, vectors: list[list[float]], count: int, seed: int) -> list[int]:
+    import numpy as np
+    from sklearn import cluster
+
+    data, seed = np.array(vectors), seed % 2**32
+    if algorithm == "kmeans":
+        model = cluster.KMeans(count, init="k-means++", random_state=seed)
+    elif algorithm == "agglomerative":
+        model = cluster.AgglomerativeClustering(count, linkage="ward")
+    else:
+        model = cluster.SpectralClustering(count, affinity="precomputed", random_state=seed)
+        data = np.exp(2 * (data @ data.T - 1))  # the Gaussian kernel of unit vectors
+    return model.fit_predict(data).tolist()
