@@ -24,9 +24,9 @@ from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
-from ..nodes.formats.untried import can_look_up, untried
 from ..nodes.prompt.instructions import callable_tools
-from ..nodes.runtime.settings import Settings, changed, within_the_window
+from ..nodes.runtime.settings import Settings, changed, non_default
+from ..nodes.runtime.state import Steering
 from .options import as_json_schema, as_settings
 from .stream_filter import CONTENT, REASONING, STREAM_MODES, SettledText
 from .structured_output import has_validators, parsed, validate
@@ -50,6 +50,8 @@ class ChatReasoner(BaseChatModel):
     profile: ModelProfile | None = Field(
         default={"tool_calling": True, "structured_output": True}, exclude=True
     )
+    steering: Steering = Field(default={}, exclude=True, repr=False)
+    """What `RollbackMiddleware` asks of one call, on a copy of the model."""
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
@@ -60,7 +62,7 @@ class ChatReasoner(BaseChatModel):
     def _settings(self, of_call: dict[str, Any]) -> Settings:
         given = {**(self.model_extra or {}), **of_call}
         names = given.keys() - _FOR_REMOTE_MODELS - {"ls_structured_output_format"}
-        return changed(self.graph.settings, as_settings({name: given[name] for name in names}))
+        return self.graph.settings_under(as_settings({name: given[name] for name in names}))
 
     @property
     def _llm_type(self) -> str:
@@ -80,10 +82,10 @@ class ChatReasoner(BaseChatModel):
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         """Returns the key under which LangChain's response cache stores this model's replies."""
-        context = self._context(stop, kwargs).model_dump()
-        described = json.dumps(describe_method(self.graph, context, describe_closely))
-        of_a_rollback = untried.get() or can_look_up.get()
-        return f"{described} {of_a_rollback}" if of_a_rollback else described
+        context = self._context(stop, kwargs)
+        described = describe_method(self.graph, context.model_dump(), describe_closely)
+        # A description gives an unset setting its usual value, which may mean something else.
+        return f"{json.dumps(described)} {[*non_default(context)]} {self._steering(kwargs)}"
 
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
@@ -132,9 +134,9 @@ class ChatReasoner(BaseChatModel):
         """Returns a model like this one whose verifier is the class `schema`."""
         settings = self._context(of_call.pop("stop", None), of_call)
         shared = Settings.model_fields.keys() - {"min_probability"} | {"max_rounds"}
-        options = settings.model_dump(include=shared & settings.model_fields_set)
-        if settings._fits_the_window:
-            options["max_tokens"] = options.pop("max_new_tokens")
+        options = settings.model_dump(include=shared, exclude_defaults=True)
+        if self._steering(of_call).get("fit_window"):
+            options["max_tokens"] = options.pop("max_new_tokens", settings.max_new_tokens)
         graph = create_recroll(self.graph.backend, verifier=partial(validate, schema))
         # LangChain's response cache cannot tell two classes' validators apart.
         return ChatReasoner(graph=graph, cache=False, callbacks=self.callbacks).bind(**options)
@@ -153,7 +155,7 @@ class ChatReasoner(BaseChatModel):
         context = self._context(stop, kwargs)
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
         with set_config_context({}) as apart:
-            result = apart.run(self.graph.invoke, _input(messages), context=context)
+            result = apart.run(self.graph.invoke, self._input(messages, kwargs), context=context)
         return self._reply(result["messages"][-1], context)
 
     async def _agenerate(
@@ -165,7 +167,7 @@ class ChatReasoner(BaseChatModel):
     ) -> ChatResult:
         context = self._context(stop, kwargs)
         with set_config_context({}) as apart:
-            run = self.graph.ainvoke(_input(messages), context=context)
+            run = self.graph.ainvoke(self._input(messages, kwargs), context=context)
             result = await asyncio.create_task(run, context=apart)
         return self._reply(result["messages"][-1], context)
 
@@ -179,7 +181,9 @@ class ChatReasoner(BaseChatModel):
         context = self._context(stop, kwargs)
         text, options = SettledText(self.graph, context), {"stream_mode": STREAM_MODES}
         with set_config_context({}) as apart:
-            run: Any = apart.run(self.graph.stream, _input(messages), context=context, **options)
+            run: Any = apart.run(
+                self.graph.stream, self._input(messages, kwargs), context=context, **options
+            )
             try:
                 while item := apart.run(next, run, None):
                     if new := text.add(*item):
@@ -199,7 +203,9 @@ class ChatReasoner(BaseChatModel):
         text, pieces = SettledText(self.graph, context), asyncio.Queue[dict[str, str]]()
 
         async def follow() -> None:
-            run = self.graph.astream(_input(messages), context=context, stream_mode=STREAM_MODES)
+            run = self.graph.astream(
+                self._input(messages, kwargs), context=context, stream_mode=STREAM_MODES
+            )
             async for item in run:
                 if new := text.add(*item):
                     pieces.put_nowait(new)
@@ -224,9 +230,17 @@ class ChatReasoner(BaseChatModel):
     def _context(self, stop: list[str] | str | None, of_call: dict[str, Any]) -> Settings:
         settings = self._settings(of_call)
         stops = [stop] if isinstance(stop, str) else stop or []
-        settings = changed(settings, {"stop": [*settings.stop, *stops]})
+        return changed(settings, {"stop": [*settings.stop, *stops]})
+
+    def _steering(self, of_call: dict[str, Any]) -> Steering:
+        """As with any chat model, `max_tokens` is an upper bound, which the window may lower."""
         is_a_bound = {**(self.model_extra or {}), **of_call}.get("max_tokens")
-        return within_the_window(settings) if is_a_bound else settings
+        return {**self.steering, "fit_window": True} if is_a_bound else self.steering
+
+    def _input(self, messages: list[BaseMessage], of_call: dict[str, Any]) -> dict[str, Any]:
+        # `add_messages` would merge messages that share an id, as one given twice does.
+        copies = [message.model_copy(update={"id": None}) for message in messages]
+        return {"messages": copies, "steering": self._steering(of_call)}
 
     def _reply(self, reply: AIMessage, context: Settings) -> ChatResult:
         text = reply.text
@@ -238,11 +252,6 @@ class ChatReasoner(BaseChatModel):
             update={"content": text, "id": None, "response_metadata": metadata}
         )
         return ChatResult(generations=[ChatGeneration(message=message)])
-
-
-def _input(messages: list[BaseMessage]) -> dict[str, Any]:
-    # `add_messages` would merge messages that share an id, as one given twice does.
-    return {"messages": [message.model_copy(update={"id": None}) for message in messages]}
 
 
 def _as_chunk(new: dict[str, str], **fields: Any) -> ChatGenerationChunk:

@@ -54,7 +54,7 @@ def create_graphs(
         if not its_selector:
             values.pop("min_probability", None)
         graphs[name] = _create(method, backend, values | own, task, its_selector)
-        if fixed := sorted(own.keys() & graphs[name].settings._pinned.keys()):
+        if fixed := sorted(own.keys() & graphs[name].fixed.keys()):
             raise ValueError(f"{method} fixes {fixed[0]}. To vary it, start from gcot.")
         known |= fields
     check_names(shared, list(known))

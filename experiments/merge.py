@@ -7,6 +7,8 @@ from typing import Any
 
 from ..graphs.methods import METHODS
 from ..llm_backends.common.identity import same_model
+from ..nodes.runtime.settings import recorded
+from ..nodes.runtime.upgrade import upgraded_settings
 from .store import Header, Method, Row, Section, TaskHeader
 
 
@@ -117,15 +119,13 @@ def _flat(method: Method) -> dict[str, Any]:
     """Flattens a method for comparison."""
     family = METHODS.get(method["family"])
     kind: Any = family and family.settings
-    neutral = [
-        make().model_dump(mode="json") for make in (kind, getattr(kind, "paper", kind)) if make
-    ]
+    neutral = [recorded(make()) for make in (kind, getattr(kind, "paper", kind)) if make]
     newer = {name: _Newer(values[name] for values in neutral) for name in next(iter(neutral), {})}
     # `reply` only words a message, and a run stores none.
     flat = {
         **method,
         **newer,
-        **method["settings"],
+        **upgraded_settings(method["settings"]),
         "settings": None,
         "functions": None,
         "reply": None,

@@ -5,10 +5,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from ..graphs import ReasoningGraph
-from ..nodes.gcot.settings import as_recorded
-from ..nodes.runtime.settings import Settings
-from .store import Method
+from ..nodes.runtime.settings import Settings, non_default
 from .tasks.task import Task
 
 _LIBRARIES = "backtrail langgraph torch transformers sentence-transformers datasets reasoning-gym"
@@ -17,9 +14,7 @@ _LIBRARIES = "backtrail langgraph torch transformers sentence-transformers datas
 def task_context(settings: Settings, task: Task) -> dict[str, Any]:
     """Returns the settings that the task changes: its few-shot examples and its defaults."""
     context = {
-        name: value
-        for name, value in task._settings.items()
-        if name not in settings.model_fields_set
+        name: value for name, value in task._settings.items() if name not in non_default(settings)
     }
     asked = {example.question for example in task}
     if leaked := [shot.question for shot in settings.examples if shot.question.strip() in asked]:
@@ -29,15 +24,6 @@ def task_context(settings: Settings, task: Task) -> dict[str, Any]:
     if task._shots:
         context["examples"] = [(s.question, s.solution or s.answers[0]) for s in task._shots]
     return context
-
-
-def kept_defaults(graph: ReasoningGraph[Any], stored: Method) -> dict[str, Any]:
-    """Returns the earlier defaults that a stored run had, of those that the graph leaves unset."""
-    then = {"grounding": "off", **stored["settings"]}
-    earlier = {"coverage": True, "grounding": "off"}
-    unset = earlier.keys() - graph.settings.model_fields_set
-    kept = {name: earlier[name] for name in unset if then.get(name) == earlier[name]}
-    return kept | (as_recorded(graph.settings, then) if stored["family"] == "gcot" else {})
 
 
 def library_versions() -> dict[str, str]:

@@ -14,7 +14,7 @@ from ..nodes.gcot.cluster import vote_again
 from ..nodes.gcot.equations import fibonacci_ranks
 from ..nodes.gcot.strategies import Strategies
 from ..nodes.runtime.arguments import check_can_abstain, split_strategies
-from ..nodes.runtime.settings import Settings, changed
+from ..nodes.runtime.settings import Settings, changed, recorded
 from ..nodes.shared.output import abstains
 from ..nodes.voting.selector.apply import applicable, read_selector
 from ..nodes.voting.selector.vote import Vote
@@ -55,7 +55,7 @@ def rescore(
     strategies = Strategies(**functions, embeddings=known, selector=selector)
     kept = {stage: f for stage, f in method["functions"].items() if stage not in replaced}
     described = {stage: describe_function(function) for stage, function in given.items()}
-    method = {**method, "settings": new.model_dump(mode="json"), "functions": kept | described}
+    method = {**method, "settings": recorded(new), "functions": kept | described}
     return method, [_voted_again(row, name, old, new, strategies) for row in rows]
 
 

@@ -19,13 +19,13 @@ from ..llm_backends import Backend, CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.gcot.waves import paths_in_flight
-from ..nodes.recroll.settings import earlier_defaults
 from ..nodes.runtime.checks import checked_integer
 from ..nodes.runtime.settings import Settings
+from ..nodes.runtime.upgrade import before_adaptive, earlier_defaults
 from .batch import Batch, Graph
 from .merge import Stored, join
 from .model_names import with_full_model_names
-from .provenance import kept_defaults, library_versions, task_context
+from .provenance import library_versions, task_context
 from .results import Results
 from .rivals import GivenRival, Rival
 from .store import RUN_FORMAT, Header, Row, TaskHeader, appending, read_folders
@@ -85,9 +85,9 @@ def evaluate(
                 continue
             is_older = bool(stored.finished(name)) and not stored.methods[name].get("own_seeds")
             if is_older:
-                contexts[name] |= earlier_defaults(graph.settings)
+                contexts[name] |= before_adaptive(graph.settings)
             if stored.finished(name):
-                contexts[name] |= kept_defaults(graph, stored.methods[name])
+                contexts[name] |= earlier_defaults(graph.settings, stored.methods[name]["settings"])
             method = describe_method(graph, contexts[name])
             header["methods"][name] = {**method, "own_seeds": not is_older}
         stored.plan(header, folder)

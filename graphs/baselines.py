@@ -10,9 +10,9 @@ from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.recroll.strategies import temperature_of
 from ..nodes.runtime.arguments import checked_settings
-from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, pinned
+from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, non_default
 from ..nodes.voting.selector.apply import GivenSelector
-from .gcot import create_gcot
+from .gcot import wire_gcot
 from .reasoning_graph import ReasoningGraph
 
 _PLAIN_VOTE: dict[str, Any] = {
@@ -68,19 +68,16 @@ def create_baseline(
     if isinstance(settings, RecRollSettings):
         settings = _from_recroll(settings, whole_budget=method == "native_cot")
     settings = checked_settings(backend, settings, GCoTSettings)
-    defaults = _DEFAULTS.get(method, {})
-    unset = {name: defaults[name] for name in defaults.keys() - settings.model_fields_set}
-    settings = changed(pinned(settings, {**_PLAIN_VOTE, **_FIXED[method]}), unset)
-    graph = create_gcot(
-        backend, settings, extractor=extractor, selector=selector, checkpointer=checkpointer
-    )
+    fixed = {**_PLAIN_VOTE, **_FIXED[method]}
+    settings = changed(settings, _DEFAULTS.get(method, {}) | non_default(settings) | fixed)
+    given = {"extractor": extractor, "selector": selector}
+    graph = wire_gcot(backend, settings, given, checkpointer, fixed)
     graph.name = method
     return graph
 
 
 def _from_recroll(settings: RecRollSettings, *, whole_budget: bool) -> GCoTSettings:
-    names = settings.model_fields_set & Settings.model_fields.keys()
-    shared = {name: getattr(settings, name) for name in names}
+    shared = settings.model_dump(include=set(Settings.model_fields), exclude_defaults=True)
     if whole_budget:
         per_round = settings.max_new_tokens + settings.max_summary_tokens
         shared["max_new_tokens"] = min(settings.max_rounds * per_round, MAX_TOKENS)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..llm_backends.common.identity import model_identity
-from ..nodes.runtime.settings import changed
+from ..nodes.runtime.settings import recorded
 from .functions import describe_function
 from .methods import family_of
 from .reasoning_graph import ReasoningGraph
@@ -21,7 +21,7 @@ def describe_method(
         "graph": graph.name,
         "family": family_of(graph.settings),
         "model": model_identity(graph.backend),
-        "settings": changed(graph.settings, context).model_dump(mode="json"),
+        "settings": recorded(graph.settings_under(context)),
         "functions": {name: _describe(value, name_function) for name, value in given.items()},
         "sees_gold": any(getattr(value, "sees_gold", False) for value in given.values()),
     }

@@ -1,5 +1,6 @@
 """GCoT's wiring: prepare, one subgraph per branch, review, cluster."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -45,8 +46,18 @@ def create_gcot(
     picks the winning cluster. A `selector` from `fit_selector`, or the path of its file, weighs the
     paths and gives the answer's `probability`.
     """
-    given = options_among(locals())
-    nodes = _WiredHere(backend, settings, **given)
+    return wire_gcot(backend, settings, options_among(locals()), checkpointer)
+
+
+def wire_gcot(
+    backend: Backend,
+    settings: GCoTSettings | None,
+    given: dict[str, Any],
+    checkpointer: Checkpointer,
+    fixed: Mapping[str, Any] | None = None,
+) -> ReasoningGraph[GCoTSettings]:
+    """Builds the graph with the user's functions in `given`. No run can change what is `fixed`."""
+    nodes = _WiredHere(backend, settings, _fixed=fixed, **given)
     given["selector"] = nodes.selector
     graph = StateGraph(
         GCoTState, GCoTSettings, input_schema=ReasoningInput, output_schema=GCoTOutput
@@ -60,9 +71,10 @@ def create_gcot(
     graph.add_edge("explore", "review")
     graph.add_conditional_edges("review", nodes.after_review, ["explore", "cluster"])
     graph.add_edge("cluster", END)
-    return ReasoningGraph.of(
-        graph.compile(checkpointer, name="gcot"), backend, nodes.settings, **given
-    )
+    compiled = graph.compile(checkpointer, name="gcot")
+    wired = ReasoningGraph.of(compiled, backend, nodes.settings, **given)
+    wired.fixed = fixed or {}
+    return wired
 
 
 def _explorer(nodes: GCoTNodes) -> Runnable[Any, Any]:

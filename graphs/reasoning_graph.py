@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
 from ..llm_backends import Backend
-from ..nodes.runtime.settings import S
+from ..nodes.runtime.settings import S, changed
 from .batch import Configs, as_completed
 from .call_checks import check_call
 from .interruption import interruptible
@@ -18,11 +18,19 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
     """A compiled LangGraph graph that also exposes its `backend` and build-time `settings`."""
 
     def __init__(
-        self, *, backend: Backend, settings: S, _given: Mapping[str, object], **graph: Any
+        self,
+        *,
+        backend: Backend,
+        settings: S,
+        fixed: Mapping[str, Any],
+        _given: Mapping[str, object],
+        **graph: Any,
     ) -> None:
         super().__init__(**graph)
         self.backend = backend
         self.settings = settings
+        self.fixed = fixed
+        """The settings that define a baseline, which no run can change."""
         self._given = _given
 
     @classmethod
@@ -38,9 +46,15 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
         An experiment records the functions and models in `given` beside the settings.
         """
         adopted = cls.__new__(cls)
-        vars(adopted).update(vars(graph), backend=backend, settings=settings, _given=given)
+        vars(adopted).update(
+            vars(graph), backend=backend, settings=settings, fixed={}, _given=given
+        )
         adopted.config = {**DEFAULT_LIMITS, **(graph.config or {})}
         return adopted
+
+    def settings_under(self, context: Mapping[str, Any]) -> S:
+        """Returns the settings of a run with this context."""
+        return changed(self.settings, {**context, **self.fixed})
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kw: Any) -> Iterator[Any]:
         check_call(input, config or {}, kw, type(self.settings))

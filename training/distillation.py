@@ -13,7 +13,7 @@ from ..graphs import GCoTSettings, ReasoningGraph, create_baseline, create_gcot
 from ..graphs.description import describe_method
 from ..llm_backends import Backend, TransformersBackend
 from ..nodes.gcot.strategies import Verifier
-from ..nodes.runtime.settings import changed
+from ..nodes.runtime.settings import changed, recorded
 from ..nodes.voting.selector.apply import GivenSelector
 from .base_job import BaseJob, checked_start, try_longest_questions
 from .folder import TrainingFolder
@@ -111,7 +111,7 @@ class _Distilling(BaseJob):
     def plan(self) -> dict[str, Any]:
         return {
             **super().plan(),
-            "search": self.settings.model_dump(mode="json"),
+            "search": recorded(self.settings),
             "selector": self.selector_digest,
             "min_confidence": self.min_confidence,
         }

@@ -16,7 +16,7 @@ from ..llm_backends import Backend, TransformersBackend
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.arguments import check_kind
-from ..nodes.runtime.settings import changed
+from ..nodes.runtime.settings import changed, recorded
 from .base_job import BaseJob, try_longest_questions
 from .demonstrations import Demonstration, demonstrated_rows
 from .folder import TrainingFolder
@@ -54,7 +54,7 @@ class Job(BaseJob):
     def plan(self) -> dict[str, Any]:
         return {
             **super().plan(),
-            "settings": self.settings.model_dump(mode="json"),
+            "settings": recorded(self.settings),
             "demonstration": self.rows and fingerprint([vars(row) for row in self.rows]),
             "reward": {name_of(function): weight for function, weight in self.rewards.items()},
         }

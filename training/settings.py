@@ -5,14 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-_EARLIER_DEFAULTS = {
-    "keep": "last",
-    "learning_rate": 5e-5,
-    "questions_per_step": 2,
-    "group_size": 8,
-    "credit": "value",
-    "summary_weight": 0.5,
-}
+from ..nodes.runtime.upgrade import earlier_defaults
 
 
 class TrainingSettings(BaseModel):
@@ -87,7 +80,4 @@ class TrainingSettings(BaseModel):
 
 def as_begun(training: TrainingSettings, recorded: Mapping[str, Any]) -> TrainingSettings:
     """Gives the unset settings the earlier defaults that a folder's training began with."""
-    unset = _EARLIER_DEFAULTS.keys() - training.model_fields_set
-    then = {"keep": "last", **recorded}
-    kept = {name: then[name] for name in unset if then.get(name) == _EARLIER_DEFAULTS[name]}
-    return training.model_copy(update=kept)
+    return training.model_copy(update=earlier_defaults(training, recorded))

@@ -14,6 +14,7 @@ from ...nodes.decoding.transcript import Transcript
 from ...nodes.prompt.encode import encode_verbatim
 from ...nodes.prompt.size import room_after
 from ...nodes.runtime.settings import Settings
+from ...nodes.runtime.state import Steering
 from ..stream_filter import CONTENT
 from . import limits
 from .errors import ApiError
@@ -61,8 +62,12 @@ class Completions(Exchange):
             for one in asked.prompt
         ]
         echoed = sum(len(ids) for _, ids in prompts) if asked.echo else 0
-        each = asked.applied_to(graph.settings, defaults, prompts=len(prompts), echoed=echoed)
-        jobs = [partial(_job, graph, asked, *one, settings) for one in prompts for settings in each]
+        each, steering = asked.applied_to(graph, defaults, prompts=len(prompts), echoed=echoed)
+        jobs = [
+            partial(_job, graph, asked, *one, settings, steering)
+            for one in prompts
+            for settings in each
+        ]
         super().__init__(asked, jobs, "cmpl-")
 
     def whole(self, replies: Sequence[Reply]) -> str:
@@ -93,6 +98,7 @@ async def _job(
     text: str,
     ids: list[int],
     settings: Settings,
+    steering: Steering,
 ) -> Progress:
     if asked.echo:
         reply = await _echoed(graph, asked, text, ids, settings)
@@ -100,7 +106,8 @@ async def _job(
         yield reply
         return
     options = {"is_streamed": bool(asked.stream), "top_logprobs": asked.logprobs}
-    async with aclosing(run_graph(graph, {"prompt_ids": ids}, settings, **options)) as progress:
+    given = {"prompt_ids": ids, "steering": steering}
+    async with aclosing(run_graph(graph, given, settings, **options)) as progress:
         async for item in progress:
             yield item
 

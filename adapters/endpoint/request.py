@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
-from ...nodes.runtime.settings import Settings, changed, within_the_window
+from ...graphs import ReasoningGraph
+from ...nodes.runtime.settings import Settings, changed, non_default
+from ...nodes.runtime.state import Steering
 from ..options import schema_of
 from . import limits
 from .errors import ApiError
@@ -78,9 +80,14 @@ class Asked(BaseModel):
         return None
 
     def applied_to(
-        self, settings: Settings, defaults: dict[str, Any], *, prompts: int = 1, echoed: int = 0
-    ) -> list[Settings]:
-        """Returns the method's settings as this request changes them, for each of `n` replies.
+        self,
+        graph: ReasoningGraph[Any],
+        defaults: dict[str, Any],
+        *,
+        prompts: int = 1,
+        echoed: int = 0,
+    ) -> tuple[list[Settings], Steering]:
+        """Returns the settings of each of `n` replies, and how their token limit may change.
 
         `defaults` are the route's. They hold where neither the request nor the server has a value.
         Each of the `prompts` gets `n` replies, and `echoed` counts their tokens that are sent back.
@@ -88,19 +95,19 @@ class Asked(BaseModel):
         check_other_fields(
             {k: v for k, v in (self.model_extra or {}).items() if k not in _SETTINGS}
         )
+        settings = graph.settings
         values = self.model_dump(include=_SETTINGS, exclude_none=True)
         if values.get("top_p") == 1 and not hasattr(settings, "top_p"):
             del values["top_p"]
         for name in values:
-            if name not in type(settings).model_fields or name in settings._pinned:
+            if name not in type(settings).model_fields or name in graph.fixed:
                 raise ApiError(f"The model {self.model} cannot change {name}.", param=name)
         most = _limit("max_new_tokens", settings)
         if tokens := self._token_limit():
             values["max_new_tokens"] = min(tokens, most)
-        defaults = {k: v for k, v in defaults.items() if k not in settings.model_fields_set}
-        result = changed(settings, defaults | values | self._implied(settings))
+        values = defaults | non_default(settings) | values | self._implied(settings)
+        result = graph.settings_under(values)
         _check_limits(result, settings)
-        is_unlimited = "max_new_tokens" not in result.model_fields_set
         room = (
             limits.MAX_RESPONSE_TOKENS // (self.n or 1) // (1 + (self.ranks or 0)) - echoed
         ) // prompts
@@ -111,9 +118,10 @@ class Asked(BaseModel):
                 "fewer prompts, replies, tokens or logprobs.",
                 code="request_too_large",
             )
-        first = within_the_window(result, up_to=min(most, room) if is_unlimited else 0)
-        seeds = ((first.seed + index) % 2**63 for index in range(1, self.n or 1))
-        return [first, *(changed(first, {"seed": seed}) for seed in seeds)]
+        seeds = ((result.seed + index) % 2**63 for index in range(self.n or 1))
+        grow_to = 0 if "max_new_tokens" in values else min(most, room)
+        steering = Steering(fit_window=True, grow_to=grow_to)
+        return [changed(result, {"seed": seed}) for seed in seeds], steering
 
     def _token_limit(self) -> int | None:
         return self.max_tokens

@@ -7,8 +7,8 @@ from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AnyMessage
 
 from ...nodes.formats import CutOffError
-from ...nodes.formats.untried import Tried, Untried
 from ...nodes.prompt.conversation import call_id
+from ...nodes.runtime.state import Steering
 from .model_calls import Asking, calls_to_run, message_of, with_fields
 from .stack import Call
 
@@ -22,7 +22,8 @@ async def likeliest_untried(
     """Returns the likeliest new call of a tool in `floors` whose probability reaches its floor."""
     names = (getattr(tool, "name", "") for tool in model.request.tools)
     floors = {**dict.fromkeys(names, math.inf), **floors}
-    wanted = Untried([Tried(call["name"], call["args"], call["error"]) for call in tried], floors)
+    failed = [{"name": c["name"], "arguments": c["args"], "error": c["error"]} for c in tried]
+    wanted = Steering(tried=failed, floors=floors)
     try:
         response = await model.ask(messages, wanted, tool_choice=model.request.tool_choice or "any")
     except CutOffError:

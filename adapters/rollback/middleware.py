@@ -23,7 +23,6 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
 
-from ...nodes.formats.untried import Untried, can_look_up, untried
 from ...nodes.runtime.run import call_blocking, run_blocking
 from ..middleware import unstreamed
 from .arguments import Arguments
@@ -139,12 +138,8 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
     ) -> ExtendedModelResponse:
         """Serves both forms of the hook, which differ in how they `ask` and `call`."""
 
-        async def send(
-            request: ModelRequest[Any], wanted: Untried | None, is_streamed: bool, looks_up: bool
-        ) -> ModelResponse:
+        async def send(request: ModelRequest[Any], is_streamed: bool) -> ModelResponse:
             with set_config_context(ensure_config() if is_streamed else unstreamed()) as context:
-                context.run(untried.set, wanted)
-                context.run(can_look_up.set, looks_up)
                 return await ask(context, request)
 
         messages, arguments = request.state["messages"], Arguments(request.tools)

@@ -8,7 +8,7 @@ from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.messages.ai import UsageMetadata, add_usage
 
-from ...nodes.formats.untried import Untried
+from ...nodes.runtime.state import Steering
 from ..chat import ChatReasoner
 from .history import with_only
 
@@ -16,7 +16,7 @@ from .history import with_only
 @dataclass
 class Asking:
     request: ModelRequest[Any]
-    send: Callable[[ModelRequest[Any], Untried | None, bool, bool], Awaitable[ModelResponse]]
+    send: Callable[[ModelRequest[Any], bool], Awaitable[ModelResponse]]
     usage: UsageMetadata | None = None
 
     @property
@@ -32,18 +32,16 @@ class Asking:
     async def ask(
         self,
         messages: Sequence[AnyMessage],
-        wanted: Untried | None = None,
+        steering: Steering | None = None,
         *,
         is_streamed: bool = False,
-        can_look_up: bool = False,
         **options: Any,
     ) -> ModelResponse:
-        """Returns the model's response. Unless `is_streamed`, the user does not see it written.
-
-        If we `can_look_up` an id, the model writes its call with a made-up one, and does not ask.
-        """
+        """Returns the model's response. Unless `is_streamed`, the user does not see it written."""
+        if steering and isinstance(model := self.request.model, ChatReasoner):
+            options["model"] = model.model_copy(update={"steering": steering})
         request = self.request.override(messages=list(messages), **options)
-        response = await self.send(request, wanted, is_streamed, can_look_up)
+        response = await self.send(request, is_streamed)
         if usage := message_of(response).usage_metadata:
             self.usage = add_usage(self.usage, usage) if self.usage else usage
         return response

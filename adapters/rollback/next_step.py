@@ -82,7 +82,7 @@ class Stepping:
         """Returns what the agent would do alone, or None if a rollback should take its place."""
         may_roll_back, has_guessed = self._may_roll_back(), self._has_a_failed_guess()
         response = await self.model.ask(
-            self.shown, is_streamed=not has_guessed, can_look_up=may_roll_back
+            self.shown, {"can_look_up": may_roll_back}, is_streamed=not has_guessed
         )
         calls, fresh = calls_to_run(response), self._without_repeats(response)
         if has_guessed and not (fresh and calls):
@@ -103,7 +103,7 @@ class Stepping:
         """Returns a step to take, or else changes the stack so that the next attempt differs."""
         view = without(self.shown, self._rolled_back())
         if not self.stack["steps"][-1]["rolled_back"]:
-            response = await self.model.ask(view, can_look_up=True)
+            response = await self.model.ask(view, {"can_look_up": True})
             if not calls_to_run(response):  # it must not reply with a part of the history hidden
                 return self._hold_back([], "repeat")
         elif not (response := await self._alternative(view)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...nodes import Selector
 from ...nodes.formats import format_of
+from ...nodes.runtime.settings import recorded
 from ...nodes.voting.selector.apply import UNRECORDED_SETTINGS
 from ...nodes.voting.selector.features import Features
 from ...nodes.voting.selector.report import FitReport
@@ -68,7 +69,9 @@ def fit_selector(results: Results | Sequence[Results], method: str | None = None
     return Selector(
         **facts,
         by_field=by_field,
-        settings=questions[0].settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS),
+        settings={
+            k: v for k, v in recorded(questions[0].settings).items() if k not in UNRECORDED_SETTINGS
+        },
         ranker=fitted.ranker,
         calibration=fitted.calibration,
         bias=fitted.bias,

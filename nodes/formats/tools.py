@@ -29,7 +29,7 @@ from .schema.faults import Fault, as_json, fault_in, find_fault
 from .schema.loader import Schema, read_schema
 from .schema.parts import each, parts_of, property_parts, types_of
 from .schema.validator import first_error
-from .untried import PlacedCalls, untried
+from .untried import PlacedCalls, untried_of
 
 _log = logging.getLogger(__name__)
 
@@ -85,11 +85,11 @@ class ToolCalls(Constrained):
         return None
 
     def objection(self, run: Run[Any], text: Transcript) -> Fault | None:
-        fault, wanted = super().objection(run, text), untried.get()
+        fault, wanted = super().objection(run, text), untried_of(run.steering)
         return fault or (wanted and wanted.fault(text, _placed(run, text.text)[1]))
 
     def is_worth_decoding(self, run: Run[Any], text: Transcript, fork: Fork) -> bool:
-        wanted = untried.get()
+        wanted = untried_of(run.steering)
         return not wanted or wanted.is_within_reach(text, _placed(run, text.text)[1], fork)
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from ...llm_backends.templates.calls import Call, PlacedCall
 from ...llm_backends.templates.notations import Spans
 from ..decoding.forks import Fork
 from ..decoding.transcript import Transcript
+from ..runtime.state import Steering
 from .error_location import spans_pointed_at
 from .schema.faults import Fault, as_json, places
 
@@ -73,10 +73,11 @@ class Untried:
         return fork.chance >= max(named, default=min(self.floors.values(), default=0))
 
 
-untried: ContextVar[Untried | None] = ContextVar("untried", default=None)
-"""Set around a model's call. It passes through other middleware, and other models ignore it."""
-can_look_up = ContextVar("can_look_up", default=False)
-"""Set likewise where a call with a made-up id is held back for a lookup, in place of a question."""
+def untried_of(steering: Steering) -> Untried | None:
+    """Returns what an agent's rollback asks of this turn's call, if it asks anything."""
+    if "floors" not in steering:
+        return None
+    return Untried([Tried(**call) for call in steering.get("tried", [])], steering["floors"])
 
 
 def _values(text: str, start: int) -> dict[str, tuple[int, int]]:

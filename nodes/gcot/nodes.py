@@ -9,6 +9,7 @@ from ...llm_backends import Backend
 from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
 from ..runtime.settings import changed
+from ..runtime.upgrade import earlier_defaults
 from ..voting.selector.apply import selector_of
 from .backtrack import backtrack
 from .branch import branch
@@ -16,7 +17,7 @@ from .cluster import cluster
 from .extract_answer import extract_answer
 from .prepare import prepare
 from .review import review
-from .settings import GCoTSettings, as_recorded
+from .settings import GCoTSettings
 from .state import BranchState, GCoTState
 from .strategies import Strategies
 
@@ -35,6 +36,7 @@ class GCoTNodes:
     def __init__(
         self, backend: Backend, settings: GCoTSettings | None = None, **options: Any
     ) -> None:
+        fixed = options.pop("_fixed", None)
         embeddings, judge = options.pop("embeddings", None), options.pop("judge", None)
         check_kind("embeddings", embeddings, "embed_documents", "a LangChain Embeddings")
         check_kind("judge", judge, "invoke", "a LangChain chat model")
@@ -42,7 +44,9 @@ class GCoTNodes:
         self.selector = selector_of(options.pop("selector", None), backend)
         check_can_abstain(settings, self.selector)
         if self.selector and "branching" in self.selector.settings:
-            settings = changed(settings, as_recorded(settings, self.selector.settings))
+            kept = earlier_defaults(settings, self.selector.settings)
+            kept.pop("grounding", None)  # a selector of whole answers has never decided that
+            settings = changed(settings, {**kept, **(fixed or {})})
         self.settings, functions = split_strategies(settings, **options)
         strategies = Strategies(
             **functions,
@@ -51,7 +55,7 @@ class GCoTNodes:
             selector=self.selector,
             has_review=self._has_review,
         )
-        node = partial(make_node, backend, self.settings, strategies)
+        node = partial(make_node, backend, self.settings, strategies, fixed=fixed)
         self.prepare = node(prepare, starts_run=True)
         self.branch = node(branch)
         self.backtrack = node(backtrack)

@@ -1,6 +1,5 @@
 """GCoT's settings, and their published values."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -30,8 +29,6 @@ _PUBLISHED = {
     "grounding": "off",
 }
 
-_EARLIER_DEFAULTS = {"branching": "fibonacci", "prior": "likely", "early_stop": False}
-
 MAX_BRANCHES = 64
 
 Prior = Literal["none", "sure", "likely", "early", "likely_early"]
@@ -39,6 +36,8 @@ Prior = Literal["none", "sure", "likely", "early", "likely_early"]
 
 class GCoTSettings(Settings):
     """Settings of GCoT, and the schema of a run's `context`."""
+
+    USUAL = {**Settings.USUAL, "temperature": 0.7}  # noqa: RUF012
 
     k: int = Field(
         default=10, ge=1, le=MAX_BRANCHES, description="The most branches, samples or beams."
@@ -63,7 +62,12 @@ class GCoTSettings(Settings):
         description="A thinking model branches at the first token whose runner-up has this "
         "probability, unless branch_step is above 1.",
     )
-    temperature: float = Field(default=0.7, ge=0, le=100, description="For sampled paths.")
+    temperature: float | None = Field(
+        default=None,
+        ge=0,
+        le=100,
+        description="For sampled paths. Unset: 0.7, or 1 in the baseline top_k.",
+    )
     top_k: int | None = Field(
         default=None, ge=1, description="Sampled paths draw from this many likeliest tokens."
     )
@@ -163,10 +167,3 @@ class GCoTSettings(Settings):
     def paper(cls, **overrides: Any) -> Self:
         """Returns the method as published, whatever the defaults are."""
         return cls(**{**_PUBLISHED, **overrides})
-
-
-def as_recorded(settings: Settings, recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the earlier defaults that a stored run or selector had, of the unset settings."""
-    then = {"early_stop": False, **recorded}
-    unset = _EARLIER_DEFAULTS.keys() - settings.model_fields_set
-    return {name: then[name] for name in unset if then.get(name) == _EARLIER_DEFAULTS[name]}

@@ -1,8 +1,6 @@
 """Reads a graph's input, and encodes it as the prompt's tokens."""
 
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -14,7 +12,7 @@ from ..decoding import thinking
 from ..decoding.forks import shared_length
 from ..runtime.arguments import stages_given
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask
+from ..runtime.state import PreparedTask, Steering
 from .conversation import (
     alternating,
     as_text_turns,
@@ -34,18 +32,6 @@ NEW_QUESTION = "\nQ:"
 _WORDS_OF_A_FOLLOW_UP = 3
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 _PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
-
-_outer_sources = ContextVar[list[str] | None]("sources", default=None)
-
-
-@contextmanager
-def quoting_from(task: PreparedTask) -> Generator[None]:
-    """Gives a graph that continues the task's prompt its sources, in place of that whole prompt."""
-    token = _outer_sources.set(task.get("sources") or [task["question"]])
-    try:
-        yield
-    finally:
-        _outer_sources.reset(token)
 
 
 def encode_turns(
@@ -77,6 +63,7 @@ def encode_input(
     The task has no `answer_format` yet if only the model can tell it.
     """
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
+    steering: Steering = state.get("steering") or {}
     if callable_tools(settings) and (cause := run.chat.why_no_tools):
         raise ValueError(
             f"This model's chat template has a format for tool calls that backtrail cannot "
@@ -92,7 +79,7 @@ def encode_input(
             )
         question, ids = encode_verbatim(kind, state[kind], tokenizer)
         stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
-        turns, shown, sources = [], [], _outer_sources.get() or [question]
+        turns, shown, sources = [], [], steering.get("sources") or [question]
     else:
         given = state[kind]
         if kind == "question":
@@ -118,6 +105,8 @@ def encode_input(
     )
     if (named := named_format(settings, stages_given(run.strategies))) or not turns:
         task["answer_format"] = named or "short"
+    if steering:
+        task["steering"] = steering
     if passages is not None:
         task["passages"] = passages
     if sources != [question]:

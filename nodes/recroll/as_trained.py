@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from ...llm_backends import Backend
 from ...llm_backends.common.training_record import RECORD_NAME, trained_settings
 from ..runtime.checks import first_problem
-from ..runtime.settings import changed
+from ..runtime.settings import changed, non_default, recorded
 from .settings import RecRollSettings
 from .strategies import Strategies
 
@@ -20,23 +20,23 @@ _log = logging.getLogger(__name__)
 def as_trained(
     backend: Backend, settings: RecRollSettings, strategies: Strategies
 ) -> RecRollSettings:
-    """Fills in what the user left unset, and warns of wording that the model has not seen."""
-    if not (recorded := trained_settings(backend)):
+    """Replaces defaults by the trained settings, and warns of wording the model has not seen."""
+    if not (stored := trained_settings(backend)):
         return settings
     try:
-        trained, default = RecRollSettings(**recorded), RecRollSettings()
+        trained, default = RecRollSettings(**stored), recorded(RecRollSettings())
     except ValidationError as error:  # it would look like a mistake in the user's own settings
         place, problem = first_problem(error)
         cause = ": ".join([*map(str, place[:1]), problem])
         raise ValueError(f"The model's {RECORD_NAME} has a bad setting. {cause}.") from None
-    given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
+    given = set(non_default(settings))
     for name in given.intersection(_WORDING):
         if getattr(settings, name) != (value := getattr(trained, name)):
             _log.warning("The model was trained with %s=%r, and may do worse.", name, value)
     left_alone = given | _OF_ONE_RUN | ({"criteria"} if strategies.criteria else set())
     missing = {
         name: value
-        for name, value in trained
-        if name not in left_alone and value != getattr(default, name)
+        for name, value in recorded(trained).items()
+        if name not in left_alone and value != default[name]
     }
     return changed(settings, missing)

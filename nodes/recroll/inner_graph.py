@@ -9,7 +9,6 @@ from ..decoding.generate import new_transcript, replayed, write
 from ..decoding.transcript import FinishReason
 from ..formats import format_of
 from ..formats.answer import Answer
-from ..prompt.encode import quoting_from
 from ..runtime.settings import changed
 from ..runtime.state import ModelCall
 from .settings import RecRollSettings
@@ -43,8 +42,10 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     if isinstance(inner, RecRollSettings):
         changes["record_calls"] = True
     context = [*text.context, *text.token_ids]
-    with quoting_from(run.task):
-        result = await run.invoke(graph, {"prompt_ids": context}, context=changed(inner, changes))
+    sources = run.task.get("sources") or [run.task["question"]]
+    steering = {**run.steering, "sources": sources, "fit_window": False, "grow_to": 0}
+    given = {"prompt_ids": context, "steering": steering}
+    result = await run.invoke(graph, given, context=changed(inner, changes))
     tokens, reason = _winning_tokens(result, len(context), run.tokenizer)
     replayed(text, tokens)
     text.finish_reason = text.finish_reason or reason

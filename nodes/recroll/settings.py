@@ -34,15 +34,17 @@ _PUBLISHED = {
 class RecRollSettings(Settings):
     """Settings of RecRoll, and the schema of a run's `context`."""
 
+    USUAL = {**Settings.USUAL, "max_depth": 4}  # noqa: RUF012
+
     max_rounds: int = Field(
         default=8, ge=1, le=MAX_ROUNDS, description="The most rounds of generating and summarising."
     )
-    max_depth: int = Field(
-        default=4,
+    max_depth: int | None = Field(
+        default=None,
         ge=1,
         le=MAX_ROUNDS,
         description="The most summaries in the trace at once. Under adaptive, the most rounds of "
-        "unfinished work that it holds before they are summarised; unless this is set, a thought "
+        "unfinished work that it holds before they are summarised. Unset: 4, but a thought "
         "is summarised only when the context window is full.",
     )
     max_summary_tokens: int = Field(
@@ -138,9 +140,3 @@ class RecRollSettings(Settings):
     def paper(cls, **overrides: Any) -> Self:
         """Returns the paper's Algorithm 2, whatever the defaults are."""
         return cls(**{**_PUBLISHED, **overrides})
-
-
-def earlier_defaults(settings: Settings) -> dict[str, Any]:
-    """Returns what the unset settings meant before `adaptive`, for a run that began then."""
-    names = ("traceback", "final_answer", "temperature") * isinstance(settings, RecRollSettings)
-    return {name: _PUBLISHED[name] for name in names if getattr(settings, name) is None}

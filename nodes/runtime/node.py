@@ -12,8 +12,9 @@ from ...llm_backends import Backend, Tokenizer
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from .arguments import check_can_abstain
 from .run import Run, event_writer, passing_events_up, run_blocking
-from .settings import Settings, changed, named_by, within_the_window
+from .settings import Settings, changed, named_by
 from .state import FORMAT_VERSION, Update
+from .upgrade import upgraded_state
 
 
 def make_node(
@@ -23,8 +24,12 @@ def make_node(
     body: Callable[..., Coroutine[Any, Any, Update]],
     *,
     starts_run: bool = False,
+    fixed: Mapping[str, Any] | None = None,
 ) -> Runnable[Any, Update]:
-    """Wraps `body` as a node that checks the state and applies the run's context to `settings`."""
+    """Wraps `body` as a node that checks the state and applies the run's context to `settings`.
+
+    The context cannot change the settings in `fixed`.
+    """
 
     def start(state: Any, tokenizer: Tokenizer, *, is_async: bool) -> Coroutine[Any, Any, Update]:
         check_not_stopped()
@@ -32,13 +37,12 @@ def make_node(
         context = named_by(get_runtime().context, settings)
         if not starts_run:
             _check_tokenizer(state, tokenizer)
+            state = upgraded_state(state)
             # LangGraph does not store a run's context, so a resumed run would lose it.
             context = {**state["task"]["context"], **context}
             if lowered := state["task"].get("max_new_tokens"):
                 context["max_new_tokens"] = lowered
-        chosen = changed(settings, context) if context else settings
-        if getattr(given := get_runtime().context, "_fits_the_window", False):
-            chosen = within_the_window(chosen, getattr(given, "_up_to", 0))
+        chosen = changed(settings, {**context, **(fixed or {})}) if context else settings
         check_can_abstain(chosen, strategies.selector)
         calls = [] if getattr(chosen, "record_calls", False) else None
         task: Any = {"context": context} if starts_run else state["task"]

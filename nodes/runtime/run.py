@@ -25,7 +25,7 @@ from ...llm_backends.common.cancellation import StopSwitch, check_not_stopped
 from ...llm_backends.templates.chat_format import ChatFormat, chat_format_of
 from .events import Event
 from .settings import S
-from .state import ModelCall, PreparedTask
+from .state import ModelCall, PreparedTask, Steering
 
 T = TypeVar("T")
 U = TypeVar("U", default=Any)
@@ -58,6 +58,10 @@ class Run(Generic[S, U]):
         chat, settings = chat_format_of(self.tokenizer), self.settings
         may_call = settings.tools and settings.tool_choice != "none"
         return chat.before_calls() if chat.reply_header and may_call else chat
+
+    @property
+    def steering(self) -> Steering:
+        return self.task.get("steering", {})
 
     @property
     def quiet(self) -> Self:

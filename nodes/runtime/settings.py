@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
     JsonValue,
-    PrivateAttr,
     field_validator,
     model_validator,
 )
@@ -37,9 +36,8 @@ class Shot(BaseModel):
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    _pinned: dict[str, object] = PrivateAttr(default={})
-    _fits_the_window: bool = PrivateAttr(default=False)
-    _up_to: int = PrivateAttr(default=0)
+    USUAL: ClassVar[Mapping[str, Any]] = {"reply": "answer"}
+    """What an unset setting usually comes to, and is stored as."""
 
     max_new_tokens: int = Field(
         default=256, ge=1, le=MAX_TOKENS, description="The most tokens in one path or round."
@@ -87,11 +85,12 @@ class Settings(BaseModel):
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
         default=(), description="Strings that end the model's text and are left out of it."
     )
-    reply: Literal["full", "answer", "own"] = Field(
-        default="answer",
+    reply: Literal["full", "answer", "own"] | None = Field(
+        default=None,
         description="The text of a short reply to messages. answer: that alone, with the reasoning "
-        "in the message's reasoning block. own: what the model wrote. full: both. Unset, it is own "
-        "where the model marks its answer as the prompt asks, or may have been asked for more.",
+        "in the message's reasoning block. own: what the model wrote. full: both. Unset: own "
+        "where the model marks its answer as the prompt asks, or may have been asked for more; "
+        "else answer.",
     )
     answer_format: Literal["auto", "short", "code", "text"] = Field(
         default="auto",
@@ -123,6 +122,10 @@ class Settings(BaseModel):
         le=1,
         description="With a selector: a result whose probability is below this has abstained set.",
     )
+
+    def resolved(self, name: str) -> Any:
+        """Returns a setting, or its `USUAL` value if it is unset."""
+        return self.USUAL.get(name) if (value := getattr(self, name)) is None else value
 
     @field_validator("labels")
     @classmethod
@@ -188,26 +191,16 @@ def named_by(context: object, settings: Settings) -> dict[str, Any]:
 
 
 def changed(settings: S, values: Mapping[str, object]) -> S:
-    """Returns a copy of the settings with `values`, which it validates."""
+    """Returns a validated copy of the settings with `values`."""
     kept = {name: getattr(settings, name) for name in settings.model_fields_set}
-    result = settings.model_validate({**kept, **values, **settings._pinned})
-    result._pinned, result._fits_the_window = settings._pinned, settings._fits_the_window
-    result._up_to = settings._up_to
-    return result
+    return settings.model_validate({**kept, **values})
 
 
-def within_the_window(settings: S, up_to: int = 0) -> S:
-    """Returns a context under which `max_new_tokens` falls to what the prompt leaves room for.
-
-    It first rises to any `up_to`, unless paths of reasoning are to be compared.
-    """
-    copy = settings.model_copy()
-    copy._fits_the_window, copy._up_to = True, up_to
-    return copy
+def non_default(settings: BaseModel) -> dict[str, Any]:
+    """Returns the settings that differ from their defaults. Writing one out is no change."""
+    return settings.model_dump(exclude_defaults=True)
 
 
-def pinned(settings: S, values: Mapping[str, object]) -> S:
-    """Sets values that no later change, such as a run's context, can undo."""
-    copy = settings.model_copy()
-    copy._pinned = dict(values)
-    return changed(copy, values)
+def recorded(settings: Settings) -> dict[str, Any]:
+    """Returns the settings as runs, selectors and training folders store them."""
+    return settings.model_dump(mode="json") | {n: settings.resolved(n) for n in settings.USUAL}

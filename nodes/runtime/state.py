@@ -6,12 +6,30 @@ from langchain_core.documents import Document
 from langchain_core.messages import AnyMessage
 from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 FORMAT_VERSION = 9
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
+
+
+class Steering(TypedDict, total=False):
+    """Arguments that our adapters and RecRoll give a graph beside its input. Users give none."""
+
+    tried: list[dict[str, Any]]
+    """Calls that are not to be made again, each with its `name`, `arguments` and `error`."""
+    floors: dict[str, float]
+    """The least probability of a call, by its tool's name. It comes with `tried`."""
+    can_look_up: bool
+    """Whether a call with a made-up id is written as it is, and not replaced by a question."""
+    sources: list[str]
+    """The texts that values may be quoted from, in place of the whole of `prompt_ids`."""
+    fit_window: bool
+    """Whether `max_new_tokens` falls to what the prompt leaves room for."""
+    grow_to: int
+    """What `max_new_tokens` first rises to, unless paths of reasoning are to be compared."""
 
 
 class ReasoningInput(TypedDict, total=False):
@@ -23,6 +41,7 @@ class ReasoningInput(TypedDict, total=False):
     prompt: Annotated[str, EphemeralValue]
     prompt_ids: Annotated[list[int], EphemeralValue]
     passages: Annotated[list[str | Document], EphemeralValue]
+    steering: Annotated[SkipJsonSchema[Steering], EphemeralValue]
 
 
 class PreparedTask(TypedDict):
@@ -39,8 +58,9 @@ class PreparedTask(TypedDict):
     """The settings that the run's context changed."""
     tokenizer: str
     """The fingerprint of the tokenizer that all token ids in the state belong to."""
+    steering: NotRequired[Steering]
     answer_format: NotRequired[FormatName]
-    """Absent before checkpoint format 3, when every answer was short."""
+    """Absent until the model has tried, if only it can tell."""
     trial_tokens: NotRequired[int]
     """What it took to find that format, if the settings named none."""
     algorithm: NotRequired[str]

@@ -93,7 +93,7 @@ async def conclude(
 def _own_reply(run: Run[Any], output: Mapping[str, Any], texts: Sequence[str]) -> str:
     """Returns the model's own text if that is wanted, or marks the answer as the prompt asks."""
     wants_own, answer = run.settings.reply == "own", output["answer"]
-    if "reply" in run.settings.model_fields_set and not wants_own:
+    if run.settings.reply and not wants_own:
         return ""
     if run.task["thinking"]:  # another path's reply would not follow from the winner's thought
         texts = [run.chat.without_thinking_tags(texts[0].partition(run.chat.close_thinking)[2])]

@@ -86,7 +86,7 @@ async def _prompted(
         task["answer_format"] = "text" if kind == "short" and "passages" in task else kind
     # A search would wait for every path that rambles.
     is_searched = format_of(task).follows_reasoning and getattr(run.settings, "k", None) != 1
-    if (most := run.settings._up_to) > run.settings.max_new_tokens and not is_searched:
+    if (most := run.steering.get("grow_to", 0)) > run.settings.max_new_tokens and not is_searched:
         task["max_new_tokens"] = most
         run = replace(run, settings=changed(run.settings, {"max_new_tokens": most}))
         run = await run.call(_with_room, run, room, lower)
@@ -105,7 +105,7 @@ def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
     def limited_to(tokens: int) -> R:
         return replace(run, settings=changed(run.settings, {"max_new_tokens": tokens}))
 
-    if run.settings._fits_the_window:
+    if run.steering.get("fit_window"):
         limits = range(1, run.settings.max_new_tokens)
         if most := bisect_right(limits, free, key=lambda n: room(limited_to(n))):
             run.task["max_new_tokens"] = most

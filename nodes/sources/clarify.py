@@ -9,7 +9,6 @@ from ..decoding.transcript import Transcript, spelt
 from ..formats import Start, format_of
 from ..formats.constrained import unstopped
 from ..formats.leaves import Leaf
-from ..formats.untried import can_look_up
 from ..prompt.follow_up import with_a_note
 from ..runtime.events import Label
 from ..runtime.run import Run
@@ -52,7 +51,7 @@ def _made_up(run: Run[Any], text: str) -> list[str]:
     def is_made_up(leaf: Leaf) -> bool:
         if leaf.must_be_quoted:
             return leaf.lacks_its_quotation(sources_of(run.task))
-        if run.settings.grounding == "off" or leaf.is_left_alone or can_look_up.get():
+        if run.settings.grounding == "off" or leaf.is_left_alone or run.steering.get("can_look_up"):
             return False
         return must_be_asked_for(leaf, sources_of(run.task), run.settings.tools)
 

@@ -301,14 +301,12 @@ def test_an_older_run_goes_on_with_its_one_seed_and_its_defaults(tmp_path):
     assert results.result("recroll", 3)["rounds"][0]["summary"]
 
 
-def test_a_run_from_when_coverage_was_the_default_goes_on_with_it(tmp_path):
-    def graph(**values):
-        return create_gcot(Recording(SCRIPT), GCoTSettings(k=2, **values), embeddings=Vectors())
-
-    evaluate(graph(coverage=True), load_task(QUIZ, limit=2), out=tmp_path)
-    assert evaluate(graph(), QUIZ, out=tmp_path).summary().n.tolist() == [4]
-    with pytest.raises(ValueError, match="coverage is True"):
-        evaluate(graph(coverage=False), QUIZ, out=tmp_path)
+def test_a_run_with_settings_that_are_gone_goes_on(tmp_path):
+    graph = create_gcot(Recording(SCRIPT), GCoTSettings(k=2), embeddings=Vectors())
+    evaluate(graph, load_task(QUIZ, limit=2), out=tmp_path)
+    path = tmp_path / FILE
+    path.write_text(path.read_text().replace('"tau":', '"coverage": true, "keep_paths": 5, "tau":'))
+    assert evaluate(graph, QUIZ, out=tmp_path).summary().n.tolist() == [4]
 
 
 def test_a_run_from_before_grounding_goes_on_without_it(tmp_path):

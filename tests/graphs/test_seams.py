@@ -119,9 +119,9 @@ def test_no_vote_is_counted_on_the_event_loop(gcot, recroll, monkeypatch):
         return 1
 
     for name in (
-        "gcot.vote.weighing.span_align",
-        "gcot.vote.weighing.unused_numbers",
-        "answers.equivalence.same_answer",
+        "gcot.vote.weights.span_align",
+        "gcot.vote.weights.unused_numbers",
+        "text.equivalence.same_answer",
     ):
         monkeypatch.setattr(f"backtrail.nodes.{name}", note)
     ainvoke(gcot(), QUESTION, context={"scoring": "span_align", "coverage": True})

@@ -24,7 +24,7 @@ def test_unset_settings_take_the_defaults_of_the_folder(number):
 
 
 def test_a_setting_that_is_given_stands():
-    assert as_begun(TrainingSettings(group_size=4), EARLIER).group_size == 4
+    assert as_begun(TrainingSettings(group_size=6), EARLIER).group_size == 6
 
 
 def test_a_folder_of_these_defaults_keeps_them():

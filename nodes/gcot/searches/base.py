@@ -66,5 +66,6 @@ class Search:
         """Returns the request options of a sampled path, and none for a greedy one."""
         if self.paths_start != "sampled":
             return {}
-        options = self.settings.model_dump(include={"temperature", "top_k", "top_p"})
+        options = self.settings.model_dump(include={"top_k", "top_p"})
+        options["temperature"] = self.settings.resolved("temperature")
         return {**options, "seed": derive_seed(self.settings.seed, stem["ranks"], "path")}

@@ -7,7 +7,7 @@ forks at the likeliest alternatives that are left.
 from ...decoding.forks import likeliest_forks
 from ...decoding.transcript import Transcript
 from ...formats import AnswerFormat, Start
-from ...formats.untried import untried
+from ...formats.untried import untried_of
 from ...runtime.state import Evidence, Update
 from ...sources.fields import forks_between_values, ground
 from ..settings import GCoTSettings
@@ -47,7 +47,7 @@ class Constrained(Search):
 
     async def grounded(self, stem: Stem, path: Transcript) -> tuple[Transcript, Evidence]:
         """Searches the path's values, unless it is a sample or must differ from earlier calls."""
-        prefers = self.paths_start != "sampled" and not untried.get()
+        prefers = self.paths_start != "sampled" and not untried_of(self.run.steering)
         return await ground(self.run, path, start_of(stem), label(stem), prefers=prefers)
 
     async def with_forks(self, stem: Stem, path: Transcript, evidence: Evidence) -> Update:

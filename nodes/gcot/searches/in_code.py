@@ -14,7 +14,7 @@ from .base import Search
 from .constrained import WORTH_DECODING
 
 # Whoever has changed one of these asks for the paper's search.
-_OF_THE_PAPER = {"ranks", "branch_step", "min_choice", "backtracking", "wave_size"}
+_OF_THE_PAPER = {"branching", "ranks", "branch_step", "min_choice", "backtracking", "wave_size"}
 
 
 class InCode(Search):
@@ -24,8 +24,6 @@ class InCode(Search):
         settings, own = self.settings, self.strategies
         usual = GCoTSettings().model_dump(include=_OF_THE_PAPER)
         is_usual = settings.model_dump(include=_OF_THE_PAPER) == usual
-        if "branching" in settings.model_fields_set:
-            is_usual = is_usual and settings.branching == "fibonacci"
         return bool(self.form.opening) and is_usual and not (own.branching or own.backtracking)
 
     @staticmethod

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...decoding.transcript import Transcript
 from ...formats import Start
-from ...formats.untried import untried
+from ...formats.untried import untried_of
 from ...prompt.instructions import callable_tools
 from ...runtime.state import Evidence, Update
 from ...sources.clarify import question_instead
@@ -29,7 +29,7 @@ class Calling(Constrained):
 
     async def with_forks(self, stem: Stem, path: Transcript, evidence: Evidence) -> Update:
         """Forks the call, or writes the reply if the call turns out invalid or the worse choice."""
-        if untried.get():  # writing the path has already searched its forks
+        if untried_of(self.run.steering):  # writing the path has already searched its forks
             return {"drafts": [make_draft(stem, path, evidence)]}
         started = self.settings.k if self.paths_start == "sampled" else 1
         ranks, call = [stem["ranks"][0] + started], start_of(stem)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...decoding.forks import likeliest_forks
 from ...formats import AnswerFormat, Start
-from ...formats.untried import untried
+from ...formats.untried import untried_of
 from ...sources.clarify import question_instead
 from ...sources.evidence import evidence_of
 from ...sources.fields import ground
@@ -50,10 +50,10 @@ class Whole(Summarising):
             text = await form.write(run, start, writing.round_label(state), **options)
             evidence = None
             if not (start.tokens and start.is_constrained):  # the search would only undo a fork
-                prefers = not (options["temperature"] or untried.get())
+                prefers = not (options["temperature"] or untried_of(run.steering))
                 label = writing.round_label(state)
                 text, evidence = await ground(run, text, start, label, prefers=prefers)
-                may_ask = evidence and not (self.strategies.verifier or untried.get())
+                may_ask = evidence and not (self.strategies.verifier or untried_of(run.steering))
                 if may_ask and (asked := await question_instead(run, text, label)):
                     asked.discarded = len(text.tokens) + text.discarded
                     start = Start(chance=1 - evidence.get("confidence", 0.0))

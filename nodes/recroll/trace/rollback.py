@@ -23,7 +23,7 @@ def most_to_keep(state: RecRollState, run: RecRollRun) -> int:
 
     The stack's depth and the window limit it, and the summary must stay inside a thinking block.
     """
-    stack, depth = state["stack"], run.settings.max_depth
+    stack, depth = state["stack"], run.settings.resolved("max_depth")
     most = most_that_fits(state, run, summary_room(run))
     if len(stack) >= depth:  # the new frame must replace the top one
         most = min(most, stack[depth - 1]["position"])

@@ -6,7 +6,7 @@ from typing import Any
 from ...decoding import thinking
 from ...formats.short_answer import answer_room
 from ...runtime.run import Run
-from ...runtime.settings import Settings, changed
+from ...runtime.settings import Settings, changed, non_default
 from ...voting.self_check import check_room
 from ..settings import RecRollSettings
 from ..strategies import RecRollRun, criteria_names, feedback_name
@@ -24,10 +24,10 @@ _INHERITED = {
 def inner_settings(run: RecRollRun) -> Settings:
     """Returns the `generate` graph's settings for this run.
 
-    It inherits what it leaves unset, and no path outgrows a round.
+    It inherits what it leaves at the default, and no path outgrows a round.
     """
     inner, limit = run.strategies.generate.settings, run.settings.max_new_tokens
-    inherited = run.settings.model_dump(include=_INHERITED - inner.model_fields_set)
+    inherited = run.settings.model_dump(include=_INHERITED - non_default(inner).keys())
     inner = changed(inner, {**inherited, **run.settings.generate_context})
     return changed(inner, {"max_new_tokens": min(inner.max_new_tokens, limit)})
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from ....llm_backends import Backend
 from ....llm_backends.common.identity import model_identity, same_model
 from ...formats import format_of
-from ...runtime.settings import Settings
+from ...runtime.settings import Settings, recorded
+from ...runtime.upgrade import upgraded_settings
 from .model import Selector
 
 GivenSelector = Selector | str | os.PathLike[str]
@@ -60,9 +61,9 @@ def applicable(
             "Such turns get no probability, and never abstain",
         )
         return None
-    now, then = settings.model_dump(mode="json", exclude=UNRECORDED_SETTINGS), selector.settings
-    if kind in ("json", "tools", "text"):  # their confidence, which it weighs, has changed since
-        then = {"grounding": "off", **then}
+    now, then = recorded(settings), upgraded_settings(selector.settings)
+    if kind not in ("json", "tools", "text"):  # grounding changes only these
+        then.pop("grounding", None)
     if then.keys() - now.keys():
         _warn_once(f"on {selector.method}, and this is another method")
     elif names := [name for name in then if then[name] != now[name]]:

@@ -58,7 +58,7 @@ def may_grow(state: RecRollState, run: RecRollRun) -> bool:
     settings, trace = run.settings, state["trace"]
     if run.task["thinking"]:
         is_replying = run.chat.close_thinking in trace_text(trace)
-        if is_replying or "max_depth" not in settings.model_fields_set:
+        if is_replying or settings.max_depth is None:
             return True
     work = trace_ids([segment for segment in trace if not segment["is_summary"]])
-    return len(work) <= (settings.max_depth - 1) * settings.max_new_tokens
+    return len(work) <= (settings.resolved("max_depth") - 1) * settings.max_new_tokens
