@@ -2,8 +2,7 @@
 
 from .chat import ChatReasoner
 from .middleware import ReasoningMiddleware
-from .node import as_node
 from .rollback import RollbackMiddleware
-from .tool import as_tool
+from .wrappers import as_node, as_tool
 
 __all__ = ["ChatReasoner", "ReasoningMiddleware", "RollbackMiddleware", "as_node", "as_tool"]

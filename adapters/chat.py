@@ -28,7 +28,7 @@ from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, non_default
 from ..nodes.runtime.state import Steering
 from .options import as_json_schema, as_settings
-from .stream_filter import CONTENT, REASONING, STREAM_MODES, SettledText
+from .stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
 from .structured_output import has_validators, parsed, validate
 from .tool_schemas import as_function
 
@@ -179,7 +179,7 @@ class ChatReasoner(BaseChatModel):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         context = self._context(stop, kwargs)
-        text, options = SettledText(self.graph, context), {"stream_mode": STREAM_MODES}
+        text, options = StreamFilter(self.graph, context), {"stream_mode": STREAM_MODES}
         with set_config_context({}) as apart:
             run: Any = apart.run(
                 self.graph.stream, self._input(messages, kwargs), context=context, **options
@@ -200,7 +200,7 @@ class ChatReasoner(BaseChatModel):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         context = self._context(stop, kwargs)
-        text, pieces = SettledText(self.graph, context), asyncio.Queue[dict[str, str]]()
+        text, pieces = StreamFilter(self.graph, context), asyncio.Queue[dict[str, str]]()
 
         async def follow() -> None:
             run = self.graph.astream(
@@ -221,7 +221,7 @@ class ChatReasoner(BaseChatModel):
                 work.cancel()
         yield self._last_chunk(text, context)
 
-    def _last_chunk(self, text: SettledText, context: Settings) -> ChatGenerationChunk:
+    def _last_chunk(self, text: StreamFilter, context: Settings) -> ChatGenerationChunk:
         reply = self._reply(text.state["messages"][-1], context).generations[0].message
         rest = text.rest(str(reply.text), reply.additional_kwargs.get(REASONING, ""))
         fields = reply.model_dump(exclude={"type", "content", "additional_kwargs"})

@@ -19,8 +19,8 @@ from ..nodes.prompt.instructions import named_format
 from ..nodes.prompt.size import PromptTooLongError
 from ..nodes.runtime.run import Run, run_blocking
 from ..nodes.shared.task import with_prompt
-from .checks import Graph, check_graph
 from .evidence import overrules
+from .wrappers import Graph, check_graph
 
 
 class ReasoningMiddleware(AgentMiddleware[Any, Any]):

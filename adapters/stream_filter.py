@@ -14,8 +14,8 @@ STREAM_MODES: Any = ["updates", "custom", "values"]
 REASONING, CONTENT = "reasoning_content", "content"
 
 
-class SettledText:
-    """Is given each item of a stream in `STREAM_MODES`. `state` is then the graph's latest."""
+class StreamFilter:
+    """Filters a graph's stream in `STREAM_MODES`, and keeps its latest `state`."""
 
     def __init__(self, graph: ReasoningGraph[Any], settings: Settings) -> None:
         self.state: Mapping[str, Any] = {}
@@ -55,7 +55,7 @@ class SettledText:
         return {key: new for key in whole if (new := whole[key][len(self._sent[key]) :])}
 
     def _start(self, task: Mapping[str, Any], stems: list[Mapping[str, Any]]) -> None:
-        self._is_trimmed, kind = task["from_messages"], task.get("answer_format")
+        self._is_trimmed, kind = task["from_messages"], task["answer_format"]
         is_lone = len(stems) == 1 and "passages" not in task
         if kind == "tools":
             chat = chat_format_of(self._graph.backend.load_tokenizer())
@@ -70,7 +70,7 @@ class SettledText:
         """Tells whether a short answer's one path never forks, and is sent as it is."""
         plain = {"reply": "own", "backtracking": "none", "branch_step": 1}
         return (
-            task.get("answer_format") == "short"
+            task["answer_format"] == "short"
             and self._settings.model_dump(include=set(plain)) == plain
             and not (task["thinking"] or self._graph._given.get("backtracking"))
         )

@@ -10,11 +10,30 @@ from rich.console import Console
 from rich.live import Live
 
 from ..graphs.reasoning_graph import ReasoningGraph
+from ..nodes.prompt.saved_text import decode, plain
+from ..nodes.prompt.size import MAX_CHARACTERS
 from ..views import show
 from ..views.progress import Progress
 from ..views.terminal import literal, render_result
-from .errors import exit_on_interrupt
-from .output import hide_weight_loading_bars, print_result
+from .console import exit_on_interrupt, hide_weight_loading_bars, print_result
+
+_MAX_BYTES = 4 * MAX_CHARACTERS
+
+
+def read_question(argument: str | None, encoding: str | None) -> str:
+    if argument is None and sys.stdin.isatty():
+        raise ValueError("There is no question: give it as an argument or on standard input.")
+    question = _read_standard_input(encoding) if argument in (None, "-") else argument
+    if not question.strip():
+        raise ValueError("The question is empty.")
+    return question
+
+
+def _read_standard_input(encoding: str | None) -> str:
+    data = sys.stdin.buffer.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise ValueError(f"The question is too long: standard input has over {_MAX_BYTES} bytes.")
+    return plain(decode(data, "Standard input", encoding))
 
 
 def answer(

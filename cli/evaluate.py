@@ -14,8 +14,7 @@ from ..graphs import ReasoningGraph
 from ..llm_backends import Backend, CachedBackend
 from ..views.report import describe
 from ..views.terminal import literal, render_report
-from .errors import exit_on_interrupt, print_error
-from .output import hide_weight_loading_bars, print_result
+from .console import exit_on_interrupt, hide_weight_loading_bars, print_error, print_result
 
 _ERRORS_SHOWN = 3
 

@@ -7,7 +7,7 @@ from ..experiments import fit_selector
 from ..experiments.results import load_each_task
 from ..nodes import Selector
 from ..views.terminal import literal
-from .output import print_result
+from .console import print_result
 from .writable import check_writable, files_of_runs
 
 

@@ -37,9 +37,8 @@ def ask(
     dtype: options.Dtype = None,
 ) -> None:
     """Answer one question."""
-    from .ask import answer
+    from .ask import answer, read_question
     from .methods import create_graph
-    from .question import read_question
     from .writable import STANDARD_INPUT, check_writable, files_of_model
 
     check_writable(html, inputs=[selector, STANDARD_INPUT, *files_of_model(model)])

@@ -13,7 +13,7 @@ class Command(TyperCommand):
     """A command that reports a failure in one line."""
 
     def invoke(self, ctx: Any) -> Any:
-        from .errors import short_errors
+        from .console import short_errors
 
         with short_errors():
             return super().invoke(ctx)

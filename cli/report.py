@@ -8,8 +8,8 @@ from ..experiments.results import load_each_task
 from ..views.page import show_reports
 from ..views.report import describe
 from ..views.terminal import render_report
+from .console import hide_weight_loading_bars, print_result
 from .methods import parse_assignments, split_words
-from .output import hide_weight_loading_bars, print_result
 from .writable import check_writable, files_of_runs, selectors_in
 
 

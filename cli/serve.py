@@ -16,9 +16,8 @@ from ..graphs.methods import METHODS
 from ..llm_backends import Backend, Request
 from ..llm_backends.auxiliary.embeddings import default_embeddings
 from ..views.terminal import literal
-from .errors import exit_as_interrupted, exit_on_interrupt, print_error
+from .console import exit_as_interrupted, exit_on_interrupt, hide_weight_loading_bars, print_error
 from .methods import create_graphs
-from .output import hide_weight_loading_bars
 
 
 def serve_methods(

@@ -11,8 +11,8 @@ from ..graphs import GCoTSettings, RecRollSettings
 from ..llm_backends.common.training_record import read_record
 from ..training import TrainingSettings, distil, train_recroll
 from ..views.terminal import literal
+from .console import hide_weight_loading_bars, print_result
 from .methods import check_names, parse_assignments
-from .output import hide_weight_loading_bars, print_result
 
 S = TypeVar("S", GCoTSettings, RecRollSettings)
 

@@ -1,17 +1,29 @@
-"""The compiled graph that every `create_*` returns."""
+"""The compiled graph that every `create_*` returns, with its checks on a call and its limits."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, Generic, Self
 
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT, ensure_config
 from langgraph.graph.state import CompiledStateGraph
 
 from ..llm_backends import Backend
-from ..nodes.runtime.settings import S, changed
+from ..nodes.prompt.conversation import awaits_reply
+from ..nodes.prompt.encode import check_one_input, text_inputs
+from ..nodes.recroll.settings import MAX_ROUNDS
+from ..nodes.runtime.settings import S, Settings, changed
 from .batch import Configs, as_completed
-from .call_checks import check_call
 from .interruption import interruptible
-from .run_config import DEFAULT_LIMITS, without_inherited_limit
+
+DEFAULT_LIMITS: RunnableConfig = {
+    # By default only a few sync tasks run at once, and the other paths would miss the batch.
+    "max_concurrency": 256,
+    # Our graphs end on their own budget, and the largest budget cannot reach this.
+    "recursion_limit": 5 * MAX_ROUNDS,
+}
+
+_FILLED_IN_BY_LANGCHAIN = {"tags", "metadata", "callbacks", "configurable"}
 
 
 class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
@@ -79,3 +91,40 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
 def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments of a `create_*` call that are the user's functions and models."""
     return {k: v for k, v in arguments.items() if k not in ("backend", "settings", "checkpointer")}
+
+
+def check_call(
+    given: object, config: Mapping[str, Any], options: Mapping[str, Any], expected: type[Settings]
+) -> None:
+    """Checks a call's input, and that its settings are given as a context of the right class."""
+    if isinstance(given, str | list):
+        raise TypeError('The input must be a dict, such as {"question": …} or {"messages": …}.')
+    # Only here can new messages be told from a thread's history.
+    if isinstance(given, Mapping) and given.get("messages") and (others := text_inputs(given)):
+        messages = given["messages"]
+        messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
+        check_one_input(others + ["messages"] * awaits_reply(messages))
+    # LangGraph would drop these without a word.
+    if misplaced := sorted(expected.model_fields.keys() & {*options, *config}):
+        raise TypeError(f"{misplaced[0]} is a setting: give it as context={{{misplaced[0]!r}: …}}.")
+    context = options.get("context")
+    if not (context is None or isinstance(context, dict | expected)):
+        raise TypeError(
+            f"context must be a dict or a {expected.__name__}, not {type(context).__name__}."
+        )
+
+
+def without_inherited_limit(config: RunnableConfig | None) -> RunnableConfig:
+    """Drops a `recursion_limit` that was not meant for this graph, so that its own applies.
+
+    Pipes, tools and batches pass down LangChain's default, and a parent graph its own limit.
+    """
+    config = (config or {}).copy()
+    limit, around = config.get("recursion_limit"), ensure_config()
+    is_default = limit == DEFAULT_RECURSION_LIMIT and config.keys() >= _FILLED_IN_BY_LANGCHAIN
+    is_parents = "langgraph_node" in around.get("metadata", {}) and limit == around.get(
+        "recursion_limit"
+    )
+    if is_default or is_parents:
+        config.pop("recursion_limit", None)
+    return config

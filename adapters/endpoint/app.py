@@ -13,13 +13,13 @@ from starlette.requests import ClientDisconnect
 from ...graphs import ReasoningGraph
 from .chat import Chat
 from .completions import CompletionRequest, Completions
-from .disconnect import GraphResponse
 from .errors import ApiError, for_the_client
 from .exchange import Exchange
 from .limits import Queue, read_body
 from .request import ChatRequest
 from .responses import Responses
 from .responses_request import ResponsesRequest
+from .transport import GraphResponse
 
 
 def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None = None) -> FastAPI:

@@ -21,12 +21,12 @@ from .errors import ApiError
 from .exchange import DONE, Exchange, data
 from .logprobs import UNKNOWN, Step, offsets_in, plain_run, read_steps, step_of
 from .reply import Piece, Progress, Reply, run_graph
-from .request import Asked, Ranks
+from .request import ApiRequest, Ranks
 
 _Prompt = str | list[StrictInt]
 
 
-class CompletionRequest(Asked):
+class CompletionRequest(ApiRequest):
     """The body of POST /v1/completions."""
 
     prompt: list[_Prompt] = Field(min_length=1, max_length=limits.MAX_PROMPTS)

@@ -9,13 +9,15 @@ from typing import Any
 
 from .errors import ApiError
 from .reply import Piece, Progress, Reply
-from .request import Asked
+from .request import ApiRequest
 
 
 class Exchange(ABC):
     """A request's `jobs`, one for each reply, and its response, whole or as server-sent events."""
 
-    def __init__(self, asked: Asked, jobs: Sequence[Callable[[], Progress]], prefix: str) -> None:
+    def __init__(
+        self, asked: ApiRequest, jobs: Sequence[Callable[[], Progress]], prefix: str
+    ) -> None:
         self.asked, self.jobs = asked, jobs
         self.id, self.created = f"{prefix}{uuid.uuid4().hex}", int(time.time())
 

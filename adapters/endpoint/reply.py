@@ -14,7 +14,7 @@ from ...nodes.recroll.winner import own_text, winning_round
 from ...nodes.runtime.settings import Settings
 from ...nodes.shared.output import VERDICT
 from ...nodes.sources.index import Sources
-from ..stream_filter import CONTENT, REASONING, STREAM_MODES, SettledText
+from ..stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
 from .logprobs import Step, steps_of_reply
 
 
@@ -53,7 +53,7 @@ async def run_graph(
     is_streamed: bool,
     top_logprobs: int | None,
 ) -> Progress:
-    text, message = SettledText(graph, settings), None
+    text, message = StreamFilter(graph, settings), None
     run: Any = graph.astream(
         given, context=settings, stream_mode=STREAM_MODES if is_streamed else ["values"]
     )

@@ -46,7 +46,7 @@ class _StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class Asked(BaseModel):
+class ApiRequest(BaseModel):
     """The fields of any request. One that is null counts as left out."""
 
     model_config = ConfigDict(extra="allow")
@@ -131,7 +131,7 @@ class Asked(BaseModel):
         return {}
 
 
-class ChatRequest(Asked):
+class ChatRequest(ApiRequest):
     """The body of POST /v1/chat/completions."""
 
     messages: list[Message] = Field(min_length=1, max_length=limits.MAX_MESSAGES)

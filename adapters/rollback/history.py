@@ -1,13 +1,18 @@
-"""Reads the steps in an agent's messages, and shows the model a history without some."""
+"""Reads the steps in an agent's messages, and edits the history that the model is shown."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
-from .stack import Stack, Step
+from ...nodes.prompt.conversation import call_id
+from .stack import AgentStep, Call, Stack
 
 Answered = list[tuple[ToolCall, ToolMessage | None]]
+_MOST_CHARACTERS = 400
+_NOT_DONE = "Error: not done, as it is unclear which one is meant. Ask the user which one."
+_PARTLY_DONE = "Skipped. The earlier {} succeeded. Tell the user what was done, and ask what else."
 
 
 def steps_in(messages: Sequence[AnyMessage]) -> Iterator[tuple[AIMessage, Answered]]:
@@ -25,13 +30,13 @@ def steps_in(messages: Sequence[AnyMessage]) -> Iterator[tuple[AIMessage, Answer
 
 
 def new_steps(messages: Sequence[AnyMessage], stack: Stack) -> list[tuple[AIMessage, Answered]]:
-    """Lists this turn's steps that the stack lacks."""
+    """Lists this turn's steps that are not on the stack yet."""
     known = {stack["since"], *(step["id"] for step in stack["steps"])}
     last = max((i for i, one in enumerate(messages) if one.id and one.id in known), default=-1)
     return [(message, calls) for message, calls in steps_in(messages[last + 1 :]) if calls]
 
 
-def without(messages: Sequence[AnyMessage], steps: Collection[Step]) -> list[AnyMessage]:
+def without(messages: Sequence[AnyMessage], steps: Collection[AgentStep]) -> list[AnyMessage]:
     """Leaves out the messages of `steps`, with their results."""
     ids, is_left_out, kept = {step["id"] for step in steps}, False, []
     for message in messages:
@@ -64,3 +69,35 @@ def with_only(message: AIMessage, calls: Collection[ToolCall]) -> AIMessage:
     content = kept(message.content) if isinstance(message.content, list) else message.content
     update = {"tool_calls": list(calls), "content": content, "additional_kwargs": extra}
     return message.model_copy(update=update)
+
+
+def as_not_done(calls: Sequence[Call], changes: Sequence[Call]) -> list[AnyMessage]:
+    """Shows each call with an error, which a small model heeds better than a note.
+
+    It names the `changes` that were made, or the model would apologise for those too.
+    """
+    done = ", ".join(dict.fromkeys(call["name"] for call in changes))
+    text, messages = _PARTLY_DONE.format(done) if done else _NOT_DONE, list[AnyMessage]()
+    for call in calls:
+        name, id = call["name"], call_id(call["id"])
+        messages.append(AIMessage("", tool_calls=[{"name": name, "args": call["args"], "id": id}]))
+        messages.append(ToolMessage(text, name=name, tool_call_id=id, status="error"))
+    return messages
+
+
+def with_note(messages: Sequence[AnyMessage], calls: Sequence[ToolCall]) -> list[AnyMessage]:
+    """Adds a line for each repeat to the last message, since some models insist on their turns."""
+    if not (calls and messages):
+        return list(messages)
+    *before, last = messages
+    note = "\n".join(dict.fromkeys(map(_line, calls)))
+    if isinstance(last.content, str):
+        content = f"{last.content}\n\n{note}"
+    else:
+        content = [*last.content, {"type": "text", "text": note}]
+    return [*before, last.model_copy(update={"content": content})]
+
+
+def _line(call: ToolCall) -> str:
+    arguments = json.dumps(call["args"], ensure_ascii=False, default=str)[:_MOST_CHARACTERS]
+    return f"Note: {call['name']}({arguments}) has been called already. Do not call it again."

@@ -27,8 +27,8 @@ from ...nodes.runtime.run import call_blocking, run_blocking
 from ..middleware import unstreamed
 from .arguments import Arguments
 from .history import last_before_the_turn, steps_in
-from .model_calls import Asking
-from .next_step import Stepping
+from .model_calls import ModelCaller
+from .next_step import StepChooser
 from .stack import Stack, new_stack, upgraded
 from .targets import Targets
 from .tool_calls import ends_the_turn, run_tool, without_its_return
@@ -148,10 +148,10 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
         stack, taken_out = upgraded(stored)
         system = request.system_message.text if request.system_message else ""
         tools = arguments.tools
-        stepping = Stepping(
+        chooser = StepChooser(
             stack=stack,
             shown=[*request.messages, *taken_out],
-            model=Asking(request, send),
+            model=ModelCaller(request, send),
             arguments=arguments,
             targets=Targets(messages, system, arguments, stack),
             judge=partial(self._error_of, call),
@@ -159,8 +159,8 @@ class RollbackMiddleware(AgentMiddleware[RollbackState, Any]):
             max_rollbacks=self._max_rollbacks,
             min_probability=self._min_probability,
         )
-        await stepping.record_results(messages)
-        response = stepping.model.with_all_usage(await stepping.next_step())
+        await chooser.record_results(messages)
+        response = chooser.model.with_all_usage(await chooser.next_step())
         response = replace(response, result=[*taken_out, *response.result])
         # One update holds the step and the stack, so no checkpoint has half of a rollback.
         return ExtendedModelResponse(response, Command(update={"rollback": stack}))

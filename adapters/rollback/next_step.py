@@ -1,8 +1,8 @@
 """Chooses an agent's next step.
 
 The model goes its own way, with every error in sight, until it would stop on a failed guess. That
-step is then rolled back to a lookup. From there on the agent is where it would not have come alone,
-so it may change only what the user has named.
+step is then rolled back to a lookup. After a rollback the agent may change only what the user has
+named, since it would not have got that far alone.
 """
 
 import uuid
@@ -13,17 +13,14 @@ from typing import Any
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 
-from .alternatives import likeliest_untried
-from .arguments import Arguments
-from .history import new_steps, without
-from .model_calls import Asking, calls_to_run, message_of, with_calls
-from .notes import as_not_done, with_note
-from .repeats import not_to_repeat, without_repeats
+from .arguments import Arguments, not_to_repeat, without_repeats
+from .history import as_not_done, new_steps, with_note, without
+from .model_calls import ModelCaller, calls_to_run, likeliest_untried, message_of, with_calls
 from .stack import (
+    AgentStep,
     Call,
     Outcome,
     Stack,
-    Step,
     calls_in,
     has_run,
     is_a_change,
@@ -36,13 +33,13 @@ from .tool_calls import is_the_tools_own, may_have_acted
 
 
 @dataclass
-class Stepping:
+class StepChooser:
     """One execution of the agent's model node. It changes `stack` as it goes."""
 
     stack: Stack
     shown: Sequence[AnyMessage]
     """The request's messages, which other middleware may have trimmed."""
-    model: Asking
+    model: ModelCaller
     arguments: Arguments
     targets: Targets
     judge: Callable[[ToolCall, ToolMessage], Awaitable[str | None]]
@@ -128,9 +125,9 @@ class Stepping:
         return await likeliest_untried(self.model, view, tried, floors) if floors else None
 
     async def _give_up(self) -> ModelResponse:
-        """Has the model reply, with all that has happened in sight, and last what has not."""
+        """Has the model reply after the whole history, and an error for what was left undone."""
         self.stack["gave_up"] = True
-        # Of lookups, only the model's own is a part of the job.
+        # The lookups that a rollback added are not part of the user's job.
         first, failures = self._rolled_back()[0], open_steps(self.stack)
         undone = [c for s in failures for c in s["calls"] if s is first or not c["read_only"]]
         ran = [call for call in calls_in(self.stack["steps"]) if has_run(call)]
@@ -185,7 +182,7 @@ class Stepping:
         is_of_use = is_the_same or refused != failures or not failures
         return is_of_use and self.targets.may_look_up(call)
 
-    def _rolled_back(self) -> list[Step]:
+    def _rolled_back(self) -> list[AgentStep]:
         return [step for step in self.stack["steps"] if step["rolled_back"]]
 
     def _hold_back(self, calls: Sequence[ToolCall], why: Outcome) -> None:

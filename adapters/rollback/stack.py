@@ -10,9 +10,9 @@ from typing_extensions import TypedDict
 STACK_VERSION = 2
 
 Outcome = Literal["done", "failed", "unknown", "refused", "repeat", "unnamed"]
-"""An unknown change crashed or timed out. A refused call got an error from outside its tool.
+"""unknown: a change crashed or timed out. refused: other middleware or a person rejected it.
 
-The last two never ran: one repeats another call, and one has a target that the user did not name.
+repeat and unnamed never ran: the call repeats another, or the user did not name its target.
 """
 _RAN = ("done", "failed", "unknown", "refused")
 
@@ -26,13 +26,13 @@ class Call(TypedDict):
     read_only: bool
 
 
-class Step(TypedDict):
-    """One message of the model's, and what came of its calls. A reply has none."""
+class AgentStep(TypedDict):
+    """One message of the model's, with its calls and their outcomes."""
 
     id: str
     calls: list[Call]
     probability: float | None
-    """That of its calls, if the model tells."""
+    """The probability of its calls, if the model reports one."""
     rolled_back: bool
     """Whether the model goes on without seeing it. If it ran, it is in the history all the same."""
 
@@ -41,7 +41,7 @@ class Stack(TypedDict):
     version: int
     since: str | None
     """The id of the model's last message before this turn."""
-    steps: list[Step]
+    steps: list[AgentStep]
     """In the order in which they were taken."""
     gave_up: bool
     """Whether nothing more is rolled back in this turn."""
@@ -77,13 +77,13 @@ def new_call(call: ToolCall, outcome: Outcome, error: str = "", *, read_only: bo
     return Call(id=id, name=name, args=args, outcome=outcome, error=error, read_only=read_only)
 
 
-def push(stack: Stack, id: str, calls: list[Call], *, rolled_back: bool = False) -> Step:
-    step = Step(id=id, calls=calls, probability=None, rolled_back=rolled_back)
+def push(stack: Stack, id: str, calls: list[Call], *, rolled_back: bool = False) -> AgentStep:
+    step = AgentStep(id=id, calls=calls, probability=None, rolled_back=rolled_back)
     stack["steps"].append(step)
     return step
 
 
-def calls_in(steps: list[Step]) -> list[Call]:
+def calls_in(steps: list[AgentStep]) -> list[Call]:
     return [call for step in steps for call in step["calls"]]
 
 
@@ -95,14 +95,14 @@ def is_a_change(call: Call) -> bool:
     return call["outcome"] == "done" and not call["read_only"]
 
 
-def open_steps(stack: Stack) -> list[Step]:
+def open_steps(stack: Stack) -> list[AgentStep]:
     """Lists the rolled-back steps from which the agent has not recovered yet.
 
     Each of a step's calls needs a later success of its tool. A lookup may have been of the wrong
     tool, so it also counts as recovered after a change, or another lookup of one of its values.
     """
 
-    def is_open(step: Step, later: list[Step]) -> bool:
+    def is_open(step: AgentStep, later: list[AgentStep]) -> bool:
         done = [call for call in calls_in(later) if call["outcome"] == "done"]
         values = [value for call in done for value in call["args"].values()]
         failed = Counter(

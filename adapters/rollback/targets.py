@@ -15,7 +15,7 @@ from ...nodes.text.words import bare
 from .arguments import Arguments
 from .history import steps_in
 from .records import Record, records_in
-from .stack import Call, Stack, Step, has_run, open_steps
+from .stack import AgentStep, Call, Stack, has_run, open_steps
 
 Words = frozenset[str]
 
@@ -23,7 +23,7 @@ _NAME = regex.compile(r"(?<=[\w,] )\p{Lu}\p{Ll}{2,}")
 
 
 class Targets:
-    """Judges calls by a conversation, whose `system` prompt counts as the user's word."""
+    """Checks calls against a conversation. The `system` prompt counts as said by the user."""
 
     def __init__(
         self, messages: Sequence[AnyMessage], system: str, arguments: Arguments, stack: Stack
@@ -46,7 +46,7 @@ class Targets:
         return [leaf for leaf in leaves if leaf.is_open and is_a_guess(leaf)]
 
     def is_a_failed_guess(self, call: Call) -> bool:
-        """Tells whether an error is about a guess. Any other is a refusal, or a timeout."""
+        """Tells whether the error quotes a guessed value. If not, it is a refusal or a timeout."""
         named = {leaf.pointer for leaf in self._arguments.named_in(call["error"], call)}
         return any(leaf.pointer in named for leaf in self.guesses(call))
 
@@ -57,7 +57,7 @@ class Targets:
         return any(must_be_asked_for(leaf, self._told, described) for leaf in leaves)
 
     def may_look_up(self, call: ToolCall) -> bool:
-        """Tells whether a lookup has no guess, and no id but of a record that the user named."""
+        """Allows a lookup without guesses, whose ids all belong to records that the user named."""
         given = Sources((self._system, self._request))
         ids = (a for a in self._arguments.leaves(call) if is_named_as_an_id(a))
         chosen = (leaf for leaf in ids if not given.find(leaf.value))
@@ -83,7 +83,7 @@ class Targets:
             return is_own and not is_invented(leaf, self._told, [])
 
         def mends(before: Call) -> bool:
-            """Requires a looked-up value in a guess's place. Another memo would only pay twice."""
+            """Requires that the rejected value is replaced by one that a lookup returned."""
             blamed = {one.pointer for one in self._arguments.named_in(before["error"], before)}
             replacing = (leaf for leaf in leaves if leaf.pointer in blamed)
             return any(_holds(record, leaf) for leaf in replacing for record, _ in self._records)
@@ -105,8 +105,8 @@ class Targets:
     def _is_singled_out(self, leaf: Leaf, replaced: Sequence[object], stated: Words) -> bool:
         """Tells whether the request describes a value's record better than any other of its kind.
 
-        A description is a whole value of the record, or the user's words in a `replaced` guess such
-        as `team_lunch`. The words that the call has `stated` elsewhere describe something else.
+        The request describes a record if it has one of the record's values, or the words of a
+        `replaced` guess such as `team_lunch`. Words `stated` in other arguments do not count.
         """
         request = Sources((self._request,))
         asked = {w for w in _words([self._request]) - stated if len(w) > 2 or not w.isalpha()}
@@ -124,7 +124,7 @@ class Targets:
             return found - lookup - stated if record.is_listed else found
 
         def fits(record: Record, lookup: Words) -> bool:
-            """Refuses a record that has only a part of a description, as Ada Berg of Ada Reed."""
+            """Refuses a partial match, such as the record Ada Berg for "Ada Reed"."""
             own, known = description(record, lookup), _words(record.described) | lookup
             return all(words <= known for words in tried if words & own or words in guessed)
 
@@ -137,14 +137,14 @@ class Targets:
             if other[0].kind == pair[0].kind
         )
 
-    def _meant(self, steps: Sequence[Step]) -> list[Call]:
+    def _meant(self, steps: Sequence[AgentStep]) -> list[Call]:
         """Lists the calls that ran, and the model's own that was held back for a lookup."""
         first = next(step for step in self._stack["steps"] if step["rolled_back"])
         return [call for step in steps for call in step["calls"] if step is first or has_run(call)]
 
     @cached_property
     def _records(self) -> list[tuple[Record, Words]]:
-        """Lists what the tools returned, each with the request's words that it was looked up by."""
+        """Lists the records that tools returned, each with the request's words in its lookup."""
         asked = _words([self._request])
         return [
             (record._replace(kind=(call["name"], *record.kind)), by)

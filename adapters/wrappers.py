@@ -1,15 +1,46 @@
-"""A graph as an agent's tool."""
+"""A graph as a node of a parent with any state, or as an agent's tool."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.pregel import Pregel
 from pydantic import BaseModel, Field
 
-from .checks import Graph, check_graph
-
+Graph = Pregel[Any, Any, Any, Any]
 _DESCRIPTION = (
     "Think hard about one difficult question. Returns an answer and a confidence from 0 to 1."
 )
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Pregel):
+        raise TypeError(
+            f"graph must be a compiled graph, such as create_gcot(backend), not {graph!r}."
+        )
+
+
+def as_node(
+    graph: Graph, *, input_key: str = "question", output_key: str = "result"
+) -> Runnable[Any, dict[str, Any]]:
+    """Makes a node that gives `graph` the state's `input_key`, and writes to `output_key`."""
+    check_graph(graph)
+
+    def invoke(state: object) -> dict[str, Any]:
+        return {output_key: graph.invoke(_read(state, input_key))}
+
+    async def ainvoke(state: object) -> dict[str, Any]:
+        return {output_key: await graph.ainvoke(_read(state, input_key))}
+
+    return RunnableLambda(invoke, ainvoke, name=graph.name)
+
+
+def _read(state: object, key: str) -> dict[str, object]:
+    value = state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+    if value is None:
+        raise ValueError(f"The state has no {key!r}. Name the question's key with input_key=.")
+    return {"messages": list(value)} if isinstance(value, list | tuple) else {"question": value}
 
 
 class _Arguments(BaseModel):

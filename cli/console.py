@@ -1,16 +1,31 @@
-"""Ends a command that has failed or been interrupted."""
+"""Prints a command's result or error, and ends it on a failure or Ctrl-C."""
 
+import io
 import os
 import signal
+import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import typer
 from pydantic import ValidationError
-from rich.console import Console
+from rich.console import Console, RenderableType
 
 from ..views.terminal import literal
+
+
+def print_result(result: RenderableType) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a legacy code page must not cost the result
+    Console().print(result)
+
+
+def hide_weight_loading_bars() -> None:
+    """Hides transformers' loading bars. Download bars stay, since those can take minutes."""
+    from transformers.utils import logging
+
+    logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **{**options, "disable": True}))
 
 
 @contextmanager
