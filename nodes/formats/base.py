@@ -11,7 +11,6 @@ from ..decoding.valleys import geometric_mean
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import FormatName, Update
-from ..sources.index import sources_of
 from ..text.extraction import Span
 from .answer import Answer, Reasoning
 from .cosmetic_tokens import IsWording
@@ -95,7 +94,7 @@ class AnswerFormat:
     def fault(self, run: Run[Any], text: str) -> Fault | None:
         """Finds a misfit, or else a string that must be a quotation and is none. It may block."""
         for leaf in self.leaves(run, text):
-            if leaf.lacks_its_quotation(sources_of(run.task)):
+            if leaf.is_misquoted(run.task):
                 cause = f"at {leaf.pointer or 'the top level'}, {leaf.value!r:.300} is no quotation"
                 return Fault(cause, leaf.start, leaf.end)
         return self.misfit(run, text)

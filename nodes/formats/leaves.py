@@ -1,13 +1,12 @@
 """Lists the single values in an object or in calls, each with its place and its schema."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...llm_backends.common.grammars import fits
 from ...llm_backends.templates.notations import Spans
-from ..sources.index import Sources
 from .schema import lark
 from .schema.faults import Path, after_gap, as_json, places, pointer_to
 from .schema.loader import QUOTE, Schema
@@ -70,7 +69,14 @@ class Leaf:
         is_listed = each(self.parts, "enum") or each(self.parts, "const")
         return type(self.value) in (str, int, float) and not is_listed
 
-    def lacks_its_quotation(self, sources: Sources) -> bool:
+    def is_misquoted(self, task: Mapping[str, Any]) -> bool:
+        """Returns True if it must be a quotation, and no source contains it exactly."""
+        if not self.must_be_quoted:
+            return False
+        sources = task.get("sources") or [task["question"]]
+        return not (self.value.strip() and any(self.value in source for source in sources))
+
+    def lacks_its_quotation(self, sources: Any) -> bool:
         return self.must_be_quoted and not sources.holds_exactly(self.value)
 
     def accepts(self, value: object) -> bool:

@@ -21,7 +21,6 @@ from ..runtime.state import Update
 from ..text.extraction import Span
 from .base import Start
 from .call_or_words import call_or_words
-from .constrained import Constrained
 from .grammar import calls_grammar, value_grammar
 from .json_value import JsonValue, schema_of_reply
 from .leaves import Root
@@ -34,7 +33,7 @@ from .untried import PlacedCalls, untried_of
 _log = logging.getLogger(__name__)
 
 
-class ToolCalls(Constrained):
+class ToolCalls(JsonValue):
     """A turn whose answer is a JSON list of calls, or else the text of a reply."""
 
     name = "tools"
