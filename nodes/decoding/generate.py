@@ -36,16 +36,20 @@ def new_transcript(
 
 
 def replayed(transcript: Transcript, tokens: Iterable[Token]) -> Transcript:
-    """Adds tokens that were decoded before, up to one that ends the transcript."""
-    for token in tokens:
-        if not transcript.finish_reason:
-            transcript.add(token)
-    return transcript
+    return transcript.replay(tokens)
 
 
 def derive_seed(*parts: object) -> int:
     """Makes a seed from `parts` alone, so that a resumed run draws what a whole one would."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
+
+
+def stream(run: Run[Any], transcript: Transcript, label: Label, start: int = 0) -> int:
+    """Streams the text that is sure to stay, from token `start` on, and returns where it ends."""
+    settled = transcript.settled
+    if text := "".join(transcript.pieces[start:settled]):
+        run.emit(TokenEvent(type="token", **label, text=text))
+    return settled
 
 
 async def write(
@@ -61,23 +65,17 @@ async def write(
 
     Its text goes to the stream under `label`, but for the first `streamed` tokens.
     """
-
-    def stream_settled_text() -> None:
-        nonlocal streamed
-        settled = transcript.settled
-        if text := "".join(transcript.pieces[streamed:settled]):
-            run.emit(TokenEvent(type="token", **label, text=text))
-        streamed = settled
+    streamed = stream(run, transcript, label, streamed)
 
     def take(token: Token) -> bool:
+        nonlocal streamed
         transcript.add(token)
-        stream_settled_text()
+        streamed = stream(run, transcript, label, streamed)
         return not (transcript.finish_reason or pause())
 
-    stream_settled_text()
     if not transcript.finish_reason:
         request = Request(
-            [*transcript.context, *transcript.token_ids],
+            transcript.prefix(len(transcript.tokens)),
             max_new_tokens=transcript.max_tokens - len(transcript.tokens),
             **request_options,
         )

@@ -1,9 +1,10 @@
 """Turns the tokens of one piece of generated text into characters, and finds where it ends."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Literal
+from itertools import accumulate
+from typing import Literal, Self
 
 from ...llm_backends import Token, Tokenizer
 
@@ -12,15 +13,38 @@ FinishReason = Literal["stop", "length"]
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _MAX_TOKENS_PER_CHARACTER = 4
 # A multiple of the three tokens that may spell U+FFFD itself, so that no cut falls inside one.
-_WINDOW_TOKENS = 12
+_MAX_WINDOW_TOKENS = 12
 
 
-class Transcript:
+class Pieces:
+    """A text as the pieces that its tokens add. It relates characters and tokens."""
+
+    def __init__(self, pieces: Iterable[str] = ()) -> None:
+        self.pieces = list(pieces)
+        """The text that each token adds. A character split over several belongs to the last."""
+        self.text = "".join(self.pieces)
+        self.offsets = [0, *accumulate(map(len, self.pieces))]
+        """Where each token starts in `text`, and then where the last one ends."""
+
+    def offset_of(self, place: int) -> int:
+        """Returns where the token at `place` starts, or the text's length if there is none."""
+        return self.offsets[min(place, len(self.pieces))]
+
+    def token_at(self, offset: int) -> int:
+        """Returns the index of the token that holds a character, or past the text their count."""
+        return bisect_right(self.offsets, offset) - 1
+
+    def tokens_of(self, start: int, end: int) -> range:
+        """Returns the tokens that spell `text[start:end]`, with all bytes of a split character."""
+        first = bisect_left(self.offsets, self.offsets[self.token_at(start)])
+        return range(first, bisect_left(self.offsets, end))
+
+
+class Transcript(Pieces):
     """One piece of generated text, which grows by `add` until it has a `finish_reason`.
 
-    `tokens` holds neither the end token nor any part of a stop string. `pieces` has the text that
-    each token adds; a character split over several belongs to the last of them. `ends_before` sees
-    each new token in place, and may end the transcript without it. `reply_stop` is like `stop`, but
+    `tokens` holds neither the end token nor any part of a stop string. `ends_before` sees each
+    new token in place, and may end the transcript without it. `reply_stop` is like `stop`, but
     ends only the reply that follows `thought_end`.
     """
 
@@ -35,24 +59,35 @@ class Transcript:
         thought_end: str = "",
         ends_before: Callable[["Transcript"], FinishReason | None] = lambda _: None,
     ) -> None:
+        super().__init__()
         self.context = context
         self.max_tokens = max_tokens
         self.received: list[Token] = []
         self.tokens: list[Token] = []
-        self.pieces: list[str] = []
-        self.text = ""
         self.finish_reason: FinishReason | None = None
         self.discarded = 0
-        """How many tokens were decoded for other texts, which gave way to this one."""
+        """How many tokens were decoded for other texts, which this one replaced."""
         self.boundaries = [0]
         """The token counts at which a character ends."""
-        self._boundary_offsets = [0]
         self._tokenizer = tokenizer
         self._stop, self._reply_stop, self._thought_end = stop, reply_stop, thought_end
         self._ends_before = ends_before
         # A token's text depends on the one before, so each is decoded behind its predecessors.
         self._window = _last_character(tokenizer, context)
         self._window_offset = len(tokenizer.decode(self._window))
+
+    @classmethod
+    def finished(
+        cls,
+        tokenizer: Tokenizer,
+        context: Sequence[int],
+        tokens: Iterable[Token],
+        reason: FinishReason = "stop",
+    ) -> Self:
+        """Makes a transcript of exactly these tokens: no stop string or limit applies."""
+        text = cls(tokenizer, context, max_tokens=0).replay(tokens)
+        text.finish_reason = reason
+        return text
 
     @property
     def token_ids(self) -> list[int]:
@@ -76,7 +111,23 @@ class Transcript:
         """Counts the tokens that are sure to stay, whatever follows."""
         if self.finish_reason:
             return len(self.tokens)
-        return self._tokens_before(self._partial_stop_offset())
+        return self.boundary_before(self._partial_stop_offset())
+
+    def prefix(self, count: int) -> list[int]:
+        """Returns the ids that the model had read after `count` tokens, the context included."""
+        return [*self.context, *self.token_ids[:count]]
+
+    def boundary_before(self, offset: int) -> int:
+        """Counts the most tokens that spell whole characters and end at or before `offset`."""
+        count = bisect_right(self.boundaries, offset, key=self.offsets.__getitem__)
+        return self.boundaries[count - 1]
+
+    def replay(self, tokens: Iterable[Token]) -> Self:
+        """Adds tokens that were decoded before, up to one that ends the transcript."""
+        for token in tokens:
+            if not self.finish_reason:
+                self.add(token)
+        return self
 
     def add(self, token: Token) -> None:
         self.received.append(token)
@@ -109,19 +160,23 @@ class Transcript:
         self.tokens.append(token)
         self.pieces.append(piece)
         self.text += piece
+        self.offsets.append(len(self.text))
         if not decoded.endswith(_INCOMPLETE):
             self._window = [token.id for token in self.tokens[self.boundaries[-1] :]]
             self._window_offset = len(self._tokenizer.decode(self._window))
             self.boundaries.append(len(self.tokens))
-            self._boundary_offsets.append(len(self.text))
-        elif (len(self.tokens) - self.boundaries[-1]) % _WINDOW_TOKENS == 0:
+        elif (len(self.tokens) - self.boundaries[-1]) % _MAX_WINDOW_TOKENS == 0:
             self._shorten_window()
 
     def _shorten_window(self) -> None:
         """Drops the start of a long run of U+FFFD. A negative offset counts those still to add."""
         # The last three tokens may be an unfinished character, so lengths are taken before them.
-        before, after, decode = self._window, self._window[-_WINDOW_TOKENS:], self._tokenizer.decode
-        if len(self.tokens) - self.boundaries[-1] > _WINDOW_TOKENS:
+        before, after, decode = (
+            self._window,
+            self._window[-_MAX_WINDOW_TOKENS:],
+            self._tokenizer.decode,
+        )
+        if len(self.tokens) - self.boundaries[-1] > _MAX_WINDOW_TOKENS:
             self._window_offset -= len(decode(before[:-3])) - len(decode(after[:-3]))
             self._window = after
 
@@ -137,24 +192,20 @@ class Transcript:
         beginnings = (stop[:n] for stop, _ in self._stops() for n in range(1, len(stop)))
         return len(self.text) - max(map(len, filter(self.text.endswith, beginnings)), default=0)
 
-    def _tokens_before(self, offset: int) -> int:
-        return self.boundaries[bisect_right(self._boundary_offsets, offset) - 1]
-
     def _finish_at(self, reason: FinishReason, offset: int) -> None:
         """Ends the text at a character. A token that is cut is spelt again, unless now blank."""
-        keep = self._tokens_before(offset)
+        keep = self.boundary_before(offset)
         text, cut = self.text[:offset], self.tokens[keep:]
         self._finish(reason, keep)
         if (rest := text[len(self.text) :]).strip():
             ids = spelt(self._tokenizer, rest)[: self.max_tokens - keep]
             self.tokens += [replace(cut[0], id=ids[0]), *(Token(id, 1.0, 1.0) for id in ids[1:])]
-            self.pieces += [*[""] * (len(ids) - 1), rest]
             self.boundaries.append(len(self.tokens))
-            self.text = text
+            Pieces.__init__(self, [*self.pieces, *[""] * (len(ids) - 1), rest])
 
     def _finish(self, reason: FinishReason, keep: int) -> None:
         self.finish_reason = reason
-        del self.tokens[keep:], self.pieces[keep:]
+        del self.tokens[keep:], self.pieces[keep:], self.offsets[keep + 1 :]
         del self.boundaries[bisect_right(self.boundaries, keep) :]
         self.text = "".join(self.pieces)
 
