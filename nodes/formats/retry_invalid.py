@@ -1,10 +1,10 @@
 """Finds the likeliest valid text, once the one that the model wrote has failed its schema."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...llm_backends import Token
+from ..decoding.fork_search import fork_search
 from ..decoding.forks import Fork, forks_of
 from ..decoding.transcript import Transcript
 from ..runtime.run import Run
@@ -13,7 +13,12 @@ from .schema.faults import Fault
 WAVES = (1, 2, 4, 8, 16)
 """How many forks are decoded together, in turn. The first is usually enough."""
 
-_Ranked = tuple[tuple[bool, float], Fork]
+
+class _Try(NamedTuple):
+    text: Transcript
+    fault: Fault | None
+    place: int
+    """Where it forked, or -1 for the first text."""
 
 
 async def likeliest_valid(
@@ -21,7 +26,7 @@ async def likeliest_valid(
     first: Transcript,
     complete: Callable[[Sequence[Token]], Coroutine[Any, Any, Transcript]],
     fault_in: Callable[[Transcript], Awaitable[Fault | None]],
-    is_worth: Callable[[Transcript, Fork], bool] = lambda text, fork: True,
+    is_worth: Callable[[Transcript, Fork], bool],
 ) -> tuple[Transcript, int]:
     """Returns `first`, or if that has a fault a valid fork of it, and all the tokens decoded.
 
@@ -29,33 +34,31 @@ async def likeliest_valid(
     decoded. `first` stays if no fork is valid.
     """
 
-    def ranked(text: Transcript, fault: Fault, known: int) -> list[_Ranked]:
-        return [pair for pair in _ranked(text, fault, known) if is_worth(text, pair[1])]
+    async def forks_up_to_the_fault(tried: _Try) -> list[tuple[bool, Fork]]:
+        """Pairs each fork with whether it is inside the faulty value."""
+        text, fault, after = tried
+        # A number is ended by the token after it, so a fork just past the fault may mend it.
+        return [
+            (text.offset_of(fork.place + 1) > fault.start, fork)
+            for fork in forks_of(text)
+            if fault and after < fork.place and text.offset_of(fork.place) <= fault.end
+            if is_worth(text, fork)
+        ]
+
+    async def completed(start: tuple[bool, Fork]) -> _Try:
+        text = await complete(start[1].tokens)
+        return _Try(text, await fault_in(text), start[1].place)
 
     if not (fault := await fault_in(first)):
         return first, len(first.tokens)
-    waiting, spent = ranked(first, fault, 0), len(first.tokens)
-    for size in WAVES:
-        waiting.sort(key=lambda pair: pair[0], reverse=True)
-        forks, waiting = [fork for _, fork in waiting[:size]], waiting[size:]
-        texts = await run.gather([complete(fork.tokens) for fork in forks])
-        spent += sum(len(t.tokens) - fork.place for fork, t in zip(forks, texts, strict=True))
-        for fork, text in zip(forks, texts, strict=True):
-            if text.finish_reason == "length":
-                continue
-            if not (fault := await fault_in(text)):
-                return text, spent
-            waiting += ranked(text, fault, fork.place + 1)
-    return first, spent
-
-
-def _ranked(text: Transcript, fault: Fault, known: int) -> list[_Ranked]:
-    """Gives a sort key to each fork that could mend the fault, but for those before `known`."""
-    ends = list(accumulate(map(len, text.pieces), initial=0))
-    last = len(text.pieces)
-    # A number is ended by the token after it, so that one may be the place.
-    return [
-        ((ends[min(fork.place + 1, last)] > fault.start, fork.chance), fork)
-        for fork in forks_of(text)
-        if known <= fork.place and ends[min(fork.place, last)] <= fault.end
-    ]
+    valid, tried = await fork_search(
+        run,
+        await forks_up_to_the_fault(_Try(first, fault, -1)),
+        complete=completed,
+        passes=lambda one: one.text.finish_reason == "stop" and not one.fault,
+        budget=WAVES,
+        rank=lambda start: (start[0], start[1].chance),
+        expand=forks_up_to_the_fault,
+    )
+    spent = len(first.tokens) + sum(len(one.text.tokens) - one.place for one in tried)
+    return valid[0].text if valid else first, spent
