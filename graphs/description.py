@@ -5,7 +5,7 @@ from typing import Any
 
 from ..llm_backends.common.identity import model_identity
 from ..nodes.runtime.settings import recorded
-from .functions import describe_function
+from .fingerprint import fingerprint_of
 from .methods import family_of
 from .reasoning_graph import ReasoningGraph
 
@@ -13,7 +13,7 @@ from .reasoning_graph import ReasoningGraph
 def describe_method(
     graph: ReasoningGraph[Any],
     context: Mapping[str, Any],
-    name_function: Callable[[Any], str] = describe_function,
+    name_function: Callable[[Any], str] = fingerprint_of,
 ) -> dict[str, Any]:
     """Returns the graph's name, model, settings under `context`, and the user's functions."""
     given = {name: value for name, value in graph._given.items() if value is not None}

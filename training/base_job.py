@@ -15,8 +15,7 @@ from ..llm_backends import Backend
 from ..llm_backends.common.identity import digest_of, digest_of_files
 from ..llm_backends.common.secret import without_secrets
 from ..llm_backends.common.training_record import read_record
-from .fingerprint import Watched
-from .folder import TrainingFolder
+from .folder import FunctionWatcher, TrainingFolder
 from .rows import Row
 from .settings import TrainingSettings, as_begun
 
@@ -71,7 +70,7 @@ class BaseJob(ABC):
 
     def run(self, out: Path, *, steps: int, progress: bool) -> Path:
         """Does whatever the folder does not hold yet, and returns that."""
-        folder = TrainingFolder(out, self.plan(), Watched(self.functions()))
+        folder = TrainingFolder(out, self.plan(), FunctionWatcher(self.functions()))
 
         from .stages import run_stages  # TRL takes seconds to import
 

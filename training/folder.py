@@ -3,16 +3,22 @@
 import json
 import logging
 import re
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from ..experiments.provenance import library_versions
 from ..experiments.store import locked
+from ..graphs.fingerprint import Parts, parts_of
+from ..llm_backends.common.identity import digest_of
 from ..llm_backends.common.training_record import RECORD_FORMAT, RECORD_NAME, read_record
 from ..nodes.runtime.files import DRAFT_SUFFIX, replacing
-from .fingerprint import Digests, Watched
 
+Digests = dict[str, dict[str, str | None]]
+"""For each function, the digest of each part, or None for state. No name or value is stored."""
+
+_USERS_NAME = re.compile(r"(?!(func|args|keywords)$)[^\W\d_]\w*")  # not a part of a partial
 # These change no result, so a run may resume with others.
 _FREE_TO_CHANGE = {"keep", "save_steps", "score_steps", "trainer_options"}
 _LOCK = ".training.lock"
@@ -27,10 +33,55 @@ _DIGESTS = {
 _log = logging.getLogger(__name__)
 
 
+class FunctionWatcher:
+    """Notices when the verifier, a reward or the metric is not the one that training began with.
+
+    It stores a digest of each part of a function, so that it can say which part differs. A part
+    that changes while training runs, such as a count of calls, is state, and is not compared.
+    """
+
+    def __init__(self, functions: Mapping[str, object]) -> None:
+        self._functions = functions
+        self._at_first = {name: parts_of(function) for name, function in functions.items()}
+
+    def difference(self, stored: Digests) -> str | None:
+        """Names the first function that differs from the stored one, and where."""
+        for name, parts in self._at_first.items():
+            before = stored.get(name, {})
+            for path, digest in _digests(parts, parts, before).items():
+                if digest and before.get(digest_of(path), digest) != digest:
+                    where = [key for key in path if _USERS_NAME.fullmatch(key)]
+                    return f"another {name}" + (f" (see its {where[0]})" if where else "")
+        return None
+
+    def digests(self, stored: Digests) -> Digests:
+        """Returns what to store. Whatever has changed since this call began is marked as state."""
+        found: Digests = {}
+        for name, function in self._functions.items():
+            digests = _digests(self._at_first[name], parts_of(function), stored.get(name, {}))
+            found[name] = {digest_of(path): digest for path, digest in digests.items()}
+        return found
+
+
+def _digests(
+    at_first: Parts, now: Parts, stored: Mapping[str, str | None]
+) -> dict[tuple[str, ...], str | None]:
+    state = {
+        path
+        for path, text in at_first.items()
+        if now.get(path) != text or stored.get(digest_of(path), "") is None
+    }
+    return {
+        path: None if path in state else digest_of(text)
+        for path, text in at_first.items()
+        if not any(path[:length] in state for length in range(len(path)))
+    }
+
+
 class TrainingFolder:
     """A new or empty folder, or one in which the same training has begun."""
 
-    def __init__(self, path: Path, plan: dict[str, Any], functions: Watched) -> None:
+    def __init__(self, path: Path, plan: dict[str, Any], functions: FunctionWatcher) -> None:
         self.path, self._functions = path, functions
         self.cold_start, self.reinforcement = path / "cold_start", path / "reinforcement"
         self.held_out, self.search = path / "held_out", path / "search"

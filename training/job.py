@@ -12,6 +12,7 @@ from ..experiments import Task
 from ..experiments.provenance import task_context
 from ..experiments.tasks.task import fingerprint
 from ..graphs import RecRollSettings, create_recroll
+from ..graphs.fingerprint import innermost
 from ..llm_backends import Backend, TransformersBackend
 from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.strategies import Verifier
@@ -20,7 +21,6 @@ from ..nodes.runtime.settings import changed, recorded
 from .base_job import BaseJob, try_longest_questions
 from .demonstrations import Demonstration, demonstrated_rows
 from .folder import TrainingFolder
-from .function_parts import innermost
 from .rewards import RewardFunction, name_of
 from .rows import Graph, Row, label_token
 

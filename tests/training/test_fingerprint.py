@@ -14,8 +14,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
 
-from backtrail.training.fingerprint import Watched
+from backtrail.graphs.fingerprint import fingerprint_of, same_fingerprint
+from backtrail.training.folder import FunctionWatcher
 from backtrail.training.job import weighted_rewards
 
 
@@ -66,6 +71,14 @@ def counting(n):
     return check
 
 
+def chat_model():
+    return FakeListChatModel(responses=["a", "b", "c"])
+
+
+def asking(runnable):
+    return lambda text: runnable.invoke(text)
+
+
 KINDS = {
     "constant": lambda n: typed(f"def check(text): return {n}"),
     "operator": lambda n: typed(f"def check(text): return text {'<>'[n - 1]} 'a'"),
@@ -89,17 +102,20 @@ KINDS = {
     "method": lambda n: Limit(n).fits,
     "cached": lambda n: cache(reading(n)),
     "stateful": counting,
+    "runnable": lambda n: asking(RunnableLambda(reading(n))),
+    "prompt": lambda n: asking(ChatPromptTemplate([("user", f"{n} {{q}}")]) | chat_model()),
+    "bound option": lambda n: asking(chat_model().bind(user=str(n))),
 }
 
 
 def stored_after_use(function):
-    watched = Watched({"reward": function})
+    watched = FunctionWatcher({"reward": function})
     function("some text")
     return json.loads(json.dumps(watched.digests({})))
 
 
 def difference(function, stored):
-    return Watched({"reward": function}).difference(stored)
+    return FunctionWatcher({"reward": function}).difference(stored)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -108,6 +124,52 @@ def test_a_change_is_noticed_and_use_is_not(kind):
     used("more text")
     assert difference(used, stored) is difference(KINDS[kind](1), stored) is None
     assert difference(KINDS[kind](2), stored).startswith("another reward")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_digest_does_the_same_without_seeing_the_function_run(kind):
+    first = fingerprint_of(used := KINDS[kind](1))
+    used("some text")
+    assert fingerprint_of(used) == fingerprint_of(KINDS[kind](1)) == first
+    # A table that the function writes to is left out whole.
+    assert same_fingerprint(first, fingerprint_of(KINDS[kind](2))) == (kind == "stateful")
+
+
+def test_an_objects_options_count_even_if_its_code_does_not_name_them():
+    one, other = Limit(1), Limit(1)
+    one.mode, other.mode = "strict", "lax"
+    assert fingerprint_of(one) != fingerprint_of(other)
+
+
+def test_an_agent_is_known_by_its_prompt():
+    agents = [create_agent(chat_model(), [], system_prompt=words) for words in "aab"]
+    agents[0].invoke({"messages": "Hi"})
+    one, same, other = map(fingerprint_of, agents)
+    assert one == same != other
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_same"),
+    [
+        ("limited #a7d558bb #0c1d2e3f", True),
+        ("partial #a7d558bb", True),
+        ("limited #a7d558bb0c1d@v2-cpython-399", True),
+        ("limited_more #a7d558bb", False),
+        ("other #a7d558bb0c1d@v2-cpython-399", False),
+    ],
+)
+def test_a_fingerprint_of_another_version_is_compared_by_name(stored, is_same):
+    now = fingerprint_of(partial(limited, limit=1))
+    assert same_fingerprint(stored, now) == same_fingerprint(now, stored) == is_same
+
+
+def test_the_digests_in_a_stored_training_can_still_be_compared():
+    record = json.loads((Path(__file__).parents[1] / "samples/training-3.json").read_text())
+    if not record["versions"]["python"].startswith("{}.{}.".format(*sys.version_info)):
+        pytest.skip("The sample holds another Python's bytecode.")
+    stored = {"reward": record["functions"]["verifier"]}
+    assert difference(lambda attempt: attempt.round == 2, stored) is None
+    assert difference(lambda attempt: attempt.round == 3, stored) == "another reward"
 
 
 def test_what_cannot_change_the_result_does_not_count():
@@ -129,15 +191,19 @@ def test_a_changed_value_is_named_and_no_value_is_stored():
     assert difference(reading({"sk-name": "other"}), stored) == "another reward (see its value)"
 
 
+def everything_stored():
+    return [[fingerprint_of(make(1)), stored_after_use(make(1))] for make in KINDS.values()]
+
+
 @pytest.mark.slow
 def test_another_process_stores_the_same():
     code = (
         f"import json, runpy; t = runpy.run_path({__file__!r}); "
-        "print(json.dumps([t['stored_after_use'](make(1)) for make in t['KINDS'].values()]))"
+        "print(json.dumps(t['everything_stored']()))"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
-    assert json.loads(printed) == [stored_after_use(make(1)) for make in KINDS.values()]
+    assert json.loads(printed) == everything_stored()
 
 
 def test_each_reward_gets_a_name_of_its_own():
