@@ -25,14 +25,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
-def no_leaning_on_record(monkeypatch):
-    """A script has no leaning, and the requests that find this out would bury a test's own."""
-    measure = kind.leaning_of
+def no_format_prior_on_record(monkeypatch):
+    """A script has no format prior, and the requests that find this out would bury a test's own."""
+    measure = kind.format_prior
 
-    async def leaning_of(run):
+    async def format_prior(run):
         return None if isinstance(run.backend, Recording) else await measure(run)
 
-    monkeypatch.setattr(kind, "leaning_of", leaning_of)
+    monkeypatch.setattr(kind, "format_prior", format_prior)
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,20 @@
-"""Reads LangChain messages as the turns of a conversation."""
+"""Reads LangChain messages as turns, and rearranges them for what a chat template accepts."""
 
 import hashlib
 import json
+import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
+from ...llm_backends.templates.calls import ToolFormat
 from ...llm_backends.templates.chat_format import Turn
+from ..text import english
 
-REWORDINGS = _CALL, _RESULT = ("I call the tool ", "Result of ")
+REWORDINGS = tuple(text.partition("{")[0] for text in (english.TOOL_CALL, english.TOOL_RESULT))
 """How a call and a result begin when they are given to a model as plain text."""
 
 _ROLES = {
@@ -24,6 +28,11 @@ _ROLES = {
 _NOT_CONTENT = ("tool_call", "invalid_tool_call", "tool_use", "reasoning")
 # Neither a closing tag nor a part of a path.
 _THINKING_SWITCH = re.compile(r"(?:/no_think|(?<![\w<\[/.])/think)(?![\w/>-]|\.\w)", re.ASCII)
+# Stands for the user before the assistant's greeting. Some templates refuse an empty turn.
+_NOTHING_SAID = "..."
+_log = logging.getLogger(__name__)
+
+_EXAMPLE_CALL = {"name": "TOOL", "arguments": {"ARGUMENT": "VALUE"}}
 
 
 def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
@@ -115,10 +124,10 @@ def _call(block: Mapping[str, Any]) -> dict[str, Any]:
 
 def _as_text(turn: Turn) -> str:
     if turn["role"] == "tool":
-        return f"{_RESULT}{turn.get('name') or 'the tool call'}: {turn['content']}"
+        return english.TOOL_RESULT.format(turn.get("name") or english.UNNAMED_TOOL, turn["content"])
     calls = (
-        f"{_CALL}{called['name']} with " + json.dumps(called["arguments"], ensure_ascii=False)
-        for called in (call["function"] for call in turn.get("tool_calls", []))
+        english.TOOL_CALL.format(one["name"], json.dumps(one["arguments"], ensure_ascii=False))
+        for one in (call["function"] for call in turn.get("tool_calls", []))
     )
     return "\n".join(filter(None, [turn.get("reasoning_content"), turn["content"], *calls]))
 
@@ -152,3 +161,65 @@ def alternating(turns: Iterable[Turn]) -> list[Turn]:
             turn["content"] = f"{merged.pop()['content']}\n\n{turn['content']}"
         merged.append(turn)
     return merged
+
+
+def shapes(turns: list[Turn]) -> Iterator[list[Turn]]:
+    """Yields a conversation as it is, and then in forms that are less and less like it."""
+    tried = [turns]
+    yield turns
+    # Mistral's templates refuse words beside a call. Only here is anything left out.
+    wordless: list[Turn] = [{**t, "content": ""} if "tool_calls" in t else t for t in turns]
+    for version in (turns, wordless):
+        # Qwen's refuse a later system turn, and Gemma's any.
+        for with_system in (True, False):
+            for arranged in (version, _with_systems_first(version)):
+                if (shape := _strict(arranged, with_system=with_system)) not in tried:
+                    tried.append(shape)
+                    yield shape
+
+
+def _with_systems_first(turns: Sequence[Turn]) -> list[Turn]:
+    return alternating(sorted(turns, key=lambda turn: turn["role"] != "system"))
+
+
+def _strict(turns: Sequence[Turn], *, with_system: bool) -> list[Turn]:
+    """Has the user speak first, and say all that the system does but for an opening turn."""
+    opening = list(turns[: with_system and turns[0]["role"] == "system"])
+    rest: list[Turn] = [
+        {**turn, "role": "user"} if turn["role"] == "system" else turn
+        for turn in turns[len(opening) :]
+    ]
+    if not rest or rest[0]["role"] != "user":
+        rest.insert(0, Turn(role="user", content=_NOTHING_SAID))
+    if rest[-1]["role"] == "assistant":
+        rest.append(Turn(role="user", content=_NOTHING_SAID))
+    return opening + alternating(rest)
+
+
+def with_described_tools(
+    turns: Sequence[Turn], tools: Sequence[Any], form: ToolFormat
+) -> list[Turn]:
+    """Adds the tools to the system turn, and rewords the turns that the template would lose."""
+    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    text = english.TOOLS.format(tools=listed, example=form.write([_EXAMPLE_CALL]))
+    at = int(turns[0]["role"] == "system")
+    rest = turns[at:]
+    if not form.template_writes_calls:
+        # Told only in words, a small model never calls. Shown only a call, it always does.
+        examples: list[Any] = english.TOOL_EXAMPLES
+        rest = [_with_written_calls(turn, form) for turn in [*examples, *rest]]
+    return alternating([*turns[:at], Turn(role="system", content=text), *rest])
+
+
+@lru_cache(maxsize=64)
+def warn_once(model: str) -> None:
+    _log.warning(
+        "This model's chat template cannot pass on tools and calls, so they are described in the "
+        "prompt. Calls will fit their schemas, but the model may choose them poorly."
+    )
+
+
+def _with_written_calls(turn: Turn, form: ToolFormat) -> Turn:
+    if turn["role"] == "tool":
+        return Turn(role="user", content=f"<tool_response>\n{turn['content']}\n</tool_response>")
+    return Turn(role=turn["role"], content=form.for_the_template(dict(turn))["content"])

@@ -1,8 +1,9 @@
-"""Reads a graph's input, and encodes it as the prompt's tokens."""
+"""Encodes a graph's input as the prompt's tokens, and further prompts that begin with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage
 
 from ...llm_backends import Tokenizer
@@ -10,28 +11,34 @@ from ...llm_backends.protocol import check_token_ids
 from ...llm_backends.templates.chat_format import Turn
 from ..decoding import thinking
 from ..decoding.forks import shared_length
+from ..decoding.transcript import spelt
 from ..runtime.arguments import stages_given
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask, Steering
+from ..text import english
 from .conversation import (
     alternating,
     as_text_turns,
     last_question,
+    shapes,
     thinking_switch,
     to_turns,
     uses_tools,
+    warn_once,
+    with_described_tools,
     without_overruled_switches,
 )
-from .described_tools import warn_once, with_described_tools
 from .instructions import callable_tools, named_format, with_instructions, with_passages
-from .shapes import shapes
-from .size import check_size
 
 NEW_QUESTION = "\nQ:"
 
 _WORDS_OF_A_FOLLOW_UP = 3
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
-_PLAIN_LABELS = {"system": "", "user": "Q: ", "assistant": "A: "}
+# Beyond this, counting the tokens would itself take seconds.
+MAX_CHARACTERS = 2_000_000
+# Few texts have tokens this long on average, so a start of that many windows usually tells.
+_CHARACTERS_PER_TOKEN = 6
+_SPARE_TOKENS = 1000  # for what a template trims, and for where a text is cut
 
 
 def encode_turns(
@@ -41,7 +48,17 @@ def encode_turns(
     ids = tokenizer.encode_chat(turns, **template_args)
     if ids is not None:
         return ids, []
-    return tokenizer.encode_prompt(_plain(turns), verbatim=False), [NEW_QUESTION]
+    labels = english.PLAIN_ROLES
+    text = "".join(f"{labels[turn['role']]}{turn['content']}\n" for turn in turns)
+    text += labels["assistant"].rstrip()
+    return tokenizer.encode_prompt(text, verbatim=False), [NEW_QUESTION]
+
+
+def encode_request(run: Run[Any], text: str) -> tuple[list[int], list[str]]:
+    """Like `encode_turns`, for one message of our own that the model answers without thinking."""
+    arguments = {**run.settings.template_args, "enable_thinking": False}
+    ids, stop = encode_turns([{"role": "user", "content": text}], run.tokenizer, arguments)
+    return ids + thinking.skipping(run, ids), stop
 
 
 def question_asked(state: Mapping[str, Any]) -> str:
@@ -168,10 +185,6 @@ def _checked_text(value: object, name: str) -> str:
     return value
 
 
-def _plain(turns: Sequence[Mapping[str, str]]) -> str:
-    return "".join(f"{_PLAIN_LABELS[turn['role']]}{turn['content']}\n" for turn in turns) + "A:"
-
-
 def text_inputs(state: Mapping[str, Any]) -> list[str]:
     """Names the inputs other than messages that are filled in. A form sends the rest empty."""
     values = {key: state[key] for key in TEXT_INPUTS if state.get(key) is not None}
@@ -197,3 +210,72 @@ def _input_kind(state: Mapping[str, Any]) -> str:
     if state.get("messages"):
         raise ValueError("The question is empty.")
     raise ValueError("There is no input: give question, messages, prompt or prompt_ids.")
+
+
+class PromptTooLongError(ValueError, ContextOverflowError):
+    """The prompt leaves the model no room. LangChain's middleware knows it by its second base."""
+
+
+def room_after(length: int, tokenizer: Tokenizer, advice: str = "") -> int:
+    """Counts the tokens that can follow a prompt of `length`, and refuses one that leaves none."""
+    if length >= (window := tokenizer.context_window):
+        raise PromptTooLongError(
+            f"The prompt is too long: it has {length} tokens, "
+            f"and the model's context window holds {window}.{advice}"
+        )
+    return window - length
+
+
+def check_size(characters: int, sure_part: str, tokenizer: Tokenizer, *, verbatim: bool) -> None:
+    """Checks a prompt of `characters`, which is certain to hold the text `sure_part`."""
+    window = tokenizer.context_window
+    if characters > MAX_CHARACTERS:
+        raise PromptTooLongError(
+            f"The prompt is too long: it has {characters} characters, and the limit is "
+            f"{MAX_CHARACTERS}. The model's context window holds {window} tokens."
+        )
+    most = window + _SPARE_TOKENS
+    if len(sure_part) > 2 * (enough := _CHARACTERS_PER_TOKEN * most):
+        count = len(tokenizer.encode(sure_part[:enough], verbatim=verbatim))
+        if count > most:
+            raise PromptTooLongError(
+                f"The prompt is too long: its first {enough} characters have {count} tokens, "
+                f"and the model's context window holds {window}."
+            )
+
+
+def followed_up(run: Run[Any], reply: Sequence[int], message: str) -> list[int]:
+    """Returns the prompt of the next turn. It keeps the earlier tokens, which are cached."""
+    turn = _after(run, lambda reply: [("user", "?"), ("assistant", reply), ("user", message)])
+    return [*run.task["token_ids"], *reply, *turn]
+
+
+def with_a_note(run: Run[Any], note: str) -> list[int]:
+    """Returns the prompt with a note at the end of the user's turn, or else in a new one."""
+    ids, ending = run.task["token_ids"], _after(run, lambda text: [("user", text)])
+    if not ending or ids[-len(ending) :] != ending:
+        return followed_up(run, [], note)
+    return [*ids[: -len(ending)], *spelt(run.tokenizer, f"\n\n({note})"), *ending]
+
+
+def asked_instead(run: Run[Any], question: str) -> list[int]:
+    """Returns the prompt with `question` in place of its schema; nothing if it ends with none."""
+    if not (kept := run.task.get("before_schema")):
+        return []
+    ending = _after(run, lambda text: [("user", text)])
+    return [*run.task["token_ids"][:kept], *spelt(run.tokenizer, question), *ending]
+
+
+def _after(run: Run[Any], saying: Callable[[str], list[tuple[str, str]]]) -> list[int]:
+    """Returns what the template puts after a text, up to the reply and past any thinking."""
+
+    def backwards(stand_in: str) -> list[int]:
+        said = saying(stand_in)
+        turns = [{"role": role, "content": content} for role, content in said]
+        arguments = {**run.settings.template_args, "enable_thinking": False}
+        return encode_turns(turns, run.tokenizer, arguments)[0][::-1]
+
+    # It is what the prompts of two different texts end with.
+    one, other = backwards("1"), backwards("2")
+    turn = one[: shared_length(one, other)][::-1]
+    return [*turn, *thinking.skipping(run, turn)]

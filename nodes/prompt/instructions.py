@@ -7,6 +7,7 @@ from typing import Any
 from ...llm_backends.templates.chat_format import Turn
 from ..runtime.settings import Settings
 from ..runtime.state import FormatName
+from ..text import english
 
 # Whoever sets one of these is after a short answer.
 _FOR_SHORT_ANSWERS = ("answer_pattern", "answer_template", "extraction")
@@ -47,7 +48,7 @@ def with_passages(
     asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
     if texts := [text for text in passages if text.strip()]:
         # Without this, a small model refuses what it takes for a question about the real world.
-        lead = "Answer from the text above: " * is_question
+        lead = english.FROM_THE_PASSAGES * is_question
         asking["content"] = "\n\n".join([*texts, lead + asking["content"]])
     return turns
 
@@ -78,8 +79,7 @@ def with_instructions(turns: Sequence[Turn], settings: Settings, wanted: str = "
 
 def _wanted(settings: Settings) -> str:
     if settings.labels:
-        return f"Answer with exactly one of these labels: {', '.join(settings.labels)}"
+        return english.WITH_A_LABEL.format(", ".join(settings.labels))
     if settings.response_schema is None:
         return ""
-    schema = json.dumps(settings.response_schema, ensure_ascii=False)
-    return f"Give your final answer as JSON that fits this schema: {schema}"
+    return english.AS_JSON.format(json.dumps(settings.response_schema, ensure_ascii=False))

@@ -4,18 +4,23 @@ It is asked for the answer at once. If that leaves doubt, it begins its own repl
 again.
 """
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ..decoding import thinking
 from ..decoding.generate import new_transcript, write
-from ..decoding.transcript import FinishReason, Transcript
-from ..prompt.format_prior import Leaning, lead_of, leaning_of
+from ..decoding.score import probs_of
+from ..decoding.transcript import FinishReason, Transcript, spelt
+from ..prompt.encode import encode_request
 from ..runtime.arguments import stages_given
 from ..runtime.run import Run
 from ..sources.index import sources_of
-from ..text.echoes import has_a_result, numbers_in, words_in
+from ..text import english
+from ..text.numbers import magnitudes
+from ..text.words import has_a_result, words_in
 
 Kind = Literal["short", "code", "text"]
 
@@ -23,6 +28,19 @@ _CLEARLY, _RATHER, _PERHAPS = 0.7, 0.5, 0.35
 _TOKENS_TRIED, _TOKENS_OF_AN_ANSWER = 48, 32
 _WORDS_OF_A_BRIEF_ANSWER, _TOKENS_OF_AN_ANSWER_IN_A_CHAT = 6, 14
 _PAST_A_SENTENCE = re.compile(r"[^\s:].*\n|[.!?]\s|[\u3002\uff01\uff1f].")
+_FENCE = ":\n\n```"
+_LEAST, _LEAST_CONTRAST = 1e-12, 1.0
+
+
+class FormatPrior(NamedTuple):
+    """How readily the model would begin its reply with a short answer, and with code.
+
+    Models differ in how sharp their probabilities are, so each is on the scale of two reference
+    requests to the same model: 0 is a poem, and 1 a sum or a function.
+    """
+
+    short: float
+    code: float
 
 
 async def kind_of_turn(run: Run[Any]) -> tuple[Kind, int]:
@@ -46,35 +64,35 @@ class _Trial:
         self.is_chat = run.task["from_messages"] and not self.is_checked
 
     async def kind(self) -> Kind:
-        if not (leaning := await leaning_of(self.run)):
-            return await self._without_a_leaning()
-        if leaning.code >= max(_CLEARLY, leaning.short):
+        if not (prior := await format_prior(self.run)):
+            return await self._without_a_prior()
+        if prior.code >= max(_CLEARLY, prior.short):
             return "code"
-        at_once = await self._line_after(lead_of(self.run))
-        if leaning.code < _PERHAPS:
-            if has_a_result(self.told, at_once) and leaning.short >= _RATHER:
+        at_once = await self._line_after(_answer_lead(self.run))
+        if prior.code < _PERHAPS:
+            if has_a_result(self.told, at_once) and prior.short >= _RATHER:
                 return "short"
-            if self.is_chat and not _is_brief(at_once) and leaning.short < _RATHER:
+            if self.is_chat and not _is_brief(at_once) and prior.short < _RATHER:
                 return "text"
         reply, answer = await self._reply_and_answer()
-        if "```" in reply and leaning.code >= _PERHAPS / 2:
+        if "```" in reply and prior.code >= _PERHAPS / 2:
             return "code"
-        if self._is_short(leaning, at_once, reply, answer):
+        if self._is_short(prior, at_once, reply, answer):
             return "short"
         # A verifier would reject the refusal that a small model often gives in place of code.
-        return "code" if self.is_checked and leaning.code >= _PERHAPS else "text"
+        return "code" if self.is_checked and prior.code >= _PERHAPS else "text"
 
-    async def _without_a_leaning(self) -> Kind:
+    async def _without_a_prior(self) -> Kind:
         if not (self.run.task["from_messages"] or self.is_checked):
             return "short"
         reply, answer = await self._reply_and_answer()
         return "code" if "```" in reply else "short" if answer or not self.is_chat else "text"
 
-    def _is_short(self, leaning: Leaning, at_once: str, reply: str, answer: str) -> bool:
+    def _is_short(self, prior: FormatPrior, at_once: str, reply: str, answer: str) -> bool:
         """Judges the two answers. They may differ, since that is when a search pays."""
-        task, is_likely, is_brief = self.run.task, leaning.short >= _RATHER, _is_brief(at_once)
+        task, is_likely, is_brief = self.run.task, prior.short >= _RATHER, _is_brief(at_once)
         results = sum(has_a_result(self.told, one) for one in (at_once, answer))
-        is_a_sum = len(numbers_in(task["question"])) > 1 and bool(numbers_in(at_once + answer))
+        is_a_sum = len(magnitudes(task["question"])) > 1 and bool(magnitudes(at_once + answer))
         if results + is_likely + is_a_sum >= 2 or (is_a_sum and is_brief):
             return True
         # Under instructions or after earlier replies, a fact wants its sentence.
@@ -120,3 +138,29 @@ def _past_a_sentence(line: Transcript) -> FinishReason | None:
 
 def _is_brief(answer: str) -> bool:
     return 0 < len(words_in(answer)) <= _WORDS_OF_A_BRIEF_ANSWER
+
+
+def _answer_lead(run: Run[Any]) -> list[int]:
+    """Returns the tokens that lead a reply straight to its answer."""
+    is_after_a_label = bool(run.task["stop"])  # "A:", where there is no chat template
+    return spelt(run.tokenizer, " " * is_after_a_label + english.ANSWER_LEAD)
+
+
+async def format_prior(run: Run[Any]) -> FormatPrior | None:
+    """Measures the task's prompt. Returns None if the model treats all the references alike."""
+    lead, fence = _answer_lead(run), spelt(run.tokenizer, _FENCE)
+    requests = english.POEM_REQUEST, english.SUM_REQUEST, english.CODE_REQUEST
+    prompts = [(await run.call(encode_request, run, request))[0] for request in requests]
+    prompts.append(run.task["token_ids"])
+    if max(map(len, prompts)) + len(lead + fence) >= run.tokenizer.context_window:
+        return None
+    probs = await run.gather([probs_of(run, prompt, lead + fence) for prompt in prompts])
+    poem, of_sum, _, own = (_log(one[: len(lead)]) for one in probs)
+    prose, _, of_code, own_fence = (_log(one[-1:]) for one in probs)
+    if min(of_sum - poem, of_code - prose) < _LEAST_CONTRAST:
+        return None
+    return FormatPrior((own - poem) / (of_sum - poem), (own_fence - prose) / (of_code - prose))
+
+
+def _log(probs: Sequence[float]) -> float:
+    return math.fsum(math.log(max(prob, _LEAST)) for prob in probs)

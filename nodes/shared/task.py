@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 from ..decoding import thinking
 from ..formats import format_of
-from ..prompt.encode import encode_input, question_asked
-from ..prompt.size import PromptTooLongError, room_after
+from ..prompt.encode import PromptTooLongError, encode_input, question_asked, room_after
 from ..runtime.run import Run
 from ..runtime.settings import changed
 from ..sources.passages import asks_something, passages_that_answer, read_passages

@@ -1,21 +1,22 @@
-"""Finds an answer in text, as a span of characters, with no model call."""
+"""Finds the answer in a reply and trims it of markup, corrections and chatter."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 import regex
 
-from .echoes import words_in
+from . import Span, english
+from .notation import without_emphasis
+from .numbers import terms
+from .words import words_in
 
-Span = tuple[int, int]
-
-PATTERN_SECONDS = 2.0
+MAX_PATTERN_SECONDS = 2.0
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)
 _BOX_TOKEN = re.compile(
     r"\\(?:boxed|fbox)(?:\s*+(?P<box>\{)|[ ]++(?P<bare>[^\s$]{0,99}[^\s$.,]))|\\.|(?P<brace>[{}])"
 )
-_PLACEHOLDER = re.compile(r"[.…?]*|<?(?:your |final |the )*answer(?: here)?>?", re.IGNORECASE)
+_PLACEHOLDER = re.compile(rf"[.…?]*|{english.PLACEHOLDER}", re.IGNORECASE)
 _SPACING = r"(?:[\s$}]|\\[(),;]|\\q?quad|\\text\{)*+"
 _BETWEEN_BOXES = re.compile(
     rf"{_SPACING}(?:,?{_SPACING}(and|or)|,){_SPACING}(?:\w{{1,3}} ?= ?)?\\boxed\s*\{{"
@@ -23,22 +24,40 @@ _BETWEEN_BOXES = re.compile(
 _NUMBER_OR_VERDICT = re.compile(
     r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:[./]\d+)?|\b(?:yes|no)\b", re.IGNORECASE
 )
-_STATED = re.compile(r"\banswer(?: is\b:?|:)\**\s*(\S.*?)(?=[.!?](?:\s|$)|\n|$)", re.IGNORECASE)
+_STATED = re.compile(rf"\b{english.ANSWER_IS}\**\s*(\S.*?)(?=[.!?](?:\s|$)|\n|$)", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s|$)|[\u3002\uff01\uff1f]|(?=\n)|$)")
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 _SENTENCE_ENDS = (".", "!", "\u3002", "\uff01")
 _MIN_RESTATED_WORDS = 4
+_CORRECTION = re.compile(rf"(?:[.!?,;…\n\u2014-]|\bbut)[ $}}]{{0,4}}{english.CORRECTION}", re.I)
+_CHATTER = re.compile(
+    rf"(?<=[.!)]) (?:{english.CHATTER})\b|(?<=\S)\s++(?:{english.HEADING}):|(?<=.)<\|\w{{1,20}}\|>"
+)
+# "1." opens a list, and so may any number that a name follows.
+_EXPLAINED_NUMBER = re.compile(r"((?!1\.)-?\$?\d[\d,.]{0,30}%?\.) [A-Z]\D{0,200}\d")
+_OPTION_LETTER = re.compile(rf"(?:{english.OPTION} )?(?:\(([A-J])\)|\[([A-J])\]|([A-J])\)?)\.?")
+_WRAPPED = re.compile(
+    r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\$\$?([^$]+)\$\$?\.?|\\\((.+)\\\)\.?"
+)
+# Markup that the model may put between a mark and its answer.
+_MARKUP = " \t\n*_`$€£(-\"'"
+_BOX = "\\boxed"  # it may hold any formula, so its answer is not looked for
+_SIGN = re.compile(r"(?:[<\[]\w+[>\]]|([^\w\s.,;:!?])\1+)$")
+_LABEL = re.compile(r"(?:([^\W\d]+) )?([^\W\d]+) ?[:\uff1a]$")
+_LAST_WORDS = re.compile(r"[^\W\d]+ [^\W\d]+$|[^\W\d]{3,} =$")
+_THEN_ONLY_A_VALUE = r""" +(?:[\[<{(][^\n]{0,40}?[\]>})]|[^\s"']+?)\.?(?:["'`”<]| *$)"""
+_MAX_MARK_CHARACTERS = 80
 
 
 def by_pattern(text: str, pattern: str) -> Span | None:
     """Finds the last match of a user's pattern that is not blank, or that match's first group."""
     try:
-        matches = regex.finditer(pattern, text, timeout=PATTERN_SECONDS, concurrent=True)
+        matches = regex.finditer(pattern, text, timeout=MAX_PATTERN_SECONDS, concurrent=True)
         return _last_match(text, matches)
     except TimeoutError:
         raise ValueError(
-            f"answer_pattern {pattern!r} took over {PATTERN_SECONDS:g} s on {len(text):,} "
-            "characters. A repetition inside a repetition is the usual cause."
+            f"answer_pattern {pattern!r} took over {MAX_PATTERN_SECONDS:g} s on "
+            f"{len(text):,} characters. A repetition inside a repetition is the usual cause."
         ) from None
 
 
@@ -141,3 +160,67 @@ def _last(text: str, spans: Iterable[Span]) -> Span | None:
             start = text.index(found, start)
             return start, start + len(found)
     return None
+
+
+def is_taken_back(text: str, position: int) -> bool:
+    """Tells whether the model corrects itself, or states another answer, after `position`."""
+    return bool(_CORRECTION.search(text, position)) or bool(
+        (span := stated(text, position))
+        and re.fullmatch(r"[$*(]*(-?[\d.,/]+|[A-J])[$*)]*", text[slice(*span)])
+        and not text[:position].endswith(text[slice(*span)].strip("$*()"))
+    )
+
+
+def trimmed(reply: str) -> str:
+    """Cuts a reply to what follows its last correction, and ends it where its answer ends."""
+    if corrections := list(_CORRECTION.finditer(reply)):
+        rest = reply[corrections[-1].end() :].lstrip(" ,.:!-")
+        # "12. Wait, let me check" corrects nothing.
+        if lead_in := re.match(english.CORRECTED_LEAD_IN, rest, re.I):
+            reply = rest[lead_in.end() :] or reply
+        elif re.match(r"[-$*(]*(?:\d|[A-Z]\w*\W*$)", rest):
+            reply = rest
+        elif corrections[-1][0][0] in ".!":
+            reply = reply[: corrections[-1].start() + 1]
+    if explained := _EXPLAINED_NUMBER.match(reply):
+        return explained[1]
+    return _CHATTER.split(reply, maxsplit=1)[0]
+
+
+def undressed(answer: str) -> str:
+    """Drops emphasis, an "Answer:" in front, LaTeX's wrappers, and a letter's brackets."""
+    answer = without_emphasis(answer)
+    if answer.count("**") == 1:  # the other mark is outside the answer
+        answer = re.sub(r"^\*\* ?|\*\*(?=\.?$)", "", answer)
+    answer = re.sub(r"(?i)^(?:final )?answer: ?", "", answer).strip()
+    if (inner := _WRAPPED.fullmatch(answer)) and answer.count("\\(") <= 1:
+        answer = inner[inner.lastindex or 0].strip()
+    letter = _OPTION_LETTER.fullmatch(answer)
+    return letter[letter.lastindex or 0] if letter else answer
+
+
+def is_marked(reply: str, answer: str, prompt: str) -> bool:
+    """Tells whether a reply marks its answer as the prompt asks or shows, such as "#### 102".
+
+    A mark is whatever stands before the answer, if the prompt has it too.
+    """
+    if _BOX in reply and _BOX in prompt:
+        return True
+    stated = [term for term, _ in terms(answer)]
+    wanted = next((term for term in stated if term[0].isdigit()), "".join(stated[:1]))
+    starts = (start for term, (start, _) in terms(reply) if term == wanted)
+    leads = {reply[max(0, start - _MAX_MARK_CHARACTERS) : start] for start in starts}
+    marks = {_mark_in(lead.replace("*", "").rstrip(_MARKUP)) for lead in leads}
+    return any(mark and re.search(mark, prompt, re.IGNORECASE | re.MULTILINE) for mark in marks)
+
+
+def _mark_in(lead: str) -> str | None:
+    """Returns a pattern for what the prompt must have, if a text ends with a possible mark."""
+    if sign := _SIGN.search(lead):
+        return re.escape(sign[0])
+    if label := _LABEL.search(lead):
+        # In "the result is:", the last word alone says nothing.
+        is_alone = not label[1] or label[2][0].isupper()
+        return rf"(?<![a-z]){label[2] if is_alone else f'{label[1]} {label[2]}'} ?[:\uff1a]"
+    words = _LAST_WORDS.search(lead)
+    return words and rf"\b{re.escape(words[0])}{_THEN_ONLY_A_VALUE}"

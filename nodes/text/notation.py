@@ -1,9 +1,16 @@
-"""Rewrites Markdown, LaTeX's layout and Unicode's variants in one plain notation."""
+"""Normalises notation: `plain` for answers, and `Normalised` for sources, which keeps positions."""
 
+import json
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Callable
 from fractions import Fraction
+
+import regex
+
+from . import Span, english
+from .numbers import without_thousands_commas  # noqa: F401 (moved)
 
 _COMMANDS = {
     **dict.fromkeys(["le", "leq", "leqslant"], "≤"),
@@ -19,8 +26,6 @@ _COMMANDS = {
     **{"times": "*", "cdot": "*", "div": "/", "degree": "°", "langle": "(", "rangle": ")"},
     **{"lbrace": r"\{", "rbrace": r"\}"},
 }
-_COMPARISONS = {"greater than": ">", "less than": "<", "at least": "≥", "at most": "≤"}
-_SCALES = {"K": "thousand", "M": "million", "B": "billion"}
 _CHARACTERS = str.maketrans(
     {
         **dict.fromkeys("\u2212\u2010\u2011\u2013", "-"),
@@ -38,6 +43,21 @@ _TEXT = r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname|boxed
 _BRACED = r"\{((?:[^{}]|\{[^{}]*\}){0,300})\}"
 _BRACKETED = r"\(((?:[^()]|\([^()]*\)){1,200})\)"
 _Replacement = str | Callable[[re.Match[str]], str]
+BROKEN = regex.compile(
+    r"(?P<escape>(?:\\u[dD][89abAB]\p{AHex}{2})?\\u\p{AHex}{4}|\\[\"\\/nrt])"
+    r"|(?<=\p{L})[-\u2010\xad][ \t]*+\r?\n[ \t]*+(?=\p{Ll})"
+)
+"""JSON's escapes, and a hyphen that breaks a word at a line's end."""
+_CHANGED = regex.compile(rf"{BROKEN.pattern}|\X(?<=[^\x00-\x7f])")
+# NFKC would make 10² into 102, and part a number at its no-break space.
+_KEPT = regex.compile(r"[\p{Dt=Nobreak}\p{Dt=Super}\p{Dt=Sub}\p{Dt=Fraction}]")
+_MARKS = {
+    r"[\u2018-\u201b\u02bc]": "'",
+    r"[\p{Quotation_Mark}--']": '"',
+    r"\p{Dash}": "-",
+    r"\p{Default_Ignorable_Code_Point}": "",
+}
+_AS_TYPED = [(regex.compile(marks, regex.V1), typed) for marks, typed in _MARKS.items()]
 
 
 def _matrix(match: re.Match[str]) -> str:
@@ -80,8 +100,14 @@ _REWRITES: tuple[tuple[str, _Replacement], ...] = (
     (r"(?<=[\w)]) ?\*\* ?(?=[\w(-])", "^"),
     (r"(?<=\d) ?x ?(?=10\^)", "*"),
     (r"^([\d.]+ ?= ?\d+) x (?=\d)", r"\1*"),
-    (rf"(?<=\b[b-z]) is ({'|'.join(_COMPARISONS)}) (?=-?\d)", lambda m: _COMPARISONS[m[1]]),
-    (r"(?<![^ ])([$€£][\d.]+)([kKMB])\b", lambda m: f"{m[1]} {_SCALES[m[2].upper()]}"),
+    (
+        rf"(?<=\b[b-z]) is ({'|'.join(english.COMPARISONS)}) (?=-?\d)",
+        lambda m: english.COMPARISONS[m[1]],
+    ),
+    (
+        r"(?<![^ ])([$€£][\d.]+)([kKMB])\b",
+        lambda m: f"{m[1]} {english.SCALE_LETTERS[m[2].upper()]}",
+    ),
     (r"(?<=\d) in\.?$", " inch"),
     (rf"(?:√|\\?\bsqrt) ?{_BRACKETED}|√ ?([\d.]+|[a-z])", r"\\sqrt{\1\2}"),
     (r"\\frac ?(\w|\\pi)(?= ?[\w{\\])", r"\\frac{\1}"),
@@ -106,11 +132,49 @@ def without_emphasis(text: str) -> str:
     return _EMPHASIS.sub(lambda m: m[0] if m[1] == "__" and m[2].islower() else m[2], text)
 
 
-def without_thousands_commas(text: str) -> str:
-    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
-
-
 def _rewritten(text: str, rewrites: tuple[tuple[str, _Replacement], ...]) -> str:
     for pattern, replacement in rewrites:
         text = re.sub(pattern, replacement, text)
+    return text
+
+
+class Normalised:
+    """A text in NFKC, with plain quotes and dashes, without escapes, and with its words whole."""
+
+    def __init__(self, original: str) -> None:
+        # For each change: its span here, and its span in the original.
+        self._changes: list[tuple[Span, Span]] = []
+        shift, known = 0, dict[str, str]()
+
+        def change(found: regex.Match[str]) -> str:
+            nonlocal shift
+            if (old := found[0]) not in known:
+                is_a_break = "\n" in old
+                known[old] = (
+                    ""
+                    if is_a_break
+                    else _as_typed(json.loads(f'"{old}"') if found["escape"] else old)
+                )
+            if len(new := known[old]) != len(old):
+                start = found.start() + shift
+                self._changes.append(((start, start + len(new)), found.span()))
+                shift += len(new) - len(old)
+            return new
+
+        self.text = _CHANGED.sub(change, original)
+
+    def in_the_original(self, span: Span) -> Span:
+        return self._of_character(span[0])[0], self._of_character(span[1] - 1)[1]
+
+    def _of_character(self, place: int) -> Span:
+        index = bisect_right(self._changes, place, key=lambda change: change[0][0])
+        (_, end), original = self._changes[index - 1] if index else ((0, 0), (0, 0))
+        start = original[1] + place - end
+        return original if place < end else (start, start + 1)
+
+
+def _as_typed(text: str) -> str:
+    text = text if _KEPT.search(text) else unicodedata.normalize("NFKC", text)
+    for marks, typed in _AS_TYPED:
+        text = marks.sub(typed, text)
     return text

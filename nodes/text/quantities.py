@@ -1,4 +1,4 @@
-"""The values in an answer, with their units, however they are written."""
+"""Finds the values in an answer: numbers with their units, dates, and formulas among words."""
 
 import re
 from collections.abc import Iterator
@@ -7,23 +7,23 @@ from fractions import Fraction
 
 from text_to_num import alpha2digit
 
-from .values.dates import find_dates
-from .values.formula_spans import find_formulas
-from .values.formulas import read_formula
-from .values.units import UNITS, Unit, unit_at
-from .values.value import Value, same_value, solution_of
+from . import english
+from .dates import find_dates
+from .english import DENOMINATORS, SCALES
+from .formulas import (
+    FUNCTIONS,
+    Value,
+    read_formula,
+    same_value,
+    solution_of,
+    split_outside_brackets,
+)
+from .units import UNIT_PATTERN, UNITS, Unit, unit_at
 
 _MAX_FORMULA_TEXT = 1000
 """In a longer text, formulas are read as their numbers and signs."""
 
-_SCALES = {
-    **{"dozen": 12, "hundred": 100, "thousand": 10**3},
-    **{"million": 10**6, "billion": 10**9, "trillion": 10**12},
-}
-_PARTS = {
-    **{"half": 2, "halves": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5},
-    **{"sixth": 6, "seventh": 7, "eighth": 8, "ninth": 9, "tenth": 10},
-}
+_SCALE, _PART = "|".join(SCALES), "|".join(DENOMINATORS)
 _DIGITS = r"\d{1,3}(?:,\d{3}){1,20}(?!\d)(?:\.\d{1,60})?|\d{1,60}(?:\.\d{1,60})?|(?<!\w)\.\d{1,60}"
 _NUMBER = re.compile(
     rf"""
@@ -32,17 +32,41 @@ _NUMBER = re.compile(
     (?:(?P<currency>[$€£¥₹])\s?(?P<late_minus>-)?)?
     (?:(?P<whole>\d{{1,60}})\s(?=\d{{1,60}}/\d))?
     (?P<digits>{_DIGITS})
-    (?:e(?P<exponent>[-+]?\d{{1,2}})\b|\s?/\s?(?P<denominator>[1-9]\d{{0,59}})|(?:st|nd|rd|th)\b)?
-    (?:\s(?P<scale>{"|".join(_SCALES)})\b)?
+    (?:e(?P<exponent>[-+]?\d{{1,2}})\b|\s?/\s?(?P<denominator>[1-9]\d{{0,59}})|{english.ORDINAL}\b)?
+    (?:\s(?P<scale>{_SCALE})\b)?
     """,
     re.VERBOSE,
 )
-_ORDINAL_PARTS = "|".join(part for part in _PARTS if part.endswith(("th", "rd")))
+_ORDINAL_PARTS = "|".join(part for part in DENOMINATORS if part.endswith(("th", "rd")))
 # Words that the converter would take for numbers where they are none, or are read here instead.
 _NOT_A_NUMBER_WORD = re.compile(
-    rf"((?<=\d\s)(?:{'|'.join(_SCALES)})\b|\b(?:no|the|this|that|which|each|any)\sone\b"
-    rf"|\bone\s(?:of|another)\b|(?<!ty[ -])\bseconds?\b|\bseconds\b|\b(?:{_ORDINAL_PARTS})s\b"
+    rf"((?<=\d\s)(?:{_SCALE})\b|{english.PRONOUN_ONE}"
+    rf"|(?<!ty[ -])\bseconds?\b|\bseconds\b|\b(?:{_ORDINAL_PARTS})s\b"
     rf"|(?<=\bone\s)(?:{_ORDINAL_PARTS})\b)"
+)
+_FUNCTION = rf"(?:{FUNCTIONS})"
+_OPERATOR = r"[-+*/^=<>≤≥≠≈±_]"
+_TOKEN = re.compile(
+    rf"""
+    (?P<math>\\[A-Za-z]+|_\{{\w+\}}|(?<=\d)[eE][-+]?\d|pi\b
+        |(?<!\d\ ){_FUNCTION}(?=[(^_{{\d]|\ (?:[\d\\(]|[b-z]\b))|{_FUNCTION}(?=\())
+    |(?P<word>(?<=[\d}})])\ (?i:{UNIT_PATTERN.replace(" ", "[ ]")})(?!\ ?(?:[-+*^=(\\]|/\ ?\d))
+        |(?<=\d)\ ?x(?=\ ?\d)|\b[aAI](?=\ (?:\d|[a-z]{{3}}))|[^\W\d_]+(?:(?:'\w|\d)[^\W_]*)+
+        |[^\W\d_](?:\.[^\W\d_]\b)+|[^\W\d_]-(?=[a-z]{{3}})|[^\W\d_A-Za-z]+)
+    |(?P<letters>[A-Za-z][^\W\d_]+)
+    """,
+    re.VERBOSE,
+)
+_BEFORE_VARIABLES = re.compile(rf"(?:(?:(?!-){_OPERATOR}|[\d{{}}]|\\[a-z]+|\W-|^-) ?|\d-)$")
+_AFTER_VARIABLES = re.compile(rf" ?(?:(?!-){_OPERATOR}|[}}\\]|-(?![a-z]{{3}}))")
+_BREAK = r"(?<!\d),|,(?!\d{3}\b)|[;?]|[.:](?= |$)|(?<=[\d%]) (?=\()"
+_PLAIN = re.compile(
+    rf"[-+]?[$€£¥₹]?-?(?:\d+ )?[\d,.]+(?:e[-+]?\d\d?|/\d+| / \d+)?(?i: ?{UNIT_PATTERN})?"
+    r"|[\d.,%$]+(?: ?[-:] ?[\d.,%$]+)+"
+)
+_MARK = re.compile(
+    rf"[\\^∞∅±]|[\w)\]}}|!] ?(?:{_OPERATOR}|∈) ?-?[\w(\[{{|.]|^[-+] ?[a-z(]|\bpi\b|{_FUNCTION}"
+    r"|\d(?:[A-Za-z(!]| [b-z]\b)|\)\(|\|.+\||^[(\[{].+,.+[)\]}]$"
 )
 
 
@@ -122,7 +146,7 @@ def _dates_and_formulas(text: str) -> Iterator[tuple[int, int, Quantity]]:
     position = 0
     for start, end, date, half in [*find_dates(text), (len(text), len(text), None, None)]:
         before = text[position:start]
-        for first, last in find_formulas(before) if len(text) <= _MAX_FORMULA_TEXT else ():
+        for first, last in _find_formulas(before) if len(text) <= _MAX_FORMULA_TEXT else ():
             yield position + first, position + last, Quantity(read_formula(before[first:last]))
         if date:
             # "3 pm" answers a question whose answer is 3.
@@ -133,17 +157,55 @@ def _dates_and_formulas(text: str) -> Iterator[tuple[int, int, Quantity]]:
 
 def _spell_in_digits(text: str) -> str:
     text = text.casefold().replace("per cent", "percent")
-    text = re.sub(rf"\ba[\s-](?=(?:{'|'.join([*_SCALES, *_PARTS])})\b)", "one ", text)
-    text = re.sub(rf"(?<=[a-z])(?<!ty)-(?={'|'.join(_PARTS)})", " ", text)
+    text = re.sub(rf"\ba[\s-](?=(?:{_SCALE}|{_PART})\b)", "one ", text)
+    text = re.sub(rf"(?<=[a-z])(?<!ty)-(?={_PART})", " ", text)
     parts = _NOT_A_NUMBER_WORD.split(text)
     parts[::2] = [alpha2digit(part, "en", 0) for part in parts[::2]]
     text = re.sub(r"^half\b", "1 half", "".join(parts))
-    text = re.sub(rf"(?<=\d)[\s-]({'|'.join(_PARTS)})s?\b", lambda m: f"/{_PARTS[m[1]]}", text)
+    text = re.sub(rf"(?<=\d)[\s-]({_PART})s?\b", lambda m: f"/{DENOMINATORS[m[1]]}", text)
     return re.sub(r"(?<=\d) and (?=\d/\d)", " ", text)
 
 
 def _value(match: re.Match[str]) -> Fraction:
     value = Fraction(match["digits"].replace(",", "")) / int(match["denominator"] or 1)
     value = (value + int(match["whole"] or 0)) * Fraction(10) ** int(match["exponent"] or 0)
-    value *= _SCALES.get(match["scale"], 1)
+    value *= SCALES.get(match["scale"], 1)
     return -value if match["minus"] or match["late_minus"] else value
+
+
+def _find_formulas(text: str) -> Iterator[tuple[int, int]]:
+    """Gives the start and end of each formula. Commas and words part one from the next."""
+    for start, end in _between_words(text):
+        for index, part in enumerate(split_outside_brackets(text[start:end], _BREAK)):
+            formula = _trimmed(part)
+            if index % 2 == 0 and _MARK.search(formula) and not _PLAIN.fullmatch(formula):
+                offset = start + part.index(formula)
+                yield offset, offset + len(formula)
+            start += len(part)
+
+
+def _between_words(text: str) -> Iterator[tuple[int, int]]:
+    start = 0
+    for token in _TOKEN.finditer(text):
+        if token["word"] or (token["letters"] and not _are_variables(token)):
+            yield start, token.start()
+            start = token.end()
+    yield start, len(text)
+
+
+def _are_variables(token: re.Match[str]) -> bool:
+    """Tells whether letters are a product of variables, as in `2xy` or `ab + c`."""
+    letters, text = token[0], token.string
+    if len(letters) > 3 or letters.lower() in english.SHORT_WORDS:
+        return False
+    before, after = text[max(token.start() - 12, 0) : token.start()], text[token.end() :][:6]
+    if letters.lower() in UNITS or letters.isupper() or re.search(r"\d $", before):
+        return after.startswith("^") and letters.lower() not in UNITS
+    return bool(_BEFORE_VARIABLES.search(before) or _AFTER_VARIABLES.match(after))
+
+
+def _trimmed(part: str) -> str:
+    """Removes the quotes and currency signs around a formula, and a stray closing bracket."""
+    part = part.lstrip(" \"'$€£=≈*/)]<>≤≥").rstrip(" \"'%°+-*/([")
+    excess = sum((c in "([") - (c in ")]") for c in part)
+    return part.removesuffix(")") if excess < 0 else part

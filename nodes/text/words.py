@@ -1,13 +1,25 @@
-"""Reads the words, numbers and dates of a text, whichever way they are spelt."""
+"""Splits text into words, and compares them where embedders fail: opposites, names and roles."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import datetime
-from decimal import Decimal
-from typing import NamedTuple
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 import regex
-from dateutil import parser
+
+from . import english
+from .numbers import magnitudes
+
+# isort: split
+# Moved. Delete these once nothing imports them from here.
+from .dates import DATE, TIME  # noqa: F401
+from .dates import read_date as dates_spelt  # noqa: F401
+from .numbers import NUMBER  # noqa: F401
+from .numbers import find_numbers as numbers_in  # noqa: F401
+from .numbers import read_number as numbers_spelt  # noqa: F401
+
+_WORDS_OF_A_RESULT = 12
+
+Words = tuple[str, ...]
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 """The scripts without spaces, in which a value may begin or end at any character."""
@@ -17,27 +29,13 @@ WORD = regex.compile(
     rf"[{UNSPACED}]|{_LETTERS}(?:(?:[-./@+'\u2019]|://|(?<=\d)[,:](?=\d)){_LETTERS})*|[%\p{{Sc}}]"
 )
 """An id, an email address, a date and a number are each one word."""
-NUMBER = regex.compile(
-    r"(?:(?<![\w)])[-\u2212])?(?:\d{1,3}(?:[ '\xa0\u202f]\d{3}){1,4}(?=[.,]\d\d\b)|\d+"
-    r"|(?<!\S)\.\d+)(?:[.,]\d+)*"
-)
-DATE = regex.compile(
-    r"(?<!\d)(?:\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\p{L}{0,2}\.?[ -]\p{L}{3,9},?[ -]\d{2,4}"
-    r"|\p{L}{3,9}\.? \d\d?\p{L}{0,2},? \d{4})(?!\d)"
-)
-TIME = regex.compile(r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?")
-
 _NOISE = regex.compile(r"(?!(?<=\d)[.,]\d\d?(?![\d.,])|^-\d|(?<=\w\+?)[-+#]\+?$|(?<=\w)\+\+)[\W_]")
 _SEPARATOR = regex.compile(r"(?:\s|_|,(?!\d)|(?<!\d),|(?<=\p{L})-(?=\p{L}))+")
-_GROUPED = regex.compile(r"-?[1-9]\d{0,2}(?:(,)\d{2,3})*(,)\d{3}(?:\.\d+)?|-?\d+(?:\.\d+)?")
-_SIGNED = regex.compile(
-    r"(?:(?<![\w)-])(?P<minus>[-\u2212\u2013])(?:(?:\p{Sc}|[A-Z]{2,3}) ?)?)?"
-    r"(?P<digits>(?:\d{1,3}(?:[ '\xa0\u202f]\d{3}){1,4}(?!\d)|\d+|(?<!\S)\.\d+)(?:[.,]\d+)*)"
-    r"(?:(?<=[.,]\d\d)(?P<minus>[-\u2212])(?![\w-]| \d))?"
+_WORD = re.compile(r"\w+")
+# Chinese has no spaces, so each of its characters is a word.
+_ANSWER_WORD = re.compile(
+    r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+|'(?='*\()|^-|-(?!\w)|!(?=\S)|[^\w\s!'-]"
 )
-_OPENING = regex.compile(r"(?r)\((?:\p{Sc} ?)?")
-_IN_A_ROW = regex.compile(r"(?<![\d.])\d+(?:\.\d+)?(?!\.?\d)")
-_MOST_DIGITS = 40
 
 
 def word_count(text: str) -> int:
@@ -54,44 +52,136 @@ def loose(text: str) -> list[str]:
     return _SEPARATOR.split(text.casefold().strip().rstrip(".,"))
 
 
-def numbers_spelt(text: str) -> list[Decimal]:
-    """Reads a `NUMBER` with a decimal point and with a decimal comma, where each makes sense."""
-    text = regex.sub(r"^(-?)\.", r"\g<1>0.", regex.sub(r"[\s']", "", text).replace("\u2212", "-"))
-    swapped = text.translate(str.maketrans(".,", ",."))
-    fitting = (one for one in (text, swapped) if _GROUPED.fullmatch(one))
-    return [Decimal(one.replace(",", "")) for one in fitting if len(one) <= _MOST_DIGITS]
+def without_question_words(answer: str, question: str) -> str:
+    """Gives what the answer adds to the question, or all of it if it adds nothing."""
+    asked = set(words_in(asking_part(question)))
+    rest = _WORD.sub(lambda word: "" if word[0].casefold() in asked else word[0], answer)
+    return " ".join(rest.split()).strip(" ,.") if rest != answer and _WORD.search(rest) else answer
 
 
-class Number(NamedTuple):
-    span: tuple[int, int]
-    values: list[Decimal]
-    is_whole: bool
-    """False for what may be one of a row, as in [100,200] or "100 200"."""
+def unused_numbers(reasoning: str, question: str) -> int:
+    """Counts the numbers that the question gives in digits and the reasoning never uses."""
+    return len(magnitudes(asking_part(question)) - magnitudes(reasoning))
 
 
-def numbers_in(text: str) -> Iterator[Number]:
-    """Yields a text's numbers with their signs. One in brackets may be negative, as in accounts."""
-    for found in _SIGNED.finditer(text):
-        (start, end), digits = found.span(), found["digits"]
-        values = numbers_spelt(digits)
-        if found["minus"]:
-            values = [-value for value in values]
-        elif (opening := _OPENING.match(text, 0, start)) and text.startswith(")", end):
-            yield Number((opening.start(), end + 1), [-value for value in values], False)
-        if values:
-            yield Number((start, end), values, True)
-        is_listed = "," in digits and (text.startswith("]", end) or text.endswith(",", 0, start))
-        is_a_row = not values or " " in digits or is_listed
-        for part in _IN_A_ROW.finditer(text, *found.span("digits")) if is_a_row else ():
-            yield Number(part.span(), numbers_spelt(part[0]), not values)
+def has_a_result(question: str, answer: str) -> bool:
+    """Tells whether a brief answer has a number that its question does not give."""
+    is_brief = len(words_in(answer)) <= _WORDS_OF_A_RESULT
+    return is_brief and bool(magnitudes(answer) - magnitudes(question))
 
 
-def dates_spelt(text: str) -> set[datetime]:
-    """Reads a `DATE` with the day first and with the month first. A year in front fixes both."""
-    found = set()
-    for is_day_first in (False,) if text[:4].isdecimal() else (False, True):
-        with suppress(ValueError, ArithmeticError):
-            found.add(
-                parser.parse(text, default=datetime.min, dayfirst=is_day_first, ignoretz=True)
-            )
-    return found
+def asking_part(question: str) -> str:
+    """Returns a question's last paragraph, leaving out any passage before it."""
+    return re.split(r"\n[ \t]*\n", question.strip())[-1]
+
+
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def stem(word: str) -> str:
+    """Drops an English word's inflection, and the differences of British spelling."""
+    word = re.sub(r"(?<=...)(?:ing|ed|es|e|(?<![su])s)$", "", word)
+    return re.sub(r"(?<=...)iz$", "is", re.sub(r"(?<=...)our$", "or", word))
+
+
+_OPPOSITES = [
+    tuple(frozenset(map(stem, pole.split())) for pole in line.split("|"))
+    for line in english.OPPOSITES.strip().splitlines()
+]
+_BOUND_STEMS = frozenset(map(stem, english.BOUNDS))
+_QUALIFIERS = _BOUND_STEMS.union(
+    map(stem, english.QUALIFIERS),
+    *(pole for poles in _OPPOSITES for pole in poles),
+)
+
+
+def read_words(text: str) -> Words:
+    """Lists the words of lower-cased text without filler. Signs count, and punctuation does not."""
+    text = re.sub(r"\bcan(?:'t|not)\b", "can not", text).replace("n't", " not")
+    text = re.sub(r"\b([a-z])\.(?=[a-z]\b)|\ba(?= \w)|'s\b|\(s\)|(?<=\bnon)-", r"\1", text)
+    marks = "".join(c for c in unicodedata.normalize("NFD", text) if not "\u0300" <= c <= "\u036f")
+    found = _ANSWER_WORD.findall(unicodedata.normalize("NFC", marks))
+    kept = (w for w in found if w in "#%‰&*/-!_@'" or unicodedata.category(w[0])[0] != "P")
+    return tuple(word for word in kept if word not in english.FILLER)
+
+
+def is_identity(text: str) -> bool:
+    """Tells whether a statement reads both ways, as "Paris is the capital" does."""
+    found = text.casefold().split()
+    return "the" in found and not english.COPULAS.isdisjoint(found)
+
+
+def stems(found: Iterable[str]) -> Words:
+    return tuple(stem(word) for word in found if word not in english.STOP_WORDS)
+
+
+def are_opposed(a: frozenset[str], b: frozenset[str]) -> bool:
+    """Tells whether one set of stems has a word whose opposite is in the other."""
+    only_a, only_b = a - b, b - a
+    return bool(only_a and only_b) and any(
+        not (only_a.isdisjoint(one) or only_b.isdisjoint(other))
+        for poles in _OPPOSITES
+        for one, other in (poles, poles[::-1])
+    )
+
+
+def negating_prefixes(own: frozenset[str], other: frozenset[str]) -> int:
+    """Counts the words such as "unfair" whose plain form is in the other answer."""
+    return sum(
+        word.startswith(prefix) and len(rest := word[len(prefix) :]) > 3 and rest in other
+        for word in own - other
+        if word.startswith(english.NEGATING_PREFIXES)
+        for prefix in english.NEGATING_PREFIXES
+    )
+
+
+def are_reordered(a: Words, b: Words) -> bool:
+    """Tells whether the words that both answers have come in another order."""
+    shared = set(a) & set(b)
+    return [word for word in a if word in shared] != [word for word in b if word in shared]
+
+
+def are_swapped(a: Words, b: Words) -> bool:
+    """Tells whether two words change places around a third, as in "Rome beat Carthage".
+
+    A phrase that only moves, as from "Paris is the capital" to "The capital is Paris", is no swap.
+    """
+    places = {word: place for place, word in enumerate(dict.fromkeys(b))}
+    highest = highest_overtaken = -1
+    for place in (places[word] for word in dict.fromkeys(a) if word in places):
+        if place < highest_overtaken:
+            return True
+        highest_overtaken = place if place < highest else highest_overtaken
+        highest = max(highest, place)
+    return False
+
+
+def changes_a_number(word: str) -> bool:
+    """Tells whether a word stem changes a number's meaning, as "over" and signs do."""
+    return word in _BOUND_STEMS or not word.isalnum()
+
+
+def narrows(word: str) -> bool:
+    """Tells whether adding a word stem changes an answer, as in "West Virginia" or "C#"."""
+    is_numeral = bool(re.fullmatch(r"[ivx]+|\w*\d\w*", word))
+    return word in _QUALIFIERS or is_numeral or not word.isalnum()
+
+
+def has_modifier(text: str, added: frozenset[str], shared: frozenset[str]) -> bool:
+    """Tells whether an added word stands just before a shared one that is not a name.
+
+    "Kinetic energy" is not "energy", but "Abraham Lincoln" is "Lincoln".
+    """
+    return any(
+        second.islower() and stem(first.casefold()) in added and stem(second) in shared
+        for first, second in re.findall(r"\b(\w+)[ -](?=(\w+))", text)
+    )
+
+
+def look_alike(a: Sequence[str], b: Sequence[str]) -> bool:
+    """Tells whether words share a start, an end or their letters, as "sulfite" and "sulfate" do."""
+    return sorted("".join(a)) == sorted("".join(b)) or not (
+        {word[:3] for word in a}.isdisjoint(word[:3] for word in b)
+        and {word[-3:] for word in a}.isdisjoint(word[-3:] for word in b)
+    )

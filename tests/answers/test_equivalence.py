@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from backtrail.experiments.metrics import accuracy, match
 from backtrail.nodes import cluster_answers
-from backtrail.nodes.text.equivalence import are_in_conflict, same_answer
-from backtrail.nodes.text.facts import read_answer
+from backtrail.nodes.text.equivalence import are_in_conflict, read_answer, same_answer
 from backtrail.nodes.voting.clusters import Answers, cosine
 from support.scripts import Vectors
 

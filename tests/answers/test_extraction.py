@@ -190,7 +190,7 @@ def test_only_the_trimmed_answers_tokens_are_scored():
 def test_a_pattern_that_would_never_end_does_or_is_named(monkeypatch):
     words = " word" * 30 + "!"
     assert run([words], [" 9"], answer_pattern=r"((?:\w+\s?)+)\.$")["answer"] == "9"
-    monkeypatch.setattr(spans, "PATTERN_SECONDS", 0.05)
+    monkeypatch.setattr(spans, "MAX_PATTERN_SECONDS", 0.05)
     pattern = r"((?:\w|\w\w|\s)+)\.$"
     with pytest.raises(ValueError, match=re.escape(f"answer_pattern {pattern!r} took over")):
         run([" So." + words], answer_pattern=pattern)

@@ -9,12 +9,10 @@ import pytest
 
 from backtrail.experiments.metrics import accuracy, match
 from backtrail.nodes import cluster_answers
-from backtrail.nodes.text import echoes
+from backtrail.nodes.text import expressions, numbers
 from backtrail.nodes.text import extraction as spans
-from backtrail.nodes.text import trim as trimming
 from backtrail.nodes.text.equivalence import same_answer
-from backtrail.nodes.text.values import expressions
-from backtrail.nodes.text.values.formulas import read_formula
+from backtrail.nodes.text.formulas import read_formula
 from backtrail.nodes.voting import clusters as clustering
 from support.scripts import Vectors
 
@@ -111,8 +109,8 @@ def test_a_long_run_is_scanned_to_its_end(run):
     assert text[slice(*spans.concluded(text, "How many?", is_cut_off=False))] == "7"
     assert text[slice(*spans.by_rule(text))] == "7"
     assert (spans.marked(text) is not None) == (run == r"\boxed{1},")
-    assert trimming.undressed(spans.without_restatement(text, "How many?")).endswith("7.")
-    assert echoes.unused_numbers(text, "Is it 7 or 8?") == 1
+    assert spans.undressed(spans.without_restatement(text, "How many?")).endswith("7.")
+    assert numbers.unused_numbers(text, "Is it 7 or 8?") == 1
     assert not same_answer(text, "8")
     assert (accuracy(text, ["7"]), match(text, ["8"])) == (1, 0)
 

@@ -7,7 +7,7 @@ from backtrail.graphs import (
     create_gcot,
     create_recroll,
 )
-from backtrail.nodes.text.marks import is_marked
+from backtrail.nodes.text.extraction import is_marked
 from support.scripts import Recording, Vectors, says
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from backtrail.graphs import GCoTSettings, create_gcot
-from backtrail.nodes.prompt.format_prior import Leaning
 from backtrail.nodes.shared import auto_format as kind
+from backtrail.nodes.shared.auto_format import FormatPrior
 from support.scripts import ASKED, Recording, Vectors
 from support.tools import granite
 
@@ -11,24 +11,30 @@ POEM = "Rain on the roof,\nrain in the lane,\nrain."
 
 
 @pytest.mark.parametrize(
-    ("request_", "leaning", "at_once", "reply", "expected"),
+    ("request_", "prior", "at_once", "reply", "expected"),
     [
-        (PENS, Leaning(0.9, 0), " 33.", "She has 33.", "short"),
-        (PENS, Leaning(0.1, 0), " 42.", "She has 33.", "short"),  # two results, though they differ
-        ("Who wrote it?", Leaning(0.1, 0), " Ann.", "Ann did.", "short"),
-        ("In Spanish: the cat", Leaning(0.9, 0), " El gato.", "El gato.", "text"),
-        ("A poem on 2 clouds", Leaning(0.1, 0), f"\n{POEM}", POEM, "text"),
-        ("Double a number", Leaning(0.2, 0.9), "", "```\nf()\n```", "code"),
-        ("Double a number", Leaning(0.2, 0.4), "", "```\nf()\n```", "code"),
+        (PENS, FormatPrior(0.9, 0), " 33.", "She has 33.", "short"),
+        (
+            PENS,
+            FormatPrior(0.1, 0),
+            " 42.",
+            "She has 33.",
+            "short",
+        ),  # two results, though they differ
+        ("Who wrote it?", FormatPrior(0.1, 0), " Ann.", "Ann did.", "short"),
+        ("In Spanish: the cat", FormatPrior(0.9, 0), " El gato.", "El gato.", "text"),
+        ("A poem on 2 clouds", FormatPrior(0.1, 0), f"\n{POEM}", POEM, "text"),
+        ("Double a number", FormatPrior(0.2, 0.9), "", "```\nf()\n```", "code"),
+        ("Double a number", FormatPrior(0.2, 0.4), "", "```\nf()\n```", "code"),
     ],
 )
 def test_the_kind_follows_what_the_model_writes(
-    monkeypatch, request_, leaning, at_once, reply, expected
+    monkeypatch, request_, prior, at_once, reply, expected
 ):
-    async def leaning_of(run):
-        return leaning
+    async def format_prior(run):
+        return prior
 
-    monkeypatch.setattr(kind, "leaning_of", leaning_of)
+    monkeypatch.setattr(kind, "format_prior", format_prior)
     answer = " Ann" if "Ann" in reply else " 33" if "33" in reply else ""
     script = {"A:": {reply: 0.9, " The answer is": 0.01}, "A: The answer is": at_once or "\n"}
     backend = Recording({**script, ASKED: answer or "\n"})

@@ -1,1 +1,0 @@
-"""The values that an answer can hold: units, dates and formulas."""

@@ -19,20 +19,19 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from latex2sympy2_extended.math_normalization import NormalizationConfig, normalize_latex
 from sympy.core.function import AppliedUndef
 
-from .vocabulary import FUNCTIONS, GREEK
+from .formulas import FUNCTIONS, MAX_NESTING
 
 Sample = tuple[Fraction, Fraction] | None
 """A value's real and imaginary parts, or None where the expression has no value."""
 
-_MAX_CHARACTERS, _MAX_DEPTH, _MAX_BARS = 200, 6, 4
+_MAX_CHARACTERS, _MAX_BARS = 200, 4
 _MAX_BITS = 1150  # about 10^346; `_mp` keeps every digit of such a number, and 400 decimals
 _DECIMALS = 10**400
-_COMMANDS = {
-    *FUNCTIONS,
-    *GREEK,
-    *("frac", "binom", "dbinom", "tbinom", "cdot", "times", "div"),
-    *("lfloor", "rfloor", "lceil", "rceil"),
-}
+_COMMANDS = frozenset(
+    f"{FUNCTIONS}|frac|binom|dbinom|tbinom|cdot|times|div|lfloor|rfloor|lceil|rceil|"
+    "alpha|beta|gamma|delta|epsilon|varepsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|pi|rho|sigma|"
+    "tau|phi|varphi|chi|psi|omega|Delta|Theta|Lambda|Sigma|Phi|Omega".split("|")
+)
 # The range of the variables at each point, and whether they are whole numbers there.
 _POINTS = (
     (0.1, 0.9, False),
@@ -86,7 +85,7 @@ def _check_size(latex: str) -> None:
     depths = accumulate((c in "([{") - (c in ")]}") for c in latex)
     if (
         len(latex) > _MAX_CHARACTERS
-        or max(depths, default=0) > _MAX_DEPTH
+        or max(depths, default=0) > MAX_NESTING
         or latex.count("|") > _MAX_BARS
         or not _COMMANDS.issuperset(re.findall(r"\\([A-Za-z]+|.)", latex))
         # The grammar would misread a base, a tower of powers, n!! and two numbers in a row.
@@ -185,7 +184,7 @@ class _Evaluator:
             )
         if max(map(abs, args), default=0) > _MAX_BITS:
             raise OverflowError
-        if re.sub("^a", "arc", name) in FUNCTIONS:
+        if re.fullmatch(FUNCTIONS, re.sub("^a", "arc", name)):
             return getattr(_mp, name)(*args)
         if isinstance(node, AppliedUndef):
             # An unknown function, such as f, stands for an arbitrary one.

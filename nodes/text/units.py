@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from . import english
+
 # Each line has a base unit, how many of that the unit is, and its names. Plurals in "s" need none.
 _TABLE = """
 $ 1 $ dollar usd
@@ -74,7 +76,6 @@ pm 1 pm
 bc 1 bc bce
 ad 1 ad ce
 """
-_POWERS = {"square": 2, "sq": 2, "cubic": 3, "squared": 2, "cubed": 3}
 
 
 @dataclass(frozen=True)
@@ -113,4 +114,4 @@ def unit_at(text: str, position: int) -> tuple[Unit | None, int]:
 
 def _term(prefix: str | None, name: str, exponent: str | None, suffix: str | None) -> Unit:
     unit = UNITS.get(name) or UNITS[name.removesuffix("s")]
-    return unit.to_the(_POWERS.get(prefix or suffix or "", int(exponent or 1)))
+    return unit.to_the(english.POWERS.get(prefix or suffix or "", int(exponent or 1)))

@@ -1,13 +1,26 @@
-"""Finds dates, times of day and codes, whose digits are not numbers to calculate with."""
+"""Finds dates and times of day."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
-_NAMES = "january february march april may june july august september october november december"
-_MONTHS = [name[:3] for name in _NAMES.split()]
-_MONTH = rf"(?:{'|'.join([*_NAMES.split(), 'sept', *_MONTHS])})\b\.?"
+import regex
+from dateutil import parser
+
+from . import english
+
+DATE = regex.compile(
+    r"(?<!\d)(?:\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\p{L}{0,2}\.?[ -]\p{L}{3,9},?[ -]\d{2,4}"
+    r"|\p{L}{3,9}\.? \d\d?\p{L}{0,2},? \d{4})(?!\d)"
+)
+"""What looks like a whole date, in any language. `read_date` tells whether it is one."""
+TIME = regex.compile(r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?")
+
+_MONTHS = [name[:3] for name in english.MONTHS.split()]
+_MONTH = rf"(?:{'|'.join([*english.MONTHS.split(), 'sept', *_MONTHS])})\b\.?"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])(?!\d|[.,:]\d{1,3}\b)"
-_ORDINAL = r"(?:st|nd|rd|th)?\b"
+_ORDINAL = rf"{english.ORDINAL}?\b"
 _FORMS = (
     r"(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)",
     r"(?P<either>\d\d?)[-/.](?P<other>\d\d?)[-/.](?P<year>\d{4})",
@@ -23,8 +36,22 @@ _PATTERNS = [
 ]
 
 
+def read_date(text: str) -> set[datetime]:
+    """Reads a `DATE` with the day first and with the month first. A year in front fixes both."""
+    found = set()
+    for is_day_first in (False,) if text[:4].isdecimal() else (False, True):
+        with suppress(ValueError, ArithmeticError):
+            found.add(
+                parser.parse(text, default=datetime.min, dayfirst=is_day_first, ignoretz=True)
+            )
+    return found
+
+
 def find_dates(text: str) -> Iterator[tuple[int, int, str, str | None]]:
-    """Gives the start and end of each, its standard spelling, and "am" or "pm" if that is known."""
+    """Finds what has digits but is no number: dates, whole or partial, times, and codes.
+
+    Yields the start and end of each, its standard spelling, and "am" or "pm" if that is known.
+    """
     found = (match for pattern in _PATTERNS for match in pattern.finditer(text))
     end = 0
     for match in sorted(found, key=lambda match: (match.start(), -match.end())):
