@@ -2,9 +2,13 @@
 
 from .cached_backend import CachedBackend
 from .protocol import Backend, Request, Token, Tokenizer
+from .scoring import score_by_steps
 from .scripted import ScriptedBackend
 from .server_backend import ServerBackend
 from .transformers_backend import TransformersBackend
+
+# Added after the protocol's members are fixed, so that a backend without `score` is still one.
+Backend.score = score_by_steps  # type: ignore[attr-defined]
 
 __all__ = [
     "Backend",

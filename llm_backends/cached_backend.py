@@ -3,7 +3,7 @@
 import hashlib
 import os
 from array import array
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from .common.lazy import Lazy
 from .common.token_cache import TokenCache
 from .common.training_record import trained_settings
 from .protocol import Backend, Request, Token, Tokenizer, check_request
+from .scoring import check_scoring, score
 
 # Part of every key, so entries of another layout are never found, and are decoded again.
 _LAYOUT = 1
@@ -70,6 +71,22 @@ class CachedBackend:
                         for new in replay.learn(token):
                             yield new
 
+    def score(
+        self, context: Sequence[int], ids: Sequence[int], *, ranks: Sequence[int] = ()
+    ) -> list[Token]:
+        """Returns the model's `Token` for each of `ids`, and scores only those not yet stored."""
+        check_scoring(context, ids, ranks, self.load_tokenizer())
+        text, keys = _TextKey((*self._model(), "scored"), context), list[bytes]()
+        for id in ids:
+            text.add(id)
+            keys.append(text.key())
+        stored = (self._cache.get(key, ranks) for key in keys)
+        tokens = list(filter(None, takewhile(bool, stored)))
+        if (known := len(tokens)) < len(ids):
+            tokens += score(self._backend, [*context, *ids[:known]], ids[known:], ranks)
+            self._cache.put(list(zip(keys, tokens, strict=True))[known:], ranks)
+        return tokens
+
     def _replay(self, request: Request) -> "closing[_Replay]":
         return closing(_Replay(self._cache, self._model(), request, self.load_tokenizer()))
 
@@ -77,6 +94,19 @@ class CachedBackend:
 def _layout_and_identity(backend: Backend) -> tuple[int, str]:
     is_inexact = getattr(backend, "_has_inexact_state", bool)()
     return _LAYOUT_WITH_AN_INEXACT_STATE if is_inexact else _LAYOUT, model_identity(backend)
+
+
+class _TextKey:
+    """The cache key of a growing text. `header` names the model, and how it is decoded."""
+
+    def __init__(self, header: tuple[object, ...], context: Sequence[int]) -> None:
+        self._hash = hashlib.sha256(repr(header).encode() + array("q", context).tobytes())
+
+    def add(self, id: int) -> None:
+        self._hash.update(array("q", [id]))
+
+    def key(self) -> bytes:
+        return self._hash.digest()[:16]
 
 
 class _Replay:
@@ -92,15 +122,14 @@ class _Replay:
         draw = (request.temperature, request.top_k, request.top_p, request.seed)
         sampling = (*draw, len(request.context)) if request.temperature else None
         grammar = (request.grammar.lark, request.grammar.start) if request.grammar else ()
-        self._hash = hashlib.sha256(repr((*model, sampling, *grammar)).encode())
-        self._hash.update(array("q", request.context))
+        self._text = _TextKey((*model, sampling, *grammar), request.context)
         self._ids: list[int] = []
         self._learnt: list[tuple[bytes, Token]] = []
         self._to_skip = 0
 
     def known(self) -> Iterator[Token]:
         while not self._has_ended() and (
-            token := self._cache.get(self._key(), self._request.ranks)
+            token := self._cache.get(self._text.key(), self._request.ranks)
         ):
             self._advance(token)
             yield token
@@ -116,7 +145,7 @@ class _Replay:
             if not self._to_skip:
                 return
             self._to_skip = 0
-            request = replace(request, seed=int.from_bytes(self._key()) % 2**63)
+            request = replace(request, seed=int.from_bytes(self._text.key()) % 2**63)
         yield replace(
             request,
             context=[*request.context, *self._ids],
@@ -132,7 +161,7 @@ class _Replay:
         if self._to_skip:
             self._to_skip -= 1
             return []
-        self._learnt.append((self._key(), token))
+        self._learnt.append((self._text.key(), token))
         self._advance(token)
         wanted = (token.alternatives[self._ranks.index(rank)] for rank in self._request.ranks)
         return [replace(token, alternatives=tuple(wanted))]
@@ -141,12 +170,9 @@ class _Replay:
         if self._learnt:
             self._cache.put(self._learnt, self._ranks)
 
-    def _key(self) -> bytes:
-        return self._hash.digest()[:16]
-
     def _advance(self, token: Token) -> None:
         self._ids.append(token.id)
-        self._hash.update(array("q", [token.id]))
+        self._text.add(token.id)
 
     def _has_ended(self) -> bool:
         is_full = len(self._ids) == self._request.max_new_tokens

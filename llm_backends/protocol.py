@@ -4,7 +4,8 @@ import hashlib
 import math
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Protocol, runtime_checkable
+
+from typing_extensions import Protocol, runtime_checkable
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +52,6 @@ class Request:
     ranks: Sequence[int] = ()
     """The ranks, counted from 1, to report at every step."""
     grammar: Grammar | None = None
-    _along: Sequence[int] = ()
-    """Tokens to take in place of the first choices. Only a backend that `_reads_along` does."""
 
 
 class Tokenizer(Protocol):
@@ -85,7 +84,11 @@ class Tokenizer(Protocol):
 
 @runtime_checkable
 class Backend(Protocol):
-    """A language model that reports its probabilities. Called from many threads at once."""
+    """A language model that reports its probabilities. Called from many threads at once.
+
+    It may also define `score(context, ids, *, ranks=())`, to score a text faster than by a request
+    for each token, `check_grammar(lark)` and `model_identity()`.
+    """
 
     def load_tokenizer(self) -> Tokenizer:
         """Returns the model's tokenizer. It may block the first time, and is cheap afterwards."""

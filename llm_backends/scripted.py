@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from .common.sampler import draw, token_at
 from .common.scripted_grammar import END, Ranked, ScriptConstraint
 from .protocol import Request, Token, Tokenizer, check_request, fingerprint_of
+from .scoring import score_by_steps
 
 _END_ID = sys.maxunicode + 1
 
@@ -53,6 +54,7 @@ class ScriptedBackend:
     """
 
     END = END
+    score = score_by_steps
 
     def __init__(
         self, script: Mapping[str, Mapping[str, float] | str], *, context_window: int = 8192

@@ -6,7 +6,7 @@ import asyncio
 import math
 import os
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,24 +14,25 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from .common.constrained_relay import ConstrainedRelay
 from .common.identity import with_details
 from .common.lazy import Lazy
-from .common.relay import Deliver
 from .common.secret import Secret
-from .protocol import Request, Tokenizer
+from .common.threaded import Deliver, ThreadedBackend
+from .protocol import Request, Token
+from .scoring import score_by_steps
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
     from .server.decoder import Server
+    from .templates.tokenizer import HFTokenizer
 
 # Each holds a socket, and a process may have as few as 256 files open.
 _MAX_IN_FLIGHT = 200
 _KEY_VARIABLE = "BACKTRAIL_API_KEY"
 
 
-class ServerBackend(ConstrainedRelay):
+class ServerBackend(ThreadedBackend):
     """A model on vLLM, SGLang or llama.cpp's server.
 
     `tokenizer` is the model's own: a Hugging Face id, a folder or a loaded one. It defaults to the
@@ -63,16 +64,30 @@ class ServerBackend(ConstrainedRelay):
     def __repr__(self) -> str:
         return f"ServerBackend({self._arguments})"
 
-    def load_tokenizer(self) -> Tokenizer:
+    def load_tokenizer(self) -> HFTokenizer:
         return self._server().tokenizer
 
     def model_identity(self) -> str:
         server = self._server()
         return with_details(f"{server.model} on a server", **server.details)
 
+    def score(
+        self, context: Sequence[int], ids: Sequence[int], *, ranks: Sequence[int] = ()
+    ) -> list[Token]:
+        """Returns the model's `Token` for each of `ids`, given `context` and the ids before it.
+
+        It takes one request on vLLM and SGLang, and one or more for each token on other servers.
+        """
+        echoed = super().score(context, ids, ranks=ranks)
+        if rest := ids[len(echoed) :]:
+            return echoed + score_by_steps(self, [*context, *ids[: len(echoed)]], rest, ranks=ranks)
+        return echoed
+
     @contextmanager
-    def _running(self, request: Request, deliver: Deliver) -> Generator[None]:
-        from .server.constrained import ConstrainedDecoding
+    def _running(
+        self, request: Request, deliver: Deliver, scored: Sequence[int] = ()
+    ) -> Generator[None]:
+        from .server.constrained import ConstrainedDecoder
 
         server, constraint = self._server(), self._constraint(request)
 
@@ -81,8 +96,10 @@ class ServerBackend(ConstrainedRelay):
             try:
                 async with self._in_flight():
                     with self._key.explaining(PermissionError, _KEY_VARIABLE):
-                        if constraint:
-                            await ConstrainedDecoding(server, request, constraint, deliver).run()
+                        if scored:
+                            await server.echo(request, scored, deliver)
+                        elif constraint:
+                            await ConstrainedDecoder(server, request, constraint, deliver).run()
                         else:
                             await server.decode(request, deliver)
             except Exception as error:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from .common.constrained_relay import ConstrainedRelay
 from .common.lazy import Lazy
 from .common.openmp import dismiss_idle_workers
-from .common.relay import Deliver
 from .common.secret import Secret, without_secrets
+from .common.threaded import Deliver, ThreadedBackend
 from .common.training_record import read_record
 from .local.engine.job import Job
 from .local.engine.loop import Engine, Runner, RunnerOptions
-from .protocol import Request, Tokenizer
+from .protocol import Request
 
 if TYPE_CHECKING:
     import torch
@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 
     from .local.borrowed import BorrowedModel
     from .local.checkpoint import Checkpoint
+    from .templates.tokenizer import HFTokenizer
 
     ModelSource = Checkpoint | BorrowedModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
-class TransformersBackend(ConstrainedRelay):
+class TransformersBackend(ThreadedBackend):
     """A local causal model whose concurrent requests share forward passes and prefixes.
 
     `model` is the Hugging Face id or folder of a model or of a PEFT adapter, or a GGUF file, and
@@ -41,7 +42,6 @@ class TransformersBackend(ConstrainedRelay):
     """
 
     _folder: str | None = None
-    _reads_along = True
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class TransformersBackend(ConstrainedRelay):
     def __repr__(self) -> str:
         return f"TransformersBackend({self._name!r})"
 
-    def load_tokenizer(self) -> Tokenizer:
+    def load_tokenizer(self) -> HFTokenizer:
         return self._source().tokenizer
 
     def model_identity(self) -> str:
@@ -120,8 +120,11 @@ class TransformersBackend(ConstrainedRelay):
         record = self._folder and read_record(self._folder)
         return record["settings"] if record else {}
 
-    def _running(self, request: Request, deliver: Deliver) -> AbstractContextManager[None]:
-        job = Job(request, self.load_tokenizer().end_ids, deliver, self._constraint(request))
+    def _running(
+        self, request: Request, deliver: Deliver, scored: Sequence[int] = ()
+    ) -> AbstractContextManager[None]:
+        end_ids = frozenset[int]() if scored else self.load_tokenizer().end_ids
+        job = Job(request, end_ids, deliver, self._constraint(request), scored)
         dismiss_idle_workers()
         return self._engine.running(job)
 

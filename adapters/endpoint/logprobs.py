@@ -9,30 +9,32 @@ from typing import Any
 from ...graphs import ReasoningGraph
 from ...llm_backends import Token, Tokenizer
 from ...llm_backends.protocol import is_partial
-from ...nodes.decoding.score import read_along
 from ...nodes.decoding.transcript import spelt
 from ...nodes.runtime.run import Run
 
 UNKNOWN = -9999.0
 """OpenAI's mark for a token that is too unlikely to be reported."""
 _LEAST = 1e-45  # where float32 ends
-_TOKENS_AT_ONCE = 256
+_MAX_TOKENS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TokenLogprob:
     """One token of a text, with the likeliest ones at its place."""
 
     token: str
     logprob: float
     bytes: bytes
-    top_logprobs: Sequence["Step"] = ()
+    top_logprobs: Sequence["TokenLogprob"] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {**_alone(self), "top_logprobs": list(map(_alone, self.top_logprobs))}
 
 
-def _alone(step: Step) -> dict[str, Any]:
+Step = TokenLogprob
+
+
+def _alone(step: TokenLogprob) -> dict[str, Any]:
     return {"token": step.token, "logprob": step.logprob, "bytes": list(step.bytes)}
 
 
@@ -44,17 +46,18 @@ async def plain_run(graph: ReasoningGraph[Any]) -> Run[Any]:
 
 async def read_steps(
     run: Run[Any], context: Sequence[int], ids: Sequence[int], top: int
-) -> AsyncGenerator[Step, None]:
-    def step(id: int, prob: float | None, likeliest: Sequence[Token]) -> Step:
-        # A client tells a greedy token by its having the very figure of the likeliest.
-        prob = next((one.prob for one in likeliest if one.id == id), prob)
-        others = [step_of(run.tokenizer, one.id, one.prob) for one in likeliest[:top]]
-        return step_of(run.tokenizer, id, prob, others)
+) -> AsyncGenerator[TokenLogprob, None]:
+    """Scores `ids` after `context`, with the `top` likeliest tokens at each."""
 
-    for start in range(0, len(ids), _TOKENS_AT_ONCE):
-        part = ids[start : start + _TOKENS_AT_ONCE]
-        read = await read_along(run, [*context, *ids[:start]], part)
-        for one in await run.call(list, map(step, part, *zip(*read, strict=True))):
+    def step(token: Token) -> TokenLogprob:
+        others = [step_of(run.tokenizer, one.id, one.prob) for one in token.alternatives]
+        return step_of(run.tokenizer, token.id, token.prob or None, others)
+
+    ranks = range(1, min(top, run.tokenizer.vocab_size) + 1)
+    for start in range(0, len(ids), _MAX_TOKENS_AT_ONCE):
+        part = ids[start : start + _MAX_TOKENS_AT_ONCE]
+        tokens = await run.score([*context, *ids[:start]], part, ranks)
+        for one in await run.call(list, map(step, tokens)):
             yield one
 
 
@@ -65,8 +68,8 @@ async def steps_of_reply(
     content: str,
     reasoning: str,
     top: int,
-) -> list[Step]:
-    """Reads a reply's text after its prompt and any thinking, whichever search has chosen it."""
+) -> list[TokenLogprob]:
+    """Scores a reply's text after its prompt and any thinking, whichever search wrote it."""
     run = await plain_run(graph)
     tokenizer, task = run.tokenizer, state["task"]
     context = given.get("prompt_ids") or task["token_ids"]
@@ -79,17 +82,19 @@ async def steps_of_reply(
     return [step async for step in read_steps(run, context, ids, top)]
 
 
-def step_of(tokenizer: Tokenizer, id: int, prob: float | None, others: Sequence[Step] = ()) -> Step:
+def step_of(
+    tokenizer: Tokenizer, id: int, prob: float | None, others: Sequence[TokenLogprob] = ()
+) -> TokenLogprob:
     """Describes a token. It may block."""
     # Alone, a token of SentencePiece's would lose its space.
     anchor = tokenizer.encode("a")
     text = tokenizer.decode([*anchor, id]).removeprefix(tokenizer.decode(anchor))
     logprob = UNKNOWN if prob is None else math.log(max(prob, _LEAST))
     spell = getattr(tokenizer, "token_bytes", None) if is_partial(id, tokenizer) else None
-    return Step(text, logprob, spell(id) if spell else text.encode(), others)
+    return TokenLogprob(text, logprob, spell(id) if spell else text.encode(), others)
 
 
-def offsets_in(text: str, steps: Sequence[Step]) -> list[int]:
+def offsets_in(text: str, steps: Sequence[TokenLogprob]) -> list[int]:
     """Returns the character of `text` in which each token begins.
 
     A token that the text leaves out, such as a BOS or an end token, takes no room.

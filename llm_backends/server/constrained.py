@@ -9,10 +9,9 @@ from dataclasses import replace
 from ..common.grammars import Constraint, allows, certain_token
 from ..common.sampler import draw, token_at
 from ..protocol import Request, Token
+from ..scoring import TOP_COUNTS
 from .decoder import Server, TooFewAlternatives, rest_of
 
-# How many of a step's likeliest tokens to ask for, in turn. vLLM's default limit is the first.
-_WIDTHS = (20, 100, 2000)
 # The largest share of the allowed probability that may go unseen at a choice among few tokens.
 _TOLERANCE = 0.02
 _MOST_ASKED_SINGLY = 20
@@ -68,7 +67,7 @@ class _Choice:
         return self._bits.bit_count() > self._vocab_size / 2
 
 
-class ConstrainedDecoding:
+class ConstrainedDecoder:
     """Accepts the server's tokens while the grammar allows them, and else chooses one itself."""
 
     def __init__(
@@ -93,7 +92,7 @@ class ConstrainedDecoding:
                 self._settle(choice)
             else:
                 rest = rest_of(self._request, self._made)
-                width = max([_WIDTHS[0], *rest.ranks])
+                width = max([TOP_COUNTS[0], *rest.ranks])
                 await self._server.decode(self._widened(rest, width), self._take)
 
     def _take(self, free: Token) -> bool:
@@ -117,7 +116,7 @@ class ConstrainedDecoding:
         server, size = self._server, self._server.tokenizer.vocab_size
         step = Request([*self._request.context, *self._made], max_new_tokens=1)
         with suppress(TooFewAlternatives):
-            for width in (*_WIDTHS, size):
+            for width in (*TOP_COUNTS, size):
                 if width > len(choice.free.alternatives):
                     choice.learn(await server.first_token(self._widened(step, width)))
                     if choice.is_clear():

@@ -2,20 +2,21 @@
 
 import math
 import random
-from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..protocol import Request, Token, Tokenizer, is_partial
-from ..templates.chat_format import chat_format_of
+from ..protocol import Request, Token, is_partial
+from ..templates.tokenizer import HFTokenizer
 from .connection import Connection, PassingFault
-from .dialects import Dialect, Scored, Step
+from .dialects import Dialect, Logprobs, Scored
 
 # A sampled token that the server left out is drawn again from among this many.
 _REDRAW_AMONG = 1000
 # How vLLM and SGLang refuse a number of alternatives.
 _TOO_MANY_ASKED_FOR = ("greater than max allowed", "top_logprobs must be", "Lower top_logprobs_num")
+_UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class TooFewAlternatives(ValueError):
@@ -29,7 +30,7 @@ class Server:
     connection: Connection
     dialect: Dialect
     model: str
-    tokenizer: Tokenizer
+    tokenizer: HFTokenizer
     details: Mapping[str, object]
     tempers_probabilities: bool = False
 
@@ -71,11 +72,33 @@ class Server:
         await self.decode(replace(request, max_new_tokens=1), found.append, **options)
         return found[0]
 
-    async def _steps(self, request: Request, **options: Any) -> AsyncGenerator[Step]:
-        count, seen, held = max([2, *request.ranks]), list[int](), list[Step]()
-        body = {"model": self.model, "stream": True, **self.dialect.body(request, count), **options}
+    async def echo(
+        self, request: Request, ids: Sequence[int], take: Callable[[Token], object]
+    ) -> None:
+        """Hands `take` as many of `ids` as the server will score as part of one prompt."""
+        start, count = len(request.context), max([2, *request.ranks])
+        ids = ids[: self.tokenizer.context_window - start - 1]  # the server adds a token
+        if not (ids and (options := self.dialect.echo_options(start))):
+            return
+        whole = Request([*request.context, *ids], max_new_tokens=1)
+        # A gateway may refuse the options or ignore them.
+        with suppress(*_UNREADABLE):
+            body = self._body(whole, count, stream=False, **options)
+            reply = await self.connection.fetch(self.dialect.path, body)
+            for id, step in zip(ids, self.dialect.echoed(reply, start), strict=False):
+                if step.chosen[0] != id:
+                    return
+                take(_token(self._checked(_sorted(step), count), request))
+
+    def _body(self, request: Request, count: int, **options: Any) -> dict[str, Any]:
+        body = {"model": self.model, **self.dialect.body(request, count), **options}
         if self.dialect.adapter_key and self.details.get("base"):
             body[self.dialect.adapter_key] = self.model
+        return body
+
+    async def _steps(self, request: Request, **options: Any) -> AsyncGenerator[Logprobs]:
+        count, seen, held = max([2, *request.ranks]), list[int](), list[Logprobs]()
+        body = self._body(request, count, stream=True, **options)
         has_left_one_out = True
         try:
             async with aclosing(self.connection.events(self.dialect.path, body)) as events:
@@ -102,10 +125,10 @@ class Server:
         if has_left_one_out and not options:
             yield await self._left_out_step(rest_of(request, seen))
 
-    def _as_an_end(self, step: Step) -> Step:
+    def _as_an_end(self, step: Logprobs) -> Logprobs:
         """Replaces a token that only the server treats as an end with one of our end tokens."""
         theirs, ends = step.chosen[0], self.tokenizer.end_ids
-        closing = chat_format_of(self.tokenizer).close_thinking
+        closing = self.tokenizer.chat_format.close_thinking
         # A server may also stop at the end of a thought, which the reply has yet to follow.
         if not ends or theirs in (*ends, self.tokenizer.encode(closing, verbatim=True)[0]):
             return step
@@ -113,9 +136,9 @@ class Server:
         def renamed(scored: Scored) -> Scored:
             return (min(ends), scored[1]) if scored[0] == theirs else scored
 
-        return Step(renamed(step.chosen), list(map(renamed, step.likeliest)))
+        return Logprobs(renamed(step.chosen), list(map(renamed, step.likeliest)))
 
-    async def _left_out_step(self, request: Request) -> Step:
+    async def _left_out_step(self, request: Request) -> Logprobs:
         """Recovers a step that the server did not report, by forcing a whole character there."""
         among = min(_REDRAW_AMONG if request.temperature else 1, self.tokenizer.vocab_size)
         peek = Request(request.context, max_new_tokens=1, ranks=[*request.ranks, among])
@@ -126,27 +149,29 @@ class Server:
         likeliest = steps[0].likeliest
         partial = [s for s in likeliest[: request.top_k] if is_partial(s[0], self.tokenizer)]
         if not (request.temperature and partial):
-            return Step(likeliest[0], likeliest)
+            return Logprobs(likeliest[0], likeliest)
         weights = [math.exp((s[1] - partial[0][1]) / request.temperature) for s in partial]
-        return Step(random.Random(request.seed).choices(partial, weights)[0], likeliest)
+        return Logprobs(random.Random(request.seed).choices(partial, weights)[0], likeliest)
 
-    def _read(self, event: Any, seen: int, count: int) -> list[Step] | None:
+    def _read(self, event: Any, seen: int, count: int) -> list[Logprobs] | None:
         try:
             if (found := self.dialect.steps(event, seen)) is None:
                 return None
-            steps = [Step(chosen, sorted(top, key=lambda s: -s[1])) for chosen, top in found]
-        except (AttributeError, LookupError, TypeError, ValueError):
+            steps = [_sorted(step) for step in found]
+        except _UNREADABLE:
             raise ValueError(
                 f"The server at {self.connection.url} returns no probabilities with token ids. Use "
                 "vLLM, SGLang or llama.cpp's server directly, with speculative decoding off."
             ) from None
-        for step in steps:
-            if len(step.likeliest) < count:
-                raise self._too_few(count, str(len(step.likeliest)))
-            if not step.likeliest[0][1] <= 1e-3:
-                advice = self.dialect.for_plain_probabilities
-                raise ValueError(f"The server's scores are not log probabilities. {advice}.")
-        return steps
+        return [self._checked(step, count) for step in steps]
+
+    def _checked(self, step: Logprobs, count: int) -> Logprobs:
+        if len(step.likeliest) < count:
+            raise self._too_few(count, str(len(step.likeliest)))
+        if not step.likeliest[0][1] <= 1e-3:
+            advice = self.dialect.for_plain_probabilities
+            raise ValueError(f"The server's scores are not log probabilities. {advice}.")
+        return step
 
     def _too_few(self, count: int, returned: str) -> ValueError:
         return TooFewAlternatives(
@@ -164,7 +189,11 @@ def rest_of(request: Request, made: list[int]) -> Request:
     )
 
 
-def _token(step: Step, request: Request) -> Token:
+def _sorted(step: Logprobs) -> Logprobs:
+    return Logprobs(step.chosen, sorted(step.likeliest, key=lambda scored: -scored[1]))
+
+
+def _token(step: Logprobs, request: Request) -> Token:
     ranked = [(token, min(1.0, math.exp(logprob))) for token, logprob in step.likeliest]
     gap = ranked[0][1] - ranked[1][1]
     alternatives = tuple(Token(*ranked[rank - 1], gap) for rank in request.ranks)

@@ -10,7 +10,9 @@ Scored = tuple[int, float]
 """A token id and its log probability."""
 
 
-class Step(NamedTuple):
+class Logprobs(NamedTuple):
+    """What a server reports for one position."""
+
     chosen: Scored
     likeliest: list[Scored]
 
@@ -42,12 +44,20 @@ class Dialect(ABC):
     def body(self, request: Request, alternatives: int) -> dict[str, Any]: ...
 
     @abstractmethod
-    def steps(self, event: Any, seen: int) -> Iterable[Step] | None:
+    def steps(self, event: Any, seen: int) -> Iterable[Logprobs] | None:
         """Reads an event's steps after the first `seen`; None if the server has left one out."""
 
     @abstractmethod
     def met_an_end_token(self, event: Any) -> bool:
         """Tells whether the reply ended because the server took its last token for an end."""
+
+    def echo_options(self, start: int) -> dict[str, Any]:
+        """Returns options that ask for the prompt's logprobs from `start` on, if there are any."""
+        return {}
+
+    def echoed(self, reply: Any, start: int) -> Iterable[Logprobs]:
+        """Reads the prompt's logprobs from `start` on."""
+        return ()
 
     def forcing(self, token: int) -> dict[str, Any]:
         """Returns options that make the server choose `token`, if it ever leaves steps out."""
@@ -92,15 +102,24 @@ class Vllm(Dialect):
     def choosing_among(self, tokens: list[int]) -> dict[str, Any]:
         return {"allowed_token_ids": tokens}
 
-    def steps(self, event: Any, seen: int) -> Iterable[Step]:
+    def steps(self, event: Any, seen: int) -> Iterable[Logprobs]:
+        for choice in event["choices"]:
+            if choice["logprobs"] or choice["text"]:
+                yield from self._read(choice["logprobs"], 0)
+
+    def echo_options(self, start: int) -> dict[str, Any]:
+        return {"echo": True}
+
+    def echoed(self, reply: Any, start: int) -> Iterable[Logprobs]:
+        return self._read(reply["choices"][0]["logprobs"], start)
+
+    def _read(self, logprobs: Any, start: int) -> Iterable[Logprobs]:
         def scored(name: str, logprob: float) -> Scored:
             return int(name.split("token_id:")[1]), logprob
 
-        for choice in event["choices"]:
-            if choice["logprobs"] or choice["text"]:
-                columns = (choice["logprobs"][key] for key in _VLLM_COLUMNS)
-                for name, logprob, top in zip(*columns, strict=True):
-                    yield Step(scored(name, logprob), [scored(*pair) for pair in top.items()])
+        columns = (logprobs[key][start:] for key in ("tokens", "token_logprobs", "top_logprobs"))
+        for name, logprob, top in zip(*columns, strict=True):
+            yield Logprobs(scored(name, logprob), [scored(*pair) for pair in top.items()])
 
 
 class Sglang(Dialect):
@@ -127,13 +146,22 @@ class Sglang(Dialect):
     def met_an_end_token(self, event: Any) -> bool:
         return isinstance((event["meta_info"].get("finish_reason") or {}).get("matched"), int)
 
-    def steps(self, event: Any, seen: int) -> Iterable[Step]:
+    def steps(self, event: Any, seen: int) -> Iterable[Logprobs]:
         meta = event["meta_info"]
         # An event repeats all earlier steps, unless the server streams incrementally.
-        if new := meta["completion_tokens"] - seen:
-            chosen, tops = meta["output_token_logprobs"][-new:], meta["output_top_logprobs"][-new:]
-            for token, top in zip(chosen, tops, strict=True):
-                yield Step((token[1], token[0]), [(other[1], other[0]) for other in top])
+        new = meta["completion_tokens"] - seen
+        return self._read(meta, "output", -new) if new else ()
+
+    def echo_options(self, start: int) -> dict[str, Any]:
+        return {"logprob_start_len": start - 1}  # the first entry has no logprob
+
+    def echoed(self, reply: Any, start: int) -> Iterable[Logprobs]:
+        return self._read(reply["meta_info"], "input", 1)
+
+    def _read(self, meta: Any, part: str, start: int) -> Iterable[Logprobs]:
+        columns = (meta[f"{part}_{key}_logprobs"][start:] for key in ("token", "top"))
+        for token, top in zip(*columns, strict=True):
+            yield Logprobs((token[1], token[0]), [(other[1], other[0]) for other in top])
 
 
 class LlamaCpp(Dialect):
@@ -155,13 +183,13 @@ class LlamaCpp(Dialect):
             "n_probs": alternatives,
         }
 
-    def steps(self, event: Any, seen: int) -> Iterable[Step] | None:
+    def steps(self, event: Any, seen: int) -> Iterable[Logprobs] | None:
         steps = [] if event["stop"] else event["completion_probabilities"]
         # It says nothing of a token that ends inside a character.
         if event["tokens_predicted"] != seen + len(steps):
             return None
         return [
-            Step((s["id"], s["logprob"]), [(t["id"], t["logprob"]) for t in s["top_logprobs"]])
+            Logprobs((s["id"], s["logprob"]), [(t["id"], t["logprob"]) for t in s["top_logprobs"]])
             for s in steps
         ]
 
@@ -175,7 +203,6 @@ class LlamaCpp(Dialect):
         return "Failed to parse input" in error  # its text starts inside a character
 
 
-_VLLM_COLUMNS = ("tokens", "token_logprobs", "top_logprobs")
 _SEEDS = 2**31
 
 BY_OWNER: dict[str, Dialect] = {"vllm": Vllm(), "sglang": Sglang(), "llamacpp": LlamaCpp()}

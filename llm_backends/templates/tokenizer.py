@@ -20,6 +20,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from ..common.grammars import Grammars, vocabulary_of
 from ..common.lazy import Lazy, naming_the_cause
 from ..protocol import fingerprint_of
 from .chat_format import ChatFormat, find_chat_format, learn_chat_format
@@ -63,7 +64,11 @@ class HFTokenizer:
         self._controls = ControlTokens(tokenizer, markers)
         self._spelling = Lazy(partial(self._controls.spelling_copy, tokenizer))
         self._bytes = Lazy(partial(_byte_reader, tokenizer))
+        self.grammars = Lazy(self._load_grammars)
         self.chat_format = self._with_calls(self._with_ends(markers, added), added)
+
+    def _load_grammars(self) -> Grammars:
+        return Grammars(vocabulary_of(self))
 
     def _with_ends(self, markers: ChatFormat, added: Mapping[str, int]) -> ChatFormat:
         """Makes the template's end of a turn end the model's text, unless nothing is to."""

@@ -22,6 +22,8 @@ from typing_extensions import TypeVar
 
 from ...llm_backends import Backend, Request, Token, Tokenizer
 from ...llm_backends.common.cancellation import StopSwitch, check_not_stopped
+from ...llm_backends.common.lazy import Lazy
+from ...llm_backends.scoring import score
 from ...llm_backends.templates.chat_format import ChatFormat, chat_format_of
 from .events import Event
 from .settings import S
@@ -31,6 +33,8 @@ T = TypeVar("T")
 U = TypeVar("U", default=Any)
 
 _MAX_GATHER_THREADS = 64
+# The event loop's own pool has too few threads for concurrent calls to share a forward pass.
+_scoring_threads = Lazy(partial(ThreadPoolExecutor, _MAX_GATHER_THREADS), per_process=True)
 
 _outer_writer: ContextVar[Callable[[Event], None] | None] = ContextVar("writer", default=None)
 caller_is_sync: ContextVar[bool] = ContextVar("caller_is_sync", default=False)
@@ -87,6 +91,18 @@ class Run(Generic[S, U]):
                     check_not_stopped()
                     if not take(token):
                         return
+
+    async def score(
+        self, context: Sequence[int], ids: Sequence[int], ranks: Sequence[int] = ()
+    ) -> list[Token]:
+        """Returns the model's `Token` for each of `ids`, by teacher forcing."""
+        check_not_stopped()
+        blocking = partial(score, self.backend, context, ids, ranks)
+        if not self.is_async:
+            return blocking()
+        with StopSwitch().governing():  # so that cancelling this task stops the thread's work
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(_scoring_threads(), copy_context().run, blocking)
 
     async def gather(self, bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
         """Runs coroutines at once, so that they share passes. A failure stops the rest."""

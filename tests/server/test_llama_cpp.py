@@ -92,6 +92,15 @@ def test_a_grammar_agrees_with_the_local_backend(remote, smol_backend):
     assert "on a server @[bytes" in remote.model_identity()
 
 
+def test_scores_agree_with_the_local_backend(remote, smol_backend):
+    tokenizer = remote.load_tokenizer()
+    context = tokenizer.encode("The capital of France is")
+    ids = [*tokenizer.encode(" Paris, 猫 zebra"), *tokenizer.end_ids, 5000]
+    theirs, ours = (backend.score(context, ids) for backend in (remote, smol_backend))
+    assert [token.id for token in theirs] == ids
+    assert [token.prob for token in theirs] == pytest.approx([t.prob for t in ours], rel=0.2)
+
+
 def test_a_run_outlives_its_server(server, remote, smol_backend, saver):
     graph = create_recroll(remote, ROUNDS, checkpointer=saver)
 

@@ -60,8 +60,10 @@ def test_a_sample_has_plain_probabilities_and_its_seed_repeats_it(remote, smol_b
     tokens = list(remote.stream(request))
     ids = [token.id for token in tokens]
     assert [token.id for token in remote.stream(request)] == ids
-    ours = smol_backend.stream(Request(context, max_new_tokens=len(ids), _along=ids))
+    ours = smol_backend.score(context, ids)
     assert [token.prob for token in tokens] == pytest.approx([t.prob for t in ours], abs=0.01)
+    echoed = remote.score(context, ids)
+    assert [token.prob for token in echoed] == pytest.approx([t.prob for t in ours], abs=0.01)
 
 
 @pytest.mark.parametrize("create", [create_gcot, create_recroll])

@@ -31,6 +31,7 @@ class StandIn(ThreadingHTTPServer):
         self.faults, self.bodies = [], []
         self.max_logprobs = self.most_returned = 1000
         self.gives_logprobs, self.tempers, self.is_incremental = True, False, False
+        self.echo = "works"  # or as behind a gateway: "refused" or "ignored"
         self.cache_tokens, self.is_dead = None, False
         self.open_streams = 0
         self.on_request = lambda: None
@@ -86,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
         server.is_dead |= len(body.get("allowed_token_ids", ())) > MOST_ALLOWED_TOKEN_IDS
         if server.is_dead:
             return self._send(500, {"error": {"message": "EngineCore encountered an issue."}})
+        if not body["stream"]:
+            return self._echo(body, is_vllm)
         return self._stream(self._vllm(body) if is_vllm else self._sglang(body), fault)
 
     def _refusal(self, body, is_vllm):
@@ -109,6 +112,31 @@ class _Handler(BaseHTTPRequestHandler):
             "Requested token count exceeds": len(prompt) + limit > server.longest_text,
         }
         return next((said for said, is_so in faults.items() if is_so), None)
+
+    def _echo(self, body, is_vllm):
+        """Answers in one piece, with the prompt's logprobs. The first token listed has none."""
+        if self.server.echo == "refused":
+            return self._send(400, {"error": {"message": "Only no echo is supported"}})
+        [reply] = self._vllm(body) if is_vllm else self._sglang(body)
+        if self.server.echo == "ignored":
+            return self._send(200, reply)
+        prompt = body["prompt" if is_vllm else "input_ids"]
+        start = 0 if is_vllm and body["echo"] else body["logprob_start_len"]
+        ranks = range(1, body["logprobs" if is_vllm else "top_logprobs_num"] + 1)
+        tokens = self.server.backend.score(prompt[: start + 1], prompt[start + 1 :], ranks=ranks)
+        steps = [[(math.log(t.prob), t.id) for t in (one, *one.alternatives)] for one in tokens]
+        if is_vllm:
+            columns = reply["choices"][0]["logprobs"]
+            columns["tokens"][:0] = [f"token_id:{token}" for token in prompt]
+            columns["token_logprobs"][:0] = [None, *(step[0][0] for step in steps)]
+            tops = ({f"token_id:{token}": logprob for logprob, token in step} for step in steps)
+            columns["top_logprobs"][:0] = [None, *tops]
+        else:
+            reply["meta_info"] |= {
+                "input_token_logprobs": [(None, prompt[start]), *(step[0] for step in steps)],
+                "input_top_logprobs": [None, *(step[1:] for step in steps)],
+            }
+        return self._send(200, reply)
 
     def _steps(self, context, count, options, limit, seed):
         """Each step's chosen token and then its likeliest, as (logprob, id)."""

@@ -1,7 +1,9 @@
 """Follows a request on its way through the engine."""
 
+from collections.abc import Sequence
+
 from ...common.grammars import Constraint, certain_token
-from ...common.relay import Deliver, Message
+from ...common.threaded import Deliver, Message
 from ...protocol import Request, Token
 from .prompt_lookup import Guesser
 
@@ -15,6 +17,7 @@ class Job:
         end_ids: frozenset[int],
         deliver: Deliver,
         constraint: Constraint | None = None,
+        scored: Sequence[int] = (),
     ) -> None:
         self.request = request
         self.tokens = list(request.context)
@@ -22,18 +25,19 @@ class Job:
         self.extra_turn_end = 0  # until it is this long, it stands at the front of the line
         self.done = False
         self.constraint = constraint
+        self._scored = list(scored)
         self._guesser = Guesser()
         self._end_ids = end_ids
         self._deliver = deliver
         self._end_if_forced()
 
     def given(self, ahead: int, count: int = 1) -> list[int]:
-        """Returns up to `count` tokens that the request dictates, from `ahead` steps on."""
+        """Returns up to `count` of the tokens to be scored, from `ahead` steps on."""
         start = len(self.tokens) - len(self.request.context) + ahead
-        return list(self.request._along[start : start + count])
+        return self._scored[start : start + count]
 
     def guess(self, limit: int, unsure_limit: int) -> list[int]:
-        """Returns the tokens that the request or its grammar forces, or else a few likely ones."""
+        """Returns draft tokens: those to be scored, those a grammar forces, or a few looked up."""
         limit = min(limit, self.max_length - len(self.tokens) - 1)
         if limit > 0 and (given := self.given(0, limit)):
             return given
