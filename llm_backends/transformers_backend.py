@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     ModelSource = Checkpoint | BorrowedModel
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 class TransformersBackend(ThreadedBackend):

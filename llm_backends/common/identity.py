@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _SAMPLES = 64
 _DETAILS = " @["
+_FORMER_DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_FORMER_DEFAULT_FINGERPRINT = "fc6c10863eb1c428"
 # Where PEFT's layers and wrappers note which adapters act, and how strongly.
 _ADAPTER_SWITCHES = ("_disable_adapters", "_adapters_disabled")
 _ADAPTER_STATE = (
@@ -38,6 +40,19 @@ def model_identity(backend: Backend) -> str:
 def same_model(stored: str, current: str) -> bool:
     """Tells whether a stored identity may be this model's. Older ones lack the details."""
     return current == stored or current.startswith(stored + _DETAILS)
+
+
+def former_default_advice(stored: object) -> str:
+    """Returns a sentence for an error, if stored data may come from the former default model.
+
+    `stored` is the model's name or identity, or its tokenizer's fingerprint.
+    """
+    if str(stored).partition(" ")[0] not in (_FORMER_DEFAULT, _FORMER_DEFAULT_FINGERPRINT):
+        return ""
+    return (
+        f" The default model used to be {_FORMER_DEFAULT}. To go on with it, name it: "
+        f'TransformersBackend("{_FORMER_DEFAULT}"), or --model {_FORMER_DEFAULT}.'
+    )
 
 
 def with_details(identity: str, **details: object) -> str:

@@ -10,6 +10,7 @@ from langgraph.runtime import get_runtime
 
 from ...llm_backends import Backend, Tokenizer
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
+from ...llm_backends.common.identity import former_default_advice
 from .arguments import check_can_abstain
 from .run import Run, event_writer, passing_events_up, run_blocking
 from .settings import Settings, changed, named_by
@@ -88,8 +89,9 @@ def _check_format(state: Mapping[str, Any]) -> None:
 
 
 def _check_tokenizer(state: Mapping[str, Any], tokenizer: Tokenizer) -> None:
-    if state["task"]["tokenizer"] != tokenizer.fingerprint:
+    if (stored := state["task"]["tokenizer"]) != tokenizer.fingerprint:
         raise ValueError(
             "This run was started with another tokenizer, whose token ids this model would "
             "misread. Resume it with the first model, or ask the question again."
+            + former_default_advice(stored)
         )

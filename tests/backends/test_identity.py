@@ -9,9 +9,10 @@ import transformers.utils.hub
 from peft.helpers import rescale_adapter_scale
 
 from backtrail.llm_backends import Request, TransformersBackend
-from backtrail.llm_backends.common.identity import model_identity, same_model
+from backtrail.llm_backends.common.identity import former_default_advice, model_identity, same_model
 from support import plain
 from support.models import tiny_model, tiny_tokenizer
+from support.scripts import thread
 
 
 def identity(name, dtype="float32"):
@@ -124,3 +125,17 @@ def test_a_borrowed_model_is_known_by_how_its_adapters_are_set():
     model.merge_adapter()
     names = [*(name for _, name in found), borrow()[1]]
     assert sum(same_model(one, other) for one in names for other in names) == len(names)
+
+
+def test_a_thread_of_the_former_default_model_says_which_to_name(create, smol_backend, saver):
+    """All sizes of SmolLM2 share a tokenizer."""
+    create(smol_backend, checkpointer=saver).invoke(
+        {"question": "Who?"}, thread(), interrupt_after=["prepare"]
+    )
+    with pytest.raises(ValueError, match="--model HuggingFaceTB/SmolLM2-360M-Instruct"):
+        create(checkpointer=saver).invoke(None, thread())
+
+
+def test_only_the_former_default_model_gets_that_advice():
+    assert former_default_advice("HuggingFaceTB/SmolLM2-360M-Instruct int8 @[revision a10c]")
+    assert not former_default_advice("HuggingFaceTB/SmolLM2-135M-Instruct float32")
