@@ -1,17 +1,13 @@
-"""The kinds of answer that a run can give, one to a file."""
+"""The kinds of answer that a run can give."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from .answer import Answer, Extractor, Reasoning
-from .base import AnswerFormat, CutOffError, Start
+from .base import Answer, AnswerFormat, CutOffError, Extractor, Reasoning, Start, Text
 from .code import Code
-from .constrained import unstopped
-from .json_value import JsonValue
+from .json import JsonValue, unstopped
 from .labels import Labels
-from .short import ShortAnswer
-from .short_answer import answer_room
-from .text import Text
+from .short import ShortAnswer, answer_room
 from .tools import ToolCalls
 
 __all__ = [

@@ -1,28 +1,75 @@
-"""What the nodes need to know about a kind of answer."""
+"""The interface of an answer format, and the types that it takes and returns."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from ...llm_backends import Token
-from ..decoding.generate import new_transcript, replayed, write
-from ..decoding.transcript import Transcript
+from ..decoding.generate import new_transcript, write
+from ..decoding.transcript import Pieces, Transcript
 from ..decoding.valleys import geometric_mean
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import FormatName, Update
 from ..text.extraction import Span
-from .answer import Answer, Reasoning
-from .cosmetic_tokens import IsWording
 from .leaves import Leaf
 from .schema.faults import Fault
 
+Extractor = Callable[[str], str | Awaitable[str | None] | None]
+IsWording = Callable[[int, str], bool]
+"""Given an offset in a reply and another token's text, says whether that would only reword it."""
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """What the model wrote before an answer is taken from it.
+
+    `text` is the part that is searched for the answer. `token_ids` is all that follows the prompt.
+    """
+
+    text: str
+    token_ids: Sequence[int]
+    is_cut_off: bool
+    label: Label
+    """Names its path or round in the stream."""
+    answer_start: Sequence[Token] = ()
+    """The tokens with which a reply to the answer template must begin."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An answer extracted from a path or a round.
+
+    `span` locates it in `written`, the reply to the answer template, or in the reasoning when no
+    template was used.
+    """
+
+    text: str
+    span: Span | None = None
+    written: Transcript | None = None
+    generated_tokens: int = 0
+
+    @property
+    def probs(self) -> list[float]:
+        """The probabilities of its tokens, if it is a reply to the answer template."""
+        return self.written.probs[self.tokens_in(self.written.pieces)] if self.written else []
+
+    def tokens_in(self, pieces: Sequence[str]) -> slice:
+        """Returns the answer's tokens, given the pieces of the text that `span` refers to."""
+        if not self.span:
+            return slice(None if self.written else 0)
+        first, last = self.span
+        extents = enumerate(pairwise(Pieces(pieces).offsets))
+        inside = [index for index, (start, end) in extents if start < last and end > first]
+        return slice(inside[0], inside[-1] + 1) if inside else slice(0)
+
 
 class CutOffError(ValueError):
-    """The token limit ended every attempt before its call or object was whole."""
+    """The token limit ended every attempt before its call or object was complete."""
 
     reply: Any = None
-    """In a conversation, a message that says so, with nothing of the call or the object."""
+    """In a conversation, an empty reply whose finish reason is "length"."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +95,14 @@ class AnswerFormat:
     follows_reasoning = False
     """Whether the model reasons first, and the answer is then extracted from that text."""
     is_voted_on = False
-    """Whether separate paths often give equal answers, so that a vote tells something."""
+    """Whether separate paths often give equal answers, so that a vote is informative."""
     calls_tools = False
     has_parts = True
-    """Whether a part of an answer can be written again, while what is before it stays."""
+    """Whether a repair can keep the answer's beginning and rewrite the rest."""
     blind_repairs = 0
     """How many repairs come before each in which the model is shown the verifier's message."""
     opening = ""
-    """What leads the model straight into such an answer, where no grammar does."""
+    """A prefill that leads the model straight into the answer, such as a code fence."""
 
     def check(self, run: Run[Any]) -> None:
         """Raises ValueError if the settings ask for what cannot be given. It may block."""
@@ -67,7 +114,7 @@ class AnswerFormat:
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
         """Has the model complete `start`. `options` go into the request."""
         text = new_transcript(run, [], run.settings.max_new_tokens)
-        await write(run, replayed(text, start.tokens), label, **options)
+        await write(run, text.replay(start.tokens), label, **options)
         return text
 
     async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
@@ -80,11 +127,11 @@ class AnswerFormat:
         return text.strip()
 
     def region(self, run: Run[Any], text: str) -> Span | None:
-        """Finds the part of a reply, if any, in which a fork keeps to the answer's form."""
+        """Returns the span of the answer in a reply, such as its code block, if it has one."""
         return 0, len(text)
 
     def wording(self, run: Run[Any], text: str) -> IsWording:
-        """Returns a test for the choices in a reply that cannot change what its answer does."""
+        """Returns a test for forks that would not change what the answer does."""
         return lambda offset, other: False
 
     def misfit(self, run: Run[Any], text: str) -> Fault | None:
@@ -92,15 +139,11 @@ class AnswerFormat:
         return None
 
     def fault(self, run: Run[Any], text: str) -> Fault | None:
-        """Finds a misfit, or else a string that must be a quotation and is none. It may block."""
-        for leaf in self.leaves(run, text):
-            if leaf.is_misquoted(run.task):
-                cause = f"at {leaf.pointer or 'the top level'}, {leaf.value!r:.300} is no quotation"
-                return Fault(cause, leaf.start, leaf.end)
-        return self.misfit(run, text)
+        """Like `misfit`, but also checks the strings that must be quotations. It may block."""
+        return None
 
     def leaves(self, run: Run[Any], text: str) -> list[Leaf]:
-        """Lists the single values in a finished text; none if it does not fit its schema."""
+        """Lists the scalar values in a finished text; none if it does not fit its schema."""
         return []
 
     def is_in_words(self, run: Run[Any], text: str) -> bool:
@@ -108,7 +151,7 @@ class AnswerFormat:
         return False
 
     def fallback(self, written: str) -> str:
-        """Returns what stands for the answer when no path or round has one."""
+        """Returns what to report as the answer when no path or round has one."""
         return "" if self.must_be_whole else written.strip()
 
     def is_missing(self, answer: str, written: str, is_cut_off: bool) -> bool:
@@ -130,3 +173,12 @@ class AnswerFormat:
     def outputs(self, run: Run[Any], answer: str, written: str) -> Update:
         """Returns the output keys `parsed` and `tool_calls`."""
         return {"parsed": None, "tool_calls": []}
+
+
+class Text(AnswerFormat):
+    """Conversation and open writing: the model's own reply, with nothing appended."""
+
+    name = "text"
+
+    def is_in_words(self, run: Run[Any], text: str) -> bool:
+        return True

@@ -1,27 +1,66 @@
-"""Code, which comes back whole and is compared by its structure. It is parsed, and never run."""
+"""Code: finds it in a reply, and compares it by structure. It is parsed, and never run."""
 
 import ast
 import json
 import re
 import textwrap
+from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..decoding.generate import new_transcript, replayed, write
+import regex
+from pygments.lexer import Lexer
+from pygments.lexers import find_lexer_class_by_name
+from pygments.token import Comment, Name, String
+from pygments.util import ClassNotFound
+
+from ..decoding.generate import new_transcript, write
 from ..decoding.transcript import FinishReason, Transcript
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..text.extraction import Span
-from .base import AnswerFormat, Start
-from .cosmetic_tokens import IsWording, wording_in
-from .fences import FENCE, SQL, Block, fenced_blocks
-from .prose import without_prose
+from .base import AnswerFormat, IsWording, Start
 
 _NOT_THE_CODE = {"text", "output", "plaintext", "console"}
 _DEFINES = re.compile(r"^ *+(?:async )?(?:def|class|function|func|fn) \w", re.MULTILINE)
 _TOKEN = re.compile(r"""'[^'\n]*'|"[^"\n]*"|\w+|\S""")
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_FENCE = re.compile(r"(?<!`)`{3,}+|^~{3,}+", re.MULTILINE)
+_SQL = re.compile(r"\s*(?:select|with|insert|update|delete|create|alter|drop)\b", re.IGNORECASE)
+# A language, and perhaps attributes such as title="a.py".
+_INFO = re.compile(
+    r"""[ \t]*+([^\s`]*+)(?:[ \t]++(?:\{[^}\n]*+\}|\w++=["'][^\n]*+))?[ \t\r]*+$""", re.M
+)
+_FIRST_WORD = re.compile(r"[ \t]*+([\w+#]++)[ \t]")
+_STRING_COMMENT_OR_FENCE = re.compile(
+    rf"""(\"\"\"|''')(?s:.*?)(?:\1|\Z)|"[^"\n]*+"|'[^'\n]*+'|#[^`\n]*+|(?P<fence>{_FENCE.pattern})""",
+    re.MULTILINE,
+)
+
+# Prose is recognised by its shape, in any language.
+# Words, with quotations and inline code among them, but none of code's own signs.
+_WORD = r"""(?:`[^`\n]*`|"[^"\n]*"|(?<!\w)'[^'\n]*'|\([^()\n]*\)
+    |[^\s`"=;{}()\[\]<>*|&$#\\.!?:。！？：]|[.!?:](?=\w))++"""  # noqa: RUF001
+# Keywords are in lower case or in capitals, and a lone word before a colon is a key.
+_SENTENCE = rf"""(?=[\p{{Lu}}\p{{Lo}}¡¿])(?!\p{{Lu}}{{2,}}[ ]){_WORD}
+    (?:(?:[ ]{_WORD})*+(?:[.!?]++(?=\s|$)|[。！？：]|:(?=[ ]*\n(?![ \t-])))
+    |(?:[ ]{_WORD}){{2,}}+:(?=\s))"""  # noqa: RUF001
+_OPENING = regex.compile(rf"(?:\s*+{_SENTENCE})*+", regex.VERBOSE)
+# A key in YAML looks the same, so what follows must have a keyword in capitals or a sign of code.
+_LABEL = regex.compile(
+    r"\s*+\p{Lu}\w*+(?: \w++)?:[ \t]++"
+    r"(?=(?:\p{Lu}{4,}|select|import) |[^\n]*?(?:[=;|`]|\w\(| --?\w))"
+)
+_INLINE = regex.compile(r"`([^`\n]*)`")
+
+
+class _Block(NamedTuple):
+    text: str
+    language: str
+    start: int
+    is_closed: bool
 
 
 class Code(AnswerFormat):
@@ -31,7 +70,7 @@ class Code(AnswerFormat):
     opening = "```"
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
-        """Completes `start`. One that is held to the form ends with its block."""
+        """Completes `start`. A constrained one stops at the end of its code block."""
         if not start.is_constrained:
             return await super().write(run, start, label, **options)
         begun = run.tokenizer.decode([token.id for token in start.tokens[:-1]])
@@ -44,7 +83,7 @@ class Code(AnswerFormat):
             return "stop" if is_past else None
 
         text = new_transcript(run, [], run.settings.max_new_tokens, ends_before=past_the_block)
-        await write(run, replayed(text, start.tokens), label, **options)
+        await write(run, text.replay(start.tokens), label, **options)
         return text
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
@@ -60,11 +99,29 @@ class Code(AnswerFormat):
         return (start, end) if block.text.strip() else None
 
     def wording(self, run: Run[Any], text: str) -> IsWording:
+        """Counts comments, docstrings and the choice of a new name as wording."""
         block = _best_block(text)
-        language = block.language or ("sql" if SQL.match(block.text) else "python")
-        prompt = run.tokenizer.decode(run.task["token_ids"])
-        is_wording = wording_in(block.text + "\n", language.lower(), prompt)
-        return lambda offset, other: is_wording(max(0, offset - block.start), other)
+        lexer = _lexer(block.language or ("sql" if _SQL.match(block.text) else "python"))
+        if not lexer:
+            return super().wording(run, text)
+        code, lex = block.text + "\n", lexer().get_tokens_unprocessed
+        lexemes = list(lex(code))
+        given = set(re.findall(r"\w+", run.tokenizer.decode(run.task["token_ids"])))
+
+        def is_wording(offset: int, other: str) -> bool:
+            offset = len(code) - len(code[max(0, offset - block.start) :].lstrip(" "))
+            start, kind, word = lexemes[bisect_right(lexemes, offset, key=lambda one: one[0]) - 1]
+            _, other_kind, other_word = next(lex(other.strip() + "\n"))
+            if _is_comment(kind) or _is_comment(other_kind):
+                return True
+            before = code[:start]
+            known = set(re.findall(r"\w+", before))
+            is_used = before.endswith(".") or code.startswith("(", start + len(word))
+            if kind is not Name or is_used or word in given or word in known:
+                return False
+            return start < offset or (other_kind is Name and other_word not in known)
+
+        return is_wording
 
     def same(self, first: str, second: str) -> bool:
         return _structure(first) == _structure(second)
@@ -73,16 +130,16 @@ class Code(AnswerFormat):
         return written.strip(), ""
 
 
-def _best_block(text: str) -> Block:
+def _best_block(text: str) -> _Block:
     if _is_python(text):  # its sentences and fences, if any, are in strings and comments
-        return Block(text, "", 0, is_closed=False)
-    if best := max(fenced_blocks(text), key=_rank, default=None):
+        return _Block(text, "", 0, is_closed=False)
+    if best := max(_fenced_blocks(text), key=_rank, default=None):
         return best
-    code = without_prose(FENCE.split(text)[0])  # a fence with nothing after it is no code
-    return Block(code, "", max(0, text.find(code)), is_closed=False)
+    code = _without_prose(_FENCE.split(text)[0])  # a fence with nothing after it is no code
+    return _Block(code, "", max(0, text.find(code)), is_closed=False)
 
 
-def _rank(block: Block) -> tuple[int, ...]:
+def _rank(block: _Block) -> tuple[int, ...]:
     """Returns a sort key that prefers code to output, and a definition to an example."""
     is_output = block.language.lower() in _NOT_THE_CODE
     return not is_output, bool(_DEFINES.search(block.text)), bool(block.language), len(block.text)
@@ -97,18 +154,86 @@ def _is_python(text: str) -> bool:
 
 
 def _closed_blocks(text: str) -> int:
-    return sum(block.is_closed for block in fenced_blocks(text, may_go_on=True))
+    return sum(block.is_closed for block in _fenced_blocks(text, may_go_on=True))
+
+
+def _fenced_blocks(text: str, *, may_go_on: bool = False) -> Iterator[_Block]:
+    """Yields each code block. Models follow Markdown only loosely, so no parser of it will do.
+
+    If the text `may_go_on`, a fence inside an unfinished string does not close a block.
+    """
+    place = 0
+    while opening := _FENCE.search(text, place):
+        language, start = _language_and_start(opening, text)
+        closing = _closing_fence(opening, text, start, may_go_on)
+        end, place = closing.span() if closing else (len(text), len(text))
+        if closing or text[start:].strip():
+            yield _Block(text[start:end], language, start, bool(closing))
+
+
+def _language_and_start(opening: re.Match[str], text: str) -> tuple[str, int]:
+    """Returns a block's language, and where its code starts, which may be on the fence's line."""
+    info = _INFO.match(text, opening.end())
+    if info and not _SQL.fullmatch(info[1]):
+        return info[1], info.end()
+    word = _FIRST_WORD.match(text, opening.end())
+    return (word[1], word.end()) if word and _lexer(word[1]) else ("", opening.end())
+
+
+def _closing_fence(
+    opening: re.Match[str], text: str, start: int, may_go_on: bool
+) -> re.Match[str] | None:
+    """Finds the fence that ends a block, past any that the code holds in a string or a document."""
+    depth = 0
+    for found in _STRING_COMMENT_OR_FENCE.finditer(text, start):
+        if (found["fence"] or "").startswith(opening[0]):
+            info = _INFO.match(text, found.end())
+            is_bare = bool(info) and not info[1]
+            if (is_bare and not depth) or text.find("\n", opening.end(), found.start()) < 0:
+                return found
+            depth += -1 if is_bare else bool(info and info[1].isalnum())
+    # The code has a string or an inner block that never ends.
+    bare = re.compile(rf"{opening[0]}+[ \t\r]*+$", re.MULTILINE)
+    return None if may_go_on else bare.search(text, start)
+
+
+def _without_prose(text: str) -> str:
+    """Strips sentences from both ends of code that has no fence. Returns "" if it is all prose."""
+    if not (rest := _after_sentences(text)).strip():
+        # A single word in backticks is a name that the reply mentions.
+        return max((code for code in _INLINE.findall(text) if " " in code), key=len, default="")
+    label = _LABEL.match(rest)
+    lines = rest[label.end() if label else 0 :].split("\n")
+    while lines[1:] and not (re.match(r"\s+\S", lines[-1]) or _after_sentences(lines[-1]).strip()):
+        lines.pop()
+    code = "\n".join(lines)
+    return inline[1] if (inline := _INLINE.fullmatch(code.strip())) else code
+
+
+def _after_sentences(text: str) -> str:
+    opening = _OPENING.match(text)
+    return text[opening.end() if opening else 0 :]
+
+
+def _lexer(language: str) -> type[Lexer] | None:
+    with suppress(ClassNotFound):
+        return find_lexer_class_by_name(language)
+    return None
+
+
+def _is_comment(kind: Any) -> bool:
+    return kind in String.Doc or (kind in Comment and kind not in Comment.Preproc)
 
 
 @lru_cache(maxsize=256)
 def _structure(code: str) -> str:
-    """Spells code without its layout, and Python also without comments and local names."""
+    """Normalises code: drops its layout, and in Python also its comments and local names."""
     with suppress(*_UNREADABLE):
         return json.dumps(json.loads(code), sort_keys=True)
     with suppress(*_UNREADABLE):
         return ast.dump(_without_wording(ast.parse(code)))
     tokens = _TOKEN.findall(code.rstrip("; \n"))
-    if SQL.match(code):
+    if _SQL.match(code):
         tokens = [token if token[0] in "'\"" else token.lower() for token in tokens]
     is_indented = ":\n" in code and "{" not in code  # as in YAML, where layout is structure
     return code if is_indented else " ".join(tokens)

@@ -2,21 +2,21 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from ...llm_backends import Token
 from ...llm_backends.common.grammars import check_grammar
-from ..decoding.generate import peek, replayed, write
+from ..decoding.generate import peek, record, stream
 from ..decoding.transcript import Transcript
 from ..runtime.events import Label
 from ..runtime.run import Run
 from .base import AnswerFormat, Start
-from .constrained import unstopped
-from .grammar import one_of_tokens
+from .json import unstopped
 
 Ids = tuple[int, ...]
 Choices = dict[Ids, dict[int, float]]
-"""Where labels part: for each shared beginning, the probability of each token that may follow."""
+"""For each prefix that several labels share, the probability of each token that may follow."""
 
 
 class Labels(AnswerFormat):
@@ -29,9 +29,9 @@ class Labels(AnswerFormat):
         spellings = await run.call(_spellings, run)
         choices = await _choices(run, run.task["token_ids"], spellings)
         chances = dict.fromkeys(run.settings.labels, 0.0)
-        for beginning, label in {_decided(s, choices): spellings[s] for s in spellings}.items():
+        for prefix, label in {_decided(s, choices): spellings[s] for s in spellings}.items():
             chances[label] += math.prod(
-                choices[beginning[:index]][token] for index, token in enumerate(beginning)
+                choices[prefix[:index]][token] for index, token in enumerate(prefix)
             )
         ranked = sorted(chances, key=chances.__getitem__, reverse=True)
         if is_greedy:
@@ -46,10 +46,11 @@ class Labels(AnswerFormat):
         ]
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
-        text = replayed(unstopped(run), start.tokens)
+        text = unstopped(run).replay(start.tokens)
         if len(text.tokens) == len(start.tokens):
             text.finish_reason = "stop"
-        await write(run, text, label)  # it has ended, so this only streams it
+        stream(run, text, label)
+        record(run, label["part"], text.context, text.tokens)
         return text
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
@@ -77,32 +78,36 @@ def _spellings(run: Run[Any]) -> dict[Ids, str]:
 
 
 async def _choices(run: Run[Any], context: list[int], spellings: dict[Ids, str]) -> Choices:
-    """Asks the model at every place where labels part, all at once."""
+    """Asks the model for the next token after every shared prefix, in one batch."""
     labels, nexts = defaultdict[Ids, set[str]](set), defaultdict[Ids, set[int]](set)
     for spelling, label in spellings.items():
         for index, token in enumerate(spelling):
             labels[spelling[:index]].add(label)
             nexts[spelling[:index]].add(token)
     end_ids = run.tokenizer.end_ids
-    await run.call(check_grammar, run.backend, one_of_tokens(nexts[()], end_ids))
+    await run.call(check_grammar, run.backend, _one_of(nexts[()], end_ids))
 
-    async def ask(beginning: Ids) -> dict[int, float]:
-        ids = sorted(nexts[beginning])
+    async def ask(prefix: Ids) -> dict[int, float]:
+        ids = sorted(nexts[prefix])
         if len(ids) == 1:
             return {ids[0]: 1.0}
-        found = await peek(
-            run, [*context, *beginning], range(1, len(ids) + 1), one_of_tokens(ids, end_ids)
-        )
+        found = await peek(run, [*context, *prefix], range(1, len(ids) + 1), _one_of(ids, end_ids))
         probs = {token.id: token.prob for token in found if token.prob}
         return {token: probs.get(token, 0.0) for token in ids}
 
-    shared = [beginning for beginning in labels if len(labels[beginning]) > 1]
-    found = await run.gather([ask(beginning) for beginning in shared])
+    shared = [prefix for prefix in labels if len(labels[prefix]) > 1]
+    found = await run.gather([ask(prefix) for prefix in shared])
     return dict(zip(shared, found, strict=True))
 
 
+def _one_of(ids: Collection[int], end_ids: frozenset[int]) -> str:
+    """Returns a grammar for one of `ids`. An end token is allowed wherever a text may be empty."""
+    choices = " | ".join(f"<[{token}]>" for token in sorted(ids) if token not in end_ids)
+    return f"start: ({choices})" + "?" * (not end_ids.isdisjoint(ids))
+
+
 def _decided(spelling: Ids, choices: Choices) -> Ids:
-    """Returns the shortest beginning of a spelling that no other label has."""
+    """Returns the shortest prefix of a spelling that no other label has."""
     return next(spelling[:n] for n in range(len(spelling) + 1) if spelling[:n] not in choices)
 
 

@@ -1,14 +1,13 @@
-"""Lists the single values in an object or in calls, each with its place and its schema."""
+"""Lists the scalar values in an object or a tool call, each with its span and its schema."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...llm_backends.common.grammars import fits
 from ...llm_backends.templates.notations import Spans
-from .schema import lark
-from .schema.faults import Path, after_gap, as_json, places, pointer_to
+from .schema.faults import Fault, Path, as_json, fault_in, find_fault, pointer_to, read_json
+from .schema.json_grammar import scalar
 from .schema.loader import QUOTE, Schema
 from .schema.parts import Parts, each, item_parts, parts_of, property_parts
 from .schema.validator import first_error
@@ -20,20 +19,30 @@ class Root(NamedTuple):
     path: Path
     start: int
     schema: Schema
-    twin: tuple[Any, Spans] | None = None
-    """The value and its places, if it is not spelt as JSON."""
+    parsed: tuple[Any, Spans] | None = None
+    """The value and its spans, if it is written in a notation other than JSON."""
+    tool: str = ""
+
+    def fault(self, text: str) -> Fault | None:
+        if self.parsed:
+            fault = fault_in(self.parsed[0], self.schema, self.parsed[1])
+        else:
+            fault = find_fault(text, self.start, self.schema)
+        if fault and self.tool:
+            return replace(fault, message=f"in the call to {self.tool}, {fault.message}")
+        return fault
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A string, number, boolean or null that is spelt from `start` to `end`."""
+    """A string, number, boolean or null at `text[start:end]`."""
 
     path: Path
     value: Any
     start: int
     end: int
     parts: Parts
-    """The schemas that it must fit, with the branch of each choice that it does fit."""
+    """The schemas that it must fit, with the first fitting branch of each `anyOf` or `oneOf`."""
     is_json: bool = True
 
     @property
@@ -84,36 +93,27 @@ class Leaf:
         if first_error(value, Schema(allOf=list(self.parts))):
             return False
         has_format = isinstance(value, str) and value != self.value and each(self.parts, "format")
-        return not has_format or fits(f"start: {lark.scalar('string', self.parts)}", as_json(value))
+        return not has_format or fits(f"start: {scalar('string', self.parts)}", as_json(value))
 
 
 def leaves_of(text: str, roots: Iterable[Root]) -> Iterator[Leaf]:
     """Yields the leaves of a valid text, in their order."""
     for root in roots:
-        if root.twin:
-            value, spans = root.twin
-            for leaf in leaves_of(as_json(value), [Root(root.path, 0, root.schema)]):
-                start, end = spans[leaf.path[len(root.path) :]]
-                yield replace(leaf, start=start, end=end, is_json=False)
-            continue
-        start = after_gap(text, root.start)
-        value, end = json.JSONDecoder().raw_decode(text, start)
-        known = {root.path: (value, _with_branches(parts_of([root.schema]), value))}
-        for path, _, first, last in [
-            (root.path, 0, start, end),
-            *places(text, start, end, root.path),
-        ]:
-            if path not in known:
-                (outer, parts), step = known[path[:-1]], path[-1]
-                inner = (
-                    property_parts(parts, step)
-                    if isinstance(step, str)
-                    else item_parts(parts, step)
-                )
-                known[path] = outer[step], _with_branches(inner, outer[step])
-            value, parts = known[path]
-            if not isinstance(value, dict | list):
-                yield Leaf(path, value, first, last, parts)
+        whole, spans = root.parsed or read_json(text, root.start)
+        for path, value, parts in _walk((), whole, parts_of([root.schema])):
+            yield Leaf(root.path + path, value, *spans[path], parts, is_json=not root.parsed)
+
+
+def _walk(path: Path, value: object, parts: Parts) -> Iterator[tuple[Path, object, Parts]]:
+    parts = _with_branches(parts, value)
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _walk((*path, key), inner, property_parts(parts, key))
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _walk((*path, index), inner, item_parts(parts, index))
+    else:
+        yield path, value, parts
 
 
 def _with_branches(parts: Parts, value: object) -> Parts:

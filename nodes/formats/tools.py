@@ -2,16 +2,21 @@
 
 import json
 import logging
-from collections.abc import Generator
+import math
+import re
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
+from ...llm_backends import Token
 from ...llm_backends.common.grammars import check_grammar
-from ...llm_backends.templates.calls import Call
-from ..decoding.forks import Fork
-from ..decoding.generate import new_transcript, replayed, write
+from ...llm_backends.templates.calls import Call, PlacedCall
+from ...llm_backends.templates.notations import Spans
+from ..decoding.forks import WIDE_RANKS, Fork
+from ..decoding.generate import new_transcript, peek, write
+from ..decoding.score import read_along
 from ..decoding.transcript import Transcript
 from ..prompt.conversation import call_id
 from ..prompt.instructions import callable_tools
@@ -20,17 +25,18 @@ from ..runtime.run import Run
 from ..runtime.state import Update
 from ..text.extraction import Span
 from .base import Start
-from .call_or_words import call_or_words
-from .grammar import calls_grammar, value_grammar
-from .json_value import JsonValue, schema_of_reply
+from .error_location import spans_pointed_at
+from .json import JsonValue, schema_of_reply
 from .leaves import Root
-from .schema.faults import Fault, as_json, fault_in, find_fault
+from .schema.faults import Fault, as_json, read_json
+from .schema.json_grammar import value_grammar
 from .schema.loader import Schema, read_schema
 from .schema.parts import each, parts_of, property_parts, types_of
+from .schema.tool_grammar import calls_grammar
 from .schema.validator import first_error
-from .untried import PlacedCalls, untried_of
 
 _log = logging.getLogger(__name__)
+_TAG_OF_A_CALL = re.compile(r"[<\[].*(tool|function).*[>\]]", re.IGNORECASE)
 
 
 class ToolCalls(JsonValue):
@@ -42,7 +48,7 @@ class ToolCalls(JsonValue):
     def check(self, run: Run[Any]) -> None:
         """Refuses a tool that is past a limit. A malformed keyword in one is only left out."""
         if run.settings.response_schema is not None:
-            JsonValue().check(run)
+            super().check(run)
         for function in callable_tools(run.settings):
             with _naming(function["name"]):
                 if ignored := read_schema(function["parameters"]).ignored:
@@ -58,38 +64,32 @@ class ToolCalls(JsonValue):
         calls, schemas = _placed(run, text)[1], _schemas(run)
         if not calls and run.settings.response_schema is not None:
             return [Root((), len(run.chat.reply_header), schema_of_reply(run))]
-        return [
-            Root(
-                (i, "args"),
-                at,
-                schemas[call["name"]],
-                (call["arguments"], spans) if spans else None,
-            )
-            for i, (call, at, spans) in enumerate(calls)
-        ]
-
-    def misfit(self, run: Run[Any], text: str) -> Fault | None:
-        calls, schemas = _placed(run, text)[1], _schemas(run)
-        if not calls and run.settings.response_schema is not None:
-            return find_fault(text, len(run.chat.reply_header), schema_of_reply(run))
-        for call, start, spans in calls:
-            schema = schemas[call["name"]]
-            fault = (
-                fault_in(call["arguments"], schema, spans)
-                if spans
-                else find_fault(text, start, schema)
-            )
-            if fault:
-                return replace(fault, message=f"in the call to {call['name']}, {fault.message}")
-        return None
+        roots = []
+        for index, (call, start, spans) in enumerate(calls):
+            name, parsed = call["name"], (call["arguments"], spans) if spans else None
+            roots.append(Root((index, "args"), start, schemas[name], parsed, name))
+        return roots
 
     def objection(self, run: Run[Any], text: Transcript) -> Fault | None:
-        fault, wanted = super().objection(run, text), untried_of(run.steering)
-        return fault or (wanted and wanted.fault(text, _placed(run, text.text)[1]))
+        """Also rejects a call that an agent's rollback has tried, or finds too unlikely."""
+        if fault := super().objection(run, text):
+            return fault
+        tried = [Tried(**one) for one in run.steering.get("tried", [])]
+        for placed in _placed(run, text.text)[1]:
+            name = placed.call["name"]
+            if ends := [end for one in tried if (end := one.end_in(text.text, *placed))]:
+                return Fault(f"this call to {name} has been tried", 0, min(ends))
+            if math.prod(text.probs) < run.steering.get("floors", {}).get(name, 0):
+                return Fault(f"this call to {name} is too unlikely", 0, len(text.text))
+        return None
 
     def is_worth_decoding(self, run: Run[Any], text: Transcript, fork: Fork) -> bool:
-        wanted = untried_of(run.steering)
-        return not wanted or wanted.is_within_reach(text, _placed(run, text.text)[1], fork)
+        """Compares a fork with the floors of the tools named before it, or else the lowest."""
+        if not (floors := run.steering.get("floors")):
+            return True
+        kept, calls = text.offset_of(fork.place + 1), _placed(run, text.text)[1]
+        named = [floors.get(call["name"], 0) for call, start, _ in calls if start <= kept]
+        return fork.chance >= max(named, default=min(floors.values()))
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
         """Returns the starts of a call and of a reply. The greedy choice comes first."""
@@ -101,7 +101,7 @@ class ToolCalls(JsonValue):
         if run.settings.tool_choice != "auto" or run.settings.response_schema is not None:
             return [call]
         grammar = await run.call(self.grammar, run)
-        chance, words, calls_first = await call_or_words(run, grammar, list(_schemas(run)))
+        chance, words, calls_first = await _call_or_words(run, grammar)
         starts = [replace(call, chance=chance), *([Start(words, 1 - chance)] if words else [])]
         return starts if calls_first else starts[::-1]
 
@@ -110,7 +110,7 @@ class ToolCalls(JsonValue):
             return await super().write(run, start, label, **options)
         marker = run.chat.calls.markers[:1]
         words = new_transcript(run, [], run.settings.max_new_tokens, stop=marker)
-        await write(run, replayed(words, start.tokens), label, **options)
+        await write(run, words.replay(start.tokens), label, **options)
         if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
             return words
         # The model has said what it is about to do, and now calls.
@@ -122,7 +122,7 @@ class ToolCalls(JsonValue):
             return "" if is_cut_off else as_json(calls)
         said = text.removeprefix(run.chat.reply_header)
         if run.settings.response_schema is not None:
-            return JsonValue().read(run, said, is_cut_off)
+            return super().read(run, said, is_cut_off)
         has_begun_a_call = words != text or run.settings.tool_choice != "auto"
         return "" if has_begun_a_call else said.strip()
 
@@ -159,6 +159,78 @@ class ToolCalls(JsonValue):
         }
 
 
+@dataclass(frozen=True)
+class Tried:
+    """A call that is not to be made again."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    error: str = ""
+
+    def blamed(self) -> list[str]:
+        """Lists the arguments that the error points at."""
+        if not (self.error and (text := as_json(self.arguments))):
+            return []
+        pointed, (_, spans) = spans_pointed_at(self.error, text, text), read_json(text)
+        return [
+            key
+            for key in self.arguments
+            if any(spans[key,][0] < end and start < spans[key,][1] for start, end in pointed)
+        ]
+
+    def end_in(self, text: str, call: Call, start: int, spans: Spans | None = None) -> int | None:
+        """Returns the offset by which `call` repeats this one, or None if it does not.
+
+        A call that keeps every value that the error points at would fail in the same way, so it
+        counts as a repeat.
+        """
+        own, blamed = call["arguments"], self.blamed()
+        if call["name"] != self.name:
+            return None
+        if blamed and all(key in own and own[key] == self.arguments[key] for key in blamed):
+            spans = spans or read_json(text, start)[1]
+            return max(spans[key,][1] for key in blamed)
+        return len(text) if own == self.arguments else None
+
+
+async def _call_or_words(run: Run[Any], grammar: str) -> tuple[float, Sequence[Token], bool]:
+    """Returns the chance of a call, the first tokens of a reply, and whether greedy would call."""
+    if run.chat.reply_header:  # anything else is a call, which may begin in more than one way
+        ids = run.tokenizer.encode(run.chat.reply_header, verbatim=True)
+        steps = await read_along(run, run.task["token_ids"], ids)
+        chance = 1 - math.prod(prob or 0.0 for prob, _ in steps[: len(ids)])
+        return chance, [Token(id, 1.0, 1.0) for id in ids], chance > 0.5
+    first_tokens = partial(peek, run, run.task["token_ids"], WIDE_RANKS)
+    free, openers = await run.gather([first_tokens(), first_tokens(grammar)])
+    chance = min(1.0, openers[0].allowed)
+    opening = {token.id for token in openers if token.prob}
+    if not run.chat.tool_calls:  # the model may know a format that its template does not show
+        own = [t for t in free if _TAG_OF_A_CALL.fullmatch(run.tokenizer.decode([t.id]))]
+        chance = min(1.0, chance + sum(token.prob for token in own if token.id not in opening))
+        if free[0] in own:
+            return chance, [], True
+        opening |= {token.id for token in own}
+    # A call may begin as JSON or a list does, so only the tokens after the first can tell.
+    if free[0].id in opening and (begun := await _begun_words(run, free[0])):
+        return chance * (1 - begun[-1].prob), begun, False
+    word = next((token for token in free if token.prob and token.id not in opening), None)
+    return chance, [word] if word else [], free[0].id in opening
+
+
+async def _begun_words(run: Run[Any], first: Token) -> list[Token]:
+    """Decodes greedily until the text is clearly words or a call. Returns [] for a call."""
+    text = new_transcript(run, [], run.settings.max_new_tokens).replay([first])
+    names = list(_schemas(run))
+
+    def is_a_call() -> bool | None:
+        return run.chat.calls.is_a_call(text.text, names)
+
+    if is_a_call() is None:
+        quiet = run.quiet.unrecorded
+        await write(quiet, text, {"part": "trunk"}, pause=lambda: is_a_call() is not None)
+    return text.tokens if is_a_call() is False else []
+
+
 def _schemas(run: Run[Any]) -> dict[str, Schema]:
     return {f["name"]: read_schema(f["parameters"]).schema for f in callable_tools(run.settings)}
 
@@ -183,8 +255,11 @@ def _name_the_bad_tool(run: Run[Any]) -> None:
             check_grammar(run.backend, value_grammar(schema, after_space=False))
 
 
-def _placed(run: Run[Any], text: str) -> tuple[str, PlacedCalls]:
+def _placed(run: Run[Any], text: str) -> tuple[str, list[PlacedCall]]:
+    """Returns the words before the calls, and each complete call with its place."""
+
     def may_be(tool: str, key: str, value: object) -> bool:
+        """Tells whether an unquoted value, such as 7, may be read as what it looks like."""
         whole = parts_of([_schemas(run)[tool]])
         branches = [one for kind in ("anyOf", "oneOf") for of in each(whole, kind) for one in of]
         ways = (property_parts(parts_of([*whole, one]), key) for one in [*branches, Schema()])

@@ -12,8 +12,8 @@ from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import TransformersBackend
 from backtrail.llm_backends.common.grammars import Grammars, vocabulary_of
 from backtrail.llm_backends.templates.tokenizer import HFTokenizer
-from backtrail.nodes.formats.grammar import calls_grammar
 from backtrail.nodes.formats.schema.loader import read_schema
+from backtrail.nodes.formats.schema.tool_grammar import calls_grammar
 from support.models import tiny_model, tiny_tokenizer
 from support.templates import NAMES, ours, stock
 from support.tools import TEMPLATES, tool

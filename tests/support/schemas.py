@@ -1,7 +1,7 @@
 """Random JSON Schemas, from sensible to absurd, and random texts that their grammars allow."""
 
 from backtrail.llm_backends.common.grammars import Grammars, Vocabulary, allows
-from backtrail.nodes.formats.grammar import value_grammar
+from backtrail.nodes.formats.schema.json_grammar import value_grammar
 from backtrail.nodes.formats.schema.loader import read_schema
 
 _END = 256

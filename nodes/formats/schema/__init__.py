@@ -1,1 +1,1 @@
-"""Takes a JSON Schema as it comes. A grammar enforces most of it, and a validator all of it."""
+"""JSON Schemas: a grammar enforces most of one while decoding, and a validator checks all of it."""

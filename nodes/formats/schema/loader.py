@@ -1,26 +1,28 @@
 """Reads a JSON Schema of any draft into one form, and refuses one that is past the limits."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+import jsonschema_rs
 from jsonschema import Draft202012Validator
 from jsonschema_specifications import REGISTRY
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from ...runtime.settings import MAX_SCHEMA_DEPTH
-from .patterns import MAX_PATTERNS, matcher
 
 MAX_SIZE = 10_000
+"""The most subschemas in a schema, and the most characters in a pattern."""
+MAX_PATTERNS = 500
 TOO_DEEP = f"it is nested more than {MAX_SCHEMA_DEPTH} levels deep, with references followed"
 TOO_LARGE = f"it has more than {MAX_SIZE} parts, with references followed"
 
-# The keywords that hold plain values, each with the schema of its value.
+# The metaschema of the keywords whose values are not schemas.
 _PLAIN: Any = REGISTRY.contents("https://json-schema.org/draft/2020-12/meta/validation")
 _is_well_formed = Draft202012Validator(_PLAIN).is_valid
 _ONE = {"not", "if", "then", "else", "items", "contains", "propertyNames"}
@@ -30,21 +32,21 @@ _BY_NAME = {"properties", "patternProperties", "dependentSchemas"}
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 QUOTE = "x-quote"
-"""Marks a string that must stand in the sources exactly."""
+"""Marks a string that must be an exact quotation from the sources."""
 PATTERNED = "x-patternProperties"
-"""Where `patternProperties` is kept, out of sight of jsonschema's own regular expressions."""
+"""Our name for `patternProperties`, so that jsonschema never runs its patterns through `re`."""
 
 
 class Schema(dict[str, Any]):
     """A schema in the keywords of draft 2020-12, without annotations, references or booleans.
 
-    A reference's target stands in `allOf`, so a recursive schema holds itself.
+    A reference's target is put in `allOf`, so a recursive schema contains itself.
     """
 
     description = ""
     default: object = None
     is_left_alone = False
-    """Whether `x-quote` is false. These three are no keywords, since they constrain nothing."""
+    """Whether `x-quote` is false. These three are attributes, since they constrain nothing."""
 
     __eq__ = object.__eq__
 
@@ -64,12 +66,12 @@ class Schema(dict[str, Any]):
 
 
 @dataclass(frozen=True)
-class Read:
-    """A schema as it was read."""
+class Loaded:
+    """The result of reading a schema."""
 
     schema: Schema
     ignored: tuple[str, ...]
-    """What is wrong with each keyword that was left out, as malformed."""
+    """Why each malformed keyword was left out."""
     is_recursive: bool
 
 
@@ -77,20 +79,35 @@ def refusal(cause: str) -> ValueError:
     return ValueError(f"The schema cannot be enforced: {cause}.")
 
 
-def read_schema(given: object) -> Read:
+def read_schema(given: object) -> Loaded:
     """Reads a schema, and raises ValueError if it is too deep or too large. It may block."""
     return _read_text(json.dumps(given))
 
 
 @lru_cache(maxsize=512)
-def _read_text(text: str) -> Read:
+def _read_text(text: str) -> Loaded:
     reader = _Reader(root := json.loads(text))
     schema = reader.read(root, reader.root, 1).schema
     try:
         TopologicalSorter({e.schema: e.schema.beside() for e in reader.entries.values()}).prepare()
     except CycleError:
         raise refusal("it refers to itself with no property or item in between") from None
-    return Read(schema, tuple(reader.ignored), reader.is_recursive)
+    return Loaded(schema, tuple(reader.ignored), reader.is_recursive)
+
+
+@lru_cache(maxsize=2 * MAX_PATTERNS)
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """Returns a test for a match anywhere in a text. Raises ValueError for a bad pattern.
+
+    A client may send any pattern, and `re` can be made to run for ever. The engine in jsonschema-rs
+    cannot, and it also reads JavaScript's syntax, which schemas use.
+    """
+    if len(pattern) > MAX_SIZE:
+        raise ValueError(f"it has more than {MAX_SIZE} characters")
+    try:
+        return jsonschema_rs.Draft202012Validator({"pattern": pattern}).is_valid
+    except ValueError:
+        raise ValueError("it is not a regular expression, or is too complex") from None
 
 
 @dataclass
@@ -212,7 +229,7 @@ def _problem(keyword: str, value: Any) -> str | None:
 
 
 def _modernised(given: dict[str, Any]) -> dict[str, Any]:
-    """Respells the keywords of earlier drafts, which schemas use whichever draft they name."""
+    """Translates the keywords of earlier drafts. Real schemas use them under any `$schema`."""
     schema = dict(given)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"], schema["items"] = schema["items"], given.get("additionalItems", {})

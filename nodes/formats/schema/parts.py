@@ -1,20 +1,20 @@
-"""Says what several schemas that all describe one value demand of it, taken together."""
+"""Combines the demands of a value's parts: the schemas that all apply to it."""
 
 import math
 from collections.abc import Iterable
 from typing import Any
 
+from ...runtime.settings import MAX_TOKENS
 from .loader import Schema
 from .validator import first_error, schemas_of_property
 
 Parts = tuple[Schema, ...]
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
-_BEYOND_ANY_TEXT = 10**6
 
 
 def parts_of(schemas: Iterable[Schema]) -> Parts:
-    """Returns the schemas with those that their `allOf` brings in, each once and after these."""
+    """Flattens `allOf`. Each schema is listed once, after those in its own `allOf`."""
     found: dict[Schema, None] = {}
 
     def add(schema: Schema) -> None:
@@ -33,10 +33,10 @@ def each(parts: Parts, keyword: str) -> list[Any]:
 
 
 def counts(parts: Parts, noun: str) -> tuple[int, float]:
-    """Returns the fewest and the most Items or Properties. The most may be infinite."""
-    least = min(max(each(parts, f"min{noun}"), default=0), _BEYOND_ANY_TEXT)
+    """Returns the bounds on Items, Properties or Length. One that no text reaches is infinite."""
+    least = min(max(each(parts, f"min{noun}"), default=0), MAX_TOKENS)
     most = min(each(parts, f"max{noun}"), default=math.inf)
-    return int(least), int(most) if most < _BEYOND_ANY_TEXT else math.inf
+    return int(least), int(most) if most < MAX_TOKENS else math.inf
 
 
 def types_of(parts: Parts) -> list[str]:
@@ -48,7 +48,7 @@ def types_of(parts: Parts) -> list[str]:
 
 
 def listed_values(parts: Parts) -> list[Any] | None:
-    """Returns those values of an `enum` or `const` that fit all the rest; None if there is none."""
+    """Returns the values of `enum` or `const` that fit all parts, or None if there is neither."""
     for part in parts:
         if keyword := next((name for name in ("const", "enum") if name in part), None):
             rest = [without(one, "allOf", *[keyword] * (one is part)) for one in parts]
@@ -58,7 +58,7 @@ def listed_values(parts: Parts) -> list[Any] | None:
 
 
 def is_impossible(parts: Parts) -> bool:
-    """Tells whether it is plain, without a look inside a value, that none can fit."""
+    """Returns True if no value can fit. It does not look at properties or items."""
     choices = [*each(parts, "anyOf"), *each(parts, "oneOf")]
     return not (types_of(parts) and all(each(parts, "not")) and all(each(parts, "enum"))) or any(
         all(is_impossible(parts_of([one])) for one in choice) for choice in choices
@@ -76,7 +76,7 @@ def item_parts(parts: Parts, index: int) -> Parts:
 
 
 def property_names(parts: Parts) -> list[str]:
-    """Lists the properties that the parts name, and then those that only their conditions do."""
+    """Lists the properties that the parts name, then those named in branches and conditions."""
     names: dict[str, None] = {}
     waiting, seen = list(parts), set(parts)
     for part in waiting:

@@ -1,26 +1,26 @@
-"""Writes the rules that hold a call's arguments to a schema, in a notation other than JSON's."""
+"""Writes the Lark grammar of tool calls, in the model's own format and notation."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import Any
 
+from ....llm_backends import Tokenizer
 from ....llm_backends.common.grammars import can_enforce
+from ....llm_backends.templates.chat_format import ChatFormat
 from ....llm_backends.templates.notations import JSON, Members, Notation, Quoting
-from . import lark
-from .json_grammar import ARGUMENTS, Layout, Rules
+from .json_grammar import ARGUMENTS, Layout, Rules, scalar, without_lookarounds
 from .loader import Schema
 from .parts import Parts, counts, each
-from .patterns import without_lookarounds
 
 _MEMBER, _ARRAYS = Schema(title="an argument"), Schema(type="array")
 _ANYTHING = "/(?s:.*)/"
 _BARE_KEY = r"/[\w.-]+( [\w.-]+)*/"
 _ESCAPED = r"[^{0}\\\x00-\x08\x0a-\x1f]|\\[\\'\x22nrt]"
 _WORDS = {"boolean": slice(2), "null": slice(2, 3)}
-_LONGEST_COUNTED = 1000
-# llguidance has its own only inside JSON's quotes.
+_MAX_COUNTED_LENGTH = 1000  # a longer bound on a string is left to the validator
+# llguidance's own formats work only inside a JSON string.
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])"
 _FORMATS = {
@@ -32,8 +32,55 @@ _FORMATS = {
 }
 
 
-class SpeltRules(Rules):
-    """`tokens` gives the id of each marker that is one token. The lines join those `beside`."""
+def calls_grammar(
+    tools: Mapping[str, Schema],
+    reply: Schema | None,
+    chat: ChatFormat,
+    tokenizer: Tokenizer,
+    *,
+    parallel: bool,
+) -> str:
+    """Returns a grammar for one or more calls to `tools`, or else a value that fits `reply`."""
+    form = chat.calls
+    named = (*form.markers, *form.tokens)
+    markers = {marker: tokenizer.encode(marker, verbatim=True) for marker in named}
+    tokens = {marker: ids[0] for marker, ids in markers.items() if len(ids) == 1}
+    literal = partial(_literal, tokens=tokens, apart=isinstance(form.arguments, Members))
+    arguments, value, lines = _rules(
+        tuple(tools.items()), reply, form.arguments, tuple(tokens.items())
+    )
+    preface = f"({literal(form.preface)})? " if form.preface else ""
+    more = f"({literal(form.between)} call)* " if parallel and form.between else ""
+    calls = (f"{literal(form.head(name))} {rule}" for name, rule in arguments.items())
+    return "\n".join(
+        [
+            f"start: calls | {literal(chat.reply_header)} {value}" if value else "start: calls",
+            f"calls: {preface}{literal(form.opening)} call {more}{literal(form.closing)}",
+            f"call: {' | '.join(calls)}",
+            *lines,
+        ]
+    )
+
+
+@lru_cache
+def _rules(
+    tools: tuple[tuple[str, Schema], ...],
+    reply: Schema | None,
+    spelling: Notation | Members,
+    tokens: tuple[tuple[str, int], ...],
+) -> tuple[dict[str, str], str | None, list[str]]:
+    """Returns the names of the rules for each tool's arguments and for the reply, and all rules."""
+    of_json = Rules()
+    rules = of_json if spelling == JSON else _NotationRules(spelling, dict(tokens), beside=of_json)
+    arguments = {name: rules.add(schema, ARGUMENTS) for name, schema in tools}
+    return arguments, None if reply is None else of_json.add(reply), of_json.lines
+
+
+class _NotationRules(Rules):
+    """Rules for arguments that are not JSON. They are added to the lines of `beside`.
+
+    `tokens` has the id of each marker that is a single token.
+    """
 
     def __init__(
         self, arguments: Notation | Members, tokens: Mapping[str, int], beside: Rules
@@ -43,7 +90,7 @@ class SpeltRules(Rules):
         self._members = arguments if isinstance(arguments, Members) else None
         self._notation = arguments.objects if isinstance(arguments, Members) else arguments
         self._tokens = tokens
-        self._lists = self._members and SpeltRules(self._members.lists, tokens, beside=self)
+        self._lists = self._members and _NotationRules(self._members.lists, tokens, beside=self)
 
     def _layout(self, parts: Parts) -> Layout:
         if self._members and ARGUMENTS in parts:
@@ -51,13 +98,10 @@ class SpeltRules(Rules):
             marks = (members.first, members.joiner, "", members.empty)
         else:
             marks = ("{", self._notation.comma, "}", "{}")
-        return Layout(*(lark.literal(mark, self._tokens, apart=True) for mark in marks))
+        return Layout(*(_literal(mark, self._tokens, apart=True) for mark in marks))
 
     def _ways(self, name: str, parts: Parts, settled: Parts) -> list[str]:
         return self._ways_of_any_type(name, parts, settled)
-
-    def _in_order(self, names: list[str]) -> list[str]:
-        return self._notation.keys(names)
 
     def _listed(self, values: list[Any], parts: Parts) -> list[str]:
         write: Any = self._notation.write
@@ -65,7 +109,7 @@ class SpeltRules(Rules):
             write = self._members.write
         elif self._members and _MEMBER in parts:
             write = self._members.value
-        return [lark.literal(write(value), self._tokens) for value in values]
+        return [_literal(write(value), self._tokens) for value in values]
 
     def _of_type(self, name: str, kind: str, parts: Parts) -> list[str]:
         members = self._members if _MEMBER in parts else None
@@ -81,18 +125,16 @@ class SpeltRules(Rules):
         if not members:
             return ways
         around = members.around_text if kind == "string" else members.around_value
-        before, after = (lark.literal(text, self._tokens, apart=True) for text in around)
+        before, after = (_literal(text, self._tokens, apart=True) for text in around)
         return [f"{before} {way} {after}" for way in ways]
 
     def _member(self, key: str, value: Parts, parts: Parts) -> str:
         if self._members and ARGUMENTS in parts:
             return f"{key} {self._value(value, (_MEMBER,))}"
-        return f"{key} {json.dumps(self._notation.colon)} {self._value(value)}"
+        return super()._member(key, value, parts)
 
     def _key(self, name: str, parts: Parts) -> str:
-        return lark.literal(
-            name if self._is_bare(parts) else self._notation.key(name), self._tokens
-        )
+        return _literal(name if self._is_bare(parts) else self._notation.key(name), self._tokens)
 
     def _other_key(self, keys: Parts, names: list[str], parts: Parts) -> str:
         if self._is_bare(parts):
@@ -107,7 +149,7 @@ class SpeltRules(Rules):
 
     def _string(self, quoting: Quoting, parts: Parts) -> str:
         if quoting == JSON.strings:
-            return self._named(lark.scalar("string", parts))
+            return self._named(scalar("string", parts))
         if quoting.escapes != "none":
             quotes = "'\"" if quoting.escapes == "python" else quoting.opening
             ways = (
@@ -115,10 +157,10 @@ class SpeltRules(Rules):
                 for q in quotes
             )
             return self._named(" | ".join(ways), "STRING")
-        return f"{lark.literal(quoting.opening, self._tokens)} {self._unescaped(quoting, parts)}"
+        return f"{_literal(quoting.opening, self._tokens)} {self._unescaped(quoting, parts)}"
 
     def _unescaped(self, quoting: Quoting, parts: Parts) -> str:
-        """Spells a string and its closing, as one token of the lexer's if no marker ends it."""
+        """Returns Lark for a string and its closing: one lexeme, unless a marker closes it."""
         closing, text = json.dumps(quoting.closing), _text("(?s:.)", parts)
         ending = " | ".join(json.dumps(quoting.closing + c) for c in quoting.followers or [""])
         ended = f"({_ANYTHING} ({ending}) {_ANYTHING})"
@@ -129,16 +171,29 @@ class SpeltRules(Rules):
             # No longer text begins with a whole string, so the lexer cannot run past its end.
             longer = ended if quoting.followers else f"({_ANYTHING} {closing} /(?s:.+)/)"
             return self._named(f"({text} {closing}) & ~{longer}", "STRING")
-        lead, rest = quoting.closing[:marker], lark.literal(quoting.closing[marker:], self._tokens)
+        lead, rest = quoting.closing[:marker], _literal(quoting.closing[marker:], self._tokens)
         body = self._named(f"({text} {json.dumps(lead)}) & /(?s:.+)/ & ~{ended}", "STRING")
         may_be_empty = not lead and not counts(parts, "Length")[0]
         return f"{body}{'?' * may_be_empty} {rest}"
 
 
+def _literal(text: str, tokens: Mapping[str, int], *, apart: bool = False) -> str:
+    """Returns Lark for fixed text, in which each of `tokens` is given by its id.
+
+    The lexer never backtracks, so texts that share a prefix need each character `apart`.
+    """
+    markers = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
+    parts = filter(None, re.split(f"({markers}{'|(?s:.)' * apart})", text))
+    spelt = (
+        f"<[{tokens[p]}]>" if p in tokens else json.dumps(p, ensure_ascii=False) for p in parts
+    )
+    return " ".join(spelt) or '""'
+
+
 def _text(character: str, parts: Parts) -> str:
-    """Spells a string's inside, under its length and those patterns that a grammar can hold."""
+    """Returns Lark for a string's content, within its length and any enforceable patterns."""
     least, most = counts(parts, "Length")
-    times = f"{min(least, _LONGEST_COUNTED)},{'' if most > _LONGEST_COUNTED else math.floor(most)}"
+    times = f"{min(least, _MAX_COUNTED_LENGTH)},{'' if most > _MAX_COUNTED_LENGTH else most}"
     return "(" + " & ".join([f"/({character}){{{times}}}/", *_patterns(parts)]) + ")"
 
 

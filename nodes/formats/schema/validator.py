@@ -10,11 +10,10 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
 
-from .loader import PATTERNED, Schema
-from .patterns import matcher
+from .loader import PATTERNED, Schema, matcher
 
-_MOST_STEPS = 200_000
-_MOST_LEVELS = 180  # each takes up to four of Python's thousand frames
+_MAX_STEPS = 200_000
+_MAX_LEVELS = 180  # each takes up to four of Python's thousand frames
 _STOCK: Any = Draft202012Validator.VALIDATORS
 
 Errors = Iterator[ValidationError]
@@ -65,7 +64,7 @@ def _additional(validator: Any, inner: Schema, value: Any, schema: Schema) -> Er
 
 
 def _unevaluated(validator: Any, inner: Schema, value: Any, schema: Schema) -> Errors:
-    """Tells the stock check which properties a pattern has covered, as it cannot see them."""
+    """Runs the stock check, after naming the properties that `PATTERNED` has evaluated."""
 
     def is_covered(name: str, part: Schema) -> bool:
         fitting = (one for one in part.beside() if validator.evolve(schema=one).is_valid(value))
@@ -99,7 +98,7 @@ def _counted(check: Callable[..., Iterable[ValidationError] | None]) -> Callable
     def counting(*arguments: Any) -> list[ValidationError]:
         work = _work.get()
         work.steps, work.level = work.steps + 1, work.level + 1
-        if work.steps > _MOST_STEPS or work.level > _MOST_LEVELS:
+        if work.steps > _MAX_STEPS or work.level > _MAX_LEVELS:
             raise RecursionError
         errors = list(check(*arguments) or ())
         work.level -= 1
