@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..experiments.results import run_folders
-from ..experiments.store import RUN_FILES, run_files
+from ..experiments.store import RUN_FILES, run_files, run_folders
 from ..llm_backends.common.training_record import RECORD_NAME
 from .methods import parse_assignments, split_words
 

@@ -1,19 +1,24 @@
-"""Joins a task's stored results from many files, and refuses those with unlike settings."""
+"""Joins stored results from many files and shards, and refuses those that are not of one run."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
-from ..graphs.methods import METHODS
-from ..llm_backends.common.identity import same_model
-from ..nodes.runtime.settings import recorded
-from ..nodes.runtime.upgrade import upgraded_settings
 from .store import Header, Method, Row, Section, TaskHeader
+from .upgrade import comparable
+
+# `reply` only words a message, which a run does not store. Any seeds sample the same method.
+_NOT_COMPARED = ("reply", "own_seeds")
+_FUNCTION = "the function "
 
 
 @dataclass
 class Stored:
+    """One task's results, by method and then by question id."""
+
     task: TaskHeader
     methods: dict[str, Method] = field(default_factory=dict)
     rows: dict[str, dict[int, Row]] = field(default_factory=dict)
@@ -33,11 +38,12 @@ class Stored:
                 f"{task['metric']}). A report can score it again, with --metric."
             )
         for name, method in header["methods"].items():
-            differences = name in self.methods and _differences(self.methods[name], method)
+            differences = _differences(self.methods.get(name, method), method)
             if differences and self.finished(name):
                 raise ValueError(
-                    f"The run in {where} has {name!r} with other settings: {differences}. The two "
-                    "cannot be mixed, so each needs a folder and a report of its own."
+                    f"The run in {where} has {name!r} with other settings: "
+                    f"{'; '.join(differences)}. The two cannot be mixed, so each needs a folder "
+                    "and a report of its own."
                 )
             if differences or name not in self.methods:
                 self.methods[name], self.rows[name], self.planned[name] = method, {}, set()
@@ -58,6 +64,7 @@ class Stored:
                 self.put(row)
 
     def put(self, row: Row) -> None:
+        """Stores a row, unless its question already has an answer."""
         rows = self.rows[row["method"]]
         if row["id"] not in rows or rows[row["id"]]["error"] is not None:
             rows[row["id"]] = row
@@ -77,7 +84,7 @@ def join(sections: Sequence[Section]) -> list[Stored]:
     for path, header, rows in sections:
         source, methods = header["task"]["source"], header["methods"]
         names = {
-            name: _name(name, method["model"], models[source, name])
+            name: f"{name} on {method['model']}" if len(models[source, name]) > 1 else name
             for name, method in methods.items()
         }
         renamed: Header = {**header, "methods": {names[name]: methods[name] for name in methods}}
@@ -87,53 +94,67 @@ def join(sections: Sequence[Section]) -> list[Stored]:
     return list(tasks.values())
 
 
-def _name(name: str, model: str, models: set[str]) -> str:
-    return f"{name} on {model}" if len(models) > 1 else name
-
-
-def _differences(first: Method, second: Method) -> str:
-    old, new = _flat(first), _flat(second)
-    return "; ".join(
-        f"{name} is {str(old.get(name))[:80]}, against {str(new.get(name))[:80]}"
-        for name in {**old, **new}
-        if old.get(name) != new.get(name)
-        and not (
-            _stands_for(old.get(name), new.get(name)) or _stands_for(new.get(name), old.get(name))
-        )
-        and not (name.endswith("model") and same_model(str(old.get(name)), str(new.get(name))))
-    )
-
-
-class _Newer(list[Any]):
-    """The values that a setting may have in a run stored before that setting existed."""
-
-    def __str__(self) -> str:
-        return str(self[0])
-
-
-def _stands_for(stored: object, value: object) -> bool:
-    return isinstance(stored, _Newer) and value in stored
+def _differences(stored: Method, new: Method, prefix: str = "") -> list[str]:
+    """Describes each way in which two methods differ that could change their results."""
+    first, second = map(_flat, comparable(stored, new))
+    found = []
+    for name in first | second:
+        a, b = first.get(name), second.get(name)
+        if name.startswith(_FUNCTION) and isinstance(a, dict) and isinstance(b, dict):  # graphs
+            found += _differences(a, b, f"{prefix}{name.removeprefix(_FUNCTION)}'s ")
+        elif a != b and name not in _NOT_COMPARED:
+            found.append(f"{prefix}{name} is {str(a)[:80]}, against {str(b)[:80]}")
+    return found
 
 
 def _flat(method: Method) -> dict[str, Any]:
-    """Flattens a method for comparison."""
-    family = METHODS.get(method["family"])
-    kind: Any = family and family.settings
-    neutral = [recorded(make()) for make in (kind, getattr(kind, "paper", kind)) if make]
-    newer = {name: _Newer(values[name] for values in neutral) for name in next(iter(neutral), {})}
-    # `reply` only words a message, and a run stores none.
-    flat = {
-        **method,
-        **newer,
-        **upgraded_settings(method["settings"]),
-        "settings": None,
-        "functions": None,
-        "reply": None,
-        "own_seeds": None,  # either way its rows are samples of one method
-    }
-    for stage, function in method["functions"].items():
-        if isinstance(function, dict):  # a graph, as RecRoll's `generate`
-            flat |= {f"{stage}'s {name}": value for name, value in _flat(function).items()}
-        else:
-            flat[f"the function {stage}"] = function
-    return flat
+    functions = {_FUNCTION + stage: function for stage, function in method["functions"].items()}
+    return {**method, **method["settings"], **functions, "settings": None, "functions": None}
+
+
+def check_shards(sections: Sequence[Section]) -> None:
+    """Checks each method's questions and model. Its settings are compared when rows are joined."""
+    runs: dict[tuple[str, str], dict[str, list[Section]]] = defaultdict(lambda: defaultdict(list))
+    for section in sections:
+        header = section.header
+        for name in section.answered() if _shard(section.path)[1] != "1" else ():
+            runs[header["task"]["source"], name][header["methods"][name]["model"]].append(section)
+    for (_, name), by_model in runs.items():
+        for shards in by_model.values():
+            _check_questions(name, shards)
+        for (model, ours), (other, theirs) in combinations(by_model.items(), 2):
+            _check_models(name, {model: ours, other: theirs})
+
+
+def _check_questions(name: str, sections: list[Section]) -> None:
+    """Raises unless the shards were started on the same questions."""
+    longest = max(sections, key=lambda section: len(section.header["planned"]))
+    sizes: dict[Path, set[int]] = defaultdict(set)
+    for path, header, _ in sections:
+        planned = header["planned"]
+        if planned != longest.header["planned"][: len(planned)]:
+            raise ValueError(
+                f"{path} and {longest.path} ran {name!r} on unlike selections of the questions. "
+                "Shards need the same shuffle and limit, so run one again in another folder."
+            )
+        sizes[path].add(len(planned))
+    if not set.intersection(*sizes.values()):
+        smallest = min(sizes, key=lambda path: max(sizes[path]))
+        raise ValueError(
+            f"{smallest} is a shard of {max(sizes[smallest])} questions for {name!r}, and "
+            f"{longest.path} one of {len(longest.header['planned'])}. Run the first again with "
+            "the same limit."
+        )
+
+
+def _check_models(name: str, by_model: dict[str, list[Section]]) -> None:
+    """Raises if a method's questions are split between two models."""
+    ours, theirs = ({_shard(one.path) for one in sections} for sections in by_model.values())
+    if ours.isdisjoint(theirs) and len({count for _, count in ours | theirs}) == 1:
+        shards = (f"{sections[0].path} has {model}" for model, sections in by_model.items())
+        raise ValueError(f"The shards of {name!r} ran on unlike models: {', and '.join(shards)}.")
+
+
+def _shard(path: Path) -> tuple[str, str]:
+    number, count = path.stem.removeprefix("run-").split("-of-", 1)
+    return number, count

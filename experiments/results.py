@@ -1,24 +1,29 @@
 """Reads a run's results, and scores them into tables."""
 
+import csv
+import json
 import os
+import re
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from . import revote as rescoring
-from . import tables
+from ..nodes.runtime.files import replacing
+from . import revote
 from .budgets import budget_table
-from .merge import Stored, join
+from .merge import Stored, check_shards, join
 from .metrics import METRICS
-from .model_names import with_full_model_names
 from .scores import field_records, path_records, question_record
-from .shards import check_shards
-from .spreadsheet import write_csv
-from .store import Row, read_folders, run_files
+from .store import Row, run_folders
+from .summary import Frame, summary_table
+from .upgrade import load_sections
+
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+\.?\d*")
 
 
 class Results:
@@ -39,7 +44,7 @@ class Results:
         """Tabulates each method's score, its gain over the first or `baseline`, and its cost."""
         baseline = self._checked(next(iter(self._stored.rows)) if baseline is None else baseline)
         questions = self.to_pandas(metric=metric)
-        return tables.summary_table(
+        return summary_table(
             self._stored, questions, self._fields, metric or self._metric, baseline
         )
 
@@ -53,7 +58,15 @@ class Results:
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Saves `to_pandas()`, with an apostrophe before text that looks like a formula."""
-        write_csv(self._questions, path)
+        is_file = isinstance(path, str | os.PathLike) and "://" not in str(path)
+        with replacing(path) if is_file else nullcontext(path) as draft:  # pandas takes streams too
+            self._questions.map(_spreadsheet_cell).to_csv(
+                draft,
+                index=False,
+                encoding="utf-8-sig",  # its byte-order mark tells Excel that it is UTF-8
+                errors="backslashreplace",
+                quoting=csv.QUOTE_NONNUMERIC,
+            )
 
     def by_budget(self, *, metric: str | None = None) -> pd.DataFrame:
         """Returns each method's score and cost, also at each smaller `k` or `max_rounds`.
@@ -69,24 +82,29 @@ class Results:
 
     def by_rank(self) -> pd.DataFrame:
         """Returns the share of right paths at each first-token rank, before any backtracking."""
-        unranked = [
-            name
-            for name, method in self._stored.methods.items()
-            if method["settings"].get("branching") in ("sampled", "beam")
-        ]
-        return tables.rank_table(self._paths, unranked)
+        paths = self._paths
+        ranked = paths.method.isin(self._methods_without("branching", "sampled", "beam"))
+        return paths[ranked & ~paths.is_fork].groupby(["rank", "method"]).is_right.mean().unstack()
 
     def backtracking(self) -> pd.DataFrame:
         """Returns the shares of `questions` and `branches` that have a fork.
 
         Of those branches, a fork `fixed` its parent's wrong answer, or `broke` its right one.
         """
-        able = [
-            name
-            for name, method in self._stored.methods.items()
-            if method["settings"].get("backtracking", "none") != "none"
-        ]
-        return tables.backtracking_table(self._paths, able)
+        paths, keys = self._paths, ["method", "id", "rank"]
+        parents = paths[~paths.is_fork].groupby(keys).is_right.any()
+        forks = paths[paths.is_fork].groupby(keys).is_right.any()
+        forked = pd.Series(parents.index.isin(forks.index), parents.index)
+        was_right = parents[forks.index]
+        shares: dict[str, Frame] = {
+            "questions": forked.groupby(["method", "id"]).any(),
+            "branches": forked,
+            "fixed": ~was_right & forks,
+            "broke": was_right & ~forks,
+        }
+        table: Frame = pd.DataFrame({k: one.groupby("method").mean() for k, one in shares.items()})
+        able = self._methods_without("backtracking", "none", None)
+        return table.loc[[name for name in able if name in table.index]].astype(float)
 
     def result(self, method: str, id: int) -> dict[str, Any]:
         """Returns the graph's whole output for one question, with that `question`."""
@@ -99,7 +117,7 @@ class Results:
     def rescore(self, method: str, /, *, name: str | None = None, **changes: Any) -> "Results":
         """Adds a method to a copy of these results: `method`'s stored paths under another vote.
 
-        It takes `tau`, `scoring`, `prior`, `prior_power`, `coverage`, `aggregation`, `match_facts`,
+        It takes `tau`, `scoring`, `prior`, `prior_power`, `aggregation`, `match_facts`,
         `representative`, `embeddings`, `selector`, `min_probability`, a lower `k` or `k_backtrack`,
         and `backtracking="none"`.
         """
@@ -109,7 +127,7 @@ class Results:
         if name in stored.rows:
             raise ValueError(f"There is already a method named {name!r}.")
         rows = list(stored.rows[self._checked(method)].values())
-        described, rows = rescoring.rescore(stored.methods[method], rows, name, changes)
+        described, rows = revote.rescore(stored.methods[method], rows, name, changes)
         return Results(
             replace(
                 stored,
@@ -143,10 +161,14 @@ class Results:
         return pd.DataFrame(records, columns=pd.Index(list(types))).astype(types)
 
     @cached_property
-    def _paths(self) -> pd.DataFrame:
+    def _paths(self) -> Frame:
         records = [record for row in self._rows() for record in path_records(row, self._metric)]
         types = {"method": str, "id": int, "rank": int, "is_fork": bool, "is_right": bool}
         return pd.DataFrame(records, columns=pd.Index(list(types))).astype(types)
+
+    def _methods_without(self, setting: str, *values: object) -> list[str]:
+        methods = self._stored.methods.items()
+        return [name for name, method in methods if method["settings"].get(setting) not in values]
 
     def _rows(self) -> list[Row]:
         return [rows[id] for rows in self._stored.rows.values() for id in sorted(rows)]
@@ -155,6 +177,14 @@ class Results:
         if method not in self._stored.rows:
             raise ValueError(f"There is no method {method!r} among {list(self._stored.rows)}.")
         return method
+
+
+def _spreadsheet_cell(cell: object) -> object:
+    if isinstance(cell, list):
+        cell = cell[0] if len(cell) == 1 else json.dumps(cell, ensure_ascii=False)
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
 def _short_name(value: object) -> object:
@@ -170,19 +200,9 @@ def load_results(*folders: str | os.PathLike[str]) -> Results:
     return first
 
 
-def run_folders(*folders: str | os.PathLike[str]) -> list[Path]:
-    """Lists the folders that hold runs: each one given, or else those inside it."""
-    runs: list[Path] = []
-    for path in (Path(folder).expanduser() for folder in folders):
-        inside = [path] if run_files(path) else [*filter(run_files, sorted(path.glob("*/**/")))]
-        if not inside:
-            raise ValueError(f"{path} {'holds no run' if path.is_dir() else 'is not a folder'}.")
-        runs += inside
-    return runs
-
-
 def load_each_task(*folders: str | os.PathLike[str]) -> list[Results]:
-    sections = with_full_model_names(read_folders(run_folders(*folders)))
+    """Joins the runs and shards in these folders, into one `Results` for each task."""
+    sections = load_sections(run_folders(*folders))
     check_shards(sections)
     found = [Results(stored) for stored in join(sections) if any(stored.rows.values())]
     if not found:

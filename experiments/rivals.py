@@ -39,10 +39,16 @@ _TOKEN_COUNTS = {
 class Rival:
     """A rival is a method that is not one of backtrail's graphs."""
 
+    concurrency = 1  # it may not be safe to call from several threads, or may have a rate limit
+    settings = Settings()
+
     def __init__(self, given: GivenRival) -> None:
         self._given = given
 
-    def describe(self) -> Method:
+    def warm_up(self) -> bool:
+        return True
+
+    def describe(self, context: object = None) -> Method:
         """Returns what a run records of it, so that a changed one is not resumed."""
         model = _first_step(self._given)
         name = getattr(model, "model_name", None) or getattr(model, "model", None)

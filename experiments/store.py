@@ -5,23 +5,24 @@ Whenever a run starts or resumes, it appends a header, and then a row for each f
 
 import json
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+import platform
+from collections.abc import Callable, Generator, Iterator, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from filelock import FileLock, Timeout
 
-from ..graphs.outputs import up_to_date
 from ..nodes.runtime.files import naming_the_file
 
 RUN_FORMAT = 3
 RUN_FILES = "run-*-of-*.jsonl"
+_LIBRARIES = "backtrail langgraph torch transformers sentence-transformers datasets reasoning-gym"
 
 Method = dict[str, Any]
-"""The graph's name, its `family` in the registry, its model, settings and functions,
-`sees_gold`, and `own_seeds`. A run without that last key gave all questions one seed. From format
-3 on, the family is None for a rival, whose results may hold no more than an answer."""
+"""The graph's name, its `family` in the registry (None for a rival), its model, settings and
+functions, `sees_gold`, and `own_seeds`: whether each question has a seed of its own."""
 
 
 class TaskHeader(TypedDict):
@@ -63,13 +64,27 @@ class Section(NamedTuple):
         return {row["method"] for row in self.rows if row["error"] is None}
 
 
-def read_folders(folders: Iterable[Path]) -> list[Section]:
-    files = (path for folder in folders for path in run_files(folder))
-    return [section for path in files for section in _read_sections(path)]
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES.split():
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
 
 
 def run_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(RUN_FILES))
+
+
+def run_folders(*folders: str | os.PathLike[str]) -> list[Path]:
+    """Lists the folders that hold runs: each one given, or else those inside it."""
+    runs: list[Path] = []
+    for path in (Path(folder).expanduser() for folder in folders):
+        inside = [path] if run_files(path) else [*filter(run_files, sorted(path.glob("*/**/")))]
+        if not inside:
+            raise ValueError(f"{path} {'holds no run' if path.is_dir() else 'is not a folder'}.")
+        runs += inside
+    return runs
 
 
 @contextmanager
@@ -87,7 +102,7 @@ def appending(folder: Path, shard: tuple[int, int]) -> Generator[Callable[[Heade
                     file.write(json.dumps(line, default=str).encode() + b"\n")
             except OSError:
                 with suppress(OSError):
-                    os.truncate(path, size)  # or the next line would join this half of one
+                    os.truncate(path, size)  # so that the next line does not follow half a line
                 raise
 
         yield write
@@ -110,7 +125,8 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
         yield from (line for line in file if line.endswith(b"\n"))
 
 
-def _read_sections(path: Path) -> list[Section]:
+def read_sections(path: Path) -> list[Section]:
+    """Reads a shard's file as it was stored. `upgrade.load_sections` brings it up to date."""
     sections: list[Section] = []
     for number, line in enumerate(_whole_lines(path), start=1):
         if not line.strip():
@@ -119,15 +135,15 @@ def _read_sections(path: Path) -> list[Section]:
             entry = json.loads(line)
             if "format" not in entry:
                 _, header, rows = sections[-1]
-                if entry["method"] not in header["methods"]:
-                    raise KeyError(entry["method"])
-                entry["result"] = entry["result"] and up_to_date(entry["result"])
-                rows.append(_complete(entry, Row))
+                _check_keys(header["methods"], {entry["method"]})
+                _check_keys(entry, Row.__required_keys__)
+                rows.append(entry)
             elif entry["format"] <= RUN_FORMAT:
-                sections.append(Section(path, _complete(entry, Header), []))
-                if entry["format"] == 1:
-                    _add_families(entry["methods"].values())
-        except (LookupError, TypeError, ValueError):
+                _check_keys(entry, Header.__required_keys__)
+                for method in entry["methods"].values():
+                    _check_keys(method, {"model", "settings", "functions"})
+                sections.append(Section(path, entry, []))
+        except (AttributeError, LookupError, TypeError, ValueError):
             raise ValueError(
                 f"{path}, line {number}: it is damaged. Delete that line, and run again."
             ) from None
@@ -139,14 +155,6 @@ def _read_sections(path: Path) -> list[Section]:
     return sections
 
 
-def _complete(entry: Any, kind: Any) -> Any:
-    if missing := kind.__required_keys__ - set(entry):
+def _check_keys(entry: dict[str, Any], keys: Set[str]) -> None:
+    if missing := keys - entry.keys():
         raise KeyError(missing)
-    return entry
-
-
-def _add_families(methods: Iterable[Method]) -> None:
-    """Adds `family` to methods of format 1, and to any that they hold as `generate`."""
-    for method in methods:
-        method["family"] = "gcot" if "branching" in method["settings"] else "recroll"
-        _add_families(inner for inner in method["functions"].values() if isinstance(inner, dict))

@@ -1,17 +1,23 @@
-"""Places the marks in a chart of score against cost, with one curve for each method."""
+"""Lays out a report's charts: score against cost, reliability, and accuracy against coverage."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from scipy.optimize import isotonic_regression
 
-from .budgets import Point
+from .report import Point, Report
 
 LEFT, RIGHT, TOP, BOTTOM = 56, 600, 16, 396
 _LABEL_CHARACTERS = 26
 _LINE_HEIGHT = 16
 _LEAST_COSTS = {"tokens": 1.0, "seconds": 0.001}
+
+_BINS, _FEWEST_IN_A_BIN, _MAX_STEPS = 5, 10, 50
+
+Points = list[tuple[float, float]]
+"""A curve's (x, y) points, each from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Chart:
     frame: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
 
 
-def lay_out(points: Sequence[Point], cost: str) -> Chart | None:
+def cost_chart(points: Sequence[Point], cost: str) -> Chart | None:
     """Places the points on a logarithmic axis of `cost`. None if no method has that cost."""
     names = list(dict.fromkeys(point["method"] for point in points))
     points = sorted((p for p in points if not math.isnan(p[cost])), key=lambda p: p[cost])
@@ -92,3 +98,44 @@ def _spread(heights: list[float]) -> list[float]:
     firsts = isotonic_regression([y - index * step for index, y in enumerate(heights)]).x
     last = BOTTOM - (len(heights) - 1) * step
     return [round(min(max(y, TOP), last) + index * step, 1) for index, y in enumerate(firsts)]
+
+
+@dataclass(frozen=True)
+class ConfidenceCurves:
+    method: str
+    colour: int
+    signal: str
+    """The column that they are drawn from: probability, or without a selector confidence."""
+    reliability: Points
+    """The share of right answers against the signal's mean, in bins of about equal size."""
+    selective: Points
+    """The share of right answers against the share answered, surest first."""
+
+
+def confidence_curves(report: Report) -> list[ConfidenceCurves]:
+    """Gives the curves of each method whose signal tells some answers from others."""
+    table = report.run.to_pandas(metric=report.metric_key)
+    areas = (row["auroc"] for row in report.summary.values())
+    return [
+        _curves(method, colour, table[table.method == method])
+        for colour, (method, area) in enumerate(zip(report.methods, areas, strict=True))
+        if not math.isnan(area)
+    ]
+
+
+def _curves(method: str, colour: int, rows: Any) -> ConfidenceCurves:
+    signal = "probability" if rows.probability.notna().any() else "confidence"
+    rows = rows.assign(sure=rows[signal], right=rows.score == 1).dropna(subset="sure")
+    bins = min(_BINS, max(2, len(rows) // _FEWEST_IN_A_BIN))
+    # Equally sure answers stay together, since no threshold can part them.
+    places = rows.sure.rank(method="min") - 1
+    binned = rows.groupby(places * bins // len(rows))[["sure", "right"]].mean()
+    steps = rows.groupby(places * _MAX_STEPS // len(rows)).right.agg(["sum", "count"])
+    given = steps[::-1].cumsum()
+    return ConfidenceCurves(
+        method,
+        colour,
+        signal,
+        list(zip(binned.sure, binned.right, strict=True)),
+        list(zip(given["count"] / len(rows), given["sum"] / given["count"], strict=True)),
+    )

@@ -13,11 +13,13 @@ from ..graphs.methods import METHODS
 from ..graphs.outputs import up_to_date
 from ..nodes.formats.schema.faults import as_json
 from ..nodes.runtime.files import replacing
-from . import chart, curves, tree
-from .budgets import COSTS
-from .questions import list_questions
-from .report import Comparison, Report, describe
+from . import tree
+from .chart import confidence_curves, cost_chart
+from .report import COSTS, Comparison, Report, describe
 from .terminal import path_name, visible
+
+MAX_ANSWERS = 20_000
+MAX_PICTURE_CHARACTERS = 5_000_000
 
 
 class Page:
@@ -51,17 +53,14 @@ def show(result: Mapping[str, Any] | Comparison) -> Page:
 
 
 def show_reports(reports: Sequence[Report]) -> Page:
-    def draw(result: Mapping[str, Any]) -> str:
-        return Markup(page._body) if (page := _picture(result)) else ""
-
     parts = (
         _render(
             "run",
             report=report,
-            charts=filter(None, (chart.lay_out(report.points, cost) for cost in COSTS)),
+            charts=filter(None, (cost_chart(report.points, cost) for cost in COSTS)),
             is_a_file=False,
-            curves=curves.lay_out(report),
-            listing=list_questions(report, draw, share=1 / len(reports)),
+            curves=confidence_curves(report),
+            listing=_list_questions(report, MAX_PICTURE_CHARACTERS / len(reports)),
         )
         for report in reports
     )
@@ -70,7 +69,7 @@ def show_reports(reports: Sequence[Report]) -> Page:
 
 def chart_file(report: Report, cost: str) -> str:
     """Returns a report's chart of score against seconds or tokens, as the text of an SVG file."""
-    return _render("chart", report=report, chart=chart.lay_out(report.points, cost), is_a_file=True)
+    return _render("chart", report=report, chart=cost_chart(report.points, cost), is_a_file=True)
 
 
 def _picture(result: Mapping[str, Any]) -> Page | None:
@@ -97,6 +96,36 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["path_name"] = path_name
-    environment.filters["as_json"] = as_json
+    environment.filters.update(path_name=path_name, as_json=as_json, shortened=_shortened)
     return environment
+
+
+def _list_questions(report: Report, room: float) -> dict[str, Any]:
+    """Lists the questions with each method's answer, and as many pictures as fit in `room`."""
+    table = report.run.to_pandas(metric=report.metric_key).fillna({"error": ""})
+    ids = sorted(set(table.id))
+    listed = ids[: max(1, MAX_ANSWERS // len(report.summary))]
+    rows = list(table[table.id.isin(listed)].itertuples())
+    answered = sorted((row for row in rows if not row.error), key=lambda row: (row.score, row.id))
+    pictures = {}
+    for row in answered:
+        page = _picture(report.run.result(row.method, row.id))
+        picture = Markup(page._body if page else "")
+        if (room := room - len(picture)) < 0:
+            break
+        pictures[row.method, row.id] = picture
+
+    notes = ["Click an answer to see how it was reached."]
+    if len(pictures) < len(answered):
+        notes.append(
+            f"There is room for {len(pictures):,} of {len(answered):,} pictures, lowest scores "
+            "first. For any other, use show(results.result(method, id))."
+        )
+    if len(listed) < len(ids):
+        notes.append(f"These are the first {len(listed):,} of {len(ids):,}. The CSV file has all.")
+    return {"rows": rows, "pictures": pictures, "notes": notes}
+
+
+def _shortened(text: str, limit: int) -> str:
+    """Shortens a text by cutting out its middle, since a question follows its passage."""
+    return text if len(text) <= limit else f"{text[: limit // 4]} … {text[-3 * limit // 4 :]}"

@@ -1,11 +1,10 @@
-"""Writes out the figures of a run's tables, for the terminal and the page alike."""
+"""Formats a run's tables and its advice on budgets, for the terminal and the page alike."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
-
-from .budgets import COSTS, Point, advice
 
 _METRICS = {
     "accuracy": "Accuracy",
@@ -23,6 +22,12 @@ _BACKTRACKING = {
     "fixed": "Fixed",
     "broke": "Broke",
 }
+
+Point = Mapping[str, Any]
+"""A row of `Results.by_budget()`."""
+
+COSTS = ("seconds", "tokens")
+_STANDARD_ERRORS_IN_AN_INTERVAL = 2 * 1.96
 
 
 @runtime_checkable
@@ -165,3 +170,30 @@ def _interval(row: Mapping[str, Any], key: str, scale: int = 100, form: str = ".
 
 def _figure(value: float, scale: int = 100, form: str = ".1f") -> str:
     return "" if math.isnan(value) else format(value * scale, form)
+
+
+def advice(points: Sequence[Point], cost: str) -> str:
+    """Says which method to use at each cost. A costlier one must gain over a standard error."""
+    priced = [point for point in points if not math.isnan(point[cost])]
+    priced.sort(key=lambda point: (point[cost], -point["score"], not point["is_measured"]))
+    if len({point["method"] for point in priced}) < 2:
+        return ""
+    steps = [priced[0]]
+    for point in priced:
+        noise = (point["score_high"] - point["score_low"]) / _STANDARD_ERRORS_IN_AN_INTERVAL
+        if point["score"] > steps[-1]["score"] + noise:
+            steps.append(point)
+    rest = "" if len(steps) > 1 else ", as nothing dearer is clearly better"
+    named = "; ".join(_advice_step(step, cost) for step in steps)
+    unknown = ", ".join(point["method"] for point in points if math.isnan(point[cost]))
+    left_out = f" Left out, as their {cost} are not known: {unknown}." if unknown else ""
+    return f"By {cost} for one question, use {named}{rest}.{left_out}"
+
+
+def _advice_step(point: Point, cost: str) -> str:
+    budget = f" with {point['budget']}" if point["budget"] else ""
+    amount = f"{point[cost]:,.0f}" if point[cost] >= 10 else f"{point[cost]:.2g}"
+    # A curve is named after its costliest method, such as "gcot k=9", whatever this point's budget.
+    own = point["budget"].partition("=")[0]
+    name = re.sub(rf" {own}=\d+\b", "", point["method"]) if own else point["method"]
+    return f"{name}{budget} from {amount} {cost} (score {100 * point['score']:.0f})"

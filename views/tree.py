@@ -24,13 +24,14 @@ class Branch:
 
 
 def grow(paths: Paths) -> Branch:
+    """Returns the root of the paths' tree."""
     valleys: list[set[int]] = [set() for _ in paths]
     backtracks: list[set[int]] = [set() for _ in paths]
     for index, path in enumerate(paths):
         if path["parent"] is not None:
             valleys[path["parent"]].add(path["valley"] - 1)
             backtracks[index].add(path["fork_position"] - 1)
-    # With the text, since a token that holds part of a character reads by what follows it.
+    # The text is compared too, since a token with part of a character is shown by what follows it.
     steps = [list(zip(path["token_ids"], path["tokens"], strict=True)) for path in paths]
 
     def split(members: list[int], position: int) -> list[list[int]]:

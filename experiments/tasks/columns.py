@@ -1,9 +1,13 @@
-"""Finds the columns that hold a record's question, answer and passage."""
+"""Finds the columns that hold a record's question, answer and passage, and reads their cells."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
+from numbers import Number
 from typing import Any
 
 from ...nodes.prompt.saved_text import plain
@@ -41,14 +45,15 @@ class Columns:
     needs_answers: bool = True
 
     def matching(self, role: str, names: Sequence[object]) -> list[int]:
+        """Returns the indices of the columns that may be the question, answer or context."""
         if (given := getattr(self, role)) is not None:
             exact = [index for index, name in enumerate(names) if name == given]
             return exact or [index for index, name in enumerate(names) if key(name) == key(given)]
         taken = {key(getattr(self, other)) for other in USUAL_NAMES}
         if "b" in map(key, names):
-            taken.add("a")  # the first of some options
+            taken.add("a")  # it is the first option, and not the answer
         if {"answer", "finalanswer", "answerkey"} & set(map(key, names)):
-            taken.add("solution")  # the working
+            taken.add("solution")  # it is the reasoning, and not the answer
         usual, rarer = (
             [i for i, name in enumerate(names) if key(name) in set(known[role].split()) - taken]
             for known in (USUAL_NAMES, _RARER_NAMES)
@@ -58,7 +63,8 @@ class Columns:
     def has_fields(self, names: Sequence[object]) -> bool:
         """Tells whether a record can be a document, with a column for each of its fields.
 
-        A field may be named as an answer is, such as "reference", unless a question was named.
+        A column with a usual answer's name, such as "reference", counts as one of the fields
+        unless the user named the question's column.
         """
         role = "question" if self.question is None else "answer"
         is_unlabelled = self.question is not None and not self.needs_answers
@@ -78,11 +84,12 @@ class Columns:
         return [index for index, name in enumerate(names) if key(name) in _DOCUMENT_NAMES]
 
     def candidates(self, role: str, names: Sequence[object]) -> list[int]:
-        """Is like `matching`, but a document that needs no label is a question too."""
+        """Returns `matching`, or where no answers are needed, a document as the question."""
         is_open = role == "question" and not self.needs_answers
         return self.matching(role, names) or self._documents(names) * is_open
 
     def find(self, role: str, names: Sequence[object]) -> int | None:
+        """Returns the one column for a role. Raises if it is ambiguous, or needed and missing."""
         found, given = self.candidates(role, names), getattr(self, role)
         advice = f"Name it with --{role}-column, or {role}_column= in Python."
         if len(found) > 1:
@@ -101,4 +108,39 @@ class Columns:
 
 @lru_cache(maxsize=1024)
 def key(name: object) -> str:
+    """Returns a column's name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", plain(str(name)).casefold()) or str(name).strip()
+
+
+def cell_text(value: Any, role: str) -> str:
+    if is_blank(value):
+        return ""
+    if isinstance(value, Mapping | bytes) or is_list(value):
+        kind = "dict" if isinstance(value, Mapping) else type(value).__name__
+        raise ValueError(f"the {role} must be text or a number, not a {kind}.")
+    if isinstance(value, Number) and not isinstance(value, bool):
+        number = Decimal(str(value))
+        if number.is_finite() and abs(number.adjusted()) < 60:
+            return re.sub(r"\.0+$", "", f"{number:f}")
+    return plain(str(value))
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "ndim", 0))
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+@contextmanager
+def located(source: str, place: str) -> Generator[None]:
+    """Makes any error in reading a record say where that record is."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source}, {place}: {error}") from None
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(f"{source}, {place}: it has a broken part ({error!r}).") from None

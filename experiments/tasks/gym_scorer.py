@@ -49,15 +49,11 @@ def score_answer(problems: Any, name: str, entry: Entry, answer: str) -> float:
     """Scores `answer` to a problem of the task `name`. One that the scorer fails on gets 0."""
     if len(answer) > _SPARE_CHARACTERS + 4 * len(str(entry["answer"])):
         return 0.0
-    if name in ("simple_integration", "intermediate_integration"):
-        return _or_zero(lambda: len(answer) <= _MAX_FORMULA and is_antiderivative(answer, entry))
-    guard = _GUARDS.get(name, lambda answer, entry: answer)
-    return _or_zero(lambda: problems.score_answer(guard(answer, entry), entry))
-
-
-def _or_zero(score: Callable[[], float]) -> float:
     try:
-        return min(1.0, float(score()))
+        if name in ("simple_integration", "intermediate_integration"):
+            return float(len(answer) <= _MAX_FORMULA and is_antiderivative(answer, entry))
+        safe = _GUARDS[name](answer, entry) if name in _GUARDS else answer
+        return min(1.0, float(problems.score_answer(safe, entry)))
     except Exception:
         return 0.0
 

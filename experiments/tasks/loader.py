@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from ...nodes.decoding.generate import derive_seed
 from ...nodes.runtime.checks import checked_integer
 from ..metrics import METRICS, is_closed
 from . import bfcl, gym
-from .columns import Columns, Record
+from .columns import Columns, Record, is_blank
 from .examples import to_examples
 from .files import read_file, read_folder
 from .objects import is_labelled_object, schema_of, to_labelled
@@ -143,25 +142,24 @@ def _own_task(source: Source, columns: Columns, encoding: str | None) -> Task:
 
 
 def _stored_task(path: Path, columns: Columns, encoding: str | None) -> Task:
-    if bfcl.files_in(path):
-        return bfcl.load_folder(path, encoding)
-    records = (read_folder if path.is_dir() else read_file)(path, columns, encoding)
-    first = list(islice(records, 1))
-    if first and bfcl.is_bfcl(first[0]):
-        if path.is_dir():
-            raise ValueError(f"{path} has no files named BFCL_…. Give one file's path.")
-        return bfcl.load_file(path, chain(first, records), encoding)
-    return _task_of(path.stem, chain(first, records), columns, str(path))
+    if task := bfcl.load_folder(path, encoding):
+        return task
+    records = list((read_folder if path.is_dir() else read_file)(path, columns, encoding))
+    if not (records and bfcl.is_bfcl(records[0])):
+        return _task_of(path.stem, records, columns, str(path))
+    if path.is_dir():
+        raise ValueError(f"{path} has no files named BFCL_…. Give one file's path.")
+    return bfcl.task_of(path.stem, list(bfcl.read_rows(path, records, encoding)))
 
 
-def _task_of(name: str, records: Iterator[Record], columns: Columns, source: str) -> Task:
+def _task_of(name: str, found: Iterable[Record], columns: Columns, source: str) -> Task:
     """Makes a task of questions, or of labelled objects if the first record is one."""
-    first = list(islice(records, 1))
-    if not (first and is_labelled_object(first[0][1], columns)):
-        return _task(name, to_examples(chain(first, records), columns, source))
-    examples = to_labelled(chain(first, records), columns, source)
+    records = [record for record in found if not all(is_blank(value) for _, value in record[1])]
+    if not (records and is_labelled_object(records[0][1], columns)):
+        return _task(name, to_examples(records, columns, source))
+    examples = to_labelled(records, columns, source)
     schema = schema_of([json.loads(example.answers[0]) for example in examples])
-    if not columns.needs_answers and columns.has_fields([name for name, _ in first[0][1]]):
+    if not columns.needs_answers and columns.has_fields([name for name, _ in records[0][1]]):
         _log.warning(
             "%s: the columns %s are taken as labels to extract. If they are not, name the "
             "questions' column with --question-column, or question_column= in Python.",

@@ -7,9 +7,7 @@ from typing import Any
 
 from ...nodes.prompt.saved_text import plain
 from ...nodes.runtime.settings import MAX_SCHEMA_DEPTH
-from .cells import cell_text, is_blank, is_list
-from .columns import NO_FIELDS, Cells, Columns, Record, key
-from .examples import located
+from .columns import NO_FIELDS, Cells, Columns, Record, cell_text, is_blank, is_list, key, located
 from .task import Example
 
 # SQuAD and DROP keep a question's answers in an object.
@@ -28,15 +26,13 @@ def _has_an_object(cells: Cells, columns: Columns) -> bool:
 
 
 def to_labelled(records: Iterable[Record], columns: Columns, source: str) -> list[Example]:
+    """Makes an example of each document, whose gold answer is its object as JSON."""
     examples: list[Example] = []
     for place, cells in records:
-        if not all(is_blank(value) for _, value in cells):
-            with located(source, place):
-                document, label = _document_and_label(cells, columns)
-            gold = json.dumps(label, ensure_ascii=False)
-            examples.append(Example(id=len(examples), question=document, answers=[gold]))
-    if not examples:
-        raise ValueError(f"{source} has no documents.")
+        with located(source, place):
+            document, label = _document_and_label(cells, columns)
+        gold = json.dumps(label, ensure_ascii=False)
+        examples.append(Example(id=len(examples), question=document, answers=[gold]))
     return examples
 
 

@@ -8,6 +8,7 @@ from typing import Any, overload
 
 from ...nodes import Verdict
 from ...nodes.runtime.checks import checked_score
+from ...nodes.runtime.settings import Settings, non_default
 from ..metrics import METRICS
 
 
@@ -99,3 +100,24 @@ class GoldVerifier:
 
 def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def graph_input(example: Example) -> dict[str, Any]:
+    if not example._earlier_messages:
+        return {"question": example.question}
+    return {"messages": [*example._earlier_messages, {"role": "user", "content": example.question}]}
+
+
+def task_context(settings: Settings, task: Task) -> dict[str, Any]:
+    """Returns the settings that the task changes: its few-shot examples and its defaults."""
+    context = {
+        name: value for name, value in task._settings.items() if name not in non_default(settings)
+    }
+    asked = {example.question for example in task}
+    if leaked := [shot.question for shot in settings.examples if shot.question.strip() in asked]:
+        raise ValueError(f"A few-shot example is also a question being scored: {leaked[0][:80]!r}.")
+    if task._shots and settings.examples:
+        raise ValueError("Give few-shot examples in the settings or as shots, not both.")
+    if task._shots:
+        context["examples"] = [(s.question, s.solution or s.answers[0]) for s in task._shots]
+    return context

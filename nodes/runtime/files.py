@@ -1,6 +1,5 @@
 """Writes files so that a full disk or a kill leaves the earlier ones whole."""
 
-import errno
 import os
 import shutil
 from collections.abc import Generator
@@ -15,7 +14,7 @@ DRAFT_SUFFIX = ".part"
 def replacing(path: str | os.PathLike[str]) -> Generator[Path]:
     """Yields where to write a draft, which takes the place of `path` once it is whole.
 
-    Any files that are written beside the draft go beside `path`, before it does.
+    Other files that are written in the draft's folder are moved too, and `path` is replaced last.
     """
     path = Path(path).expanduser()
     folder = Path(os.path.realpath(path)).parent
@@ -31,7 +30,10 @@ def replacing(path: str | os.PathLike[str]) -> Generator[Path]:
                 with draft.open("rb+") as file:
                     os.fsync(file.fileno())  # some file systems report a full disk only now
             for draft in written:
-                _move(draft, Path(os.path.realpath(path.with_name(draft.name))))
+                target = Path(os.path.realpath(path.with_name(draft.name)))
+                if target.exists():
+                    shutil.copymode(target, draft)
+                draft.replace(target)
 
 
 @contextmanager
@@ -43,14 +45,3 @@ def naming_the_file(path: Path) -> Generator[None]:
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, str(path)) from error
-
-
-def _move(draft: Path, target: Path) -> None:
-    if target.exists():
-        shutil.copymode(target, draft)
-    try:
-        draft.replace(target)
-    except OSError as error:
-        if error.errno not in (errno.EBUSY, errno.EXDEV, errno.EPERM):
-            raise
-        shutil.copyfile(draft, target)  # it is mounted by itself, or is another user's

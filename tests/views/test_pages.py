@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from backtrail.experiments import evaluate
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.views import chart, questions, show, tree
+from backtrail.views import chart, show, tree
+from backtrail.views import page as pages
 from backtrail.views.page import show_reports
 from backtrail.views.report import describe
 from support.pictures import KINDS, MARKUP, hostile_page
@@ -77,7 +78,9 @@ def test_a_result_with_no_answer():
 
 def test_the_chart_puts_better_higher_and_dearer_to_the_right():
     points = evaluate(methods(), QUIZ).by_budget().to_dict("records")
-    better, worse, twin = chart.lay_out([*points, {**points[0], "method": "twin"}], "tokens").curves
+    better, worse, twin = chart.cost_chart(
+        [*points, {**points[0], "method": "twin"}], "tokens"
+    ).curves
     high, low = better.marks[-1], worse.marks[-1]
     assert (better.label, high.x > low.x, high.y < low.y) == ("gcot", True, True)
     assert abs(twin.label_y - worse.label_y) >= 15
@@ -109,9 +112,9 @@ def test_a_report_lists_each_question_and_opens_its_picture():
 
 def test_a_large_report_keeps_the_pictures_of_wrong_answers(monkeypatch):
     results = evaluate(methods(), QUIZ)
-    monkeypatch.setattr(questions, "MAX_ANSWERS", 6)
+    monkeypatch.setattr(pages, "MAX_ANSWERS", 6)
     room = len(show(results.result("greedy", 1))._body)
-    monkeypatch.setattr(questions, "MAX_PICTURE_CHARACTERS", room)
+    monkeypatch.setattr(pages, "MAX_PICTURE_CHARACTERS", room)
     page = show(results)
     assert [line for lines in listed(page) for line in lines if "*" in line] == ["greedy ✗ 0 9*"]
     assert re.search(r"1 of 6 pictures.*first 3 of 4", page._body, re.DOTALL)

@@ -1,6 +1,5 @@
-"""Builds the tables of a report, from one row per question or per path."""
+"""Builds the table that compares methods, from one row for each question."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,29 +49,6 @@ def summary_table(
     return frame
 
 
-def rank_table(paths: Frame, left_out: list[str]) -> pd.DataFrame:
-    own: Frame = paths[~paths.is_fork & ~paths.method.isin(left_out)]
-    return own.groupby(["rank", "method"]).is_right.mean().unstack()
-
-
-def backtracking_table(paths: Frame, methods: list[str]) -> pd.DataFrame:
-    keys = ["method", "id", "rank"]
-    parents = paths[~paths.is_fork].groupby(keys).is_right.any()
-    forks = paths[paths.is_fork].groupby(keys).is_right.any()
-    forked = pd.Series(parents.index.isin(forks.index), parents.index)
-    was_right = parents[forks.index]
-    shares: Mapping[str, Frame] = {
-        "questions": forked.groupby(["method", "id"]).any(),
-        "branches": forked,
-        "fixed": ~was_right & forks,
-        "broke": was_right & ~forks,
-    }
-    table: Frame = pd.DataFrame(
-        {name: share.groupby("method").mean() for name, share in shares.items()}
-    )
-    return table.loc[[name for name in methods if name in table.index]].astype(float)
-
-
 def _estimate(rows: Frame, column: str) -> Estimate:
     if column == "bleu":
         return intervals.bootstrap(_bleu(rows), len(rows))
@@ -92,7 +68,7 @@ def _difference(rows: Frame, baseline: Frame, column: str) -> Estimate:
 def _auroc(rows: Frame) -> Estimate:
     if len(judged := rows[rows.probability.notna()]):
         return intervals.auroc(judged.probability, judged.score == 1)
-    # One path's share of its own vote says only whether its answer is blank.
+    # With a single path, confidence is only 0 for a blank answer and 1 for any other.
     if not ((rows.confidence > 0) & (rows.confidence < 1)).any():
         return UNKNOWN
     return intervals.auroc(rows.confidence, rows.score == 1)
