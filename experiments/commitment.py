@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ..nodes.text import extraction as spans
-from ..nodes.text import trim as trimming
-from ..nodes.text.facts import Reading, read_answer
+from ..nodes.text import extraction
+from ..nodes.text.equivalence import Reading, read_answer
 from ..nodes.text.notation import plain
 from ..nodes.text.quantities import Quantity
 
@@ -50,11 +49,11 @@ _EITHER_VERDICT = re.compile(
 
 def conclusion(answer: str) -> str:
     """Gives the part of an answer that counts: what it boxes or calls its answer, or its end."""
-    box = spans.marked(answer)
-    if box and not trimming.is_taken_back(answer, box[1]):
-        return spans.with_listed_boxes(answer, box)[0]
-    answer = trimming.trimmed(answer)
-    if span := spans.stated(answer):
+    box = extraction.marked(answer)
+    if box and not extraction.is_taken_back(answer, box[1]):
+        return extraction.with_listed_boxes(answer, box)[0]
+    answer = extraction.trimmed(answer)
+    if span := extraction.stated(answer):
         return (
             answer[span[0] :] if re.match(r"\W+Or\b", answer[span[1] :]) else answer[slice(*span)]
         )
@@ -113,7 +112,7 @@ def letters(answer: str) -> set[str]:
 def verdict(answer: str) -> bool | None:
     """Gives an answer's first yes or no, unless it offers both."""
     for text in (
-        (conclusion(answer), answer) if spans.stated(answer) else [trimming.trimmed(answer)]
+        (conclusion(answer), answer) if extraction.stated(answer) else [extraction.trimmed(answer)]
     ):
         text = plain(text).casefold()
         if _EITHER_VERDICT.search(text):

@@ -9,10 +9,11 @@ from typing import Any
 import regex
 
 from ..nodes.formats.schema.faults import Path, pointer_to
-from ..nodes.text.words import DATE, NUMBER, TIME, dates_spelt, numbers_spelt
+from ..nodes.text.dates import DATE, TIME, read_date
+from ..nodes.text.numbers import NUMBER, read_number
 from ..nodes.voting.selector.values import kind_of
 
-# Letters that touch a whole number may be a part of an id.
+# A currency may touch only a number with cents, since "RM5" may be an id.
 _BEFORE = r"\p{Sc}\s*|\p{L}{1,3}\.?(?:\s+|(?=[\d,]+[.,]\d\d\b))|"
 _AMOUNT = regex.compile(rf"({_BEFORE})({NUMBER.pattern})(\s*[\p{{Sc}}%]|\s+\p{{L}}{{1,3}}|)")
 _DATE_AND_TIME = regex.compile(rf"({DATE.pattern})([ ,T]+{TIME.pattern} ?(?i:[ap]m)?)?")
@@ -53,7 +54,7 @@ def is_same(found: object, gold: object) -> bool:
     ours, theirs = _DATE_AND_TIME.fullmatch(given), _DATE_AND_TIME.fullmatch(wanted)
     if ours and theirs and not (ours[2] and theirs[2]):
         # Two spellings that leave the order of day and month open may be two days.
-        days = dates_spelt(ours[1]), dates_spelt(theirs[1])
+        days = read_date(ours[1]), read_date(theirs[1])
         is_one_day = bool(days[0] & days[1]) and min(map(len, days)) == 1
         return is_one_day or _plain(ours[1]) == _plain(theirs[1])
     return _plain(given) == _plain(wanted)
@@ -65,11 +66,11 @@ def _plain(text: str) -> list[str]:
     return regex.findall(r"[^\W_]|\p{S}|(?<=\w)[-#]$", marked)
 
 
-def _amount(value: object, spelt: str) -> Decimal | str:
+def _amount(value: object, written: str) -> Decimal | str:
     is_number = type(value) in (int, float)
-    if regex.match(r"0\d", spelt):  # a code
-        return spelt
-    return Decimal(str(value)) if is_number else next(iter(numbers_spelt(spelt)), spelt)
+    if regex.match(r"0\d", written):  # a code
+        return written
+    return Decimal(str(value)) if is_number else next(iter(read_number(written)), written)
 
 
 def _leaves(value: object, path: Path) -> Iterator[tuple[str, Any]]:

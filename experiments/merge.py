@@ -37,6 +37,7 @@ class Stored:
                 f"The run in {where} has another metric ({self.task['metric']}, against "
                 f"{task['metric']}). A report can score it again, with --metric."
             )
+        self.task = {**self.task, **task, "name": self.task["name"]}
         for name, method in header["methods"].items():
             differences = _differences(self.methods.get(name, method), method)
             if differences and self.finished(name):
@@ -47,6 +48,8 @@ class Stored:
                 )
             if differences or name not in self.methods:
                 self.methods[name], self.rows[name], self.planned[name] = method, {}, set()
+            # A later start has today's kind of fingerprints, which can be compared exactly.
+            self.methods[name] = {**self.methods[name], "functions": method["functions"]}
             self.planned[name].update(header["planned"])
 
     def add(self, section: Section) -> None:
@@ -68,6 +71,9 @@ class Stored:
         rows = self.rows[row["method"]]
         if row["id"] not in rows or rows[row["id"]]["error"] is not None:
             rows[row["id"]] = row
+
+    def all_rows(self) -> list[Row]:
+        return [rows[id] for rows in self.rows.values() for id in sorted(rows)]
 
     def finished(self, method: str) -> set[int]:
         return {id for id, row in self.rows.get(method, {}).items() if row["error"] is None}

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from ..nodes.text.equivalence import same_answer, same_quantities
-from ..nodes.text.facts import Reading, read_answer
-from ..nodes.text.notation import plain, without_thousands_commas
+from ..nodes.text.equivalence import Reading, read_answer, same_answer, same_quantities
+from ..nodes.text.notation import plain
+from ..nodes.text.numbers import without_thousands_commas
 from ..nodes.text.quantities import Quantity
 from . import commitment
 from .field_scores import fields

@@ -18,7 +18,7 @@ from .budgets import budget_table
 from .merge import Stored, check_shards, join
 from .metrics import METRICS
 from .scores import field_records, path_records, question_record
-from .store import Row, run_folders
+from .store import run_folders
 from .summary import Frame, summary_table
 from .upgrade import load_sections
 
@@ -148,30 +148,29 @@ class Results:
         return self._scored(self._metric)
 
     def _scored(self, metric: str) -> pd.DataFrame:
-        frame = pd.DataFrame([question_record(row, metric) for row in self._rows()])
+        frame = pd.DataFrame([question_record(row, metric) for row in self._stored.all_rows()])
         return frame.astype(
             dict.fromkeys(["confidence", "probability", "tokens", "seconds"], float)
         )
 
     @cached_property
     def _fields(self) -> pd.DataFrame:
-        rows = self._rows() if self._metric == "fields" else []
+        rows = self._stored.all_rows() if self._metric == "fields" else []
         types = {"method": str, "field": str, "is_right": bool, "confidence": float}
         records = [record for row in rows for record in field_records(row)]
         return pd.DataFrame(records, columns=pd.Index(list(types))).astype(types)
 
     @cached_property
     def _paths(self) -> Frame:
-        records = [record for row in self._rows() for record in path_records(row, self._metric)]
+        records = [
+            record for row in self._stored.all_rows() for record in path_records(row, self._metric)
+        ]
         types = {"method": str, "id": int, "rank": int, "is_fork": bool, "is_right": bool}
         return pd.DataFrame(records, columns=pd.Index(list(types))).astype(types)
 
     def _methods_without(self, setting: str, *values: object) -> list[str]:
         methods = self._stored.methods.items()
         return [name for name, method in methods if method["settings"].get(setting) not in values]
-
-    def _rows(self) -> list[Row]:
-        return [rows[id] for rows in self._stored.rows.values() for id in sorted(rows)]
 
     def _checked(self, method: str) -> str:
         if method not in self._stored.rows:

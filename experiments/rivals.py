@@ -14,11 +14,11 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
 from ..graphs import ReasoningGraph
+from ..graphs.fingerprint import fingerprint_of
 from ..nodes.formats.schema.faults import as_json
 from ..nodes.prompt.conversation import to_turns
 from ..nodes.prompt.instructions import with_instructions
 from ..nodes.runtime.settings import Settings
-from .rival_description import described
 from .store import Method
 from .tasks.task import Example
 
@@ -57,7 +57,7 @@ class Rival:
             "family": None,
             "model": name if isinstance(name, str) else "",
             "settings": {},
-            "functions": {"rival": described(self._given)},
+            "functions": {"rival": fingerprint_of(self._given)},
             "sees_gold": False,
         }
 

@@ -30,7 +30,7 @@ from .scores import own_scores
 from .store import RUN_FORMAT, Header, Method, Row, TaskHeader, appending, library_versions
 from .tasks.loader import Source, load_task
 from .tasks.task import Example, Task, graph_input, task_context
-from .upgrade import load_sections, resumed_settings
+from .upgrade import is_same_custom_task, load_sections, resumed_settings
 
 T = TypeVar("T")
 Given = ReasoningGraph[Any] | GivenRival
@@ -75,6 +75,10 @@ def evaluate(
         [stored, *_] = join(load_sections([folder] if folder else [])) or [Stored(header["task"])]
         if task._is_metric_guessed and stored.task["metric"] in ("accuracy", "match"):
             header["task"]["metric"] = stored.task["metric"]  # another version may guess otherwise
+        if task._scorer_id:
+            header["task"]["scorer"] = task._scorer_id
+        if is_same_custom_task(task, stored.task, stored.all_rows()):
+            header["task"]["source"] = stored.task["source"]
         for name, method in methods.items():
             own_seeds = True
             if stored.finished(name):

@@ -29,6 +29,8 @@ class TaskHeader(TypedDict):
     name: str
     metric: str
     source: str
+    scorer: NotRequired[str]
+    """With a metric of the user's own, the fingerprints of the questions and of that function."""
 
 
 class Header(TypedDict):

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..graphs.fingerprint import same_fingerprint
 from ..graphs.methods import METHODS
 from ..graphs.outputs import up_to_date
 from ..llm_backends.common.identity import same_model
 from ..nodes.runtime.settings import Settings, recorded
 from ..nodes.runtime.upgrade import before_adaptive, earlier_defaults, upgraded_settings
-from .store import Method, Section, read_sections, run_files
+from .store import Method, Row, Section, TaskHeader, read_sections, run_files
+from .tasks.task import Task
 
 
 def load_sections(folders: Iterable[Path]) -> list[Section]:
@@ -39,12 +41,33 @@ def resumed_settings(settings: Settings, stored: Method) -> dict[str, Any]:
 def comparable(stored: Method, new: Method) -> tuple[Method, Method]:
     """Returns both methods without the differences that come only from the age of one.
 
-    An older run names its model in less detail. It also lacks the settings that were added since,
-    each of which is taken to match the default or the paper's value.
+    An older run names its model in less detail, and fingerprints functions in another way. It also
+    lacks the settings that were added since, which may now be at their default or paper's value.
     """
+    old = stored["functions"]
+    same = {stage: f for stage, f in new["functions"].items() if _same_function(old.get(stage), f)}
+    stored = {**stored, "functions": old | same}
     if same_model(stored["model"], new["model"]):
         stored = {**stored, "model": new["model"]}
     return _with_added_settings(stored, new), _with_added_settings(new, stored)
+
+
+def is_same_custom_task(task: Task, stored: TaskHeader, rows: Iterable[Row]) -> bool:
+    """Tells whether a run was of this task, though its metric may be fingerprinted another way."""
+    if task._scorer_id is None or stored["metric"] != task.metric:
+        return False
+    if "scorer" in stored:
+        return same_fingerprint(stored["scorer"], task._scorer_id)
+    # An older run stored only a hash of the questions and the metric together.
+    asked = {example.id: (example.question, example.answers) for example in task}
+    shared = [row for row in rows if row["id"] in asked]
+    return bool(shared) and all(asked[r["id"]] == (r["question"], r["answers"]) for r in shared)
+
+
+def _same_function(first: object, second: object) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same_function, first, second))
+    return isinstance(first, str) and isinstance(second, str) and same_fingerprint(first, second)
 
 
 def _with_added_settings(method: Method, other: Method) -> Method:

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import permutations
 from typing import Any
 
-from ...nodes.text.notation import without_thousands_commas
+from ...nodes.text.numbers import without_thousands_commas
 from .columns import USUAL_NAMES, Cells, Columns, Record, cell_text, is_list, key, located
 from .options import Options, find_options, first_number, looks_like_options, with_options
 from .task import Example

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from ...nodes.prompt.encode import MAX_CHARACTERS
 from ...nodes.prompt.saved_text import decode
-from ...nodes.prompt.size import MAX_CHARACTERS
 from .columns import USUAL_NAMES, Columns, Record, key, located
 from .json_files import read_json
 from .options import LETTERS

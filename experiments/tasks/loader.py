@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...graphs.functions import describe_function
+from ...graphs.fingerprint import fingerprint_of
 from ...nodes.decoding.generate import derive_seed
 from ...nodes.runtime.checks import checked_integer
 from ..metrics import METRICS, is_closed
@@ -201,8 +201,10 @@ def _with_metric(task: Task, metric: str | Scorer | None) -> Task:
     if metric == task.metric:
         return task
     if callable(metric):
-        source = fingerprint([task._source, describe_function(metric)])
-        return replace(task, metric="custom", _scorer=metric, _source=source)
+        both = f"{task._source} {fingerprint_of(metric)}"
+        return replace(
+            task, metric="custom", _scorer=metric, _scorer_id=both, _source=fingerprint(both)
+        )
     if metric not in METRICS:
         raise ValueError(f"Unknown metric {metric!r}. The metrics are {', '.join(METRICS)}.")
     return replace(task, metric=metric, _scorer=None)

@@ -46,6 +46,8 @@ class Task(Sequence[Example]):
     """Whether `answer_format="auto"` is to mean short, whatever a question looks like."""
     _scorer: Scorer | None = None
     """A function that replaces the built-in metric."""
+    _scorer_id: str | None = None
+    """The fingerprints of the questions and of the user's own metric, if there is one."""
     _shots: Sequence[Example] = ()
     _settings: Mapping[str, Any] = field(default_factory=dict)
     """The task's defaults for settings that a graph leaves unset."""

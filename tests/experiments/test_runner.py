@@ -2,7 +2,6 @@ import asyncio
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import pytest
 from backtrail.experiments import evaluate, load_results, load_task
 from backtrail.experiments.store import RUN_FORMAT, appending
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.graphs.functions import describe_function
+from backtrail.graphs.fingerprint import fingerprint_of
 from support.models import count_passes, wait_until
 from support.quiz import QUIZ, SCRIPT, methods, untimed
 from support.scripts import RETRY, RETRY_SETTINGS, Recording, Vectors
@@ -178,7 +177,7 @@ def test_a_function_is_known_by_what_it_reads_and_not_by_what_it_counts():
 
     used = kinds(1)
     used[3](None)
-    one, same, other = (list(map(describe_function, f)) for f in (used, kinds(1), kinds(2)))
+    one, same, other = (list(map(fingerprint_of, f)) for f in (used, kinds(1), kinds(2)))
     assert one == same
     assert set(one).isdisjoint(other)
 
@@ -262,13 +261,35 @@ def test_runs_of_every_format_open(version):
     assert [played["answer"] for played in results.result("recroll", 0)["rounds"]] == ["4", "5"]
 
 
-def test_a_run_of_the_first_format_resumes(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "samples/run-1", tmp_path, dirs_exist_ok=True)
-    os.truncate(tmp_path / FILE, (tmp_path / FILE).stat().st_size - 1)
+@pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
+def test_runs_of_every_format_resume(tmp_path, version):
+    lines = (Path(__file__).parents[1] / f"samples/run-{version}" / FILE).read_text().splitlines()
+    del lines[max(i for i, line in enumerate(lines) if line.startswith('{"method": "gold"'))]
+    (tmp_path / FILE).write_text("\n".join([*lines, ""]))
     graphs = methods() | with_recroll(load_task(QUIZ))
     assert list(evaluate(graphs, QUIZ, out=tmp_path).summary().score) == [0.25, 0.5, 0, 0.25]
     assert (asked(graphs), len(graphs["gold"].backend.requests) > 0) == (set(), True)
     assert load_results(tmp_path).summary().missing.sum() == 0
+
+
+def test_functions_with_older_fingerprints_resume_and_are_then_compared_exactly(tmp_path):
+    def run(answer="1", right=1.0, rows=QUIZ, limit=None):
+        task = load_task(rows, metric=lambda given, example: right, limit=limit)
+        return evaluate({"rival": lambda question: answer}, task, out=tmp_path)
+
+    run(limit=2)
+    header, *rows = (tmp_path / FILE).read_text().splitlines(keepends=True)
+    older = json.loads(header)
+    older["task"] = {"name": "questions", "metric": "custom", "source": "0123456789abcdef"}
+    older["methods"]["rival"]["functions"] = {"rival": "<lambda> #a7d558bb"}
+    (tmp_path / FILE).write_text("".join([json.dumps(older), "\n", *rows]))
+    with pytest.raises(ValueError, match="other questions"):
+        run(rows=QUIZ[::-1])
+    assert run().summary().n.tolist() == load_results(tmp_path).summary().n.tolist() == [4]
+    with pytest.raises(ValueError, match="the function rival is"):
+        run(answer="2")
+    with pytest.raises(ValueError, match="scoring function"):
+        run(right=0.5)
 
 
 def sampled_seeds(task, seed=0, **options):
