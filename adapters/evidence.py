@@ -1,17 +1,16 @@
 """Weighs an agent's draft reply against a graph's result."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..nodes.prompt.conversation import REWORDINGS
-from ..nodes.text.echoes import without_trailing_zeros
 from ..nodes.text.equivalence import same_answer
-from ..nodes.text.notation import without_thousands_commas
+from ..nodes.text.numbers import terms
+from ..nodes.voting.candidate import candidates_of
+from ..nodes.voting.tally import Group, tally
 
 # The agent's model is seldom the weaker one, so its draft weighs half as much as the whole search.
 _DRAFTS_SHARE = 0.5
-_WORD = re.compile(r"-?\d+(?:\.\d+)?|[^\W\d]+")
 
 
 def overrules(result: Mapping[str, Any], draft: str, question: str, facts: Sequence[str]) -> bool:
@@ -24,31 +23,22 @@ def overrules(result: Mapping[str, Any], draft: str, question: str, facts: Seque
     asked = set(_words(question))
     if result.get("abstained") or _states(draft, answer, asked):
         return False
-    votes = _votes(result)
-    if any(is_verified and same_answer(text, answer) for text, _, is_verified in votes):
+    candidates = candidates_of(result)
+    groups = tally(candidates)
+
+    def answer_of(group: Group) -> str:
+        is_winner = result.get("best_path") in group.members
+        return answer if is_winner else candidates[group.best_checked[0]].record["answer"]
+
+    backing = [group for group in groups if same_answer(answer_of(group), answer)]
+    if any(candidates[group.leader].score == 1 for group in backing):
         return True
     if _rests_on(facts, draft, answer, asked):
         return False
-    backing = [weight for text, weight, _ in votes if same_answer(text, answer)]
-    for_draft = sum(weight for text, weight, _ in votes if _states(draft, text, asked))
-    total = sum(weight for _, weight, _ in votes)
-    return len(backing) > 1 and sum(backing) > for_draft + _DRAFTS_SHARE * total
-
-
-def _votes(result: Mapping[str, Any]) -> list[tuple[str, float, bool]]:
-    """Lists each path's or round's answer, its weight, and whether a verifier has passed it."""
-    clusters = result.get("clusters", [])
-    paths = [
-        (clusters[path["cluster"]]["answer"], path["weight"], path["verifier_score"] == 1)
-        for path in result.get("paths", [])
-        if path["cluster"] is not None
-    ]
-    rounds = [
-        (played["answer"], score, bool(played["verdict"]) and score == 1)
-        for played in result.get("rounds", [])
-        for score in [played["verdict"]["score"] if played["verdict"] else 1.0]
-    ]
-    return paths + rounds
+    for_draft = sum(group.weight for group in groups if _states(draft, answer_of(group), asked))
+    needed = for_draft + _DRAFTS_SHARE * sum(one.weight for one in candidates)
+    is_agreed = sum(len(group.members) for group in backing) > 1
+    return is_agreed and sum(group.weight for group in backing) > needed
 
 
 def _states(draft: str, answer: str, asked: set[str]) -> bool:
@@ -74,7 +64,7 @@ def _rests_on(facts: Sequence[str], draft: str, answer: str, asked: set[str]) ->
 
 
 def _words(text: str) -> list[str]:
-    return [*map(without_trailing_zeros, _WORD.findall(without_thousands_commas(text.casefold())))]
+    return [term for term, _ in terms(text, signed=True)]
 
 
 def _last_number(words: Sequence[str]) -> str | None:

@@ -8,7 +8,10 @@ from typing import Any
 import pandas as pd
 
 from ..graphs import RecRollSettings
+from ..nodes.recroll.finish import choose_round
 from ..nodes.recroll.policies import policy_for
+from ..nodes.voting.candidate import Candidate, candidates_of
+from ..nodes.voting.tally import tally
 from . import intervals
 from .merge import Stored
 from .revote import users_stages
@@ -85,40 +88,30 @@ def _replayed(
 
 def _spent(result: Mapping[str, Any]) -> int:
     """Counts a result's branches or rounds; 0 if it cannot be cut short."""
-    if "rounds" in result:
-        return len(result["rounds"])
-    is_cut = any(path["finish_reason"] == "dropped" for path in result.get("paths", []))
-    if is_cut or result.get("algorithm") not in _IN_ORDER:
-        return 0
-    return len({path["ranks"][0] for path in result["paths"]})
+    can_be_cut = result.get("decoded_by") == "recroll" or result.get("algorithm") in _IN_ORDER
+    return len(set(map(_number, candidates_of(result)))) if can_be_cut else 0
+
+
+def _number(candidate: Candidate) -> int:
+    """Returns a round's number, or the rank of a path's branch."""
+    return candidate.record.get("round") or candidate.record["ranks"][0]
 
 
 def _cut(method: Method, row: Row, budget: int) -> tuple[str, int]:
     """Returns the answer and the tokens of a run that had stopped at `budget`."""
     result: Any = {**(row["result"] or {}), "question": row["question"]}
-    if "rounds" in result:
-        settings, work = RecRollSettings(**method["settings"]), result["rounds"]
-        policy = policy_for(result, settings, users_stages(settings, method["functions"]))
-        kept = work[:budget]
-        answer = kept[policy.vote(result, kept, settings.final_answer, None).leader]["answer"]
-    else:
-        work = result["paths"]
-        ranks = sorted({path["ranks"][0] for path in work})[:budget]
-        kept = [path for path in work if path["ranks"][0] in ranks]
-        answer = _winner(kept)
-    saved = sum(one["generated_tokens"] for one in work[len(kept) :])
-    return answer, result["usage"]["generated_tokens"] - saved
-
-
-def _winner(paths: Sequence[Mapping[str, Any]]) -> str:
-    """Votes among the first paths. Later ones change neither their clusters nor their ratios."""
-
-    def strength(path: Mapping[str, Any]) -> tuple[float, float]:
-        backers = (other for other in paths if other["cluster"] == path["cluster"])
-        return path["verifier_score"] or 0, sum(other["weight"] for other in backers)
-
-    answered = [path for path in paths if path["cluster"] is not None]
-    return max(answered, key=strength)["answer"] if answered else ""
+    candidates = candidates_of(result)
+    numbers = sorted(set(map(_number, candidates)))[:budget]
+    kept: list[Any] = [one.record for one in candidates if _number(one) in numbers]
+    if result["decoded_by"] == "recroll":
+        settings = RecRollSettings(**method["settings"])
+        policy = policy_for(result, settings, users_stages(settings, method["functions"])).name
+        leader = choose_round(policy, result, kept, settings.final_answer, None).leader
+    else:  # later paths change neither the clusters of the first, nor the ratios of their weights
+        groups = tally(candidates[: len(kept)])
+        leader = groups[0].best_checked[0] if groups else 0
+    saved = sum(one.record["generated_tokens"] for one in candidates[len(kept) :])
+    return kept[leader]["answer"], result["usage"]["generated_tokens"] - saved
 
 
 def _seconds(row: Row, tokens: int) -> float:

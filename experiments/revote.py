@@ -7,21 +7,22 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 
 from ..graphs import GCoTSettings
-from ..graphs.functions import describe_function
+from ..graphs.fingerprint import fingerprint_of
 from ..llm_backends.auxiliary.embeddings import embed
 from ..nodes.formats import format_of
-from ..nodes.gcot.cluster import vote_again
+from ..nodes.gcot.cluster import recount
 from ..nodes.gcot.equations import fibonacci_ranks
 from ..nodes.gcot.strategies import Strategies
 from ..nodes.runtime.arguments import check_can_abstain, split_strategies
 from ..nodes.runtime.settings import Settings, changed, recorded
-from ..nodes.shared.output import abstains
-from ..nodes.voting.selector.apply import applicable, read_selector
-from ..nodes.voting.selector.vote import Vote
+from ..nodes.shared.output import how_sure
+from ..nodes.voting.candidate import candidates_of
+from ..nodes.voting.confidence import Vote, backers_of
+from ..nodes.voting.selector.model import read_selector
 from .store import Method, Row
 
 _STAGES = ("scoring", "aggregation", "representative")
-_VOTE_SETTINGS = ("prior", "prior_power", "coverage", "match_facts", "tau", "min_probability")
+_VOTE_SETTINGS = ("prior", "prior_power", "match_facts", "tau", "min_probability")
 _FEWER_PATHS = ("k", "k_backtrack", "backtracking")
 _CHANGEABLE = (*_STAGES, *_VOTE_SETTINGS, *_FEWER_PATHS, "embeddings", "selector")
 
@@ -50,11 +51,11 @@ def rescore(
     given = {**functions, **{stage: one for stage, one in objects.items() if one}}
     _check_possible(old, new, method["functions"], {*given, *replaced})
 
-    answers = [path["answer"] for row in rows for path in (row["result"] or {}).get("paths", [])]
+    answers = [one.record["answer"] for row in rows for one in candidates_of(row["result"] or {})]
     known = _Batched(embeddings, answers, {} if embeddings else _default_vectors())
     strategies = Strategies(**functions, embeddings=known, selector=selector)
     kept = {stage: f for stage, f in method["functions"].items() if stage not in replaced}
-    described = {stage: describe_function(function) for stage, function in given.items()}
+    described = {stage: fingerprint_of(function) for stage, function in given.items()}
     method = {**method, "settings": recorded(new), "functions": kept | described}
     return method, [_voted_again(row, name, old, new, strategies) for row in rows]
 
@@ -91,24 +92,21 @@ def _voted_again(
         return {**row, "method": name}
     if not format_of(result).is_voted_on:
         # None of the vote's settings bears on it, so a selector only adds its probability.
-        selector = applicable(strategies.selector, new, result)
-        probability = selector and selector._probability(stored_vote(row["question"], result))
-        judged = {"probability": probability, "abstained": abstains(new, probability, {})}
-        return {**row, "method": name, "result": {**result, **judged}}
+        sure = how_sure(stored_vote(row["question"], result), strategies.selector, new, result)
+        return {**row, "method": name, "result": {**result, **sure}}
     paths = _pruned(result["paths"], old, new)
     dropped = _tokens(result["paths"]) - _tokens(paths)
     usage = {**result["usage"], "generated_tokens": result["usage"]["generated_tokens"] - dropped}
     stored = {**result, "question": row["question"], "paths": paths}
-    vote = vote_again(new, strategies, stored).result()
-    voted = {**result, **vote, "abstained": abstains(new, vote["probability"], {}), "usage": usage}
+    vote, keys = recount(new, strategies, stored)
+    voted = {**result, **keys, **how_sure(vote, strategies.selector, new, result), "usage": usage}
     return {**row, "method": name, "result": voted, "seconds": None if dropped else row["seconds"]}
 
 
 def stored_vote(question: str, result: Mapping[str, Any]) -> Vote:
     """Returns the vote of a GCoT result as it was held."""
-    cluster = result["paths"][result["best_path"]]["cluster"]
-    backers = [] if cluster is None else result["clusters"][cluster]["paths"]
-    return Vote(question, result["paths"], backers, result["best_path"], result["confidence"])
+    candidates, leader = candidates_of(result), result["best_path"]
+    return Vote(question, candidates, backers_of(candidates, leader), leader, result["confidence"])
 
 
 def _pruned(paths: list[Any], old: GCoTSettings, new: GCoTSettings) -> list[Any]:

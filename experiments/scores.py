@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from ..nodes.voting.candidate import candidates_of
 from ..nodes.voting.selector.values import kind_of
 from .field_scores import marks_of
 from .metrics import METRICS
@@ -14,8 +15,7 @@ from .tasks.task import Example, Task
 
 def candidates(result: Mapping[str, Any]) -> list[str]:
     """Lists the returned answer, and that of every path or round."""
-    others = [*result.get("paths", []), *result.get("rounds", [])]
-    return [result["answer"], *(other["answer"] for other in others)]
+    return [result["answer"], *(one.record["answer"] for one in candidates_of(result))]
 
 
 def own_scores(task: Task, example: Example, result: Mapping[str, Any]) -> dict[str, float]:

@@ -5,13 +5,13 @@ from typing import Any
 from langgraph.types import Checkpointer
 
 from ..llm_backends import Backend
-from ..nodes.formats.answer import Extractor
+from ..nodes.formats import Extractor
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.recroll.strategies import temperature_of
 from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, non_default
-from ..nodes.voting.selector.apply import GivenSelector
+from ..nodes.voting.selector.model import GivenSelector
 from .gcot import wire_gcot
 from .reasoning_graph import ReasoningGraph
 
@@ -22,7 +22,6 @@ _PLAIN_VOTE: dict[str, Any] = {
     "backtracking": "none",
     "scoring": "count",
     "prior": "none",
-    "coverage": False,
     "self_check": False,
     "early_stop": False,
     "aggregation": "vote",

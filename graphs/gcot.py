@@ -11,16 +11,12 @@ from langgraph.types import Checkpointer
 
 from ..llm_backends import Backend
 from ..nodes import BranchOutput, BranchState, GCoTNodes, GCoTOutput, GCoTState, ReasoningInput
-from ..nodes.formats.answer import Extractor
+from ..nodes.formats import Extractor
 from ..nodes.gcot import strategies as user
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.runtime.node import inline_subgraph
-from ..nodes.voting.selector.apply import GivenSelector
+from ..nodes.voting.selector.model import GivenSelector
 from .reasoning_graph import ReasoningGraph, options_among
-
-
-class _WiredHere(GCoTNodes):
-    _has_review = True
 
 
 def create_gcot(
@@ -57,7 +53,7 @@ def wire_gcot(
     fixed: Mapping[str, Any] | None = None,
 ) -> ReasoningGraph[GCoTSettings]:
     """Builds the graph with the user's functions in `given`. No run can change what is `fixed`."""
-    nodes = _WiredHere(backend, settings, _fixed=fixed, **given)
+    nodes = GCoTNodes(backend, settings, _fixed=fixed, **given)
     given["selector"] = nodes.selector
     graph = StateGraph(
         GCoTState, GCoTSettings, input_schema=ReasoningInput, output_schema=GCoTOutput

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from ...nodes.voting.selector.features import Features
-from ...nodes.voting.selector.vote import OF_THE_VOTE, probability
+from ...nodes.voting.selector.features import OF_THE_VOTE, Features
+from ...nodes.voting.selector.model import probability
 from .questions import Question
 
 _RANKER_C = 0.1

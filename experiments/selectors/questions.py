@@ -9,12 +9,14 @@ from typing import Any
 from ...graphs import GCoTSettings, RecRollSettings
 from ...nodes import Selector
 from ...nodes.formats import format_of
-from ...nodes.gcot.cluster import vote_again
+from ...nodes.gcot.cluster import recount
 from ...nodes.gcot.strategies import Strategies
+from ...nodes.recroll.finish import choose_round
 from ...nodes.recroll.policies import policy_for
-from ...nodes.voting.selector.apply import may_be_one_model
-from ...nodes.voting.selector.features import Candidate, Features, candidate_features
-from ...nodes.voting.selector.vote import Vote
+from ...nodes.voting.candidate import Record, candidates_of
+from ...nodes.voting.confidence import Vote
+from ...nodes.voting.selector.features import Features, candidate_features
+from ...nodes.voting.selector.model import may_be_one_model
 from ..merge import Stored
 from ..revote import stored_vote, users_stages
 from ..scores import score
@@ -33,8 +35,8 @@ class Question:
     """The stages for which the run had the user's own function or model."""
 
     @property
-    def candidates(self) -> list[Candidate]:
-        return self.result["paths" if isinstance(self.settings, GCoTSettings) else "rounds"]
+    def candidates(self) -> list[Record]:
+        return [one.record for one in candidates_of(self.result)]
 
     @cached_property
     def features(self) -> list[Features]:
@@ -48,13 +50,13 @@ class Question:
         """Holds the vote as the graph would with `selector`. Answers keep their stored clusters."""
         result, settings = {**self.result, "question": self.row["question"]}, self.settings
         if isinstance(settings, RecRollSettings):
-            policy = policy_for(result, settings, self.given)
-            return policy.vote(result, result["rounds"], settings.final_answer, selector)
+            policy = policy_for(result, settings, self.given).name
+            return choose_round(policy, result, result["rounds"], settings.final_answer, selector)
         if not format_of(result).is_voted_on:
             return stored_vote(result["question"], result)
         groups = [cluster["paths"] for cluster in result["clusters"]]
         strategies = Strategies(aggregation=lambda paths: groups, selector=selector)
-        return vote_again(settings, strategies, result).vote()
+        return recount(settings, strategies, result)[0]
 
     def score_of(self, vote: Vote) -> float:
         if vote.backers:
@@ -78,7 +80,7 @@ def labelled_questions(runs: Sequence[Stored], name: str | None) -> tuple[Method
         ]
     formats = Counter(question.result["answer_format"] for question in questions)
     kept = [q for q in questions if q.result["answer_format"] == formats.most_common(1)[0][0]]
-    if not all(question.result.keys() & {"paths", "rounds"} for question in kept):
+    if not all(question.candidates for question in kept):
         raise ValueError(f"{name} stores neither paths nor rounds, so there is nothing to choose.")
     if (count := len({question.row["question"] for question in kept})) < 2:
         raise ValueError(f"The questions are too few to fit a selector: {name} answered {count}.")

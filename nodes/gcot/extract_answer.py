@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from ..decoding.thinking import let_reply
-from ..formats import format_of
-from ..formats.answer import Answer, Reasoning
+from ..formats import Answer, Reasoning, format_of
 from ..runtime.state import Update
 from ..runtime.verdict import read_verdict
 from ..sources.evidence import evidence_of

@@ -1,8 +1,9 @@
 """GCoT's nodes and routers, ready for a `StateGraph`."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
+from langchain_core.runnables import Runnable
 from langgraph.types import Send
 
 from ...llm_backends import Backend
@@ -10,7 +11,7 @@ from ..runtime.arguments import check_can_abstain, check_kind, checked_settings,
 from ..runtime.node import make_node
 from ..runtime.settings import changed
 from ..runtime.upgrade import earlier_defaults
-from ..voting.selector.apply import selector_of
+from ..voting.selector.model import selector_of
 from .backtrack import backtrack
 from .branch import branch
 from .cluster import cluster
@@ -31,8 +32,6 @@ class GCoTNodes:
     routers, which send to nodes of these names.
     """
 
-    _has_review = False
-
     def __init__(
         self, backend: Backend, settings: GCoTSettings | None = None, **options: Any
     ) -> None:
@@ -49,21 +48,26 @@ class GCoTNodes:
             settings = changed(settings, {**kept, **(fixed or {})})
         self.settings, functions = split_strategies(settings, **options)
         strategies = Strategies(
-            **functions,
-            embeddings=embeddings,
-            judge=judge,
-            selector=self.selector,
-            has_review=self._has_review,
+            **functions, embeddings=embeddings, judge=judge, selector=self.selector
         )
         node = partial(make_node, backend, self.settings, strategies, fixed=fixed)
         self.prepare = node(prepare, starts_run=True)
         self.branch = node(branch)
         self.backtrack = node(backtrack)
         self.extract_answer = node(extract_answer)
-        self.review = node(review)
+        self._review = node(review)
         self.cluster = node(cluster)
 
+    @cached_property
+    def review(self) -> Runnable[Any, Any]:
+        return self._review
+
     def after_prepare(self, state: GCoTState) -> list[Send]:
+        if "review" not in vars(self):  # never read, so the vote would be among the first wave only
+            raise ValueError(
+                "The graph lacks GCoTNodes.review, which sends the later branches. Put that node "
+                "after 'explore', with after_review as its router."
+            )
         return _send("explore", state, stem=state["wave"])
 
     def after_review(self, state: GCoTState) -> list[Send] | Literal["cluster"]:
@@ -78,8 +82,7 @@ class GCoTNodes:
 
     def after_backtrack(self, state: BranchState) -> list[Send]:
         # A router sees its own node's write last, and none of its siblings'.
-        ended = [draft for draft in state["drafts"][-1:] if draft["finish_reason"] != "dropped"]
-        return _send("extract_answer", state, draft=ended)
+        return _send("extract_answer", state, draft=state["drafts"][-1:])
 
 
 def _send(node: str, state: GCoTState | BranchState, **items: list[Any]) -> list[Send]:

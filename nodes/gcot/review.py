@@ -1,23 +1,77 @@
-"""The review node: decides whether more paths are worth decoding."""
+"""The review node. Branches start in waves, and more follow only while the vote is open."""
+
+from collections.abc import Sequence
 
 from langgraph.types import Overwrite
 
+from ..formats import format_of
 from ..runtime.state import Update
-from .searches import search_of
-from .state import GCoTState
-from .strategies import GCoTRun
-from .waves import next_wave
+from ..voting.candidate import Candidate
+from ..voting.clusters import Answers
+from ..voting.tally import keys_of, tally
+from .settings import GCoTSettings
+from .state import AnsweredDraft, GCoTState, Stem
+from .strategies import GCoTRun, Strategies, how_paths_start
+from .weights import group_answers, sureness
+
+# Each wave needs its own forward passes, so later ones are wider.
+_FIRST_WAVE, _LATER_WAVES = 2, 3
+_BRANCHES_AHEAD = 4
 
 
 async def review(state: GCoTState, run: GCoTRun) -> Update:
-    """Sends on the next wave, or the forks that `max_paths` allows."""
+    """Sends on the next wave unless the leader is safe, and then the forks under `max_paths`."""
+    settings, answered = run.settings, state["answered"]
     if paused := state.get("paused"):
         return {"wave": paused, "paused": Overwrite([])}
     if queued := state["queued"]:
-        search = search_of(run)
-        weighing = search.weighing(run.settings, search.form)
-        return await next_wave(run, weighing, state["answered"], queued)
-    room = max(0, (run.settings.max_paths or 0) - len(state["answered"]))
+        safe_lead = settings.wave_margin * min(len(queued), _BRANCHES_AHEAD)
+        if _stops_early(run) and await run.call(_votes_ahead, run, answered) > safe_lead:
+            return {"wave": []}
+        size = settings.wave_size or _LATER_WAVES
+        return {"wave": queued[:size], "queued": queued[size:]}
+    room = max(0, (settings.max_paths or 0) - len(answered))
     # Every path's first valley comes before any path's second.
     forks = sorted(state["deferred"], key=lambda fork: (len(fork["ranks"]), fork["ranks"]))
     return {"wave": forks[:room], "deferred": Overwrite([])}
+
+
+def first_wave(run: GCoTRun, stems: list[Stem]) -> Update:
+    """Splits the branches into the `wave` that starts now and those that are `queued`."""
+    is_early = _stops_early(run)
+    size = run.settings.wave_size or (_FIRST_WAVE if is_early else len(stems))
+    # Late branches do not fork: a fork is a worse vote than a new branch, and less independent.
+    later: list[Stem] = [{**stem, "is_late": True} if is_early else stem for stem in stems[size:]]
+    return {"wave": stems[:size], "queued": later}
+
+
+def paths_in_flight(settings: GCoTSettings) -> int:
+    """Estimates how many branches of one question are decoded at a time."""
+    usual = _LATER_WAVES if _early_stop(settings, Strategies()) else settings.k
+    return min(settings.k, settings.wave_size or usual)
+
+
+def _early_stop(settings: GCoTSettings, strategies: Strategies) -> bool:
+    """Returns that setting. Unset, it holds unless the user has said which paths to decode."""
+    if settings.early_stop is not None:
+        return settings.early_stop
+    is_ranked = how_paths_start(settings, strategies) in ("consecutive", "fibonacci")
+    return is_ranked and not settings.max_paths
+
+
+def _stops_early(run: GCoTRun) -> bool:
+    return format_of(run.task).follows_reasoning and _early_stop(run.settings, run.strategies)
+
+
+def _votes_ahead(run: GCoTRun, answered: Sequence[AnsweredDraft]) -> float:
+    """Returns by how many votes the first answer leads. A branch and its forks have one vote."""
+    question, paths = run.task["question"], sorted(answered, key=lambda path: path["ranks"])
+    answers = Answers([path["answer"] for path in paths], run.strategies.embeddings, question)
+    candidates = []
+    for index, key in keys_of(group_answers(run.settings, format_of(run.task), answers)).items():
+        path = paths[index]
+        weight = sureness(question, path) if run.settings.prior == "sure" else 1.0
+        weight *= 1.0 if path["verifier_score"] is None else path["verifier_score"]
+        candidates.append(Candidate(path, key, weight, voter=path["ranks"][0]))
+    first, second, *_ = [*(group.weight for group in tally(candidates)), 0.0, 0.0]
+    return first - second

@@ -19,7 +19,6 @@ _PUBLISHED = {
     "extraction": "template",
     "scoring": "length_gap",
     "prior": "none",
-    "coverage": False,
     "aggregation": "greedy",
     "match_facts": False,
     "early_stop": False,
@@ -111,11 +110,6 @@ class GCoTSettings(Settings):
     prior_power: float = Field(
         default=4.0, ge=0, le=16, description="The power of the mean probability in a prior."
     )
-    coverage: bool = Field(
-        default=False,
-        description="Weights a path's vote by 0.3 if it never uses one of the numbers in the "
-        "question's last paragraph, and by 0.09 if it leaves out more.",
-    )
     self_check: bool = Field(
         default=False,
         description="Weights a path's vote by the model's probability that its answer is right.",
@@ -138,16 +132,14 @@ class GCoTSettings(Settings):
     )
     early_stop: bool | None = Field(
         default=None,
-        description="Starts two branches of a short answer, and three more at a time while the "
-        "vote is open. Unset: true, except with ranks, samples, max_paths or wave_size.",
-    )
-    keep_paths: int = Field(
-        default=5, ge=1, description="Caps those later waves, unless wave_size is set."
+        description="Decodes a short answer's branches in waves, and stops once the leader is "
+        "safe. Unset: true, except with ranks, samples or max_paths.",
     )
     wave_size: int | None = Field(
         default=None,
         ge=1,
-        description="Decodes this many branches at a time, and stops once the leader is safe.",
+        description="How many branches are decoded at a time. Unset: two and then three under "
+        "early_stop, and otherwise all.",
     )
     wave_margin: float = Field(
         default=0.4,

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 
-from ..formats.answer import Extractor
+from ..formats import Extractor
 from ..runtime.run import Run
 from ..voting.selector.model import Selector
 from .settings import GCoTSettings
@@ -33,8 +33,6 @@ class Strategies:
     embeddings: Embeddings | None = None
     judge: BaseChatModel | None = None
     selector: Selector | None = None
-    has_review: bool = False
-    """Whether the graph is known to have the node that sends later waves."""
 
     def __post_init__(self) -> None:
         if self.selector and self.scoring:

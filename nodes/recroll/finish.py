@@ -1,37 +1,72 @@
-"""The finish node: has the policy pick the winning round, and writes the output."""
+"""The finish node: holds the vote among the rounds, and writes the output."""
 
+from collections.abc import Sequence
+
+from ..formats import format_of
 from ..runtime.state import Update
 from ..shared.output import conclude
-from ..voting.selector.apply import applicable
+from ..voting.candidate import Candidate, Record
+from ..voting.confidence import Vote, decide
+from ..voting.selector.model import Selector, applicable
+from ..voting.tally import tally
 from .policies import policy_of
-from .state import RecRollState, Round, add_rounds
+from .state import RecRollState, Round, add_rounds, score_of
 from .strategies import RecRollRun
+from .support import as_candidates, support
 from .trace.rollback import apply_edits
-from .winner import own_text
 
 
 async def finish(state: RecRollState, run: RecRollRun) -> Update:
     edits, policy = apply_edits(state, run), policy_of(state, run)
     rounds = add_rounds(state["history"], [edits.get("history", [])])
     selector = applicable(run.strategies.selector, run.settings, run.task)
-    vote = await run.call(policy.vote, run.task, rounds, run.settings.final_answer, selector)
+    rule = run.settings.final_answer
+    vote = await run.call(choose_round, policy.name, run.task, rounds, rule, selector)
     winner = rounds[vote.leader]
     result = {
         "answer": winner["answer"] or policy.fallback(rounds, winner),
-        "confidence": vote.confidence,
-        "probability": selector and await run.call(selector._probability, vote),
         "reasoning": policy.reasoning(winner),
         "decoded_by": "recroll",
         "algorithm": policy.name,
     }
     generated = sum(played["generated_tokens"] for played in rounds)
-    own = own_text(result["reasoning"], winner, rounds)
-    is_whole = rounds[0]["finish_reason"] == "stop" and 0 in vote.backers
-    output = await conclude(run, result, winner, generated, [own, *[rounds[0]["text"]] * is_whole])
-    return {**output, **edits, "rounds": [_without_reply(played) for played in rounds]}
+    texts = [own_text(result["reasoning"], winner, vote.candidates)]
+    if rounds[0]["finish_reason"] == "stop" and 0 in vote.backers:
+        texts.append(rounds[0]["text"])
+    output = await conclude(run, vote, result, generated, texts)
+    rounds = [{key: value for key, value in one.items() if key != "reply"} for one in rounds]
+    return {**output, **edits, "rounds": rounds}
 
 
-def _without_reply(played: Round) -> Round:
-    played = played.copy()
-    played.pop("reply", None)
-    return played
+def choose_round(
+    policy: str, task: Record, rounds: Sequence[Round], rule: str | None, selector: Selector | None
+) -> Vote:
+    """Votes among the rounds that the verifier scored highest, by the selector or by `rule`.
+
+    `rule` is the setting `final_answer`, and `task` may be a stored output with its `question`.
+    """
+    answered = [index for index, played in enumerate(rounds) if played["answer"]]
+    score = max((score_of(rounds[index]) for index in answered), default=0.0)
+    best = [index for index in answered if score_of(rounds[index]) == score]
+    if policy == "repairing" and best and score < 1 and not (rule or selector):
+        # A forced change that gains nothing is worse than what it changed.
+        rounds, best = rounds[: best[0] + 1], best[:1]
+    rule = rule or ("supported" if policy == "adaptive" else "last")
+    is_whole = policy in ("whole", "repairing")  # each round is an answer with no reasoning
+    is_supported = rule == "supported" and not is_whole
+
+    learnt = selector and selector._weigh(task["question"], rounds)
+    weights = learnt or (support(rounds) if is_supported else [1.0] * len(rounds))
+    candidates = as_candidates(format_of(task), rounds, weights)
+    if not best or (rule == "last" and not learnt):
+        leader = max(best, default=len(rounds) - 1)
+    else:  # by support, a tie goes to the model's first answer, and otherwise to its latest
+        leader = tally(candidates, best if is_supported else reversed(best))[0].leader
+    share = "share_of_best" if is_supported and rounds[leader]["verdict"] else "share"
+    return decide(task["question"], candidates, leader, "own" if is_whole else share)
+
+
+def own_text(reasoning: str, winner: Record, candidates: Sequence[Candidate]) -> str:
+    """Returns the reasoning, or only the winner's text if a summary of ours is part of it."""
+    summaries = filter(None, (one.record.get("summary") for one in candidates))
+    return winner["text"] if any(one in winner["kept_text"] for one in summaries) else reasoning

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -10,32 +10,31 @@ from langchain_core.messages import AIMessage
 from ..formats import CutOffError, format_of
 from ..runtime.run import Run
 from ..runtime.settings import Settings
-from ..runtime.state import Evidence, Field, Update, Usage
+from ..runtime.state import Evidence, Update, Usage
 from ..sources.citations import cited
-from ..text.echoes import has_a_result, words_in
-from ..text.marks import is_marked
+from ..text import english
+from ..text.extraction import is_marked
+from ..text.words import has_a_result, words_in
+from ..voting.candidate import Record
+from ..voting.confidence import Vote, given_passages
+from ..voting.selector.model import Selector, applicable
+from ..voting.tally import CLEAR_MAJORITY
 
-_NOT_IN_THE_PASSAGES = "The passages do not answer this."
-_LEAST_AGREEMENT = 2 / 3
 _QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
 """The output keys that a reply carries along."""
 
 
 async def conclude(
-    run: Run[Any],
-    result: Update,
-    winner: Mapping[str, Any],
-    generated_tokens: int,
-    own_texts: Sequence[str],
+    run: Run[Any], vote: Vote, result: Update, generated_tokens: int, own_texts: Sequence[str]
 ) -> Update:
     """Completes a method's output, with a reply if the input was messages.
 
-    `result` has the `answer`, its `confidence` and `probability`, and as `reasoning` the text that
-    gave it, in the path or round `winner`. `own_texts` could each be sent as they are, the
-    winner's first. Raises ValueError if a call or an object is invalid, or `CutOffError` if not
-    whole.
+    `result` has the `answer`, and as `reasoning` the text that gave it. `own_texts` could each be
+    sent as the reply, the winner's first. Raises ValueError if a call or an object is invalid, or
+    `CutOffError` if it is not whole.
     """
+    winner = vote.candidates[vote.leader].record
     answer, written = result["answer"], result["reasoning"]
     is_cut_off = winner["finish_reason"] == "length"
     evidence: Evidence = winner.get("evidence", {}) if answer else {}
@@ -59,7 +58,7 @@ async def conclude(
     output = {
         **result,
         "answer": answer,
-        "abstained": abstains(run.settings, result["probability"], evidence.get("fields", {})),
+        **await run.call(how_sure, vote, run.strategies.selector, run.settings, run.task),
         "fields": evidence.get("fields", {}),
         "unsupported": evidence.get("unsupported", []),
         "citations": [],
@@ -69,13 +68,15 @@ async def conclude(
         "usage": usage,
     }
     if "passages" in run.task and not is_missing:
-        output |= await cited(run, output, is_kept=form.must_be_whole)
+        found = await cited(run, output, is_kept=form.must_be_whole)
+        sure = given_passages(vote.confidence, run.task, is_supported="abstained" not in found)
+        output |= {**found, "confidence": sure}
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
         if form.follows_reasoning and (own := _own_reply(run, output, own_texts)):
             text, reasoning = own, ""
         if answer and not output["answer"]:
-            text, reasoning = _NOT_IN_THE_PASSAGES, reply
+            text, reasoning = english.NOT_IN_THE_PASSAGES, reply
         hidden = "\n\n".join(filter(None, [thinking.strip(), reasoning.strip()]))
         reason = "length" if is_cut_off or is_missing else "stop"
         output["messages"] = [_reply(text, hidden, reason, output)]
@@ -90,7 +91,7 @@ async def conclude(
     return output
 
 
-def _own_reply(run: Run[Any], output: Mapping[str, Any], texts: Sequence[str]) -> str:
+def _own_reply(run: Run[Any], output: Record, texts: Sequence[str]) -> str:
     """Returns the model's own text if that is wanted, or marks the answer as the prompt asks."""
     wants_own, answer = run.settings.reply == "own", output["answer"]
     if run.settings.reply and not wants_own:
@@ -109,18 +110,26 @@ def _own_reply(run: Run[Any], output: Mapping[str, Any], texts: Sequence[str]) -
     if has_a_number and _QUESTION_MARK.search(question):
         return ""
     stating = (one for one in [*texts[1:], texts[0]] if {*words_in(answer)} <= {*words_in(one)})
-    is_doubtful = output["confidence"] < _LEAST_AGREEMENT and not has_a_number
+    is_doubtful = output["confidence"] < CLEAR_MAJORITY and not has_a_number
     return next(stating, texts[0] * is_doubtful).strip()
 
 
-def abstains(settings: Settings, probability: float | None, fields: Mapping[str, Field]) -> bool:
-    """Tells whether the answer is too unlikely; under a selector for fields, whether any is."""
-    of_fields = (field["probability"] for field in fields.values())
-    probability = min((one for one in of_fields if one is not None), default=probability)
-    return probability is not None and probability < (settings.min_probability or 0)
+def how_sure(vote: Vote, selector: Selector | None, settings: Settings, task: Record) -> Update:
+    """Returns the output keys `confidence`, `probability` and `abstained`.
+
+    Under a selector for fields, one unlikely field is enough to abstain.
+    """
+    selector = applicable(selector, settings, task)
+    probability = selector and selector._probability(vote)
+    is_by_field = selector and selector.by_field and vote.backers
+    evidence = vote.candidates[vote.leader].record.get("evidence", {}) if is_by_field else {}
+    of_fields = (field["probability"] for field in evidence.get("fields", {}).values())
+    least = min((one for one in of_fields if one is not None), default=probability)
+    abstained = least is not None and least < (settings.min_probability or 0)
+    return {"confidence": vote.confidence, "probability": probability, "abstained": abstained}
 
 
-def _reply(text: str, reasoning: str, finish_reason: str, output: Mapping[str, Any]) -> AIMessage:
+def _reply(text: str, reasoning: str, finish_reason: str, output: Record) -> AIMessage:
     usage, calls = output["usage"], output["tool_calls"]
     return AIMessage(
         text,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +10,18 @@ from langchain_core.embeddings import Embeddings
 from typing_extensions import TypedDict
 
 from ...llm_backends.auxiliary.embeddings import embed
-from ..text.echoes import asking_part, without_question_words
 from ..text.equivalence import (
+    Reading,
     add_the_same,
     are_in_conflict,
     are_same,
     lookup_keys,
     may_be_paraphrases,
+    read_answer,
     text_key,
 )
-from ..text.facts import Reading, read_answer
-from .groups import Groups
+from ..text.words import asking_part, without_question_words
+from .tally import Groups, group_by
 
 # A new answer is compared with this many members of a cluster, and this many clusters for a key.
 _MAX_COMPARED = 32
@@ -65,15 +66,14 @@ class Answers:
         return np.array([self.vectors.get(index, blank) for index in range(max(self.texts) + 1)])
 
     def group_equal(self) -> Groups:
-        return self._group_by(lambda index: text_key(self.texts[index]))
+        return group_by({index: text_key(text) for index, text in self.texts.items()})
 
     def group_greedily(self, tau: float, *, match_facts: bool) -> Groups:
         """Eq. 9 and 10: an answer joins the first cluster whose first answer is within `tau`."""
-        copies = self._group_by(self.texts.__getitem__)
-        distinct = [group[0] for group in copies]
+        distinct = [copies[0] for copies in group_by(self.texts)]
         leaders = (self._by_facts if match_facts else self._by_closeness)(distinct, tau)
         leader_of = {self.texts[new]: leader for new, leader in zip(distinct, leaders, strict=True)}
-        return self._group_by(lambda index: leader_of[self.texts[index]])
+        return group_by({index: leader_of[text] for index, text in self.texts.items()})
 
     def group_with_sklearn(self, algorithm: str, count: int, seed: int) -> Groups:
         # Equal answers have equal vectors, and no algorithm can part those.
@@ -85,7 +85,7 @@ class Answers:
         else:
             fitted = _fit(algorithm, list(self.vectors.values()), count, seed)
             labels = dict(zip(self.vectors, fitted, strict=True))
-        return self._group_by(labels.__getitem__)
+        return group_by(labels)
 
     def nearest_centroid(self, group: list[int]) -> int:
         if len({self.texts[member] for member in group}) == 1:
@@ -93,12 +93,6 @@ class Answers:
         centroid = [sum(column) for column in zip(*(self.vectors[m] for m in group), strict=True)]
         # Rounded, so that the earlier of two equally near answers wins.
         return max(group, key=lambda member: round(cosine(self.vectors[member], centroid), 9))
-
-    def _group_by(self, key: Callable[[int], Hashable]) -> Groups:
-        groups = defaultdict[Hashable, list[int]](list)
-        for index in self.texts:
-            groups[key(index)].append(index)
-        return list(groups.values())
 
     def _by_closeness(self, distinct: list[int], tau: float) -> Iterator[int]:
         """Gives the first answer of the cluster that each answer joins."""

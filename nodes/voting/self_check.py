@@ -5,10 +5,9 @@ from typing import Any
 
 from ..decoding import thinking
 from ..decoding.probes import label_probs
-from ..formats.short_answer import answer_room
+from ..formats import answer_room
 from ..runtime.run import Run
-
-_CHECK = "\n\nIs that answer correct? Yes or no:"
+from ..text import english
 
 
 async def probability_right(run: Run[Any], reasoning_ids: Sequence[int], answer: str) -> float:
@@ -25,12 +24,12 @@ async def probability_right(run: Run[Any], reasoning_ids: Sequence[int], answer:
         *thinking.closing(run, reasoning_ids),
         *encode(run.settings.answer_template),
         *encode(f" {answer}")[: run.settings.max_answer_tokens],
-        *encode(_CHECK),
+        *encode(english.SELF_CHECK),
     ]
-    probs = await label_probs(run, context, ["Yes", "yes", "YES", "No", "no", "NO"])
-    return sum(probs[:3]) / sum(probs) if any(probs) else 0.5
+    probs = await label_probs(run, context, english.YES + english.NO)
+    return sum(probs[: len(english.YES)]) / sum(probs) if any(probs) else 0.5
 
 
 def check_room(run: Run[Any]) -> int:
     """Counts the tokens that `probability_right` needs after the reasoning."""
-    return answer_room(run) + len(run.tokenizer.encode(_CHECK)) + 1
+    return answer_room(run) + len(run.tokenizer.encode(english.SELF_CHECK)) + 1

@@ -3,7 +3,7 @@ import pytest
 from backtrail.experiments import evaluate
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.views import show
-from backtrail.views.budgets import advice
+from backtrail.views.report import advice
 from support.quiz import QUIZ, SCRIPT, methods
 from support.scripts import Recording
 

@@ -75,7 +75,7 @@ EFFECTS = [
     ({"backtracking": "late"}, forks_late),
     ({"backtrack_points": 2, "delta": 1}, lambda r: len(r["paths"]) == 12),
     ({"max_paths": 5, "delta": 1}, lambda r: len(r["paths"]) == 5),
-    ({"wave_size": 1, "wave_margin": 0}, lambda r: r["saved"]["branches"] == 3),
+    ({"wave_size": 1, "wave_margin": 0, "early_stop": True}, lambda r: r["saved"]["branches"] == 3),
     ({"scoring": "count"}, every(lambda p: p["confidence"] == 1)),
     (
         {"scoring": "gap", "stop": " is"},

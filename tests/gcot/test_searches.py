@@ -3,7 +3,7 @@
 import pytest
 
 from backtrail.graphs import GCoTSettings, create_gcot
-from backtrail.nodes.gcot.cluster import vote_again
+from backtrail.nodes.gcot.cluster import recount
 from backtrail.nodes.gcot.searches import SEARCHES
 from backtrail.nodes.gcot.searches.base import Search
 from backtrail.nodes.gcot.strategies import Strategies
@@ -77,7 +77,8 @@ def test_it_resumes(create, name, saver, is_older):
 def test_its_stored_output_votes_the_same_again(create):
     graph = create()
     result = graph.invoke(QUESTION)
-    again = vote_again(graph.settings, Strategies(embeddings=Vectors()), result | QUESTION).result()
+    vote, again = recount(graph.settings, Strategies(embeddings=Vectors()), result | QUESTION)
+    assert vote.confidence == result["confidence"]
     assert again.items() <= result.items()
 
 

@@ -142,15 +142,6 @@ def test_the_power_of_the_likely_prior():
     assert column(result, "weight") == pytest.approx([0.4 / 2**4, 0.6 / 4**4])
 
 
-def test_a_path_that_leaves_out_the_questions_numbers_weighs_less():
-    texts = [" 1000 - 2.5 + 7", " 1000 - 25 + 7", " 1000", " none"]
-    script = {"A:": dict.fromkeys(texts, 0.25), ASKED: " 9"}
-    settings = GCoTSettings(k=4, early_stop=False, scoring="count", prior="none", coverage=True)
-    question = "It was 1999.\n\nTake $2.50 from 1,000 and add 7."
-    result = create_gcot(ScriptedBackend(script), settings).invoke({"question": question})
-    assert column(result, "weight") == pytest.approx([1, 0.3, 0.09, 0.09])
-
-
 def test_answers_that_are_alike_only_in_the_questions_words_stay_apart():
     answers = [f"The first mayor of the town was {name}." for name in ("Ames", "Ruiz", "Mr Ames")]
     vectors = dict.fromkeys(answers, (1, 1)) | {"Ames": (1, 0), "Mr Ames": (1, 0), "Ruiz": (0, 1)}
@@ -223,7 +214,7 @@ def test_representatives(representative, best):
     ("answers", "decoded"), [("xxxyyyyyyy", 3), ("xxyxxzyyyy", 6), ("xyzxyzxyzx", 10)]
 )
 def test_waves_stop_once_the_leader_is_safe(answers, decoded):
-    result = vote([(answer, 0.5) for answer in answers], {"wave_size": 3})
+    result = vote([(answer, 0.5) for answer in answers], {"wave_size": 3, "early_stop": True})
     assert (result["answer"], len(result["paths"])) == ("x", decoded)
     assert result["saved"] == {"branches": 10 - decoded, "tokens": 2 * (10 - decoded)}
 
@@ -267,6 +258,7 @@ any_settings = st.fixed_dictionaries(
         "backtrack_points": st.integers(1, 3),
         "max_paths": st.none() | st.integers(4, 6),
         "wave_size": st.none() | st.integers(1, 2),
+        "early_stop": st.booleans(),
         "match_facts": st.booleans(),
         "self_check": st.booleans(),
     }

@@ -10,8 +10,8 @@ from langgraph.graph import START, StateGraph
 from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.nodes import GCoTNodes, GCoTState
-from backtrail.nodes.gcot.vote.sureness import sureness
-from backtrail.nodes.gcot.waves import paths_in_flight
+from backtrail.nodes.gcot.review import paths_in_flight
+from backtrail.nodes.gcot.weights import sureness
 from support.scripts import ASKED, VALLEY, Vectors, both_ways, thread
 
 QUESTION = {"question": "Who?"}
@@ -53,7 +53,8 @@ def test_branches_follow_while_the_vote_is_open(call, answers, sure, decoded):
         ({"wave_size": 4}, 4),
         ({"wave_size": 1, "early_stop": True}, 2),
         ({"wave_margin": 0.6}, 5),
-        ({"wave_margin": 0.6, "keep_paths": 1}, 3),
+        ({"wave_margin": 0.6, "wave_size": 1}, 3),
+        ({"wave_size": 4, "early_stop": False}, 10),
     ],
     ids=str,
 )
@@ -83,11 +84,13 @@ def test_an_early_stop_decodes_the_first_paths_of_the_full_search(answers):
     assert early["usage"]["generated_tokens"] <= full["usage"]["generated_tokens"]
 
 
-@pytest.mark.parametrize(("early_stop", "first_wave"), [(None, 10), (True, 2)])
-def test_a_users_own_wiring_may_lack_the_review_so_waves_must_be_asked_for(early_stop, first_wave):
-    nodes = GCoTNodes(graph("7" * 10).backend, GCoTSettings(early_stop=early_stop))
+def test_a_users_own_wiring_without_the_review_is_refused():
+    nodes = GCoTNodes(graph("7" * 10).backend)
     own = StateGraph(GCoTState, GCoTSettings).add_node("prepare", nodes.prepare)
-    assert len(own.add_edge(START, "prepare").compile().invoke(QUESTION)["wave"]) == first_wave
+    own.add_edge(START, "prepare").add_node("explore", lambda job: {})
+    own.add_conditional_edges("prepare", nodes.after_prepare, ["explore"])
+    with pytest.raises(ValueError, match=r"lacks GCoTNodes\.review"):
+        own.compile().invoke(QUESTION)
 
 
 @pytest.mark.parametrize(

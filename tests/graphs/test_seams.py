@@ -9,8 +9,7 @@ import pytest
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_recroll
 from backtrail.llm_backends import Token
 from backtrail.llm_backends.templates.chat_format import ChatFormat
-from backtrail.nodes.formats import format_of
-from backtrail.nodes.gcot.vote.weights import ByAnswer
+from backtrail.nodes.gcot.weights import weigh
 from backtrail.views import show
 from support.scripts import (
     ASKED,
@@ -106,9 +105,8 @@ def test_the_weights_are_a_function_of_paths():
         {"ranks": [1], "confidence": 0.8, "probs": [0.5, 0.5], "text": "2 + 3"},
         {"ranks": [5], "confidence": 0.5, "probs": [1.0], "text": "2"},
     ]
-    weighing = ByAnswer(GCoTSettings(prior="likely_early", coverage=True), format_of({}))
-    weights = weighing.weights("2 and 3?", paths)
-    assert weights == pytest.approx([0.8 * 0.5**4, 0.5 * 0.3 / 2**0.5])
+    weights = weigh(GCoTSettings(prior="likely_early"), {"question": "2 and 3?"}, paths)
+    assert weights == pytest.approx([0.8 * 0.5**4, 0.5 / 2**0.5])
 
 
 def test_no_vote_is_counted_on_the_event_loop(gcot, recroll, monkeypatch):
@@ -119,12 +117,12 @@ def test_no_vote_is_counted_on_the_event_loop(gcot, recroll, monkeypatch):
         return 1
 
     for name in (
-        "gcot.vote.weights.span_align",
-        "gcot.vote.weights.unused_numbers",
+        "gcot.weights.span_align",
+        "gcot.weights.sureness",
         "text.equivalence.same_answer",
     ):
         monkeypatch.setattr(f"backtrail.nodes.{name}", note)
-    ainvoke(gcot(), QUESTION, context={"scoring": "span_align", "coverage": True})
+    ainvoke(gcot(), QUESTION, context={"scoring": "span_align"})
     ainvoke(recroll(), QUESTION, context={"criteria": "stable"})
     assert threads
     assert threading.main_thread() not in threads

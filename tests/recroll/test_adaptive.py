@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
-from backtrail.nodes.recroll.vote.support import support
+from backtrail.nodes.recroll.support import support
 from support.scripts import ASKED, Recording, Vectors, both_ways, invoke, says, thread
 from support.thinkers import FAMILIES, thinker
 
@@ -43,7 +43,7 @@ def test_finished_work_is_never_seen_again_and_each_round_opens_anew(call):
     assert not any(r.temperature for r in backend.requests)
     assert not any(SUM_UP in context for context in backend.contexts)
     assert (result["answer"], result["stop_reason"]) == ("2", "settled")
-    assert result["confidence"] == pytest.approx(3 / 4.5)
+    assert result["confidence"] == pytest.approx(3 / 4)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_support_by_hand():
         {**played(" 4 = 7", move="continue"), "probs": [1.0]},
     ]
     rounds = [{**one, "round": number} for number, one in enumerate(rounds, start=1)]
-    assert support(rounds) == pytest.approx([1.5, 1 / 16, 0.3, 0.3, 0, 0, 1])
+    assert support(rounds) == pytest.approx([1, 1 / 16, 0.3, 0.3, 0, 0, 1])
 
 
 # It puts 5 before 3, and with less conviction 4 before 3.

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 
 from backtrail.experiments.selectors.thresholds import thresholds
 from backtrail.nodes.text.sums import written_sums
-from backtrail.nodes.voting.selector.arithmetic import arithmetic_features
-from backtrail.nodes.voting.selector.features import candidate_features, lowest_window
+from backtrail.nodes.voting.selector.features import (
+    arithmetic_features,
+    candidate_features,
+    lowest_window,
+)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from backtrail.nodes import Selector
-from backtrail.nodes.voting.selector.apply import read_selector
-from backtrail.nodes.voting.selector.model import SELECTOR_FORMAT
+from backtrail.nodes.voting.selector.model import SELECTOR_FORMAT, read_selector
 from support.selecting import gcot, selector, selector_by_field
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -10,8 +10,8 @@ from backtrail.cli.methods import create_graphs
 from backtrail.graphs import GCoTSettings
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.llm_backends.common import factory as choice
-from backtrail.nodes.voting.selector.apply import _warn_once
-from backtrail.views import curves
+from backtrail.nodes.voting.selector.model import _warn_once
+from backtrail.views.chart import confidence_curves
 from backtrail.views.report import describe
 from support.endpoint import serving, user
 from support.scripts import Vectors, both_ways
@@ -85,7 +85,7 @@ def test_rescoring_gives_what_the_graph_does_and_the_report_draws_it():
     live = gcot(selector=selector()).invoke({"question": rows.question.iloc[0]})
     assert rows.probability.iloc[0] == pytest.approx(live["probability"])
     assert (rows.score.mean(), rows.abstained.mean()) == (0.75, 0.25)
-    *_, drawn = curves.lay_out(describe(both))
+    *_, drawn = confidence_curves(describe(both))
     assert (drawn.method, drawn.signal) == ("new", "probability")
     assert (drawn.selective[0][1], drawn.selective[-1]) == (1, (1, 0.75))
     assert drawn.reliability == sorted(drawn.reliability)

@@ -1,4 +1,4 @@
-"""Describes each candidate answer by numbers that any backend and any question can give.
+"""Describes candidates and votes by numbers that any backend and any question can give.
 
 A stored selector weighs these by name, so what a name measures must never change.
 """
@@ -7,23 +7,40 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, combinations
 from statistics import fmean
-from typing import Any
 
-from ...text.echoes import asking_part, numbers_in, words_in
-from .arithmetic import arithmetic_features
+from ...text.numbers import without_thousands_commas, written_sums
+from ...text.words import asking_part, words_in
+from ..candidate import Record
+from ..confidence import Vote
 
-Candidate = Mapping[str, Any]
-"""A GCoT path or a RecRoll round: `text`, `answer`, `finish_reason`, `probs`, `answer_probs`."""
 Features = dict[str, float]
+OF_THE_VOTE = ("confidence", "backers")
+"""The other features of a vote are those of its leader."""
 
 _WINDOW = 16
-_LEAST = 1e-6
+_LEAST, _SUREST = 1e-6, 0.99
+_NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,15})?")
+_NEGATIVE = re.compile(r"(?:^|[a-z=] )-\d")
+# More numbers than these can be combined into almost any answer, or are a passage's.
+_MOST_COMBINED, _MOST_OF_A_SUM = 4, 6
+_DIGITS = 6
 
 
-def candidate_features(question: str, candidates: Sequence[Candidate]) -> list[Features]:
-    """Describes each candidate by its probabilities, its text and its likeness to the others."""
+def vote_features(vote: Vote) -> Features:
+    """Describes how clear the vote was, and how good its leader looks by itself."""
+    features = candidate_features(vote.question, [one.record for one in vote.candidates])
+    return {
+        "confidence": log_odds(vote.confidence, _SUREST),
+        "backers": math.log(len(vote.backers)),
+        **features[vote.leader],
+    }
+
+
+def candidate_features(question: str, candidates: Sequence[Record]) -> list[Features]:
+    """Describes each path or round by its probabilities, text and likeness to the others."""
     asked, whole, source = _words(asking_part(question)), _words(question), _source(question)
     said = {i: _words(one["answer"]) - asked for i, one in enumerate(candidates) if one["answer"]}
     return [
@@ -43,12 +60,11 @@ def lowest_window(values: Sequence[float]) -> float:
     return min(end - start for start, end in zip(sums, sums[size:], strict=False)) / max(1, size)
 
 
-def _of_probabilities(candidate: Candidate) -> Features:
-    # A round that an earlier release stored has none.
-    logs = [_log(prob) for prob in candidate.get("probs", [])] or [0.0]
+def _of_probabilities(candidate: Record) -> Features:
+    logs = [floored_log(prob) for prob in candidate.get("probs", [])] or [0.0]
     # The first token's rank was forced, and says little about the rest.
     own = logs[1:] or logs
-    answer = [_log(prob) for prob in candidate.get("answer_probs", [])] or own[-_WINDOW:]
+    answer = [floored_log(prob) for prob in candidate.get("answer_probs", [])] or own[-_WINDOW:]
     return {
         "first_token": logs[0],
         "mean_token": fmean(own),
@@ -61,9 +77,9 @@ def _of_probabilities(candidate: Candidate) -> Features:
     }
 
 
-def _of_numbers(question: str, candidate: Candidate) -> Features:
+def _of_numbers(question: str, candidate: Record) -> Features:
     text = candidate["text"]
-    given, used, stated = numbers_in(question), numbers_in(text), numbers_in(candidate["answer"])
+    given, used, stated = _magnitudes(question), _magnitudes(text), _magnitudes(candidate["answer"])
     return {
         "unused_numbers": min(2, len(given - used)),
         "new_numbers": math.log1p(len(used - given)),
@@ -75,8 +91,57 @@ def _of_numbers(question: str, candidate: Candidate) -> Features:
     }
 
 
+def arithmetic_features(question: str, text: str, answer: str) -> dict[str, float]:
+    """Describes a text's arithmetic. Counts stop at 2, so that long texts are no outliers."""
+    given, sums = _numbers(question), written_sums(text)
+    stated = _numbers(answer)[-1:]
+    at_hand, used, unfounded = Counter(given), Counter[float](), 0
+    for one in sums:
+        unfounded += sum(operand not in at_hand for operand in one.operands)
+        used.update(one.operands)
+        at_hand[one.result] += 1
+    reused = sum(count for number, count in (used - at_hand).items() if number in at_hand)
+    idle = len(set(given) - set(used)) if len(given) <= _MOST_OF_A_SUM else 0
+    possible = _results_of(tuple(sorted(given))) if 1 < len(given) <= _MOST_COMBINED else ()
+    return {
+        "right_sums": math.log1p(sum(one.holds for one in sums)),
+        "has_wrong_sum": float(not all(one.holds for one in sums)),
+        "unfounded_operands": min(2, unfounded),
+        "reused_operands": min(2, reused),
+        "idle_numbers": min(2, idle),
+        "is_last_result": float(any(one.result in stated for one in sums[-1:])),
+        "combines_all_numbers": float(any(round(n, _DIGITS) in possible for n in stated)),
+        "is_not_positive": float(bool(_NEGATIVE.search(answer)) or stated == [0]),
+        "magnitude": math.log1p(min(sum(stated), 1e4)),
+    }
+
+
+@lru_cache(maxsize=1024)
+def _results_of(numbers: tuple[float, ...]) -> frozenset[float]:
+    """Lists what the four operations can make of the numbers, using each once."""
+    if len(numbers) == 1:
+        return frozenset(numbers)
+    results = set[float]()
+    for first, second in combinations(range(len(numbers)), 2):
+        a, b = numbers[first], numbers[second]
+        rest = [number for place, number in enumerate(numbers) if place not in (first, second)]
+        for value in {a + b, abs(a - b), a * b, *([a / b, b / a] if a and b else [])}:
+            results |= _results_of(tuple(sorted([*rest, round(value, _DIGITS)])))
+    return frozenset(results)
+
+
+def _magnitudes(text: str) -> set[str]:
+    """Reads numbers as stored selectors have learnt them, whatever `text.numbers` does."""
+    found = re.findall(r"\d+(?:\.\d+)?", without_thousands_commas(text))
+    return {one.rstrip("0").rstrip(".") if "." in one else one for one in found}
+
+
+def _numbers(text: str) -> list[float]:
+    return list(map(float, _NUMBER.findall(without_thousands_commas(text))))
+
+
 def _of_wording(
-    candidate: Candidate, added: set[str], question: set[str], source: set[str]
+    candidate: Record, added: set[str], question: set[str], source: set[str]
 ) -> Features:
     """Describes word overlap. `added` is the answer's words that were not asked."""
     words, written = _words(candidate["answer"]), words_in(candidate["text"])
@@ -116,5 +181,10 @@ def _words(text: str) -> set[str]:
     return set(words_in(text))
 
 
-def _log(prob: float) -> float:
+def floored_log(prob: float) -> float:
     return math.log(max(prob, _LEAST))
+
+
+def log_odds(share: float, surest: float) -> float:
+    share = min(max(share, 1 - surest), surest)
+    return math.log(share / (1 - share))

@@ -1,27 +1,48 @@
-"""The learned selector, and its file."""
+"""The learned selector: its file, its weights, and the checks that it suits a graph."""
 
 import json
+import logging
 import math
 import os
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationError, model_validator
 
+from ....llm_backends import Backend
+from ....llm_backends.common.identity import former_default_advice, model_identity, same_model
+from ...formats import format_of
 from ...prompt.saved_text import decode
 from ...runtime.checks import first_problem
 from ...runtime.files import replacing
+from ...runtime.settings import Settings, recorded
 from ...runtime.state import Field as FieldOutput
 from ...runtime.state import FormatName
-from .features import Candidate, candidate_features
+from ...runtime.upgrade import upgraded_settings
+from ..candidate import Candidate, Record
+from ..confidence import Vote
+from .features import Features, candidate_features, vote_features
 from .report import FitReport, Frozen
 from .values import Value, choice_features, field_of, is_feature, value_features
-from .vote import Vote, probability, vote_features, weighted_sum
 
 SELECTOR_FORMAT = 2
 MAX_FILE_BYTES = 1_000_000
 
+# These change neither the candidates nor their vote, or else belong to each question.
+UNRECORDED_SETTINGS = {
+    *("answer_format", "labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"),
+    *("examples", "min_probability", "record_calls", "reply", "seed", "stop"),
+}
+
+_log = logging.getLogger("backtrail")
+_IDENTITY = re.compile(
+    r"(?P<name>.*?)(?: #(?P<digest>\w+))?(?: (?:b?float|u?int)\w+| on a server)?"
+    r"(?: @\[(?P<more>.*))?",
+    re.DOTALL,
+)
 _Weight = Annotated[float, Field(ge=-1e6, le=1e6, strict=True)]
 _BLANK = {"text": "", "answer": "", "finish_reason": "stop"}
 
@@ -50,7 +71,7 @@ class Selector(Frozen):
 
     @model_validator(mode="after")
     def _knows_its_features(self) -> Self:
-        vote = Vote(question="", candidates=[_BLANK], backers=[0], leader=0, confidence=0)
+        vote = Vote("", [Candidate(_BLANK, key=0)], backers=[0], leader=0, confidence=0)
         unknown = self.ranker.keys() - candidate_features("", [_BLANK])[0].keys()
         unknown |= self.calibration.keys() - vote_features(vote).keys()
         if self.by_field:
@@ -111,21 +132,19 @@ class Selector(Frozen):
         enough = (one for one in self.report.thresholds if one.right_at_least >= precision)
         return min((one.min_probability for one in enough), default=None)
 
-    @property
-    def _weighs_answers(self) -> bool:
-        return bool(self.ranker) and not self.by_field
-
-    def _weigh(self, question: str, candidates: Sequence[Candidate]) -> list[float]:
-        """Shares a weight of 1 among the candidates that have an answer."""
+    def _weigh(self, question: str, candidates: Sequence[Record]) -> list[float]:
+        """Shares a weight of 1 among the paths or rounds. Empty if it does not rank them."""
+        if self.by_field or not self.ranker:
+            return []
         pairs = zip(candidates, candidate_features(question, candidates), strict=True)
-        scores = [weighted_sum(self.ranker, f) if c["answer"] else -math.inf for c, f in pairs]
+        scores = [_dot(self.ranker, f) if c["answer"] else -math.inf for c, f in pairs]
         return _softmax(scores)
 
     def _shares(self, pointer: str, values: Sequence[Value]) -> list[float]:
         """Shares a weight of 1 among one field's candidates, or else leaves them their own."""
         if not self.ranker:
             return [value["confidence"] for value in values]
-        scores = [weighted_sum(self.ranker, value_features(pointer, value)) for value in values]
+        scores = [_dot(self.ranker, value_features(pointer, value)) for value in values]
         return _softmax(scores)
 
     def _field(self, pointer: str, values: Sequence[Value]) -> FieldOutput:
@@ -138,13 +157,86 @@ class Selector(Frozen):
         if not vote.backers:
             return 0.0
         if self.by_field:
-            fields = vote.candidates[vote.leader].get("evidence", {}).get("fields", {})
+            fields = vote.candidates[vote.leader].record.get("evidence", {}).get("fields", {})
             return math.prod(field["confidence"] for field in fields.values())
         return probability(self.calibration, self.bias, vote_features(vote))
 
     def __str__(self) -> str:
         kind = ", field by field" * self.by_field
         return "\n".join([f"A selector for {self.method} on {self.model}{kind}", str(self.report)])
+
+
+GivenSelector = Selector | str | os.PathLike[str]
+
+
+def read_selector(given: object, model: str) -> Selector:
+    """Returns the selector, or the one at a path. It refuses one that another model has fitted."""
+    selector = Selector.load(given) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(selector, Selector):
+        raise TypeError(f"selector must be a Selector or the path of its file, not {given!r}.")
+    if not may_be_one_model(selector.model, model):
+        raise ValueError(
+            f"The selector was fitted on the model {selector.model}, and this is {model}. "
+            "Fit one on a run of this model." + former_default_advice(selector.model)
+        )
+    if not same_model(selector.model, model):
+        _warn_once(f"on {selector.model}, and this is {model}")
+    return selector
+
+
+def selector_of(given: object, backend: Backend) -> Selector | None:
+    return None if given is None else read_selector(given, model_identity(backend))
+
+
+def applicable(selector: Selector | None, settings: Settings, task: Record) -> Selector | None:
+    """Returns the selector if it knows this kind of answer, with a warning if settings differ."""
+    if selector is None:
+        return None
+    if selector.answer_format != (kind := format_of(task).name):
+        _warn_once(
+            f"on the answer format {selector.answer_format!r}, and this turn's is {kind!r}",
+            "Such turns get no probability, and never abstain",
+        )
+        return None
+    now, then = recorded(settings), upgraded_settings(selector.settings)
+    if kind not in ("json", "tools", "text"):  # grounding changes only these
+        then.pop("grounding", None)
+    if then.keys() - now.keys():
+        _warn_once(f"on {selector.method}, and this is another method")
+    elif names := [name for name in then if then[name] != now[name]]:
+        _warn_once("with " + ", ".join(f"{name}={then[name]!r}" for name in names))
+    return selector
+
+
+def may_be_one_model(first: str, second: str) -> bool:
+    """Tells whether two identities differ at most in precision, revision and where they run."""
+    (name, *marks), (other_name, *other_marks) = _read_identity(first), _read_identity(second)
+    # A hub's model has an owner and no digest, and a folder or a loaded model the reverse.
+    pairs = zip(marks, other_marks, strict=True)
+    return name == other_name and all(a == b or not (a and b) for a, b in pairs)
+
+
+def _read_identity(identity: str) -> tuple[list[str], str, str]:
+    """Returns a model's name with its adapters, and then its owner and its digest, or blanks."""
+    found = _IDENTITY.fullmatch(identity)
+    assert found
+    *folders, name = found["name"].casefold().split("/")
+    adapters = re.findall(r"adapter #\w+", found["more"] or "")
+    return [name, *adapters], folders[0] if len(folders) == 1 else "", found["digest"] or ""
+
+
+@lru_cache(maxsize=256)
+def _warn_once(difference: str, effect: str = "Its probability may be off") -> None:
+    _log.warning("The selector was fitted %s. %s.", difference, effect)
+
+
+def probability(calibration: Features, bias: float, features: Features) -> float:
+    """Applies a logistic regression, in a form that cannot overflow."""
+    return (1 + math.tanh((bias + _dot(calibration, features)) / 2)) / 2
+
+
+def _dot(weights: Features, features: Features) -> float:
+    return math.fsum(weights.get(name, 0.0) * size for name, size in features.items())
 
 
 def _softmax(scores: Sequence[float]) -> list[float]:

@@ -3,7 +3,6 @@
 A stored selector weighs features and cues by name, so what a name measures must never change.
 """
 
-import math
 import re
 import zlib
 from collections.abc import Sequence
@@ -13,7 +12,9 @@ from typing_extensions import TypedDict
 
 from ...runtime.state import Alternative, Field
 from ...text.words import bare
-from .features import Features
+from ..candidate import Candidate
+from ..tally import Group, tally
+from .features import Features, floored_log, log_odds
 
 MEASURES = (
     *("own_copy", "own_goes_on", "own_end", "asked_copy", "asked_goes_on", "asked_end"),
@@ -21,7 +22,7 @@ MEASURES = (
     *("is_taken", "is_elsewhere", "unlikeness"),
     *("starts_line", "ends_line", "follows_comma", "precedes_comma", "holds_label"),
 )
-_MOST_ALTERNATIVES, _LEAST_ALTERNATIVE, _SUREST = 4, 0.01, 0.999
+_MAX_ALTERNATIVES, _LEAST_ALTERNATIVE, _SUREST = 4, 0.01, 0.999
 
 
 class Value(TypedDict):
@@ -41,20 +42,21 @@ def value_features(pointer: str, value: Value) -> Features:
 
     Names are hashed, so that a selector's file holds none of the user's text.
     """
-    shared = {"confidence": math.log(max(value["confidence"], 1e-6)), **value["measures"]}
+    shared = {"confidence": floored_log(value["confidence"]), **value["measures"]}
     own = {**shared, **dict.fromkeys(value["cues"], 1.0)}
     return shared | {_hashed(pointer, name): size for name, size in own.items()}
 
 
 def choice_features(pointer: str, values: Sequence[Value], shares: Sequence[float]) -> Features:
     """Describes how clear the choice of the candidate with the greatest share was."""
-    best = values[shares.index(max(shares))]
-    before = pooled(values, [value["confidence"] for value in values])
+    winner, *_ = rank_values(values, shares)
+    before = rank_values(values, [value["confidence"] for value in values])
+    unfitted = next(group.weight for group in before if group.members == winner.members)
     return {
-        "confidence": _log_odds(pooled(values, shares)[key_of(best)]),
-        "unfitted": _log_odds(before[key_of(best)]),
-        "any_fits": _log_odds(sum(before.values())),
-        **{name: best["measures"].get(name, 0.0) for name in MEASURES},
+        "confidence": log_odds(winner.weight, _SUREST),
+        "unfitted": log_odds(unfitted, _SUREST),
+        "any_fits": log_odds(sum(group.weight for group in before), _SUREST),
+        **{name: values[winner.leader]["measures"].get(name, 0.0) for name in MEASURES},
         _hashed(pointer, ""): 1.0,
     }
 
@@ -69,50 +71,37 @@ def is_feature(name: str) -> bool:
     return name in known or bool(re.fullmatch("#[0-9a-f]{8}", name))
 
 
-def key_of(value: Value) -> str:
-    """Is equal for candidates that differ only in case and punctuation."""
-    given = value["value"]
-    return bare(given) or given if isinstance(given, str) else repr(given)
+def rank_values(values: Sequence[Value], shares: Sequence[float]) -> list[Group]:
+    """Tallies a field's values, of which those that differ only in case and punctuation agree.
 
-
-def pooled(values: Sequence[Value], shares: Sequence[float]) -> dict[str, float]:
-    sums: dict[str, float] = {}
-    for value, share in zip(values, shares, strict=True):
-        sums[key_of(value)] = min(1.0, sums.get(key_of(value), 0.0) + share)
-    return sums
+    The group of the one value with the greatest share comes first, and then the heaviest others.
+    """
+    given = (value["value"] for value in values)
+    keys = (bare(one) or one if isinstance(one, str) else repr(one) for one in given)
+    groups = tally(list(map(Candidate, values, keys, shares)))
+    best = shares.index(max(shares))
+    return sorted(groups, key=lambda group: best not in group.members)
 
 
 def field_of(values: Sequence[Value], shares: Sequence[float], probability: float | None) -> Field:
-    """Reports the candidate with the greatest share, and the best of the others."""
-    sums, ranked = pooled(values, shares), dict[str, Value]()
-    for _, value in sorted(zip(shares, values, strict=True), key=lambda pair: -pair[0]):
-        ranked.setdefault(key_of(value), value)
-    (own, best), *others = ranked.items()
-    confidence = sums[own] if probability is None else probability
-    # Beside a calibrated probability, the others share what it leaves.
-    scale = (
-        1.0
-        if probability is None
-        else (1 - probability) / max(1 - sums[own], 1 - probability, 1e-9)
-    )
+    """Reports the value with the greatest share, and the best of the others."""
+    winner, *others = rank_values(values, shares)
+    share, scale = min(1.0, winner.weight), 1.0
+    if probability is not None:  # the others share what a calibrated probability leaves
+        scale = (1 - probability) / max(1 - share, 1 - probability, 1e-9)
     alternatives = [
-        Alternative(value=value["value"], confidence=sums[key] * scale)
-        for key, value in sorted(others, key=lambda pair: -sums[pair[0]])
-        if sums[key] >= _LEAST_ALTERNATIVE or value["measures"].get("is_own")
+        Alternative(value=values[one.leader]["value"], confidence=min(1.0, one.weight) * scale)
+        for one in others
+        if one.weight >= _LEAST_ALTERNATIVE or values[one.leader]["measures"].get("is_own")
     ]
     return Field(
-        value=best["value"],
-        confidence=confidence,
+        value=values[winner.leader]["value"],
+        confidence=share if probability is None else probability,
         probability=probability,
-        alternatives=alternatives[:_MOST_ALTERNATIVES],
-        source=best["source"],
+        alternatives=alternatives[:_MAX_ALTERNATIVES],
+        source=values[winner.leader]["source"],
     )
 
 
 def _hashed(pointer: str, name: str) -> str:
     return f"#{zlib.crc32(ascii((kind_of(pointer), name)).encode()):08x}"
-
-
-def _log_odds(share: float) -> float:
-    share = min(max(share, 1 - _SUREST), _SUREST)
-    return math.log(share / (1 - share))

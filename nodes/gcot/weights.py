@@ -1,0 +1,127 @@
+"""The evidence in GCoT's vote: what a path weighs, and which answers agree. It needs no model."""
+
+import math
+from collections.abc import Sequence
+
+from ..decoding.transcript import Pieces
+from ..decoding.valleys import geometric_mean
+from ..formats import AnswerFormat, format_of
+from ..text import numbers
+from ..text.words import asking_part
+from ..voting.candidate import Record
+from ..voting.clusters import Answers
+from ..voting.tally import Groups, grouped
+from .equations import path_confidence, span_align
+from .settings import GCoTSettings
+from .state import AnsweredDraft, Path
+from .stems import start_of
+
+
+def score_path(
+    settings: GCoTSettings, form: AnswerFormat, draft: AnsweredDraft, drafts: list[AnsweredDraft]
+) -> float:
+    """Returns a path's own confidence: Eq. 6 or 7 after reasoning, or else its probability."""
+    if not form.follows_reasoning:
+        if are_samples(settings, drafts):
+            return 1.0  # a likelier answer is already drawn more often
+        own = form.probability(draft["probs"], start_of(draft))
+        return draft.get("evidence", {}).get("confidence", own)
+    length, gaps = len(draft["token_ids"]), draft["answer_gaps"]
+    match settings.scoring:
+        case "length_gap":
+            return path_confidence(length, max(len(d["token_ids"]) for d in drafts), gaps)
+        case "gap":
+            return path_confidence(length, length, gaps)
+        case "count":
+            return 1.0
+    path = list(zip(draft["tokens"], draft["gaps"], strict=True))
+    answer = list(zip(draft["answer_tokens"], gaps, strict=True))
+    return span_align(path, answer, mean=settings.scoring == "span_align_mean")
+
+
+def are_samples(settings: GCoTSettings, drafts: Sequence[AnsweredDraft]) -> bool:
+    return settings.branching == "sampled" and not settings.ranks and len(drafts) > 1
+
+
+def weigh(settings: GCoTSettings, task: Record, paths: Sequence[Path]) -> list[float]:
+    """Turns each path's confidence into its weight, by the rule for this kind of answer."""
+    form = format_of(task)
+    if form.follows_reasoning:
+        return [p["confidence"] * _prior(settings, task["question"], p, paths) for p in paths]
+    if form.must_be_whole:
+        return [min(path["confidence"], _cap(path, paths)) for path in paths]
+    if task.get("algorithm") == "in_code":
+        return [_by_odds(path, paths) for path in paths]
+    return [path["confidence"] * _earliness(path, paths) for path in paths]
+
+
+def group_answers(settings: GCoTSettings, form: AnswerFormat, answers: Answers) -> Groups:
+    """Clusters the answers as `aggregation` says (Eq. 8 to 10). Only short ones are embedded."""
+    if not form.follows_reasoning:
+        return grouped(answers.texts, form.same)
+    if settings.aggregation in ("vote", "max_path"):
+        return answers.group_equal()
+    groups = answers.group_greedily(settings.tau, match_facts=settings.match_facts)
+    if settings.aggregation in ("greedy", "judge"):
+        return groups
+    return answers.group_with_sklearn(settings.aggregation, len(groups), settings.seed)
+
+
+def sureness(question: str, path: AnsweredDraft) -> float:
+    """Returns the probability of the answer's numbers, or else of its words, at first mention.
+
+    A result that was worked out is near 1, and a guess far below. Later mentions, such as the one
+    after the answer template, are copies, and always look certain.
+    """
+    terms = {term for term, _ in numbers.terms(path["answer"])}
+    terms = {term for term in terms if term[0].isdigit()} or terms
+    terms = terms - {term for term, _ in numbers.terms(asking_part(question))} or terms
+    found: dict[str, float] = {}
+    for pieces, probs in (
+        (Pieces(path["tokens"]), path["probs"]),
+        (Pieces(path["answer_tokens"]), path["answer_probs"]),
+    ):
+        for term, (start, end) in numbers.terms(pieces.text):
+            if term in terms and term not in found:
+                found[term] = math.prod(
+                    probs[pieces.token_at(start) : pieces.token_at(end - 1) + 1]
+                )
+    return geometric_mean(list(found.values())) if found else 1.0
+
+
+def _prior(settings: GCoTSettings, question: str, path: Path, paths: Sequence[Path]) -> float:
+    prior = 1.0
+    if settings.prior in ("sure", "likely", "likely_early"):
+        prior *= geometric_mean(path["probs"]) ** settings.prior_power
+    if settings.prior in ("early", "likely_early"):
+        prior *= _earliness(path, paths)
+    if settings.prior == "sure":
+        prior *= sureness(question, path)
+    return prior
+
+
+def _earliness(path: Path, paths: Sequence[Path]) -> float:
+    """Favours early branches, so that the greedy text wins unless others agree."""
+    return 1 / math.sqrt(len({p["ranks"][0] for p in paths if p["ranks"][0] <= path["ranks"][0]}))
+
+
+def _cap(path: Path, paths: Sequence[Path]) -> float:
+    """Returns the most that a label, an object or a call may weigh.
+
+    A shorter fork weighs no more than its parent, since stopping sooner raises a probability.
+    A path with no parent weighs no more than the first, as replies and calls differ in scale.
+    """
+    if path["parent"] is None:
+        return paths[0]["confidence"] or math.inf
+    parent = paths[path["parent"]]
+    is_shorter = parent["answer"] and len(path["token_ids"]) < len(parent["token_ids"])
+    return parent["confidence"] if is_shorter else math.inf
+
+
+def _by_odds(path: Path, paths: Sequence[Path]) -> float:
+    """Weighs a fork in code by its token's odds against the greedy one, so it never wins alone."""
+    if path["parent"] is None or path["valley"] is None:
+        return path["confidence"]
+    parent, place = paths[path["parent"]], path["valley"] - 2
+    own, greedy = ([*one["probs"], 1.0][min(place, len(one["probs"]))] for one in (path, parent))
+    return min(path["confidence"], parent["confidence"] or 1.0) * min(1.0, own / greedy)

@@ -1,0 +1,56 @@
+"""Says how sure a vote is. No other module decides an output's `confidence`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .candidate import Candidate, Record
+
+Basis = Literal["share", "share_of_best", "weight", "own"]
+"""What confidence is measured by: the answer's share of all weight; its share among the candidates
+that the verifier scored as high; its weight, where weights are probabilities; or the probability
+that the winning round was written with."""
+
+
+@dataclass(frozen=True)
+class Vote:
+    """A finished vote among paths or rounds."""
+
+    question: str
+    candidates: Sequence[Candidate]
+    backers: Sequence[int]
+    """The indices of the candidates that give the winning answer. Empty if there is no answer."""
+    leader: int
+    """The index of the one whose text is returned."""
+    confidence: float
+
+
+def backers_of(candidates: Sequence[Candidate], leader: int) -> list[int]:
+    key = candidates[leader].key
+    return [index for index, one in enumerate(candidates) if key is not None and one.key == key]
+
+
+def decide(question: str, candidates: Sequence[Candidate], leader: int, basis: Basis) -> Vote:
+    """Closes a vote in favour of `leader`, and measures its confidence."""
+    winner, backers = candidates[leader], backers_of(candidates, leader)
+    if basis == "share_of_best":  # a rejected answer is no evidence against one that passed
+        counted = [one for one in candidates if (one.score or 0.0) == winner.score]
+    else:
+        counted = candidates
+    backing = sum(one.weight for one in counted if one.key == winner.key)
+    total = sum(one.weight for one in counted)
+    score = 1.0 if winner.score is None else winner.score
+    if not backers:
+        confidence = 0.0
+    elif basis == "weight":  # which includes the score already
+        confidence = backing
+    elif basis == "own":
+        confidence = (winner.record["vote_confidence"] or 0.0) * score
+    else:
+        confidence = (backing / total if total else float(basis == "share_of_best")) * score
+    return Vote(question, candidates, backers, leader, min(1.0, confidence))
+
+
+def given_passages(confidence: float, task: Record, *, is_supported: bool) -> float:
+    """Scales a vote's confidence by the chance that the input's passages hold the answer."""
+    return confidence * task.get("support", 1.0) if is_supported else 0.0

@@ -1,3 +1,0 @@
-from .report import advice
-
-__all__ = ["advice"]

@@ -1,3 +1,0 @@
-from .chart import confidence_curves as lay_out
-
-__all__ = ["lay_out"]
