@@ -69,7 +69,7 @@ class CutOffError(ValueError):
     """The token limit ended every attempt before its call or object was complete."""
 
     reply: Any = None
-    """In a conversation, an empty reply whose finish reason is "length"."""
+    """In a conversation, a reply with the finish reason "length", and without the fragment."""
 
 
 @dataclass(frozen=True)

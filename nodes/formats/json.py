@@ -3,13 +3,13 @@
 import json
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...llm_backends import Token
 from ...llm_backends.common.grammars import check_grammar
 from ...llm_backends.protocol import Grammar
-from ..decoding.forks import WIDE_RANKS, Fork
+from ..decoding.fork_search import fork_search
+from ..decoding.forks import WIDE_RANKS, Fork, forks_of
 from ..decoding.generate import stream, write
 from ..decoding.transcript import Transcript
 from ..runtime.events import Label
@@ -17,11 +17,20 @@ from ..runtime.run import Run
 from ..runtime.state import Update
 from .base import Answer, AnswerFormat, Reasoning, Start
 from .leaves import Leaf, Root, leaves_of
-from .retry_invalid import likeliest_valid
 from .schema.faults import Fault, as_json, field_name
 from .schema.json_grammar import value_grammar
 from .schema.loader import Schema, read_schema, refusal
 from .schema.parts import is_impossible, parts_of
+
+_MAX_FORKS_BY_WAVE = (1, 2, 4, 8, 16)
+"""How many forks of an invalid text are decoded together, in turn. The first is usually enough."""
+
+
+class _Attempt(NamedTuple):
+    text: Transcript
+    fault: Fault | None
+    place: int
+    """Where it forked, or -1 for the first text."""
 
 
 class JsonValue(AnswerFormat):
@@ -78,24 +87,48 @@ class JsonValue(AnswerFormat):
     async def write_valid(
         self, run: Run[Any], said: Sequence[Token], label: Label, options: dict[str, Any]
     ) -> Transcript:
-        """Writes the likeliest valid text after the words that have been `said` and streamed."""
+        """Writes the likeliest valid text after the words that have been `said` and streamed.
+
+        If the first text is invalid, its forks are tried, those inside the faulty value first.
+        The first text stays if none of them is valid.
+        """
         grammar = Grammar(await run.call(self.grammar, run), len(run.task["token_ids"]) + len(said))
         options = {**options, "grammar": grammar, "ranks": WIDE_RANKS, "streamed": len(said)}
 
-        async def complete(tokens: Sequence[Token], run: Run[Any] = run.quiet) -> Transcript:
+        async def attempt(run: Run[Any], tokens: Sequence[Token], place: int) -> _Attempt:
             text = unstopped(run).replay(tokens)
             await write(run, text, label, **options)
-            return text
-
-        async def fault_in(text: Transcript) -> Fault | None:
             is_whole = text.finish_reason != "length"
-            return await run.call(self.objection, run, text) if is_whole else None
+            fault = await run.call(self.objection, run, text) if is_whole else None
+            return _Attempt(text, fault, place)
 
-        first = await complete(said, run)
-        is_worth = partial(self.is_worth_decoding, run)
-        text, spent = await likeliest_valid(run, first, complete, fault_in, is_worth)
+        async def forks_up_to_the_fault(failed: _Attempt) -> list[tuple[bool, Fork]]:
+            """Pairs each fork with whether it is inside the faulty value."""
+            text, fault, after = failed
+            if not fault:
+                return []
+            # A number is ended by the token after it, so a fork just past the fault may mend it.
+            return [
+                (text.offset_of(fork.place + 1) > fault.start, fork)
+                for fork in forks_of(text)
+                if after < fork.place and text.offset_of(fork.place) <= fault.end
+                if self.is_worth_decoding(run, text, fork)
+            ]
+
+        first = await attempt(run, said, -1)
+        valid, tried = await fork_search(
+            run,
+            await forks_up_to_the_fault(first),
+            complete=lambda start: attempt(run.quiet, start[1].tokens, start[1].place),
+            passes=lambda one: one.text.finish_reason == "stop" and not one.fault,
+            budget=_MAX_FORKS_BY_WAVE,
+            rank=lambda start: (start[0], start[1].chance),
+            expand=forks_up_to_the_fault,
+        )
+        text = valid[0].text if valid else first.text
+        spent = len(first.text.tokens) + sum(len(one.text.tokens) - one.place for one in tried)
         text.discarded = spent - len(text.tokens)
-        if text is not first:  # the first has been streamed, and cannot be taken back
+        if valid:  # the first text has been streamed, and cannot be taken back
             stream(run, text, {**label, "part": "answer"})
         return text
 
@@ -141,7 +174,7 @@ def unstopped(run: Run[Any]) -> Transcript:
 
 
 def _canonical(text: str) -> str:
-    """Spells JSON with its keys in order, and 2.0 as 2."""
+    """Rewrites JSON with its keys sorted, and 2.0 as 2."""
 
     def number(digits: str) -> float:
         return int(value) if (value := float(digits)).is_integer() else value

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -16,7 +16,7 @@ from ...llm_backends.templates.calls import Call, PlacedCall
 from ...llm_backends.templates.notations import Spans
 from ..decoding.forks import WIDE_RANKS, Fork
 from ..decoding.generate import new_transcript, peek, write
-from ..decoding.score import read_along
+from ..decoding.score import token_probs
 from ..decoding.transcript import Transcript
 from ..prompt.conversation import call_id
 from ..prompt.instructions import callable_tools
@@ -61,7 +61,7 @@ class ToolCalls(JsonValue):
         return calls_grammar(_schemas(run), reply, run.chat, run.tokenizer, parallel=parallel)
 
     def roots(self, run: Run[Any], text: str) -> list[Root]:
-        calls, schemas = _placed(run, text)[1], _schemas(run)
+        calls, schemas = _find_calls(run, text)[1], _schemas(run)
         if not calls and run.settings.response_schema is not None:
             return [Root((), len(run.chat.reply_header), schema_of_reply(run))]
         roots = []
@@ -75,7 +75,7 @@ class ToolCalls(JsonValue):
         if fault := super().objection(run, text):
             return fault
         tried = [Tried(**one) for one in run.steering.get("tried", [])]
-        for placed in _placed(run, text.text)[1]:
+        for placed in _find_calls(run, text.text)[1]:
             name = placed.call["name"]
             if ends := [end for one in tried if (end := one.end_in(text.text, *placed))]:
                 return Fault(f"this call to {name} has been tried", 0, min(ends))
@@ -87,7 +87,7 @@ class ToolCalls(JsonValue):
         """Compares a fork with the floors of the tools named before it, or else the lowest."""
         if not (floors := run.steering.get("floors")):
             return True
-        kept, calls = text.offset_of(fork.place + 1), _placed(run, text.text)[1]
+        kept, calls = text.offset_of(fork.place + 1), _find_calls(run, text.text)[1]
         named = [floors.get(call["name"], 0) for call, start, _ in calls if start <= kept]
         return fork.chance >= max(named, default=min(floors.values()))
 
@@ -117,9 +117,9 @@ class ToolCalls(JsonValue):
         return await self.write_valid(run, words.tokens, label, options)
 
     def read(self, run: Run[Any], text: str, is_cut_off: bool) -> str:
-        words, calls = _split(run, text)
+        words, calls = _find_calls(run, text)
         if calls:
-            return "" if is_cut_off else as_json(calls)
+            return "" if is_cut_off else as_json([placed.call for placed in calls])
         said = text.removeprefix(run.chat.reply_header)
         if run.settings.response_schema is not None:
             return super().read(run, said, is_cut_off)
@@ -127,7 +127,7 @@ class ToolCalls(JsonValue):
         return "" if has_begun_a_call else said.strip()
 
     def region(self, run: Run[Any], text: str) -> Span | None:
-        words, _ = _split(run, text)
+        words, _ = _find_calls(run, text)
         if words != text:
             return len(words), len(text)
         return None if run.settings.response_schema is None else (0, len(text))
@@ -142,21 +142,20 @@ class ToolCalls(JsonValue):
         return super().same(_in_order(first), _in_order(second))
 
     def render(self, run: Run[Any], answer: str, written: str) -> tuple[str, str]:
-        words, _ = _split(run, written)
+        words, _ = _find_calls(run, written)
         return words.strip() if words != written else answer, ""
 
     def outputs(self, run: Run[Any], answer: str, written: str) -> Update:
-        calls = _split(run, written)[1] if answer else []
+        calls = _find_calls(run, written)[1] if answer else []
         is_value = answer and not calls and run.settings.response_schema is not None
-        # From the prompt, so that an id is new in its conversation and a run can be repeated.
-        ids = (call_id((run.task["token_ids"], index)) for index in range(len(calls)))
-        return {
-            "parsed": json.loads(answer) if is_value else None,
-            "tool_calls": [
+        tool_calls = []
+        for index, (call, _, _) in enumerate(calls):
+            # From the prompt, so that an id is new in its conversation and a run can be repeated.
+            id = call_id((run.task["token_ids"], index))
+            tool_calls.append(
                 {"name": call["name"], "args": call["arguments"], "id": id, "type": "tool_call"}
-                for call, id in zip(calls, ids, strict=True)
-            ],
-        }
+            )
+        return {"parsed": json.loads(answer) if is_value else None, "tool_calls": tool_calls}
 
 
 @dataclass(frozen=True)
@@ -197,8 +196,8 @@ async def _call_or_words(run: Run[Any], grammar: str) -> tuple[float, Sequence[T
     """Returns the chance of a call, the first tokens of a reply, and whether greedy would call."""
     if run.chat.reply_header:  # anything else is a call, which may begin in more than one way
         ids = run.tokenizer.encode(run.chat.reply_header, verbatim=True)
-        steps = await read_along(run, run.task["token_ids"], ids)
-        chance = 1 - math.prod(prob or 0.0 for prob, _ in steps[: len(ids)])
+        room = run.tokenizer.context_window - len(run.task["token_ids"])
+        chance = 1 - math.prod(await token_probs(run, run.task["token_ids"], ids[:room]))
         return chance, [Token(id, 1.0, 1.0) for id in ids], chance > 0.5
     first_tokens = partial(peek, run, run.task["token_ids"], WIDE_RANKS)
     free, openers = await run.gather([first_tokens(), first_tokens(grammar)])
@@ -255,7 +254,7 @@ def _name_the_bad_tool(run: Run[Any]) -> None:
             check_grammar(run.backend, value_grammar(schema, after_space=False))
 
 
-def _placed(run: Run[Any], text: str) -> tuple[str, list[PlacedCall]]:
+def _find_calls(run: Run[Any], text: str) -> tuple[str, list[PlacedCall]]:
     """Returns the words before the calls, and each complete call with its place."""
 
     def may_be(tool: str, key: str, value: object) -> bool:
@@ -273,17 +272,9 @@ def _placed(run: Run[Any], text: str) -> tuple[str, list[PlacedCall]]:
     return run.chat.calls.find(text, names, may_be)
 
 
-def _split(run: Run[Any], text: str) -> tuple[str, list[Call]]:
-    words, found = _placed(run, text)
-    return words, [placed.call for placed in found]
-
-
 def _in_order(answer: str) -> str:
-    """Sorts a list of calls, since calls that are made side by side have no order."""
-    try:
-        calls = json.loads(answer) if answer.startswith('[{"name": ') else None
-    except (ValueError, RecursionError):
-        calls = None
-    return (
-        json.dumps(sorted(calls, key=lambda c: json.dumps(c, sort_keys=True))) if calls else answer
-    )
+    """Sorts a list of calls, since parallel calls have no order."""
+    with suppress(ValueError, RecursionError):
+        if answer.startswith('[{"name": '):
+            return json.dumps(sorted(json.loads(answer), key=partial(json.dumps, sort_keys=True)))
+    return answer
