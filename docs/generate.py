@@ -1,6 +1,8 @@
 """Rewrites langgraph.json and the parts of the docs that come from the code: `make docs`."""
 
+import inspect
 import json
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,12 @@ from backtrail.training import TrainingSettings
 
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
 
+_PACKAGES = ("graphs", "adapters", "llm_backends", "experiments", "views", "training", "nodes")
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
 
 
 def pages() -> dict[Path, str]:
-    generated = {"settings.md": _settings(), "studio.md": _drawings()}
+    generated = {"settings.md": _settings(), "studio.md": _drawings(), "reference.md": _reference()}
     paths = {Path(__file__).with_name(name): text for name, text in generated.items()}
     return {
         path: path.read_text(encoding="utf-8").partition(MARK)[0] + MARK + text
@@ -29,6 +32,35 @@ def _drawings() -> str:
         return graph.draw_mermaid()
 
     return "".join(f"\n### {name}\n\n```mermaid\n{drawing(name)}```\n" for name in studio.GRAPHS)
+
+
+def _reference() -> str:
+    text = ""
+    for package in (import_module(f"backtrail.{name}") for name in _PACKAGES):
+        text += f"\n## {package.__name__}\n\n"
+        for name in package.__all__:
+            text += _entry(name, public := getattr(package, name))
+            for method, member in vars(public).items() if inspect.isclass(public) else ():
+                member = getattr(member, "__func__", member)  # a class method's function
+                if inspect.isfunction(member) and member.__doc__ and method[0] != "_":
+                    text += "  " + _entry(f".{method}", member)
+    return text
+
+
+def _entry(name: str, public: Any) -> str:
+    summary = " ".join(inspect.cleandoc(public.__doc__ or "").split("\n\n")[0].split())
+    function = vars(public).get("__init__") if inspect.isclass(public) else public
+    if not inspect.isfunction(function) or function.__module__ != public.__module__:
+        return f"- `{name}` {summary}".rstrip() + "\n"
+    given = inspect.signature(function).parameters.values()
+    names = [
+        f"**{one.name}"
+        if one.kind is one.VAR_KEYWORD
+        else one.name + "=" * (one.default is not one.empty)
+        for one in given
+        if one.name not in ("self", "cls") and one.name[0] != "_"
+    ]
+    return f"- `{name}({', '.join(names)})` {summary}\n"
 
 
 def _settings() -> str:

@@ -69,6 +69,10 @@ def test_studios_config_is_current():
     assert path.read_text() == text, "run `make docs`"
 
 
+def test_the_manual_stays_short():
+    assert sum(len(text.split()) for text in PAGES.values()) <= 25_000
+
+
 def test_links_lead_somewhere():
     for page, text in PAGES.items():
         for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([\w-]*)\)", text):
@@ -76,7 +80,7 @@ def test_links_lead_somewhere():
             assert target.exists(), page
             if anchor:
                 headings = re.findall(r"^#+ ([^?\n]*)", target.read_text(), re.MULTILINE)
-                names = [h.lower().replace(" ", "-").replace("'", "") for h in headings]
+                names = [re.sub(r"['.]", "", h.lower().replace(" ", "-")) for h in headings]
                 assert anchor in names, page
 
 
