@@ -20,7 +20,6 @@ from langchain_core.runnables.config import set_config_context
 from pydantic import ConfigDict, Field, InstanceOf
 
 from ..graphs.description import describe_method
-from ..graphs.functions import describe_closely
 from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
@@ -83,7 +82,7 @@ class ChatReasoner(BaseChatModel):
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         """Returns the key under which LangChain's response cache stores this model's replies."""
         context = self._context(stop, kwargs)
-        described = describe_method(self.graph, context.model_dump(), describe_closely)
+        described = describe_method(self.graph, context.model_dump())
         # A description gives an unset setting its usual value, which may mean something else.
         return f"{json.dumps(described)} {[*non_default(context)]} {self._steering(kwargs)}"
 

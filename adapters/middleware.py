@@ -13,10 +13,10 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langgraph.constants import TAG_NOSTREAM
 
 from ..graphs import ReasoningGraph
-from ..nodes.formats.short_answer import answer_room
+from ..nodes.formats import answer_room
 from ..nodes.prompt.conversation import awaits_reply, last_question, to_turns
+from ..nodes.prompt.encode import PromptTooLongError
 from ..nodes.prompt.instructions import named_format
-from ..nodes.prompt.size import PromptTooLongError
 from ..nodes.runtime.run import Run, run_blocking
 from ..nodes.shared.task import with_prompt
 from .evidence import overrules

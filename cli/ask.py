@@ -10,11 +10,10 @@ from rich.console import Console
 from rich.live import Live
 
 from ..graphs.reasoning_graph import ReasoningGraph
+from ..nodes.prompt.encode import MAX_CHARACTERS
 from ..nodes.prompt.saved_text import decode, plain
-from ..nodes.prompt.size import MAX_CHARACTERS
 from ..views import show
-from ..views.progress import Progress
-from ..views.terminal import literal, render_result
+from ..views.terminal import Progress, literal, render_result
 from .console import exit_on_interrupt, hide_weight_loading_bars, print_result
 
 _MAX_BYTES = 4 * MAX_CHARACTERS

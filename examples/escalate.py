@@ -60,7 +60,7 @@ if __name__ == "__main__":
     parser.add_argument("selector", type=Selector.load, help="A file from `backtrail fit`.")
     parser.add_argument("question")
     parser.add_argument(
-        "--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="The selector's model."
+        "--model", default="ibm-granite/granite-4.0-350m", help="The selector's model."
     )
     parser.add_argument("--larger", metavar="MODEL", help="Ask this model, and not a person.")
     parser.add_argument("--precision", type=float, default=0.7)

@@ -11,15 +11,14 @@ from pydantic import Field, StrictInt, field_validator
 from ...graphs import ReasoningGraph
 from ...nodes.decoding.generate import write
 from ...nodes.decoding.transcript import Transcript
-from ...nodes.prompt.encode import encode_verbatim
-from ...nodes.prompt.size import room_after
+from ...nodes.prompt.encode import encode_verbatim, room_after
 from ...nodes.runtime.settings import Settings
 from ...nodes.runtime.state import Steering
 from ..stream_filter import CONTENT
 from . import limits
 from .errors import ApiError
 from .exchange import DONE, Exchange, data
-from .logprobs import UNKNOWN, Step, offsets_in, plain_run, read_steps, step_of
+from .logprobs import UNKNOWN, TokenLogprob, offsets_in, plain_run, read_steps, step_of
 from .reply import Piece, Progress, Reply, run_graph
 from .request import ApiRequest, Ranks
 
@@ -136,8 +135,7 @@ async def _echoed(
             async for step in read:
                 if step.logprob == UNKNOWN:
                     raise ApiError(
-                        "A prompt's log probabilities need a local model: a server reports only "
-                        "the likeliest tokens.",
+                        "The model's server reports no probability for one of the prompt's tokens.",
                         param="echo",
                     )
                 steps.append(step)
@@ -160,8 +158,8 @@ def _choice(index: int, text: str, reply: Reply | None = None) -> dict[str, Any]
     }
 
 
-def _columns(steps: Sequence[Step], text: str) -> dict[str, list[Any]]:
-    def likeliest(step: Step) -> dict[str, float]:
+def _columns(steps: Sequence[TokenLogprob], text: str) -> dict[str, list[Any]]:
+    def likeliest(step: TokenLogprob) -> dict[str, float]:
         # Of tokens that read alike, the likeliest comes last and stays.
         return {one.token: one.logprob for one in [step, *reversed(step.top_logprobs)]}
 

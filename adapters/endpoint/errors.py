@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from ...nodes.prompt.size import PromptTooLongError
+from ...nodes.prompt.encode import PromptTooLongError
 from ...nodes.runtime.checks import first_problem
 
 _logger = logging.getLogger(__name__)

@@ -10,12 +10,13 @@ from langchain_core.messages import AIMessage
 
 from ...graphs import ReasoningGraph
 from ...nodes.formats import CutOffError
-from ...nodes.recroll.winner import own_text, winning_round
+from ...nodes.recroll.finish import own_text
 from ...nodes.runtime.settings import Settings
 from ...nodes.shared.output import VERDICT
 from ...nodes.sources.index import Sources
+from ...nodes.voting.candidate import candidates_of, winner_of
 from ..stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
-from .logprobs import Step, steps_of_reply
+from .logprobs import TokenLogprob, steps_of_reply
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Reply:
     reasoning: str = ""
     calls: Sequence[Mapping[str, Any]] = ()
     verdict: Mapping[str, Any] = field(default_factory=dict)
-    steps: Sequence[Step] | None = None
+    steps: Sequence[TokenLogprob] | None = None
     """The log probabilities of its tokens, if they were asked for."""
 
 
@@ -115,10 +116,8 @@ def _of_completion(
 ) -> dict[str, Any]:
     """Returns all that follows the prompt, thinking included."""
     task, text = state["task"], state["reasoning"]
-    if "best_path" in state:
-        winner = state["paths"][state["best_path"]]
-    else:
-        text = own_text(text, winner := winning_round(state), state["rounds"])
+    winner = winner_of(state).record
+    text = own_text(text, winner, candidates_of(state))
     before = graph.backend.load_tokenizer().decode(task["token_ids"][len(prompt) :])
     whole = before + (state["answer"] if "thought" in task else text)
     is_alone = state["answer_format"] == "short" and task["context"].get("reply") == "answer"

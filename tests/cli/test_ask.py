@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from backtrail.cli.main import app
 from backtrail.graphs.baselines import BASELINES
 from backtrail.llm_backends.common import factory as choice
-from backtrail.views.progress import Progress
+from backtrail.views.terminal import Progress
 from support.scripts import ASKED, RETRY, SUM_UP, VALLEY, Recording
 
 
