@@ -135,7 +135,7 @@ class _Replay:
             yield token
 
     def requests(self) -> Iterator[Request]:
-        """Yields the request for the rest, and another if a sample strays from the replayed one."""
+        """Yields the request for the rest, and another if a sample diverges from the cache."""
         if self._has_ended():
             return
         request = replace(self._request, ranks=self._ranks)
@@ -153,11 +153,11 @@ class _Replay:
         )
 
     def agrees_with(self, token: Token) -> bool:
-        """Tells whether a sample drawn again is still the replayed one. Rounding can part them."""
+        """Tells whether a repeated draw matches the cached one. Rounding can change it."""
         return not self._to_skip or token.id == self._ids[-self._to_skip]
 
     def learn(self, token: Token) -> list[Token]:
-        """Notes a decoded token, and returns it as asked for unless it has been replayed."""
+        """Records a new token, and returns it with the requested ranks, unless it was replayed."""
         if self._to_skip:
             self._to_skip -= 1
             return []

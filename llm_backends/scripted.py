@@ -1,17 +1,27 @@
-"""Stands in for a model, with distributions that are written out by hand."""
+"""A backend for tests, whose next-token distributions are listed in a script."""
 
 import asyncio
+import json
 import random
 import re
+import string
 import sys
 import zlib
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from contextlib import suppress
 
+from .common.grammars import END_BYTE, allows, over_bytes
 from .common.sampler import draw, token_at
-from .common.scripted_grammar import END, Ranked, ScriptConstraint
 from .protocol import Request, Token, Tokenizer, check_request, fingerprint_of
 from .scoring import score_by_steps
 
+Ranked = list[tuple[str, float]]
+"""Tokens with their probabilities, the likeliest first."""
+
+END = "<end>"
+
+_CLOSING_FIRST = [*f'}}],:"{string.digits}{string.ascii_letters}'.encode(), *range(255, -1, -1)]
+_LITERAL_OR_ID = re.compile(r'"(?:\\.|[^"\\])*"|<\[(\d+)\]>')
 _END_ID = sys.maxunicode + 1
 
 
@@ -73,13 +83,13 @@ class ScriptedBackend:
         return f"a script #{zlib.crc32(ascii(self._script).encode()):08x}"
 
     def check_grammar(self, lark: str) -> None:
-        ScriptConstraint(lark, "", self._tokenizer)
+        _ScriptConstraint(lark, "", self._tokenizer)
 
     def stream(self, request: Request) -> Generator[Token, None, None]:
         check_request(request, self._tokenizer)
         text = self._tokenizer.decode(request.context)
         grammar = request.grammar
-        constraint = grammar and ScriptConstraint(
+        constraint = grammar and _ScriptConstraint(
             grammar.lark, self._tokenizer.decode(request.context[grammar.start :]), self._tokenizer
         )
         rng = random.Random(request.seed)
@@ -89,7 +99,9 @@ class ScriptedBackend:
                 [(END, 1.0)],
             )
             ranked, allowed = constraint.narrow(ranked) if constraint else (ranked, 1.0)
-            token = self._choose(ranked, allowed, request, rng)
+            ids = [*(self._tokenizer.id_of(piece) for piece, _ in ranked), _END_ID]
+            probs = [prob for _, prob in ranked]
+            token = token_at(ids, probs, draw(probs, request, rng), request.ranks, allowed)
             yield token
             if token.id == _END_ID:
                 return
@@ -103,11 +115,51 @@ class ScriptedBackend:
             await asyncio.sleep(0)
             yield token
 
-    def _choose(
-        self, ranked: Ranked, allowed: float, request: Request, rng: random.Random
-    ) -> Token:
-        ids, probs = [self._tokenizer.id_of(token) for token, _ in ranked], [p for _, p in ranked]
-        return token_at([*ids, _END_ID], probs, draw(probs, request, rng), request.ranks, allowed)
+
+class _ScriptConstraint:
+    """Enforces a grammar byte by byte. A token id in the grammar matches that token's text."""
+
+    def __init__(self, lark: str, written: str, tokenizer: Tokenizer) -> None:
+        def spell(match: re.Match[str]) -> str:
+            return json.dumps(tokenizer.decode([int(match[1])])) if match[1] else match[0]
+
+        self._tokenizer = tokenizer
+        self._bytes = over_bytes().constraint(_LITERAL_OR_ID.sub(spell, lark), written.encode())
+
+    def advance(self, token: str) -> None:
+        self._bytes.advance(*token.encode())
+
+    def narrow(self, ranked: Ranked) -> tuple[Ranked, float]:
+        """Renormalises the allowed tokens, or else makes one up. Also returns their mass."""
+        if self._bytes.forced_end() is not None:
+            return [(END, 1.0)], 1.0
+        kept = [(token, prob) for token, prob in ranked if prob and self._allows(token)]
+        forced = bytes(self._bytes.forced()).decode(errors="ignore")
+        if not kept:
+            return [(self._make_up(forced), 1.0)], 0.0
+        if all(forced.startswith(token) for token, _ in kept):
+            del kept[1:]  # forced text offers no choice of spelling
+        mass = sum(prob for _, prob in kept)
+        return [(token, prob / mass) for token, prob in kept], mass
+
+    def _allows(self, token: str) -> bool:
+        spelt = [END_BYTE] if token == END else list(token.encode())
+        return self._bytes.valid_start(spelt) == spelt
+
+    def _make_up(self, forced: str) -> str:
+        """Returns the next forced token, or else a character that brings JSON nearer its end."""
+        if forced:
+            return self._tokenizer.decode(self._tokenizer.encode(forced)[:1])
+        if self._allows(END):
+            return END
+        if self._allows('"') and self._allows("a"):  # within a string
+            return '"'
+        character = bytearray()
+        while True:
+            mask = self._bytes.masks_along(character)[-1]
+            character.append(next(byte for byte in _CLOSING_FIRST if allows(mask, byte)))
+            with suppress(UnicodeDecodeError):
+                return character.decode()
 
 
 def _ranked(ending: str, distribution: Mapping[str, float] | str) -> Ranked:

@@ -18,8 +18,7 @@ from .common.identity import with_details
 from .common.lazy import Lazy
 from .common.secret import Secret
 from .common.threaded import Deliver, ThreadedBackend
-from .protocol import Request, Token
-from .scoring import score_by_steps
+from .protocol import Request
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -37,7 +36,8 @@ class ServerBackend(ThreadedBackend):
 
     `tokenizer` is the model's own: a Hugging Face id, a folder or a loaded one. It defaults to the
     name that the server gives. `model` chooses among several on one server. `timeout` is the
-    longest wait for the next token, in seconds, and a passing fault gets `retries` more tries.
+    longest wait for the next token, in seconds, and a transient error gets `retries` more tries.
+    `score` takes one request on vLLM and SGLang, and one or more for each token on llama.cpp.
     """
 
     def __init__(
@@ -70,18 +70,6 @@ class ServerBackend(ThreadedBackend):
     def model_identity(self) -> str:
         server = self._server()
         return with_details(f"{server.model} on a server", **server.details)
-
-    def score(
-        self, context: Sequence[int], ids: Sequence[int], *, ranks: Sequence[int] = ()
-    ) -> list[Token]:
-        """Returns the model's `Token` for each of `ids`, given `context` and the ids before it.
-
-        It takes one request on vLLM and SGLang, and one or more for each token on other servers.
-        """
-        echoed = super().score(context, ids, ranks=ranks)
-        if rest := ids[len(echoed) :]:
-            return echoed + score_by_steps(self, [*context, *ids[: len(echoed)]], rest, ranks=ranks)
-        return echoed
 
     @contextmanager
     def _running(

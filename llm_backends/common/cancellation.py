@@ -1,6 +1,6 @@
-"""Ends the decoding of a run whose result nobody waits for any more.
+"""Cooperative cancellation, for a run whose result is no longer wanted.
 
-A blocking call cannot be cancelled from outside, so it asks `check_not_stopped` as it goes.
+A blocking call cannot be cancelled from outside, so it polls `check_not_stopped`.
 """
 
 from collections.abc import Generator

@@ -1,4 +1,4 @@
-"""Holds a model's text to a grammar, with llguidance, which is imported on first use."""
+"""Constrains decoding to a grammar, with llguidance, which is imported on first use."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 END_BYTE = 256
-_GRAMMARS_KEPT = 64
+_MAX_GRAMMARS = 64
 
 
 def check_grammar(backend: Backend, lark: str) -> None:
@@ -26,7 +26,7 @@ def check_grammar(backend: Backend, lark: str) -> None:
 
 @lru_cache(maxsize=4096)
 def can_enforce(lark: str) -> bool:
-    """Tells whether llguidance holds all of a grammar that names no token. It may block."""
+    """Tells whether llguidance supports all of a grammar without token ids. It may block."""
     from llguidance import LLMatcher
 
     grammar = LLMatcher.grammar_from_lark(lark)
@@ -39,10 +39,10 @@ class Vocabulary:
 
     tokens: Sequence[bytes]
     special_token_ids: Collection[int]
-    """The markers, which a grammar can ask for only by id."""
+    """The control tokens, which a grammar can ask for only by id."""
     end_ids: Sequence[int]
     encode: Callable[[bytes], list[int]]
-    """Spells text as the model would, and never with a marker."""
+    """Encodes text as the model would, but never with a control token."""
     bos_token_id: None = None
 
     @property
@@ -75,7 +75,7 @@ def vocabulary_of(tokenizer: Any) -> Vocabulary:
 
 
 class Grammars:
-    """Compiles grammars for one vocabulary, and keeps the latest. Threads may share it."""
+    """Compiles grammars for one vocabulary, with an LRU cache. Threads may share it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -93,7 +93,7 @@ class Grammars:
                 raise ValueError(f"The grammar cannot be enforced: {_first_line(cause)}")
             return matcher
 
-        self.compile = lru_cache(_GRAMMARS_KEPT)(compile_grammar)
+        self.compile = lru_cache(_MAX_GRAMMARS)(compile_grammar)
         self._end_id = end_ids[0]
 
     def constraint(self, lark: str, written: Sequence[int]) -> Constraint:
@@ -143,7 +143,7 @@ def over_bytes() -> Grammars:
 
 
 def fits(lark: str, text: str) -> bool:
-    """Tells whether a grammar that names no token allows a whole text. It may block."""
+    """Tells whether a grammar without token ids allows a whole text. It may block."""
     spelt = [*text.encode(errors="replace"), END_BYTE]
     return over_bytes().constraint(lark, []).valid_start(spelt) == spelt
 

@@ -1,9 +1,8 @@
-"""Tells models apart, so that stored tokens and results are never taken for another's."""
+"""Identifies models, so that stored tokens and results are never used with the wrong one."""
 
 from __future__ import annotations
 
 import hashlib
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,15 +64,8 @@ def digest_of(value: object, length: int = 12) -> str:
     return "#" + hashlib.sha256(ascii(value).encode()).hexdigest()[:length]
 
 
-def name_with_digest(name: str) -> str:
-    """Returns a hub id as it is, and a folder's name with a digest of its weights."""
-    if not os.path.isdir(name):
-        return name
-    folder = Path(name).resolve()
-    return f"{folder.name} {sampled_digest(_weight_files(folder))}"
-
-
 def sampled_digest(paths: list[Path]) -> str:
+    """Digests a few evenly spaced blocks of each file, which is fast however large they are."""
     digest = hashlib.sha256()
     for path in paths:
         size = path.stat().st_size
@@ -87,13 +79,13 @@ def sampled_digest(paths: list[Path]) -> str:
 def digest_of_files(folder: str) -> str:
     """Digests every byte of a folder's weights, which takes as long as reading them."""
     digests = []
-    for path in _weight_files(Path(folder)):
+    for path in weight_files(Path(folder)):
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digest_of(digests)
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     return sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
 
 

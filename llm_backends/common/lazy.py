@@ -14,7 +14,7 @@ WEIGHTS_LOCK = ForkLock()
 
 
 class Lazy(ForkAware, Generic[T]):
-    """Calls `load` once however many threads ask, and again only for a call after a failure.
+    """Calls `load` on first use, once for all threads. After a failure, the next call retries.
 
     A pickled copy loads anew, and so does a forked one if the value is `per_process`.
     """

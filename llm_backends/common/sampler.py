@@ -9,7 +9,7 @@ from ..protocol import Request, Token
 
 
 def draw(probs: Sequence[float], request: Request, rng: random.Random) -> int:
-    """Returns the index that `request` picks among probabilities in falling order."""
+    """Samples an index by the request's options. `probs` are in descending order."""
     if not request.temperature:
         return 0
     weights = [(prob / probs[0]) ** (1 / request.temperature) for prob in probs]

@@ -38,7 +38,7 @@ class Secret(Generic[T]):
 
     @contextmanager
     def explaining(self, refusal: type[Exception], variable: str) -> Generator[None]:
-        """Adds to an error that the secret was left behind, if it was."""
+        """Adds advice to a `refusal` error, if this is an unpickled copy without the secret."""
         try:
             yield
         except refusal as error:

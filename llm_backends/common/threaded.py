@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..protocol import Request, Token, check_request
-from ..scoring import check_scoring
+from ..scoring import check_scoring, score_by_steps
 from .cancellation import check_not_stopped
 from .grammars import Constraint
 
@@ -40,7 +40,7 @@ class ThreadedBackend(ABC):
     ) -> AbstractContextManager[None]:
         """Starts a checked request without blocking. Leaving the block cancels it.
 
-        With `scored`, it delivers those tokens instead of choosing its own.
+        With `scored`, it delivers as many of those tokens as it can, instead of choosing its own.
         """
 
     def stream(self, request: Request) -> Generator[Token, None, None]:
@@ -65,6 +65,8 @@ class ThreadedBackend(ABC):
             check_not_stopped()
             # 0 is kept for a probability that is unknown.
             tokens.append(token if token.prob else replace(token, prob=_SMALLEST_FLOAT32))
+        if rest := ids[len(tokens) :]:
+            tokens += score_by_steps(self, [*context, *ids[: len(tokens)]], rest, ranks=ranks)
         return tokens
 
     def check_grammar(self, lark: str) -> None:

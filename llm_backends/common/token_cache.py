@@ -30,9 +30,9 @@ class _WrongFile(ValueError):
 
 
 class TokenCache(ForkLock):
-    """Maps a context, and how it is sampled, to the next token. Processes may share the file.
+    """Maps a hash of a text, and how it was decoded, to a token. Processes may share the file.
 
-    A file that fails causes one warning. From then on it is used only where it works at once.
+    A file that fails causes one warning. After that, its errors are ignored and nothing waits.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -42,7 +42,7 @@ class TokenCache(ForkLock):
         super().__init__()
         try:
             with self:
-                self._patiently(lambda _: None)
+                self._retrying(lambda _: None)
         except _WrongFile as error:
             raise ValueError(f"{path} cannot be used as a token cache: {error}.") from None
         except _FAULTS as error:
@@ -91,13 +91,13 @@ class TokenCache(ForkLock):
     def _try(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
         with self:
             try:
-                return self._patiently(work)
+                return self._retrying(work)
             except _FAULTS as error:
                 self._warn_once(error)
                 return None
 
-    def _patiently(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Waits a little for a locked file. SQLite's own wait leaves out a new file's set-up."""
+    def _retrying(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Retries while the file is locked. SQLite's own timeout does not cover creating it."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:

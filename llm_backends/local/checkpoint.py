@@ -19,15 +19,11 @@ from .hub_files import HUB_OPTIONS
 from .models import auto_class, check_causal, has_inexact_state
 from .runners.choice import runner_for
 
-_PLACEMENT_OPTIONS = {"device_map", "max_memory", "offload_buffers", "offload_folder"}
-_METHOD_OPTIONS = {
-    "attn_implementation",
-    "code_revision",
-    "disable_mmap",
-    "experts_implementation",
-    "low_cpu_mem_usage",
-    "use_kernels",
-    "use_safetensors",
+# Options of `from_pretrained` that do not change the model's outputs.
+_NEUTRAL_OPTIONS = {
+    *("device_map", "max_memory", "offload_buffers", "offload_folder"),
+    *("attn_implementation", "experts_implementation", "use_kernels", "code_revision"),
+    *("disable_mmap", "low_cpu_mem_usage", "use_safetensors"),
 }
 _WEIGHT_OPTIONS = {"quantization_config", "variant"}
 
@@ -51,17 +47,14 @@ class Checkpoint:
         hub = {key: value for key, value in hub.items() if value is not None}
         self._files = files_of(name, options.pop("gguf_file", None), hub)
         self._base = self._files if self._files.holds_model else self._files.base()
-        overrides = options.keys() - _PLACEMENT_OPTIONS - _METHOD_OPTIONS - _WEIGHT_OPTIONS
+        overrides = options.keys() - _NEUTRAL_OPTIONS - _WEIGHT_OPTIONS
         self._config = self._base.read_config(
             trust_remote_code=self._trust, **{key: options[key] for key in overrides}
         )
         lost = {} if "rope_parameters" in options else self._base.lost_settings(self._config)
         self._config.update(lost)
         self._options = options = lost | options
-        self._changes = {
-            key: options[key]
-            for key in sorted(options.keys() - _PLACEMENT_OPTIONS - _METHOD_OPTIONS)
-        }
+        self._changes = {key: options[key] for key in sorted(options.keys() - _NEUTRAL_OPTIONS)}
         check_causal(name, self._config)
         if self._files.adapter and not is_peft_available():
             raise ValueError(f"{name!r} has a PEFT adapter, which needs `pip install peft`.")
@@ -74,13 +67,17 @@ class Checkpoint:
                 self._config.get_text_config().vocab_size = self._adapter.vocab_size
         self._dtype = pick_dtype(self._config.dtype if dtype == "auto" else dtype, self._device)
         self._packs = self._will_pack()
-        words = self._files if self._files.find("tokenizer_config.json") else self._base
+        vocabulary = self._files if self._files.find("tokenizer_config.json") else self._base
         # An adapter is often saved with a tokenizer, and without its base's end tokens.
         ends = self._files if self._files.find(GENERATION_CONFIG_NAME) else self._base
         with naming_the_cause(f"the generation config of {ends.name!r}"):
             generation = ends.read_generation(self._config)
         self.tokenizer = read_tokenizer(
-            words.name, self._config, generation, trust_remote_code=self._trust, **words.options
+            vocabulary.name,
+            self._config,
+            generation,
+            trust_remote_code=self._trust,
+            **vocabulary.options,
         )
 
     def identity(self) -> str:

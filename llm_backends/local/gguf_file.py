@@ -1,17 +1,40 @@
-"""Finds a model that is one GGUF file, on disk or in a hub's repository."""
+"""Finds a model that is one GGUF file, and restores the RoPE scaling that transformers drops."""
 
 import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import GenerationConfig, GgufConfig, PreTrainedConfig
+from transformers.integrations.gguf.reader import (
+    GgufHeader,
+    load_gguf_state_dict,
+    read_gguf_metadata,
+)
 from transformers.utils.hub import extract_commit_hash
 
 from ..common.identity import sampled_digest
 from ..common.lazy import naming_the_cause
-from .gguf_rope import lost_rope_settings
 from .hub_files import HubFiles
+
+# llama.cpp's keys under `rope.`, with transformers' names for them.
+_KEYS = {
+    "scale_linear": "factor",
+    "scaling.type": "rope_type",
+    "scaling.factor": "factor",
+    "scaling.original_context_length": "original_max_position_embeddings",
+    "scaling.attn_factor": "attention_factor",
+    "scaling.yarn_attn_factor": "attention_factor",
+    "scaling.yarn_beta_fast": "beta_fast",
+    "scaling.yarn_beta_slow": "beta_slow",
+    "scaling.finetuned": None,
+}
+_DIVISORS = {
+    "rope_freqs.weight": ("short_factor", "long_factor"),
+    "rope_factors_short.weight": ("short_factor",),
+    "rope_factors_long.weight": ("long_factor",),
+}
 
 
 class GgufFile(HubFiles):
@@ -38,7 +61,7 @@ class GgufFile(HubFiles):
 
     def lost_settings(self, config: PreTrainedConfig) -> dict[str, Any]:
         with naming_the_cause(f"the RoPE scaling of {self._file!r}"):
-            return lost_rope_settings(self._path, config)
+            return _lost_rope_settings(self._path, config)
 
     def read_generation(self, config: PreTrainedConfig) -> GenerationConfig | None:
         return GenerationConfig.from_model_config(config)
@@ -62,3 +85,52 @@ def files_of(name: str, gguf_file: str | None, options: dict[str, Any]) -> HubFi
         elif len(parts) != 2 or os.path.isdir(parts[0]):  # a repository's name may end so too
             raise ValueError(f"Cannot find the GGUF file {name!r}.")
     return GgufFile(name, gguf_file, options) if gguf_file else HubFiles(name, options)
+
+
+def _lost_rope_settings(path: Path, config: PreTrainedConfig) -> dict[str, Any]:
+    """Returns the config settings that restore the scaling. Raises ValueError if none can."""
+    loaded: dict[str, Any] = getattr(config, "rope_parameters", None) or {}
+    # With a set for each kind of layer, as in Gemma 3, sliding windows are not scaled.
+    own = loaded.get("full_attention", loaded)
+    if own.get("rope_type", "default") != "default":
+        return {}
+    if not (scaling := _scaling(str(path), config.max_position_embeddings if own else 0)):
+        return {}
+    if not own:
+        raise ValueError(f"{type(config).__name__} has no setting for it.")
+    restored = own | scaling
+    settings = {
+        "rope_parameters": restored if own is loaded else loaded | {"full_attention": restored}
+    }
+    # Phi-3 has this beside its RoPE parameters too, and prefers that copy.
+    return settings | {k: v for k, v in scaling.items() if k.startswith("original") and k in config}
+
+
+def _scaling(path: str, window: int) -> dict[str, Any]:
+    metadata, tensors = read_gguf_metadata(path)
+    prefix, found = f"{metadata['general.architecture']}.rope.", dict[str, Any]()
+    for key, value in metadata.items():
+        if key.startswith(f"{prefix}scal"):
+            if key.removeprefix(prefix) not in _KEYS:
+                raise ValueError(f"it has {key}, which backtrail cannot apply.")
+            if name := _KEYS[key.removeprefix(prefix)]:
+                found[name] = value
+    # As in llama.cpp, a factor without a type is linear.
+    kind, factor = found.pop("rope_type", "linear"), found.pop("factor", 0) or 1.0
+    is_scaled = kind != "none" and factor != 1
+    original = {"original_max_position_embeddings": window}
+    if names := _DIVISORS.keys() & tensors:
+        if is_scaled and kind != "longrope":
+            raise ValueError(f"it has both {kind} scaling and {min(names)}.")
+        stored = load_gguf_state_dict(GgufHeader.from_file(path))
+        # LongRoPE divides each frequency by a number of its own, so it can express Llama 3's.
+        divisors = {
+            k: stored[n][...].to(torch.float32).tolist() for n in names for k in _DIVISORS[n]
+        }
+        plain = {"rope_type": "longrope", "factor": 1.0, "attention_factor": 1.0}
+        return plain | original | found | divisors
+    if not is_scaled:
+        return {}
+    if kind not in ("linear", "yarn"):
+        raise ValueError(f"its type is {kind!r}, which backtrail cannot apply.")
+    return {"rope_type": kind, "factor": factor} | (original | found if kind == "yarn" else {})

@@ -10,7 +10,7 @@ from transformers.utils import CONFIG_NAME
 from transformers.utils.hub import cached_file, extract_commit_hash
 from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
 
-from ..common.identity import name_with_digest
+from ..common.identity import sampled_digest, weight_files
 from ..common.lazy import cannot_load, naming_the_cause
 from ..templates.tokenizer import read_generation_config
 
@@ -20,7 +20,7 @@ HUB_OPTIONS = frozenset(
 
 
 class HubFiles:
-    """The files of a model or an adapter. `options` keep to the commit that was found first."""
+    """The files of a model or an adapter. `options` pin the commit that was found first."""
 
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self.name, self.options = name, options
@@ -60,7 +60,10 @@ class HubFiles:
 
     def label(self) -> str:
         """Returns a hub id as it is, and a folder's name with a digest of its weights."""
-        return name_with_digest(self._folder()) if os.path.isdir(self.name) else self.name
+        if not os.path.isdir(self.name):
+            return self.name
+        folder = Path(self._folder()).resolve()
+        return f"{folder.name} {sampled_digest(weight_files(folder))}"
 
     def read_config(self, *, trust_remote_code: bool, **overrides: Any) -> PreTrainedConfig:
         try:

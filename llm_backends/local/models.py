@@ -1,4 +1,4 @@
-"""Tells which models can be run, and makes twins that share their weights."""
+"""Tells which models can be run, and copies a model without copying its weights."""
 
 import copy
 from collections import OrderedDict

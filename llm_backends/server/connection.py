@@ -11,17 +11,17 @@ from pydantic import SecretStr
 
 T = TypeVar("T")
 
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _LACKS_A_ROUTE = (
     " backtrail needs vLLM, SGLang or llama.cpp's server. Ollama, TGI and mlx-lm lack its routes."
 )
 _CONNECT_SECONDS = 10.0
-_LONGEST_WAIT_SECONDS = 30.0
+_MAX_WAIT_SECONDS = 30.0
 _QUOTED_CHARACTERS = 300
-_backoff = tenacity.wait_exponential(0.5, _LONGEST_WAIT_SECONDS) + tenacity.wait_random(0, 0.2)
+_backoff = tenacity.wait_exponential(0.5, _MAX_WAIT_SECONDS) + tenacity.wait_random(0, 0.2)
 
 
-class PassingFault(Exception):
+class TransientError(Exception):
     """A failure that may be gone on the next try."""
 
     def __init__(self, cause: str, kind: type[OSError] = ConnectionError, wait: float = 0) -> None:
@@ -44,7 +44,7 @@ class Connection:
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         retry = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(PassingFault),
+            retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(self._retries + 1),
             wait=_seconds_to_wait,
             reraise=True,
@@ -55,7 +55,7 @@ class Connection:
 
         try:
             return await retry(run)
-        except PassingFault as fault:
+        except TransientError as fault:
             tries = f"Gave up after {self._retries} retries."
             raise fault.kind(f"The server at {self.url} {fault}. {tries}") from None
 
@@ -99,10 +99,12 @@ class Connection:
                     raise self._refusal(reply.status_code, f"{path}: {text}", wait)
                 yield reply
         except httpx.TimeoutException:
-            raise PassingFault(f"did not answer within {self._timeout:g} s", TimeoutError) from None
+            raise TransientError(
+                f"did not answer within {self._timeout:g} s", TimeoutError
+            ) from None
         except httpx.RequestError as error:
             cause = self._quote(str(error) or type(error).__name__)
-            raise PassingFault(f"cannot be reached, or went away ({cause})") from None
+            raise TransientError(f"cannot be reached, or went away ({cause})") from None
 
     def _parse(self, text: str) -> Any:
         try:
@@ -117,8 +119,8 @@ class Connection:
 
     def _refusal(self, status: int, text: str, wait: str = "") -> Exception:
         said = f"answered {status} ({self._quote(text)})"
-        if status in _PASSING_STATUSES:
-            return PassingFault(said, wait=float(wait) if wait.isdecimal() else 0)
+        if status in _TRANSIENT_STATUSES:
+            return TransientError(said, wait=float(wait) if wait.isdecimal() else 0)
         if status in (401, 403):
             return PermissionError(f"The server at {self.url} wants another API key: it {said}.")
         if status in (404, 405, 501):
@@ -134,4 +136,4 @@ class Connection:
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "wait", 0)
-    return max(min(asked, _LONGEST_WAIT_SECONDS), _backoff(state))
+    return max(min(asked, _MAX_WAIT_SECONDS), _backoff(state))

@@ -1,4 +1,4 @@
-"""Holds a server's text to a grammar on the client, as servers cannot start one in the middle."""
+"""Enforces a grammar on the client, since servers cannot start one in the middle of a text."""
 
 import math
 import random
@@ -14,7 +14,7 @@ from .decoder import Server, TooFewAlternatives, rest_of
 
 # The largest share of the allowed probability that may go unseen at a choice among few tokens.
 _TOLERANCE = 0.02
-_MOST_ASKED_SINGLY = 20
+_MAX_SINGLE_LOOKUPS = 20
 _LEAST_PROBABILITY = 1e-300
 
 
@@ -43,7 +43,7 @@ class _Choice:
         return [t for t in range(self._vocab_size) if allows(self._mask, t) and t not in self.seen]
 
     def is_clear(self) -> bool:
-        """Tells whether the allowed tokens that have not been seen can be left out."""
+        """Tells whether the allowed tokens not yet seen have a negligible probability."""
         count = self._bits.bit_count()
         if count == 1 or (self.seen and self._is_free_text()):
             return True
@@ -121,7 +121,7 @@ class ConstrainedDecoder:
                     choice.learn(await server.first_token(self._widened(step, width)))
                     if choice.is_clear():
                         return
-        if server.dialect.most_to_choose_among:
+        if server.dialect.max_allowed_ids:
             await self._ask_among_allowed(choice, step)
         if not choice.seen:
             raise ValueError(
@@ -133,16 +133,18 @@ class ConstrainedDecoder:
     async def _ask_among_allowed(self, choice: _Choice, step: Request) -> None:
         """Asks for the best of each group of allowed tokens, and then for the next best of all."""
         dialect, unseen = self._server.dialect, choice.unseen()
-        size = dialect.most_to_choose_among
+        size = dialect.max_allowed_ids
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
         ceilings = [math.inf] * len(groups)  # on each group's unseen tokens
-        for _ in range(len(groups) + _MOST_ASKED_SINGLY - 1):
+        for _ in range(len(groups) + _MAX_SINGLE_LOOKUPS - 1):
             highest = max(ceilings, default=0.0)
             choice.cap_unseen(highest)
             if not highest or (highest < math.inf and choice.is_clear()):
                 return
             index = ceilings.index(highest)
-            best = await self._server.first_token(step, **dialect.choosing_among(groups[index]))
+            best = await self._server.first_token(
+                step, **dialect.allowed_ids_options(groups[index])
+            )
             choice.learn(best)
             groups[index] = [token for token in groups[index] if token not in choice.seen]
             ceilings[index] = best.prob if groups[index] else 0.0

@@ -1,4 +1,4 @@
-"""Decodes a request on a server, and picks it up where it left off whenever a reply ends early."""
+"""Decodes or scores a request on a server, and resumes it when a reply ends early."""
 
 import math
 import random
@@ -9,7 +9,7 @@ from typing import Any
 
 from ..protocol import Request, Token, is_partial
 from ..templates.tokenizer import HFTokenizer
-from .connection import Connection, PassingFault
+from .connection import Connection, TransientError
 from .dialects import Dialect, Logprobs, Scored
 
 # A sampled token that the server left out is drawn again from among this many.
@@ -32,7 +32,7 @@ class Server:
     model: str
     tokenizer: HFTokenizer
     details: Mapping[str, object]
-    tempers_probabilities: bool = False
+    applies_temperature: bool = False
 
     def is_done(self, request: Request, made: list[int]) -> bool:
         return len(made) == request.max_new_tokens or bool(self.tokenizer.end_ids & {*made[-1:]})
@@ -41,7 +41,7 @@ class Server:
         self, request: Request, take: Callable[[Token], object], **options: Any
     ) -> None:
         """Hands each token to `take`, until the text ends or that returns False."""
-        if self.tempers_probabilities and request.temperature not in (0, 1):
+        if self.applies_temperature and request.temperature not in (0, 1):
             raise ValueError(
                 "The server reports probabilities after the temperature, and backtrail needs the "
                 f"model's own. {self.dialect.for_plain_probabilities}, or use temperature 0 or 1."
@@ -57,11 +57,11 @@ class Server:
                         made.append(step.chosen[0])
                         if not is_wanted or self.is_done(request, made):
                             return False
-            except PassingFault:
+            except TransientError:
                 if len(made) == before:  # after progress, the count of retries starts again
                     raise
             if len(made) == before:
-                raise PassingFault("ended its reply without a token")
+                raise TransientError("ended its reply without a token")
             return True
 
         while await self.connection.retrying(go_on):
@@ -109,7 +109,7 @@ class Server:
                     held += steps
                     if held and self.dialect.met_an_end_token(event):
                         held[-1] = self._as_an_end(held[-1])
-                    while len(held) > (self.dialect.says_why_it_ends_later and bool(steps)):
+                    while len(held) > (self.dialect.sends_finish_reason_late and bool(steps)):
                         yield held.pop(0)
                 else:
                     has_left_one_out = False
@@ -117,8 +117,8 @@ class Server:
             if any(sign in str(error) for sign in _TOO_MANY_ASKED_FOR):
                 raise self._too_few(count, "fewer") from None
             raise
-        except PassingFault as fault:
-            if not self.dialect.chokes_on_a_token(str(fault)):
+        except TransientError as fault:
+            if not self.dialect.is_skipped_token_error(str(fault)):
                 raise
         for step in held:
             yield step
@@ -129,7 +129,7 @@ class Server:
         """Replaces a token that only the server treats as an end with one of our end tokens."""
         theirs, ends = step.chosen[0], self.tokenizer.end_ids
         closing = self.tokenizer.chat_format.close_thinking
-        # A server may also stop at the end of a thought, which the reply has yet to follow.
+        # A server may also stop at the end of the thinking, and the reply must still follow.
         if not ends or theirs in (*ends, self.tokenizer.encode(closing, verbatim=True)[0]):
             return step
 
@@ -142,10 +142,10 @@ class Server:
         """Recovers a step that the server did not report, by forcing a whole character there."""
         among = min(_REDRAW_AMONG if request.temperature else 1, self.tokenizer.vocab_size)
         peek = Request(request.context, max_new_tokens=1, ranks=[*request.ranks, among])
-        forcing = self.dialect.forcing(self.tokenizer.encode("a")[-1])
+        forcing = self.dialect.force_options(self.tokenizer.encode("a")[-1])
         steps = [step async for step in self._steps(peek, **forcing)]
         if not steps:
-            raise PassingFault("ended its reply without a token")
+            raise TransientError("ended its reply without a token")
         likeliest = steps[0].likeliest
         partial = [s for s in likeliest[: request.top_k] if is_partial(s[0], self.tokenizer)]
         if not (request.temperature and partial):

@@ -1,4 +1,4 @@
-"""Each kind of server has its own way to be asked for tokens, and to report them."""
+"""The request and reply formats of vLLM, SGLang and llama.cpp."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -31,10 +31,10 @@ class Dialect(ABC):
     adapters_path: str | None = None
     """Where the server lists the adapters that it applies to every request."""
     limits_path: str | None = None
-    """Where the server tells its longest prompt, which a small cache makes less than its window."""
-    most_to_choose_among = 0
-    """How many tokens `choosing_among` may be given."""
-    says_why_it_ends_later = False
+    """Where the server reports its longest prompt, which a small KV cache can reduce."""
+    max_allowed_ids = 0
+    """How many tokens `allowed_ids_options` may be given."""
+    sends_finish_reason_late = False
     """Whether the event that tells why a reply has ended comes after that of its last token."""
     for_more_alternatives = "Use a server that returns more"
     for_a_larger_window = ""
@@ -59,15 +59,15 @@ class Dialect(ABC):
         """Reads the prompt's logprobs from `start` on."""
         return ()
 
-    def forcing(self, token: int) -> dict[str, Any]:
+    def force_options(self, token: int) -> dict[str, Any]:
         """Returns options that make the server choose `token`, if it ever leaves steps out."""
         return {}
 
-    def choosing_among(self, tokens: list[int]) -> dict[str, Any]:
+    def allowed_ids_options(self, tokens: list[int]) -> dict[str, Any]:
         """Returns options that make the server choose one of `tokens`."""
         return {}
 
-    def chokes_on_a_token(self, error: str) -> bool:
+    def is_skipped_token_error(self, error: str) -> bool:
         """Tells whether `error` only means that the server has left a step out."""
         return False
 
@@ -75,7 +75,7 @@ class Dialect(ABC):
 class Vllm(Dialect):
     path = "/v1/completions"
     text_key = "prompt"
-    most_to_choose_among = 1024  # it checks this only inside its engine, which then dies
+    max_allowed_ids = 1024  # it checks this only inside its engine, which then dies
     for_more_alternatives = "Start it with --max-logprobs {count}"
     for_plain_probabilities = "Start it with --logprobs-mode raw_logprobs"
 
@@ -99,7 +99,7 @@ class Vllm(Dialect):
             for choice in event["choices"]
         )
 
-    def choosing_among(self, tokens: list[int]) -> dict[str, Any]:
+    def allowed_ids_options(self, tokens: list[int]) -> dict[str, Any]:
         return {"allowed_token_ids": tokens}
 
     def steps(self, event: Any, seen: int) -> Iterable[Logprobs]:
@@ -168,7 +168,7 @@ class LlamaCpp(Dialect):
     path = "/completion"
     text_key = "content"
     adapters_path = "/lora-adapters"
-    says_why_it_ends_later = True
+    sends_finish_reason_late = True
     for_a_larger_window = (
         "llama-server divides its context (-c) among its slots, unless given -kvu."
     )
@@ -196,10 +196,10 @@ class LlamaCpp(Dialect):
     def met_an_end_token(self, event: Any) -> bool:
         return event.get("stop_type") == "eos"
 
-    def forcing(self, token: int) -> dict[str, Any]:
+    def force_options(self, token: int) -> dict[str, Any]:
         return {"logit_bias": [[token, 1e6]]}
 
-    def chokes_on_a_token(self, error: str) -> bool:
+    def is_skipped_token_error(self, error: str) -> bool:
         return "Failed to parse input" in error  # its text starts inside a character
 
 

@@ -1,4 +1,4 @@
-"""Finds out what a server is, and whether its tokens and probabilities mean what ours do."""
+"""Identifies a server, and checks its vocabulary and whether its probabilities are raw."""
 
 import asyncio
 import os
@@ -36,7 +36,7 @@ async def connect(connection: Connection, model: str | None, tokenizer: object) 
             f"The server's model {card['id']!r} has another vocabulary than the tokenizer. "
             "Name the tokenizer of the model that the server runs."
         )
-    return replace(server, tempers_probabilities=await _tempers_probabilities(server))
+    return replace(server, applies_temperature=await _applies_temperature(server))
 
 
 async def _model_cards(connection: Connection) -> dict[Any, dict[str, Any]]:
@@ -116,7 +116,7 @@ def _plain_words(tokenizer: Tokenizer) -> list[int]:
     return [token for token in spread if tokenizer.decode([token]).strip().isalnum()]
 
 
-async def _tempers_probabilities(server: Server) -> bool:
+async def _applies_temperature(server: Server) -> bool:
     """Tells whether the server's probabilities change with the temperature."""
     context = server.tokenizer.encode_prompt("One, two, three,", verbatim=False)
     requests = (Request(context, max_new_tokens=1, temperature=t, ranks=[1]) for t in (1.0, 2.0))

@@ -1,4 +1,4 @@
-"""The way in which one model spells its tool calls."""
+"""Writes and parses tool calls in one model's format."""
 
 import json
 import re
@@ -33,12 +33,12 @@ class ToolFormat:
     before_arguments: str
     closing: str
     between: str | None
-    """What leads from one call's arguments to the next one's name. None if there is only one."""
+    """The text from one call's arguments to the next one's name. None without parallel calls."""
     arguments: Notation | Members = JSON
     markers: tuple[str, ...] = ()
-    """The tags in that text, if its first announces a call."""
+    """The tags in the fixed text, if a call begins with a tag. That one comes first."""
     tokens: tuple[str, ...] = ()
-    """Any other parts of it that may be tokens of their own."""
+    """The parts of the fixed text that may be single tokens."""
     preface: str = ""
     """What the model may put before the opening."""
     template_lists_tools: bool = True
@@ -48,7 +48,7 @@ class ToolFormat:
 
     @property
     def announcement(self) -> str:
-        """The text that ends the words before a call; blank if a call can only open the reply."""
+        """The tag that begins a call; blank if a call can only open the reply."""
         return "".join(self.markers[:1])
 
     def head(self, name: str) -> str:
@@ -61,7 +61,7 @@ class ToolFormat:
         return self.opening + (self.between or "").join(spelt) + self.closing
 
     def for_the_template(self, turn: dict[str, Any]) -> dict[str, Any]:
-        """Gives a turn the form in which its calls reach the prompt."""
+        """Converts a turn's tool calls to the form that the chat template accepts."""
         if not (calls := turn.get("tool_calls")):
             return turn
         if not self.template_writes_calls:
@@ -85,7 +85,7 @@ class ToolFormat:
         names: Collection[str],
         may_be: Callable[[str, str, object], bool] = lambda tool, key, value: True,
     ) -> tuple[str, list[PlacedCall]]:
-        """Returns the words before the calls, and each whole call.
+        """Returns the text before the calls, and each complete call.
 
         `may_be` says whether an argument can have a value, for formats that quote no strings.
         """
@@ -116,7 +116,7 @@ class ToolFormat:
         rest = r"(?:\1)".join(map(re.escape, parts))
         if is_json:
             return re.compile(rf"({name})\s?{rest}\s?")
-        # Little may follow a name here, and a short one may also be a word of the fixed text.
+        # A short name may also occur in the fixed text, so match what precedes it too.
         leads = "|".join(map(re.escape, filter(None, [self.between, self.opening])))
         return re.compile(f"(?:{leads or '^'})({name}){rest}")
 

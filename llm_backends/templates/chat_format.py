@@ -1,13 +1,20 @@
-"""The markers that a model uses in a conversation. Its tokenizer owns them."""
+"""The markers that a model uses in a conversation, learnt by rendering its chat template."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import takewhile
 from typing import Any, NotRequired, TypedDict
 
 from ..protocol import Tokenizer
 from .calls import HERMES, ToolFormat
-from .probe import SAID, TAG, THOUGHT, Render, after_the_question, between, shared_start
+
+Render = Callable[..., str]
+"""Takes turns, `add_generation_prompt` and any variables, as `apply_chat_template` does."""
+
+TAG = re.compile(r"<[^<>\n]+>|\[/?[A-Z_]+\]|◁[^◁▷]+▷")
+# Placeholders that no template contains, so that they can be found in its output.
+ASKED, SAID, THOUGHT = "zqasked", "zqsaid", "zqthought"
 
 
 class Turn(TypedDict):
@@ -35,15 +42,15 @@ class ChatFormat:
     template_knows_thinking: bool = False
     """Whether the chat template has the markers. Some vocabularies have them and never use them."""
     always_thinks: bool = False
-    """Whether no reply is well formed without a thinking block before it."""
+    """Whether every reply must begin with a thinking block."""
     reply_header: str = ""
-    """What words begin with and a call does not. After a thought, it ends the closing marker."""
+    """The header of a text reply, which a tool call lacks. `close_thinking` ends with it."""
     ends: tuple[str, ...] = ()
     """The markers that end a turn."""
     stop: tuple[str, ...] = ()
-    """Those of them that are no end tokens."""
+    """Those of `ends` that are not end tokens, and so must be stop strings."""
     why_no_tools: str = ""
-    """Given if the template writes calls in a way that cannot be reproduced."""
+    """The reason, if the template's format for tool calls is not supported."""
 
     @property
     def calls(self) -> ToolFormat:
@@ -51,7 +58,7 @@ class ChatFormat:
         return self.tool_calls or _DESCRIBED
 
     def before_calls(self) -> "ChatFormat":
-        """Returns the markers for a turn in which a thought may lead to words or to a call."""
+        """Returns the markers for a turn in which text or a tool call may follow the thinking."""
         return replace(self, close_thinking=self.close_thinking.removesuffix(self.reply_header))
 
     @property
@@ -78,7 +85,7 @@ USUAL_FORMAT = ChatFormat()
 _DESCRIBED = replace(HERMES, template_lists_tools=False, template_writes_calls=False)
 
 _UNSPACED = ("", "", "")
-# By a token that gives each away. gpt-oss and then Gemma 4 send their thinking to a channel.
+# Keyed by a token that identifies each. The two with channels are gpt-oss and Gemma 4.
 _BY_SIGN = {
     "<think>": USUAL_FORMAT,
     "</think>": USUAL_FORMAT,
@@ -95,7 +102,7 @@ _CLOSING_TAG = re.compile(r"[<\[◁]/(?:\w+:)?(?:think|thinking|thought)[>\]▷]
 
 
 def learn_chat_format(render: Render, named: ChatFormat) -> ChatFormat:
-    """Reads the markers off rendered replies. Those `named` stay if no thought is rendered."""
+    """Finds the markers in rendered replies. Keeps `named` if the template omits thinking."""
     reply, prompt = {"role": "assistant", "content": SAID}, after_the_question(render)
     earlier = after_the_question(render, reply, {"role": "user", "content": "?"})
     after = after_the_question(render, reply).partition(SAID)[2] or earlier.partition(SAID)[2]
@@ -148,3 +155,33 @@ def _named_in(text: str) -> ChatFormat | None:
 def chat_format_of(tokenizer: Tokenizer) -> ChatFormat:
     """Returns the tokenizer's `chat_format`, which a tokenizer of the user's may lack."""
     return getattr(tokenizer, "chat_format", USUAL_FORMAT)
+
+
+def attempt(render: Render, turns: list[dict[str, Any]], **variables: object) -> str:
+    """Returns the rendered turns; blank if the template fails."""
+    try:
+        return render(turns, **variables)
+    except Exception:  # a template may fail in any way on what it does not expect
+        return ""
+
+
+def after_the_question(render: Render, *turns: dict[str, Any], **variables: object) -> str:
+    """Returns what follows a user's words: the `turns`, or else the prompt for a reply.
+
+    It is blank if the template fails.
+    """
+    question = {"role": "user", "content": ASKED}
+    text = attempt(render, [question, *turns], add_generation_prompt=not turns, **variables)
+    return text.partition(ASKED)[2]
+
+
+def shared_start(first: str, second: str) -> str:
+    """Returns the common prefix of two texts, without an unfinished tag at its end."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    return re.sub(r"<[^<>]*\Z", "", "".join(character for character, _ in same))
+
+
+def between(text: str, before: str, after: str) -> str:
+    """Returns the text between two others. Raises ValueError if either is missing."""
+    start = text.index(before) + len(before)
+    return text[start : text.index(after, start)]

@@ -21,14 +21,14 @@ _ESCAPED = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 
 @dataclass(frozen=True)
 class Quoting:
-    """How a string is set off."""
+    """How a string is quoted and escaped."""
 
     opening: str
     closing: str
     escapes: Literal["none", "backslash", "python"]
-    """Python's way differs in taking the other quote to spare an escape."""
+    """"python" also switches quotes to avoid an escape, as `repr` does."""
     followers: str = ""
-    """If any are given, the closing ends an unescaped string only before one of these."""
+    """If given, `closing` ends an unescaped string only when one of these characters follows."""
 
     def write(self, text: str) -> str:
         if self.escapes == "none":
@@ -124,28 +124,28 @@ JSON = Notation()
 
 @dataclass(frozen=True, kw_only=True)
 class Members:
-    """How a call's arguments are spelt, where they are no JSON object."""
+    """The format of a call's arguments when they are not one JSON object."""
 
     empty: str
     """What stands for no arguments."""
     first: str
     joiner: str
-    """These two come before the first key, and before each later one."""
+    """`first` precedes the first key, and `joiner` each later one."""
     around_text: tuple[str, str]
     around_value: tuple[str, str]
-    """These two are between a key and its string, or its other value, and after that."""
+    """The text before and after a string (`around_text`), or any other value."""
     strings: Quoting
     words: tuple[str, ...]
     objects: Notation
     lists: Notation
-    """These two spell an argument of that type, and all that is inside it."""
+    """The notations for an argument that is an object, or a list."""
 
     def write(self, arguments: Mapping[str, Any]) -> str:
         members = [key + self.value(arguments[key]) for key in self.objects.keys(arguments)]
         return self.first + self.joiner.join(members) if members else self.empty
 
     def value(self, value: object) -> str:
-        """Spells all that follows an argument's key."""
+        """Writes everything that follows an argument's key."""
         if isinstance(value, str):
             return self.strings.write(value).join(self.around_text)
         notation = self._notation_of(json.dumps(value)[0])
@@ -187,7 +187,7 @@ class Members:
                 spans |= own
                 return value, end
         value, end = self.strings.read(text, start)
-        # Of a long closing tag, only the start was the model's choice.
+        # The model chose only the closing tag's first character; the rest was forced.
         spans[key,] = start, end - len(self.strings.closing) + 1
         return value, _past(self.around_text[1], text, end)
 

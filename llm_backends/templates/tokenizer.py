@@ -2,8 +2,9 @@
 
 import copy
 import re
+import secrets
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -12,6 +13,7 @@ from itertools import chain
 from typing import Any, Self
 
 from jinja2 import TemplateError
+from tokenizers import AddedToken
 from transformers import (
     AutoConfig,
     AutoTokenizer,
@@ -24,9 +26,10 @@ from ..common.grammars import Grammars, vocabulary_of
 from ..common.lazy import Lazy, naming_the_cause
 from ..protocol import fingerprint_of
 from .chat_format import ChatFormat, find_chat_format, learn_chat_format
-from .control_tokens import ControlTokens
 from .tool_formats import UnknownFormatError, find_tool_format
 
+# Such as <tool_call> and [INST]. Other added tokens are words, digits or runs of spaces.
+_TAG = re.compile(r"\s*[^\w\s](?=.*[^\W\d_]).+[^\w\s]\s*")
 _WINDOW_NAMES = ("max_position_embeddings", "max_seq_len", "seq_length")
 # Such as /no_think, which a template may obey and remove.
 _SWITCH = re.compile("/[a-z_]+")
@@ -38,7 +41,7 @@ _READS_THE_CLOCK = re.compile(r"""\bstrftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 class HFTokenizer:
     """A transformers tokenizer that many threads can share.
 
-    It takes `tokenizer` for itself and never changes it again, so no thread waits for another.
+    It owns `tokenizer` and never changes it after construction, so it needs no lock.
     """
 
     window_advice = ""
@@ -61,17 +64,22 @@ class HFTokenizer:
         added = {token.content: id for id, token in tokenizer.added_tokens_decoder.items()}
         named = find_chat_format(str(tokenizer.chat_template), added)
         markers = learn_chat_format(self._apply_template, named)
-        self._controls = ControlTokens(tokenizer, markers)
+        self._controls = _ControlTokens(tokenizer, markers)
         self._spelling = Lazy(partial(self._controls.spelling_copy, tokenizer))
-        self._bytes = Lazy(partial(_byte_reader, tokenizer))
+        self._bytes = Lazy(self._load_byte_reader)
         self.grammars = Lazy(self._load_grammars)
         self.chat_format = self._with_calls(self._with_ends(markers, added), added)
 
     def _load_grammars(self) -> Grammars:
         return Grammars(vocabulary_of(self))
 
+    def _load_byte_reader(self) -> Any:
+        from llguidance import LLTokenizer
+
+        return LLTokenizer(self.as_json(), eos_token=self._tokenizer.eos_token_id, slices=[])
+
     def _with_ends(self, markers: ChatFormat, added: Mapping[str, int]) -> ChatFormat:
-        """Makes the template's end of a turn end the model's text, unless nothing is to."""
+        """Adds the template's end-of-turn token to `end_ids`, unless that is empty by choice."""
         ids = {added.get(end, self.vocab_size): end for end in markers.ends if self.end_ids}
         self.end_ids |= {id for id in ids if id < self.vocab_size}
         stop = tuple(end for id, end in ids.items() if id not in self.end_ids)
@@ -145,7 +153,13 @@ class HFTokenizer:
 
     def as_json(self) -> str:
         """Returns the text of a `tokenizer.json`, from which grammars learn the vocabulary."""
-        return _as_json(self._tokenizer)
+        if not hasattr(self._tokenizer, "backend_tokenizer"):
+            kind = type(self._tokenizer)
+            raise ValueError(f"Grammars and bytes need a fast tokenizer, not {kind}.")
+        core = copy.copy(self._tokenizer.backend_tokenizer)
+        core.no_padding()
+        core.no_truncation()
+        return core.to_str()
 
     def _render(self, turns: list[dict[str, str]], template_args: Mapping[str, object]) -> str:
         try:
@@ -175,19 +189,63 @@ class HFTokenizer:
         return self._tokenizer.apply_chat_template(turns, **{**template_args, **ours})
 
 
-def _as_json(tokenizer: Any) -> str:
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise ValueError(f"Grammars and bytes need a fast tokenizer, not {type(tokenizer)}.")
-    core = copy.copy(tokenizer.backend_tokenizer)
-    core.no_padding()
-    core.no_truncation()
-    return core.to_str()
+class _ControlTokens:
+    """Keeps a user's text that looks like a control token, such as <tool_call>, as plain text."""
+
+    def __init__(self, tokenizer: Any, markers: ChatFormat) -> None:
+        added = tokenizer.added_tokens_decoder
+        special = {*tokenizer.all_special_tokens, *(t.content for t in added.values() if t.special)}
+        self._added = {
+            id: token
+            for id, token in added.items()
+            if token.content in special or _TAG.fullmatch(token.content)
+        }
+        texts = special | {token.content for token in self._added.values()}
+        self.ids = frozenset(self._added)
+        self.pattern = _any_of(texts)
+        # Templates find the assistant's earlier thinking by its markers, and leave it out.
+        self._in_replies = _any_of(
+            texts - ({markers.open_thinking, markers.close_thinking} - special)
+        )
+        self._secret = secrets.token_hex(16)
+
+    def hide(self, value: Any, pattern: re.Pattern[str] | None = None) -> Any:
+        """Escapes control tokens' text in a value, to tell it from the template's own tokens."""
+        if isinstance(value, Mapping):
+            return {self.hide(key): self.hide(inner) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self.hide, value))
+        if isinstance(value, str):
+            found = pattern or self.pattern
+            return found.sub(lambda m: f"{self._secret}{m[0].encode().hex()}_", value)
+        return value
+
+    def hide_in_turn(self, turn: Mapping[str, Any]) -> dict[str, Any]:
+        pattern = self._in_replies if turn["role"] == "assistant" else None
+        return {k: self.hide(v, pattern if k == "content" else None) for k, v in turn.items()}
+
+    def hides_any(self, text: str) -> bool:
+        return self._secret in text
+
+    def reveal(self, text: str) -> str:
+        return re.sub(f"{self._secret}([0-9a-f]+)_", lambda m: bytes.fromhex(m[1]).decode(), text)
+
+    def spelling_copy(self, tokenizer: Any) -> Any:
+        """Returns a copy of the tokenizer that encodes control tokens as ordinary text."""
+        twin = copy.deepcopy(tokenizer)
+        flagged = [
+            AddedToken(token.content, special=True, normalized=token.normalized)
+            for token in self._added.values()
+            if not token.special
+        ]
+        twin.add_tokens(flagged, special_tokens=True)
+        twin.encode("a", split_special_tokens=True)  # sets its flags, before threads share it
+        return twin
 
 
-def _byte_reader(tokenizer: Any) -> Any:
-    from llguidance import LLTokenizer
-
-    return LLTokenizer(_as_json(tokenizer), eos_token=tokenizer.eos_token_id, slices=[])
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    longest_first = sorted(texts, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
 def _end_ids(tokenizer: Any, configs: Sequence[object], vocab_size: int) -> frozenset[int]:

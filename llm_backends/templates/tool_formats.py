@@ -1,4 +1,4 @@
-"""Learns how a model spells tool calls, by having its chat template render some."""
+"""Learns a model's format for tool calls, by having its chat template render some."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,18 @@ from typing import Any
 
 from .calls import HERMES as _HERMES
 from .calls import NAME, Call, ToolFormat
-from .chat_format import USUAL_FORMAT, ChatFormat
+from .chat_format import (
+    SAID,
+    TAG,
+    USUAL_FORMAT,
+    ChatFormat,
+    Render,
+    after_the_question,
+    attempt,
+    between,
+    shared_start,
+)
 from .notations import CONSTANTS, JSON, Members, Notation, Quoting
-from .probe import SAID, TAG, Render, after_the_question, attempt, between, shared_start
 
 _ONE, _TWO, _ID, _PURPOSE = "zqone", "zqtwo", "zqid0000", "zqpurpose"
 _KEY, _LATER_KEY, _TEXT, _NUMBER = "zqa", "zqb", "zqtext", 31415
@@ -60,7 +69,7 @@ def find_tool_format(
         is_described = _PURPOSE in prompt and re.search(r'<tool_call>\s*\{"name"', prompt)
         return replace(_HERMES, template_writes_calls=False) if is_described else None
     probe, wordless = working[0], replace(working[0], content=None)
-    # A template may write blank words as a message of their own.
+    # Some templates render empty content as a separate message, but not None.
     if _ONE in (shorter := wordless.rendered({})) and len(shorter) < len(probe.rendered({})):
         probe = wordless
     form = probe.learn()
@@ -83,7 +92,7 @@ def find_tool_format(
 
 @dataclass(frozen=True)
 class _Probe:
-    """One way to hand a template a turn that calls."""
+    """Renders sample tool calls, with their arguments as JSON text or as a dict."""
 
     render: Render
     chat: ChatFormat
@@ -109,7 +118,7 @@ class _Probe:
         return _SHOWN_ID.sub("", text[:end])
 
     def around_words(self, opening: str) -> str:
-        """Returns the start of an opening that only encloses any words, and so may be left out."""
+        """Returns the optional start of `opening`: tags that wrap any text before the call."""
         said = replace(self, content=SAID).rendered({_KEY: _TEXT})
         before, _, after = said.partition(SAID)
         end = TAG.search(before) and TAG.match(after)
@@ -146,7 +155,7 @@ class _Probe:
             )
 
     def _members(self, head: str, sorts_keys: bool) -> Iterator[tuple[Members, str]]:
-        """Yields the arguments' spelling with each way to escape, and the text that ends a call."""
+        """Yields each candidate format of the arguments, with the text that ends a call."""
         before_text, after_text, _, _ = self._around(_TEXT)
         before, after, joiner, closing = self._around(_NUMBER)
 
@@ -185,7 +194,7 @@ class _Probe:
         return before, after, to_the_next.removeprefix(after), to_the_end.removeprefix(after)
 
     def _with_several(self, form: ToolFormat) -> ToolFormat:
-        """Adds what leads to a second call, if the template has that and the model can write it."""
+        """Adds the separator of parallel calls, if the template has one within a turn."""
         first = form.write(_calls({_KEY: _TEXT})).removesuffix(form.closing)
         link = self.rendered({_KEY: _TEXT}, {_KEY: _TEXT}).removeprefix(first).partition(_TWO)[0]
         several = replace(form, between=link)

@@ -14,9 +14,9 @@ from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_d
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local.attention import recurrent
 from backtrail.llm_backends.local.attention.delta_rule import _CheckedStep
-from backtrail.llm_backends.local.runners.evidence import Evidence
 from backtrail.llm_backends.local.runners.serial import SerialRunner
 from backtrail.llm_backends.local.runners.tree import TreeRunner
+from backtrail.llm_backends.local.runners.trial import Trial
 from support import plain
 from support.families import tiny_family
 from support.models import DEVICE, count_passes, run_together, tiny_model, tiny_tokenizer
@@ -91,7 +91,7 @@ def test_fast_families_borrowed_and_loaded(family, tmp_path):
     ("family", "forgets"), [("mamba", True), ("jamba", True), ("mamba2", False), ("lfm2", False)]
 )
 def test_a_forgotten_state_does_not_pass_for_rounding(family, forgets):
-    assert Evidence(tiny_family(family).bfloat16()).check_batching().is_stepwise == forgets
+    assert Trial(tiny_family(family).bfloat16()).check_batching().is_stepwise == forgets
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt_oss"])

@@ -49,7 +49,7 @@ class Stepper:
     """Takes the engine's steps on the test's thread, so that jobs arrive at known passes."""
 
     def __init__(self, runner):
-        self.runner, self.jobs, self.tokens, self._line = runner, [], {}, turns.Line()
+        self.runner, self.jobs, self.tokens, self._line = runner, [], {}, turns.FairQueue()
 
     def add(self, prompt_length, max_new_tokens):
         context = random.Random(len(self.tokens)).choices(range(256), k=prompt_length)

@@ -20,7 +20,7 @@ from backtrail.llm_backends.local.attention.tree_attention import Scoring, TreeP
 from backtrail.llm_backends.local.cpu import fused_layer
 from backtrail.llm_backends.local.cpu import linear as cpu_linear
 from backtrail.llm_backends.local.cpu.weights import loading_narrow
-from backtrail.llm_backends.local.engine.prompt_lookup import Guesser
+from backtrail.llm_backends.local.engine.prompt_lookup import PromptLookup
 from backtrail.llm_backends.local.engine.scheduler import Chunk
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from support import plain
@@ -283,8 +283,8 @@ def test_a_fan_attends_as_each_path_alone(
     ],
 )
 def test_a_guess_is_what_followed_the_last_match(tokens, guess):
-    assert Guesser().guess(tokens, 7) == guess
-    assert Guesser().guess(tokens, 1) == guess[:1]
+    assert PromptLookup().guess(tokens, 7) == guess
+    assert PromptLookup().guess(tokens, 1) == guess[:1]
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.5])

@@ -14,7 +14,7 @@ from backtrail.llm_backends.local.native import library as libraries
 from backtrail.llm_backends.local.native.attention import SlotAttention
 from backtrail.llm_backends.local.native.logits import rank_logits
 from backtrail.llm_backends.local.native.products import Matrix, Product
-from backtrail.llm_backends.local.runners.selection import _sample
+from backtrail.llm_backends.local.runners.sampler import _sample
 from support.kernels import OWN_BUILDS
 from support.models import run_together, tiny_tokenizer
 

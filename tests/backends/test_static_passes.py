@@ -9,8 +9,8 @@ from torch.utils._pytree import tree_leaves
 
 from backtrail.llm_backends import Request, TransformersBackend
 from backtrail.llm_backends.local.engine.job import Job
-from backtrail.llm_backends.local.gpu.static_passes import StaticPasses
-from backtrail.llm_backends.local.runners.selection import select
+from backtrail.llm_backends.local.gpu import StaticPasses
+from backtrail.llm_backends.local.runners.sampler import select
 from support import plain
 from support.families import tiny_family
 from support.models import DEVICE, run_together, tiny_model, tiny_tokenizer

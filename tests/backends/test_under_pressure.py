@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from backtrail.llm_backends import Request, TransformersBackend
-from backtrail.llm_backends.local.engine import limits
+from backtrail.llm_backends.local.runners import tree
 from support import plain
 from support.models import DEVICE, count_passes, tiny_model, tiny_tokenizer
 
@@ -94,14 +94,14 @@ def test_a_prompt_whose_cache_never_fits_fails_in_the_end(backend, model, monkey
         if options["position_ids"].max() > 40:
             raise CPU_ERROR
 
-    monkeypatch.setattr(limits, "_STEPS_TO_RECOVER", 10)
+    monkeypatch.setattr(tree, "_STEPS_TO_RECOVER", 10)
     model.register_forward_pre_hook(refuse_late_positions, with_kwargs=True)
     with pytest.raises(RuntimeError, match="can't allocate"):
         list(backend.stream(Request([1] * 60, max_new_tokens=1)))
 
 
 def test_the_limits_recover():
-    bounds = limits.Limits(1000)
+    bounds = tree.Limits(1000)
     bounds.shrink(rows=100, slots=600)
     assert (bounds.rows, bounds.slots) == (50, 300)
     for _ in range(1000):

@@ -1,11 +1,11 @@
-"""Follows a request on its way through the engine."""
+"""The state of one request in the engine."""
 
 from collections.abc import Sequence
 
 from ...common.grammars import Constraint, certain_token
 from ...common.threaded import Deliver, Message
 from ...protocol import Request, Token
-from .prompt_lookup import Guesser
+from .prompt_lookup import PromptLookup
 
 
 class Job:
@@ -22,11 +22,11 @@ class Job:
         self.request = request
         self.tokens = list(request.context)
         self.max_length = len(self.tokens) + request.max_new_tokens
-        self.extra_turn_end = 0  # until it is this long, it stands at the front of the line
+        self.extra_turn_end = 0  # it is first in the queue until it has this many tokens
         self.done = False
         self.constraint = constraint
         self._scored = list(scored)
-        self._guesser = Guesser()
+        self._lookup = PromptLookup()
         self._end_ids = end_ids
         self._deliver = deliver
         self._end_if_forced()
@@ -45,7 +45,7 @@ class Job:
             return forced[:limit]
         if (limit := min(limit, unsure_limit)) < 1:
             return []
-        guess = self._guesser.guess(self.tokens, limit)
+        guess = self._lookup.guess(self.tokens, limit)
         return self.constraint.valid_start(guess) if self.constraint else guess
 
     def append(self, token: Token) -> None:

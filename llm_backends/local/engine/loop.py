@@ -1,11 +1,11 @@
-"""One thread runs the model. Requests join and leave between its steps."""
+"""Continuous batching: one thread runs the model, and requests join and leave between passes."""
 
 import atexit
 import math
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,8 +13,7 @@ from typing import Any, Protocol
 from ...common.fork_safety import ForkAware, ForkLock
 from ...protocol import Token
 from .job import Job
-from .suspects import Suspects
-from .turns import Line
+from .turns import FairQueue
 
 # An idle thread ends, so that an unused backend can be collected.
 _IDLE_SECONDS = 2.0
@@ -24,7 +23,7 @@ _EXIT_WAIT_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class RunnerOptions:
-    """What the user chose about running a model, as opposed to loading it."""
+    """The user's options for running a model, as opposed to loading it."""
 
     cache_bytes: int | None = None
     cuda_graphs: bool = False
@@ -63,8 +62,8 @@ class Engine(ForkAware):
     def _start_afresh(self) -> None:
         self._changed = threading.Condition()
         self._jobs: list[Job] = []
-        self._line = Line()
-        self._suspects = Suspects()
+        self._queue = FairQueue()
+        self._bisector = _FailureBisector()
         self._clear_wanted = True
         self._thread: threading.Thread | None = None
         self._exiting = False
@@ -114,7 +113,7 @@ class Engine(ForkAware):
                 for job in jobs:
                     job.end(error)
             else:
-                self._step(self._runner, self._suspects.choose(self._line.order(jobs)))
+                self._step(self._runner, self._bisector.choose(self._queue.order(jobs)))
 
     def _step(self, runner: Runner, jobs: Sequence[Job]) -> None:
         try:
@@ -124,7 +123,7 @@ class Engine(ForkAware):
             # The pass may have left the cache half written, and its frames hold tensors.
             self.clear_cache()
             traceback.clear_frames(error.__traceback__)
-            if culprit := self._suspects.blame(jobs):
+            if culprit := self._bisector.note_failure(jobs):
                 culprit.end(error)
             return
         for job, outcome in outcomes:
@@ -134,7 +133,7 @@ class Engine(ForkAware):
                 job.append(outcome)
             else:
                 job.end(outcome)
-        self._suspects.acquit({job for job, _ in outcomes}, runner.release)
+        self._bisector.note_progress({job for job, _ in outcomes}, runner.release)
 
     def _next_jobs(self) -> list[Job]:
         """Waits for work. Returns none when the thread should end."""
@@ -159,6 +158,39 @@ class Engine(ForkAware):
         if self._clear_wanted and self._runner:
             self._runner.clear()
         self._clear_wanted = False
+
+
+class _FailureBisector:
+    """Finds the job that makes a pass fail, by halving the batch, so that the others go on."""
+
+    def __init__(self) -> None:
+        self._groups: list[list[Job]] = []
+        # Even a job that has left may have spoilt the cache for another.
+        self._cache_is_shared = False
+
+    def choose(self, jobs: Sequence[Job]) -> Sequence[Job]:
+        """Returns the jobs for the next pass: the first group to be tested, or else all."""
+        groups = ([job for job in group if not job.done] for group in self._groups)
+        self._groups = list(filter(None, groups))
+        chosen = self._groups[0] if self._groups else jobs
+        self._cache_is_shared |= len(chosen) > 1
+        return chosen
+
+    def note_progress(self, advanced: Collection[Job], release: Callable[[Job], None]) -> None:
+        """Removes the jobs that got a token from the group, so that the next group runs."""
+        if self._groups:
+            for job in advanced:
+                release(job)
+            self._groups[0] = [job for job in self._groups[0] if job not in advanced]
+
+    def note_failure(self, jobs: Sequence[Job]) -> Job | None:
+        """Records a failed pass. Returns the job at fault once it has failed alone."""
+        was_shared, self._cache_is_shared = self._cache_is_shared, False
+        if not was_shared:
+            return jobs[0]
+        half = len(jobs) // 2
+        self._groups[:1] = [list(jobs[:half]), list(jobs[half:])]
+        return None
 
 
 _engines = weakref.WeakSet[Engine]()

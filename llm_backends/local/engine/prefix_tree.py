@@ -1,4 +1,4 @@
-"""Records which cache slot holds which token after which prefix."""
+"""The index of the KV cache: a tree of token prefixes, with one slot for each token."""
 
 from collections import OrderedDict
 from collections.abc import Sequence

@@ -1,11 +1,11 @@
-"""Guesses a sequence's next tokens from what followed its last ones before."""
+"""Drafts tokens for speculative decoding, by finding the text's ending earlier in the text."""
 
 from collections.abc import Sequence
 
 _SHORTEST_MATCH = 2
 
 
-class Guesser:
+class PromptLookup:
     """Guesses the next tokens of one sequence, which may only grow."""
 
     def __init__(self) -> None:

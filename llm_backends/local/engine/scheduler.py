@@ -1,4 +1,4 @@
-"""Decides, in plain integers, what the next forward pass computes."""
+"""Plans which tokens the next forward pass computes, and their KV cache slots."""
 
 import sys
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .turns import has_extra_turn, is_newcomer, turn_end
 MAX_ROWS = 512
 # The jobs in one pass. As many again may join it while they are in their first turns.
 MAX_JOBS = 128
-# Before the last token of a longer prompt, a snapshot is kept for its other requests.
+# A longer prompt gets a snapshot before its last token, for other requests to start from.
 _CHEAP_TO_REPEAT = 16
 
 
@@ -37,7 +37,7 @@ class Plan:
     logit_rows: dict[Job, list[int]] = field(default_factory=dict)
     """The row of a job's last token, and then those of its guesses."""
     guesses: dict[Job, list[int]] = field(default_factory=dict)
-    """Tokens that may follow a job's."""
+    """Each job's draft tokens, which this pass verifies."""
     parents: dict[int, int | None] = field(default_factory=dict)
     """The slot before each one that is computed."""
     waves: list[Wave] = field(default_factory=list)
@@ -57,7 +57,7 @@ class Plan:
 
 
 @dataclass
-class _Seat:
+class _Allocation:
     """What a job holds in the cache. It keeps that while it waits, unless it is evicted."""
 
     path: list[int] = field(default_factory=list)
@@ -84,13 +84,13 @@ class Scheduler:
         self.snapshots = snapshots
         self._cheap_rows = cheap_rows
         self._short_length = short_length or sys.maxsize
-        self._seats: dict[Job, _Seat] = {}
+        self._allocations: dict[Job, _Allocation] = {}
         self._long_jobs = set[Job]()
         self._evicted = set[Job]()
 
     @property
     def has_needless_excess(self) -> bool:
-        """Tells whether the cache is past its capacity, and no job has a use for that."""
+        """Tells whether the cache has grown past its capacity for a job that no longer needs it."""
         is_awaited = any(len(job.tokens) > self.tree.capacity for job in self._evicted)
         return self.tree.size > self.tree.capacity and not (self.tree.held or is_awaited)
 
@@ -100,7 +100,7 @@ class Scheduler:
         most = MAX_JOBS + min(MAX_JOBS, sum(map(is_newcomer, line)))
         jobs, spare_slots = self._admit(line, min(most, max_rows))
         # Those that need only a row go first, so that no prompt holds them up.
-        jobs.sort(key=lambda job: not self._seats[job].is_decoding)
+        jobs.sort(key=lambda job: not self._allocations[job].is_decoding)
         for job in jobs:
             if not (room := max_rows - len(plan.tokens)):
                 break
@@ -119,57 +119,57 @@ class Scheduler:
         for slots in guessed_slots:
             self.tree.release(slots)
         if self.snapshots:
-            awaited = {seat.last_slot for seat in self._seats.values()}
+            awaited = {allocation.last_slot for allocation in self._allocations.values()}
             plan.waves = self.snapshots.plan(plan.row_of_slot, plan.parents, _stops(plan), awaited)
         return plan
 
     def release(self, job: Job) -> None:
-        self._unseat(job)
+        self._free(job)
         self._long_jobs.discard(job)
         self._evicted.discard(job)
 
-    def _unseat(self, job: Job) -> None:
-        """Lets go of a job's slots. They stay cached until needed, and its last ones go first."""
-        seat = self._seats.pop(job, _Seat())
-        self.tree.release(seat.path)
-        if self.snapshots and seat.path:
-            self.snapshots.keep(seat.path[-1])
+    def _free(self, job: Job) -> None:
+        """Releases a job's slots. They stay cached until reused, the last ones first."""
+        allocation = self._allocations.pop(job, _Allocation())
+        self.tree.release(allocation.path)
+        if self.snapshots and allocation.path:
+            self.snapshots.keep(allocation.path[-1])
 
     def _admit(self, line: Sequence[Job], most: int) -> tuple[list[Job], int]:
         """Returns the first jobs that have room to finish their turns, and the slots left over."""
-        if self.snapshots:  # each job reads one and writes one, and a third are for those that wait
+        if self.snapshots:  # a job reads one and writes one; a third is for waiting jobs
             most = min(most, max(1, self.snapshots.capacity // 3))
         admitted, reserved = list[Job](), 0
         for job in line[:most]:
             if len(job.tokens) > self._short_length and job not in self._long_jobs:
-                self._unseat(job)
+                self._free(job)
                 self._long_jobs.add(job)
-            if is_new := job not in self._seats:
-                self._seats[job] = _Seat()
-                self.tree.extend_cached(self._seats[job].path, self._keys(job, job.tokens))
-            needed = turn_end(job) - len(self._seats[job].path)
+            if is_new := job not in self._allocations:
+                self._allocations[job] = _Allocation()
+                self.tree.extend_cached(self._allocations[job].path, self._keys(job, job.tokens))
+            needed = turn_end(job) - len(self._allocations[job].path)
             if not self._fits(reserved + needed):
                 self._evict(line, len(admitted) + 1, reserved + needed)
             # A job larger than the whole budget runs alone.
             if admitted and not self._fits(reserved + needed):
                 if is_new:
-                    self._unseat(job)
+                    self._free(job)
                 break
             admitted.append(job)
             reserved += needed
         return admitted, max(0, self.tree.capacity - self.tree.held - reserved)
 
     def _fits(self, new_slots: int) -> bool:
-        if self.snapshots and len(self._seats) > 2 * (self.snapshots.capacity // 3):
+        if self.snapshots and len(self._allocations) > 2 * (self.snapshots.capacity // 3):
             return False
         return self.tree.held + new_slots <= self.tree.capacity
 
     def _evict(self, line: Sequence[Job], spared: int, new_slots: int) -> None:
-        """Unseats jobs from the back of the line until there is room, except the first `spared`."""
-        absent = self._seats.keys() - set(line)  # while a failed pass is looked into
+        """Evicts the last jobs in `line` until there is room, but not the first `spared`."""
+        absent = self._allocations.keys() - set(line)  # left out while a failure is bisected
         for job in [*absent, *reversed(line[spared:])]:
-            if job in self._seats and not self._fits(new_slots):
-                self._unseat(job)
+            if job in self._allocations and not self._fits(new_slots):
+                self._free(job)
                 self._evicted.add(job)
 
     def _keys(self, job: Job, tokens: list[int]) -> list[int]:
@@ -177,8 +177,8 @@ class Scheduler:
         return [~tokens[0], *tokens[1:]] if job in self._long_jobs else tokens
 
     def _add_rows(self, job: Job, plan: Plan, room: int) -> None:
-        seat, first_row, keys = self._seats[job], len(plan.tokens), self._keys(job, job.tokens)
-        path = seat.path
+        allocation, keys = self._allocations[job], self._keys(job, job.tokens)
+        path, first_row = allocation.path, len(plan.tokens)
         self.tree.extend_cached(path, keys)
         start = len(path)
         if start == len(keys) and path[-1] not in plan.row_of_slot:
@@ -195,13 +195,14 @@ class Scheduler:
             plan.add_row(path, job.tokens[position], position)
         if start < end:
             plan.chunks.append(Chunk(path[:end], range(first_row, len(plan.tokens))))
-        seat.last_slot, seat.is_decoding = path[end - 1], end == len(keys)
-        if seat.is_decoding:
+        allocation.last_slot, allocation.is_decoding = path[end - 1], end == len(keys)
+        if allocation.is_decoding:
             plan.logit_rows[job] = [plan.row_of_slot[path[-1]]]
 
     def _add_guess(self, job: Job, plan: Plan, guess: list[int]) -> list[int]:
         """Adds the rows that no other job computes in this pass, and returns the slots held."""
-        length, tokens, path = len(job.tokens), job.tokens + guess, list(self._seats[job].path)
+        length, tokens = len(job.tokens), job.tokens + guess
+        path = list(self._allocations[job].path)
         self.tree.extend_cached(path, self._keys(job, tokens))
         for token in tokens[len(path) :]:
             self.tree.extend_new(path, token)

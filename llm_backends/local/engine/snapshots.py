@@ -92,7 +92,7 @@ class Snapshots:
 def _runs(
     slots: Collection[int], parents: Mapping[int, int | None], stops: Collection[int]
 ) -> Iterator[tuple[int, list[int]]]:
-    """Cuts a forest into unbranched runs. Each comes after its parent, with its depth."""
+    """Cuts a forest into unbranched runs, and yields each with its depth, parents first."""
     children = defaultdict[int | None, list[int]](list)
     for slot in slots:
         children[parents[slot]].append(slot)

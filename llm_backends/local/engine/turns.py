@@ -1,7 +1,7 @@
-"""Puts jobs in line, so that short ones do not wait for long ones, and long ones still advance.
+"""Orders jobs so that short ones do not wait for long ones, and long ones do not starve.
 
-Nobody knows beforehand which are short. So each job writes in turns that grow, and the less it has
-written, the nearer the front it stands. It keeps its place for a whole turn, so jobs seldom swap.
+Lengths are not known in advance, so each job runs in turns of growing length, and the less it has
+generated, the higher its priority. That stays fixed for a whole turn, so jobs are seldom preempted.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .job import Job
 
 _FIRST_TURN = 32
-# Most texts end within this many tokens, and so never give way again. Later turns double.
+# Most texts end within this many tokens, and so are preempted at most once. Later turns double.
 _SECOND_TURN_END = 256
 # Reading this many tokens of a prompt counts as writing one.
 _PROMPT_TOKENS_PER_TOKEN = 16
@@ -29,11 +29,11 @@ def has_extra_turn(job: Job) -> bool:
     return len(job.tokens) < job.extra_turn_end
 
 
-class Line:
+class FairQueue:
     """Orders jobs, and gives the one that has waited longest an extra turn at the front.
 
-    It does so once the jobs that overtook that one, and have ended, add up to its length. They thus
-    pay for computing it again, in case it has lost its cache.
+    It does so once the finished jobs that overtook it add up to its own length. That bounds the
+    share of time spent on prefilling it again, if it has been evicted.
     """
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Line:
         self._overtaken_by = 0
 
     def order(self, jobs: Sequence[Job]) -> list[Job]:
-        """Returns the line for the next pass, given all jobs in the order of their arrival."""
+        """Returns the order for the next pass, given all jobs in the order of their arrival."""
         lengths = {job: len(job.tokens) for job in jobs}
         ended = self._lengths.keys() - lengths.keys()
         waiting = {job: n for job, n in self._lengths.items() if lengths.get(job) == n}

@@ -14,7 +14,7 @@ from ..attention.recurrent import RecurrentLayers
 from ..attention.tree_attention import TreePass
 from ..engine.scheduler import Plan, Scheduler
 from ..engine.snapshots import Snapshots
-from ..gpu.static_passes import StaticPasses
+from ..gpu import StaticPasses
 from .serial import CACHE_NAMES
 
 

@@ -13,13 +13,12 @@ from ..cpu.native_layer import make_layers_native
 from ..cpu.scaled_head import divide_before_the_head
 from ..cpu.weights import pack_weights
 from ..engine.loop import Runner, RunnerOptions
-from ..gpu.cuda_graphs import record_cuda_graph
-from ..gpu.static_passes import StaticPasses
+from ..gpu import StaticPasses, record_cuda_graph
 from ..hardware import default_cache_bytes
 from .batched_model import BatchedModel
-from .evidence import Evidence, NotBatchedError
 from .serial import SerialRunner
 from .tree import TreeRunner
+from .trial import NotBatchedError, Trial
 
 _log = logging.getLogger(__name__)
 
@@ -34,17 +33,17 @@ def runner_for(
     """
     if options.cuda_graphs and model.device.type != "cuda":
         raise ValueError(f"cuda_graphs needs a CUDA device, and the model is on {model.device}.")
-    evidence = Evidence(model)
+    trial = Trial(model)
     try:
-        batching = evidence.check_batching()
+        layout = trial.check_batching()
     except NotBatchedError as reason:
-        uses_cache = evidence.has_sound_cache()
+        uses_cache = trial.has_sound_cache()
         manner = "" if uses_cache else " and without a cache"
         _log.warning("This model decodes one path at a time%s, which is slow: %s.", manner, reason)
         if packing:
             pack_weights(model, packing)
         return SerialRunner(model, uses_cache=uses_cache, cache_bytes=_budget(model, options))
-    batched = BatchedModel(model, is_stepwise=batching.is_stepwise)
+    batched = BatchedModel(model, is_stepwise=layout.is_stepwise)
     if packing:
         fuse_layers(model)
         pack_weights(model, packing)
@@ -52,7 +51,7 @@ def runner_for(
         divide_before_the_head(model)
         if packing != torch.float32:  # with many paths, reading the cache costs more than weights
             batched.pools.dtype = torch.bfloat16
-            batching = replace(batching, slot_bytes=batching.slot_bytes // 2)
+            layout = replace(layout, slot_bytes=layout.slot_bytes // 2)
     elif model.device.type == "cpu":
         speed_up_borrowed_layers(model)
     if options.cuda_graphs and (batched.recurrent.layers or batched.longrope):
@@ -60,7 +59,7 @@ def runner_for(
     elif options.cuda_graphs:
         batched.static_passes = StaticPasses(model.device, partial(record_cuda_graph, model.device))
     # A borrowed model's rows cost more on a CPU, and its hooks should see no guessed tokens.
-    return TreeRunner(batched, batching, _budget(model, options), guesses=owns_weights)
+    return TreeRunner(batched, layout, _budget(model, options), guesses=owns_weights)
 
 
 def _budget(model: Any, options: RunnerOptions) -> int:

@@ -13,7 +13,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from ..attention.longrope import short_length_of
 from ..engine.job import Job
 from ..engine.scheduler import MAX_ROWS
-from .selection import Outcome, select
+from .sampler import Outcome, select
 
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
@@ -29,7 +29,7 @@ class _Progress:
 class SerialRunner:
     """Runs one job at a time. It never crops or shares a cache, which some layers forbid.
 
-    Jobs that have given way keep their caches, up to `cache_bytes` in all.
+    Preempted jobs keep their caches, up to `cache_bytes` in all.
     """
 
     def __init__(self, model: PreTrainedModel, *, uses_cache: bool, cache_bytes: int = 0) -> None:
@@ -53,13 +53,13 @@ class SerialRunner:
     def step(self, jobs: Sequence[Job]) -> list[Outcome]:
         if (job := jobs[0]) is not self._job:
             self._switch(jobs)
-        can_leap = self._uses_cache and not self._short_rope_length
+        takes_chunks = self._uses_cache and not self._short_rope_length
         piece_end = len(self._progress.tokens) + MAX_ROWS
-        if can_leap and self._has_plain_cache and len(job.tokens) > piece_end:
-            self.logits(job.tokens[:piece_end], [])  # so that a long prompt can give way too
+        if takes_chunks and self._has_plain_cache and len(job.tokens) > piece_end:
+            self.logits(job.tokens[:piece_end], [])  # so that a long prompt can be preempted too
             return []
-        can_leap = can_leap and (self._has_plain_cache or not self._progress.cache)
-        forced = job.guess(MAX_ROWS, unsure_limit=0) if can_leap else []
+        takes_chunks = takes_chunks and (self._has_plain_cache or not self._progress.cache)
+        forced = job.guess(MAX_ROWS, unsure_limit=0) if takes_chunks else []
         return select({job: forced}, self.logits(job.tokens, forced))
 
     def logits(self, tokens: list[int], forced: list[int]) -> Tensor:
@@ -68,7 +68,7 @@ class SerialRunner:
         is_next = len(tokens) == len(read) + 1 or (
             self._has_plain_cache and len(tokens) > len(read)
         )
-        # From LongRoPE's short length on, every earlier position is turned differently.
+        # From LongRoPE's short length on, every earlier position gets another rotation.
         if not is_next or tokens[: len(read)] != read or len(read) == self._short_rope_length:
             cache = {}
         fresh = (tokens[len(read) :] if cache else tokens) + forced

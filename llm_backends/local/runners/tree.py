@@ -6,29 +6,32 @@ from collections.abc import Sequence
 import torch
 
 from ..engine.job import Job
-from ..engine.limits import Limits
-from ..engine.scheduler import Plan
+from ..engine.scheduler import MAX_ROWS, Plan
 from ..hardware import is_out_of_memory
 from .batched_model import BatchedModel
-from .evidence import Batching
-from .selection import Outcome, select
+from .sampler import Outcome, select
+from .trial import CacheLayout
 
 # Up to this many rows, a pass waits on memory and costs little more than one row does.
 _CHEAP_ROWS = 8
 # A model with no attention caches nothing for a slot, but the prefix tree has an entry.
 _LEAST_SLOT_BYTES = 256
+# Losing the cache means prefilling again, which a first retry should not do token by token.
+_FIRST_RETRY_ROWS = 32
+_STEPS_TO_RECOVER = 1000
 
 
 class TreeRunner:
     """Runs all jobs together. Its slots and any snapshots share `cache_bytes` equally."""
 
     def __init__(
-        self, model: BatchedModel, sizes: Batching, cache_bytes: int, *, guesses: bool
+        self, model: BatchedModel, sizes: CacheLayout, cache_bytes: int, *, guesses: bool
     ) -> None:
         self._batched = model
-        self._snapshot_cost = sizes.snapshot_bytes / max(sizes.slot_bytes, _LEAST_SLOT_BYTES)
+        slot_bytes = max(sizes.slot_bytes, _LEAST_SLOT_BYTES)
+        self._snapshot_cost = sizes.snapshot_bytes / slot_bytes
         share = cache_bytes // 2 if sizes.snapshot_bytes else cache_bytes
-        self._limits = Limits(int(share // max(sizes.slot_bytes, _LEAST_SLOT_BYTES)))
+        self._limits = Limits(int(share // slot_bytes))
         self._cheap_rows = _CHEAP_ROWS if guesses else 0
         self.clear()
 
@@ -63,3 +66,29 @@ class TreeRunner:
     def _run(self, plan: Plan) -> list[Outcome]:
         logits = self._batched.logits(plan, self._scheduler)
         return select({job: plan.guesses.get(job, []) for job in plan.logit_rows}, logits)
+
+
+class Limits:
+    """The sizes of a pass and of the cache, which shrink for a while when memory runs out."""
+
+    def __init__(self, slots: int) -> None:
+        self._budget = slots
+        self._restore()
+
+    def shrink(self, rows: int, slots: int) -> bool:
+        """Halves the sizes that did not fit. Returns False if they cannot be made smaller."""
+        if self.rows == 1:
+            self._restore()
+            return False
+        self.rows = min(self.rows // 2, max(rows // 2, _FIRST_RETRY_ROWS))
+        self.slots = min(self.slots, slots) // 2
+        self._calm_steps = 0
+        return True
+
+    def note_success(self) -> None:
+        self._calm_steps += 1
+        if self._calm_steps == _STEPS_TO_RECOVER:
+            self._restore()
+
+    def _restore(self) -> None:
+        self.rows, self.slots, self._calm_steps = MAX_ROWS, self._budget, 0

@@ -48,12 +48,12 @@ def select(guesses: Mapping[Job, Sequence[int]], logits: Tensor) -> list[Outcome
         others = tuple(Token(ids[c], probs[c], gap, (), mass) for c in columns)
         return Token(ids[0], probs[0], gap, others, mass)
 
-    outcomes, astray = list[Outcome](), set[Job]()
+    outcomes, diverged = list[Outcome](), set[Job]()
     for (job, ahead), row_ids, row in zip(places, ids.tolist(), scores.tolist(), strict=True):
-        if job not in astray:
+        if job not in diverged:
             outcomes.append((job, outcome(job, row_ids, row)))
             if row_ids[0] not in guesses[job][ahead : ahead + 1]:
-                astray.add(job)
+                diverged.add(job)
     return outcomes
 
 

@@ -1,6 +1,6 @@
 """Finds out how a model can be run: from its layers, and by trials against its plain forward pass.
 
-The trials run on twins, so the model is not changed and its hooks see nothing of them.
+The trials run on copies that share its weights, so the model is unchanged and its hooks never fire.
 """
 
 import textwrap
@@ -33,7 +33,7 @@ _KNOWN_LAYERS = {
     "sliding_attention",
     "attention",
 }
-# A text, a fork of it and a stranger. They are read this far in a first pass, and in a second.
+# A text, a fork of it, and an unrelated one; then their lengths in each of two passes.
 _TEXTS = [(0, 1, 2, 3, 4, 5, 6), (0, 1, 2, 7, 8, 9, 10), (11, 12, 13, 14, 15, 16, 17)]
 _STAGES = [(5, 4, 2), (6, 7, 3)]
 _SUPPRESSED = -1e4
@@ -44,7 +44,7 @@ class NotBatchedError(Exception):
 
 
 @dataclass(frozen=True)
-class Batching:
+class CacheLayout:
     """What a model caches on the fast path, and how its recurrent layers must be run."""
 
     slot_bytes: int
@@ -52,7 +52,7 @@ class Batching:
     is_stepwise: bool
 
 
-class Evidence:
+class Trial:
     """Tests how a model can be run. A test raises ValueError if the plain pass fails too."""
 
     def __init__(self, model: Any) -> None:
@@ -60,10 +60,10 @@ class Evidence:
         vocab_size = model.config.get_text_config().vocab_size
         self._texts = [[(vocab_size // 3 + 5 * n) % vocab_size for n in text] for text in _TEXTS]
         self._is_exact = model.dtype == torch.float32 and model.device.type == "cpu"
-        # Such a wrapper is bound to the original modules, so a twin would be none.
+        # Such a wrapper is bound to the original modules, so a copy would still run those.
         self._is_wrapped = any("forward" in vars(module) for module in model.modules())
 
-    def check_batching(self) -> Batching:
+    def check_batching(self) -> CacheLayout:
         """Finds how the model takes the fast path, or raises `NotBatchedError`."""
         self._check_layers()
         expected = [self._plain[:, text, n - 1] for ends in _STAGES for text, n in enumerate(ends)]
@@ -74,7 +74,9 @@ class Evidence:
                 stages = (list(map(_job, self._texts, lengths)) for lengths in _STAGES)
                 found = [model.logits(scheduler.plan(jobs), scheduler) for jobs in stages]
             if self._agree(torch.cat(found), torch.stack(expected, 1)):
-                return Batching(model.pools.row_bytes, model.recurrent.pools.row_bytes, is_stepwise)
+                return CacheLayout(
+                    model.pools.row_bytes, model.recurrent.pools.row_bytes, is_stepwise
+                )
         raise NotBatchedError("batched, its logits differ from its plain forward pass's")
 
     def has_sound_cache(self) -> bool:
@@ -91,7 +93,7 @@ class Evidence:
         return False
 
     def _reads_its_states(self) -> bool:
-        """Tells whether a run of tokens goes on from the saved states, by spoiling those.
+        """Tells whether a multi-token pass reads the saved states, by filling them with NaN.
 
         Comparing logits is not enough: in 16 bits, a forgotten state can pass for rounding.
         """

@@ -1,4 +1,4 @@
-"""Pads small passes to a few fixed sizes, so that each size is recorded once and then replayed."""
+"""Replays small passes as CUDA graphs, padded to a few fixed sizes that are each recorded once."""
 
 import logging
 from collections.abc import Callable
@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..attention.fans import Fan
-from ..attention.groups import Group, Reach, group_chunks
-from ..attention.pools import Pools
-from ..attention.tree_attention import Call, TreePass
-from ..engine.scheduler import Plan
-from ..hardware import is_out_of_memory
+from .attention.fans import Fan
+from .attention.groups import Group, Reach, group_chunks
+from .attention.pools import Pools
+from .attention.tree_attention import Call, TreePass
+from .engine.scheduler import Plan
+from .hardware import is_out_of_memory
 
 _log = logging.getLogger(__name__)
 
@@ -103,3 +103,23 @@ class StaticPasses:
 def _run(forward: Forward, pools: Pools, buffers: _Buffers) -> Tensor:
     tree_pass = _StaticPass(pools, buffers)
     return forward(tree_pass, buffers.tokens, buffers.positions, buffers.wanted_rows)
+
+
+def record_cuda_graph(device: torch.device, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Returns a function that replays `run`, and returns the same tensor each time."""
+    with torch.cuda.device(device):
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        # What libraries and pools set up on first use must not be part of the graph.
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            run()
+        torch.cuda.current_stream().wait_stream(stream)
+        # Other threads, such as the embedder's, go on using the device.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            output = run()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return output
+
+    return replay

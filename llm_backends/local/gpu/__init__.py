@@ -1,1 +1,0 @@
-"""Runs passes on a GPU without launching each kernel from Python."""
