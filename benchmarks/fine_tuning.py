@@ -21,7 +21,7 @@ from backtrail.graphs import GCoTSettings, RecRollSettings, create_baseline, cre
 from backtrail.llm_backends import TransformersBackend
 from backtrail.nodes import Attempt
 from backtrail.training import TrainingSettings, train_recroll
-from backtrail.training.sequence_packing import joined
+from backtrail.training.rows import pack
 
 WINDOW = SETTINGS.max_new_tokens + SETTINGS.max_summary_tokens + 1
 WHOLE = SETTINGS.max_rounds * WINDOW
@@ -118,10 +118,10 @@ def without_rounds(out: Path, given: argparse.Namespace) -> None:
 
 def joining(out: Path, given: argparse.Namespace) -> None:
     """Times a short cold start, with rows that begin alike joined and with each by itself."""
-    ways = {"joined": joined, "apart": lambda rows: [joined([row])[0] for row in rows]}
+    ways = {"joined": pack, "apart": lambda rows: [pack([row])[0] for row in rows]}
     options: dict[str, Any] = {"settings": SETTINGS, "training": TRAINING, "held_out": 0}
     for name, way in ways.items():
-        with TemporaryDirectory() as folder, patch("backtrail.training.cold_start.joined", way):
+        with TemporaryDirectory() as folder, patch("backtrail.training.cold_start.pack", way):
             shown = [chain(seed) for seed in range(12)]
             train_recroll(MODEL, TASK, out=folder, demonstrations=shown, steps=0, **options)
             state = json.loads(Path(folder, "cold_start/trainer_state.json").read_bytes())

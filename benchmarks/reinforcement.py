@@ -30,7 +30,7 @@ UNSEEN = {
 # What a try changes: a setting, or a part of the trainer that is put out of action.
 TAKEN_AWAY: dict[str, tuple[str, Any]] = {
     "balance": ("balanced", lambda checks, rng: [one.row for one in checks]),
-    "limit": ("limited", lambda weights, share: nullcontext({})),
+    "limit": ("clipped", lambda weights, share: nullcontext({})),
     "mixed_only": ("differ", lambda scores: True),
 }
 

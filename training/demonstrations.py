@@ -11,8 +11,7 @@ from langgraph.config import get_config
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from ..experiments import Example, Task
-from ..experiments.tasks.cells import cell_text
-from ..experiments.tasks.columns import Columns
+from ..experiments.tasks.columns import Columns, cell_text
 from ..experiments.tasks.files import read_file
 from ..graphs import create_recroll
 from ..llm_backends import Request, Token, Tokenizer
@@ -22,24 +21,24 @@ from ..nodes.prompt.saved_text import plain
 from ..nodes.recroll.state import Round
 from ..nodes.runtime.checks import first_problem
 from ..nodes.text import extraction as spans
-from .rollouts import Player
+from .rollouts import RolloutWorker
 from .rows import Graph, Row, criterion_rows, end_of_turn, imitated_rows
 
 Demonstrations = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 _WRITTEN_WHOLE = "only a short answer is worked out in rounds, and these settings ask for another."
 
-# Read as a task's cells are, or a question would not be known for a held-out one.
+# Normalised like a task's cells, so that a held-out question is recognised here.
 _Cell = Annotated[str, BeforeValidator(lambda value: cell_text(value, "value"))]
 
 
-class _Shown(BaseModel):
+class _WithAnswer(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     answer: _Cell = ""
 
 
-class ShownRound(_Shown):
+class DemonstratedRound(_WithAnswer):
     text: str
     summary: str | None = None
     rollback_to: int | None = Field(default=None, ge=0)
@@ -57,16 +56,16 @@ class ShownRound(_Shown):
         return given
 
     @model_validator(mode="after")
-    def _is_as_it_looks(self) -> Self:
+    def _normalised(self) -> Self:
         if not self.finish_reason:  # the space around a text is the writer's choice
             self.text = self.text.replace(self.text.strip(), plain(self.text))
             self.summary = self.summary and plain(self.summary)
         return self
 
 
-class Demonstration(_Shown):
+class Demonstration(_WithAnswer):
     question: _Cell = Field(min_length=1)
-    rounds: list[ShownRound] = Field(min_length=1)
+    rounds: list[DemonstratedRound] = Field(min_length=1)
 
 
 def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
@@ -92,29 +91,40 @@ def read_demonstrations(source: Demonstrations) -> list[Demonstration]:
     return found
 
 
+def rows_to_imitate(
+    shown: list[Demonstration], graph: Graph, task: Task, held_out: Task
+) -> list[Row]:
+    """Returns the rows of the demonstrations, except those of held-out questions."""
+    aside = {plain(example.question) for example in held_out}
+    pairs = zip(shown, demonstrated_rows(shown, graph, task), strict=True)
+    if kept := [row for one, rows in pairs if one.question not in aside for row in rows]:
+        return kept
+    raise ValueError("Every demonstration is of a held-out question.")
+
+
 def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> list[list[Row]]:
     """Returns the rows of each demonstration, whose last answer is taken as right."""
-    recital, known = _Recital(graph), {plain(example.question): example for example in task}
+    replay, known = _ReplayBackend(graph), {plain(example.question): example for example in task}
     asks_itself = "confident" in (graph.settings.criteria or ())
     verifier: Any = graph._given["verifier"]
-    reciting = create_recroll(
-        recital,
+    replaying = create_recroll(
+        replay,
         graph.settings,
         verifier=verifier,
-        traceback=recital.rollback_to,
-        criteria=["confident" if asks_itself else "never", recital.is_last],
+        traceback=replay.rollback_to,
+        criteria=["confident" if asks_itself else "never", replay.is_last],
     )
-    player = Player(reciting, task, min_confidence=1, require_all=False, max_reply_tokens=0)
+    worker = RolloutWorker(replaying, task, min_confidence=1, require_all=False, max_reply_tokens=0)
 
     async def rows_of(one: Demonstration) -> list[Row]:
         example = known.get(one.question) or Example(id=0, question=one.question, answers=[])
-        recital.begin(one, example.answers)
-        played = await player.play(replace(example, question=example.question.strip()), seed=0)
-        if not format_of(played.result).follows_reasoning:
+        replay.begin(one, example.answers)
+        rollout = await worker.rollout(replace(example, question=example.question.strip()), seed=0)
+        if not format_of(rollout.result).follows_reasoning:
             raise ValueError(_WRITTEN_WHOLE)
-        is_right = played.result["rounds"][-1]["answer"].__eq__
-        checks = criterion_rows(played, recital.load_tokenizer(), is_right)
-        return [*imitated_rows(played, graph, is_right), *(check.row for check in checks)]
+        is_right = rollout.result["rounds"][-1]["answer"].__eq__
+        checks = criterion_rows(rollout, replay.load_tokenizer(), is_right)
+        return [*imitated_rows(rollout, graph, is_right), *(check.row for check in checks)]
 
     async def in_turn() -> list[list[Row]]:
         rows = []
@@ -125,16 +135,16 @@ def demonstrated_rows(shown: list[Demonstration], graph: Graph, task: Task) -> l
                 raise ValueError(f"Demonstration {number}: {error}") from None
         return rows
 
-    return player.play_all([in_turn()])[0]
+    return worker.gather([in_turn()])[0]
 
 
-class _Recital:
+class _ReplayBackend:
     """A backend that writes a demonstration's texts in place of a model's."""
 
     def __init__(self, graph: Graph) -> None:
         self._model, self._settings = graph.backend, graph.settings
         self._tokenizer = graph.backend.load_tokenizer()
-        self._rounds, self._index, self._final_answer = list[ShownRound](), -1, ""
+        self._rounds, self._index, self._final_answer = list[DemonstratedRound](), -1, ""
         self._end = end_of_turn(self._tokenizer)
 
     def begin(self, shown: Demonstration, golds: list[str]) -> None:

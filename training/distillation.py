@@ -1,24 +1,22 @@
 """`distil` fine-tunes a model on its own searches, so that greedy decoding gets their gain."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..experiments import Example, Task, evaluate, load_task
-from ..experiments.batch import graph_input
-from ..experiments.provenance import task_context
+from ..experiments import Example, Task, load_task
 from ..experiments.tasks.loader import Source
+from ..experiments.tasks.task import graph_input
 from ..graphs import GCoTSettings, ReasoningGraph, create_baseline, create_gcot
 from ..graphs.description import describe_method
-from ..llm_backends import Backend, TransformersBackend
+from ..llm_backends import TransformersBackend
 from ..nodes.gcot.strategies import Verifier
-from ..nodes.runtime.settings import changed, recorded
+from ..nodes.runtime.settings import recorded
 from ..nodes.voting.selector.apply import GivenSelector
-from .base_job import BaseJob, checked_start, try_longest_questions
-from .folder import TrainingFolder
 from .held_out import split
-from .progress import tell
+from .job import Job, checked_start, settings_for, try_longest_questions
 from .rows import Row, end_of_turn
 from .settings import TrainingSettings
 from .sure_paths import paths_to_learn
@@ -69,87 +67,69 @@ def distil(
     kept, aside = split(task, held_out, ())
     backend = TransformersBackend(name, dtype=search_dtype)
     backend.load_tokenizer()  # a fault of the model's must not be blamed on a question
-    search = create_gcot(backend, settings, verifier=verifier, selector=selector)
-    implied = task_context(search.settings, aside) | task_context(search.settings, task)
+    search_on = partial(create_gcot, verifier=verifier, selector=selector)
     is_short = any(one._has_short_answers or one.metric == "accuracy" for one in (task, aside))
-    if is_short and search.settings.answer_format == "auto":
-        implied["answer_format"] = "short"
-    search = create_gcot(
-        backend, changed(search.settings, implied), verifier=verifier, selector=selector
-    )
+    settings = settings_for(search_on(backend, settings).settings, aside, task, is_short=is_short)
+    search = search_on(backend, settings)
     try_longest_questions(search, task)
-    job = _Distilling(
+    details = {
+        "search": recorded(search.settings),
+        "selector": describe_method(search, {})["functions"].get("selector"),
+        "min_confidence": min_confidence,
+    }
+    settings, kept = search.settings, replace(kept, _shots=())  # the settings hold the shots
+    del backend, search  # they may have loaded the model
+
+    from .stages import run_stages  # TRL takes seconds to import, and is optional
+
+    def make_rows(policy: "Policy") -> list[Row]:
+        device = str(policy.processes.device or "cpu")
+        search = search_on(TransformersBackend(name, device=device, dtype=search_dtype), settings)
+        return _searched_rows(policy, search, kept, min_confidence, folder / "search")
+
+    job = Job(
+        begun_by="distil",
         model=name,
-        task=replace(kept, _shots=()),  # the settings hold them
+        out=folder,
+        task=kept,
         held_out=aside,
         training=training,
         verifier=verifier,
-        settings=search.settings,
-        selector=selector,
-        selector_digest=describe_method(search, {})["functions"].get("selector"),
-        min_confidence=min_confidence,
-        search_dtype=search_dtype,
+        graph_on=lambda backend: create_baseline(backend, "greedy", settings),
+        make_rows=make_rows,
+        details=details,
     )
-    del backend, search  # they may have loaded the model
-    return job.run(folder, steps=0, progress=progress)
+    return run_stages(job, progress=progress)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Distilling(BaseJob):
-    begun_by = "distil"
-    imitation = "distilled"
+def _searched_rows(
+    policy: "Policy", search: Search, task: Task, min_confidence: float, out: Path
+) -> list[Row]:
+    """Searches each question, and returns the rows of the paths to learn, from all processes."""
+    from accelerate.utils import gather_object
 
-    settings: GCoTSettings
-    selector: GivenSelector | None
-    selector_digest: str | None
-    min_confidence: float
-    search_dtype: str | None
+    from .trainer import tell
 
-    def graph_on(self, backend: Backend) -> Search:
-        return create_baseline(backend, "greedy", self.settings)
+    results = policy.evaluate_share({"search": search}, task, out=out)
+    stored = results._stored.rows["search"] if results else {}
+    found = list[list[Row]]()
+    for example in task:
+        result = stored[example.id]["result"] if example.id in stored else None
+        if result and (paths := paths_to_learn(result, example, task, min_confidence)):
+            prompt, end = _prompt(search, example), end_of_turn(search.backend.load_tokenizer())
+            found.append([Row(prompt, [*path["token_ids"], end]) for path in paths])
+    found = gather_object(found)
+    errors = gather_object([row["error"] for row in stored.values() if row["error"]])
+    failed = f" On {len(errors)} it failed, first with {errors[0]}" if errors else ""
+    summary = f"The search gave paths to learn for {len(found)} of {len(task)} questions."
+    if not found:
+        raise ValueError(f"{summary}{failed or _NOTHING_ADVICE}")
+    if policy.processes.is_main_process:
+        tell(summary + failed, progress=policy.progress)
+    return [row for rows in found for row in rows]
 
-    def plan(self) -> dict[str, Any]:
-        return {
-            **super().plan(),
-            "search": recorded(self.settings),
-            "selector": self.selector_digest,
-            "min_confidence": self.min_confidence,
-        }
 
-    def rows_for(self, policy: "Policy", folder: TrainingFolder, *, progress: bool) -> list[Row]:
-        from accelerate.utils import gather_object
-
-        processes, found = policy.processes, list[list[Row]]()
-        is_main, errors = processes.is_main_process, list[str]()
-        index, count = processes.process_index, min(processes.num_processes, len(self.task))
-        if index < count:
-            device = str(processes.device or "cpu")
-            backend = TransformersBackend(self.model, device=device, dtype=self.search_dtype)
-            given = {"verifier": self.verifier, "selector": self.selector}
-            search = create_gcot(backend, self.settings, **given)
-            options: Any = {"shard": (index + 1, count), "progress": progress and is_main}
-            results = evaluate({"search": search}, self.task, out=folder.search, **options)
-            stored = results._stored.rows["search"]
-            found = [
-                self._rows_of(search, example, stored[example.id]["result"])
-                for example in self.task[index::count]
-            ]
-            errors = [row["error"] for row in stored.values() if row["error"]]
-        found, errors = [rows for rows in gather_object(found) if rows], gather_object(errors)
-        failed = f" On {len(errors)} it failed, first with {errors[0]}" if errors else ""
-        summary = f"The search gave paths to learn for {len(found)} of {len(self.task)} questions."
-        if not found:
-            raise ValueError(f"{summary}{failed or _NOTHING_ADVICE}")
-        if is_main:
-            tell(summary + failed, progress=progress)
-        return [row for rows in found for row in rows]
-
-    def _rows_of(self, search: Search, example: Example, result: Any) -> list[Row]:
-        paths = result and paths_to_learn(result, example, self.task, self.min_confidence)
-        if not paths:
-            return []
-        options: Any = {"context": {**example.settings}, "interrupt_after": ["prepare"]}
-        update, *_ = search.stream(graph_input(example), stream_mode="updates", **options)
-        prompt = update["prepare"]["task"]["token_ids"]
-        end = end_of_turn(search.backend.load_tokenizer())
-        return [Row(prompt, [*path["token_ids"], end]) for path in paths]
+def _prompt(search: Search, example: Example) -> list[int]:
+    options: Any = {"context": {**example.settings}, "interrupt_after": ["prepare"]}
+    update, *_ = search.stream(graph_input(example), stream_mode="updates", **options)
+    return update["prepare"]["task"]["token_ids"]

@@ -8,10 +8,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..experiments.provenance import library_versions
-from ..experiments.store import locked
+from ..experiments.store import library_versions, locked
 from ..graphs.fingerprint import Parts, parts_of
-from ..llm_backends.common.identity import digest_of
+from ..llm_backends.common.identity import digest_of, former_default_advice
 from ..llm_backends.common.training_record import RECORD_FORMAT, RECORD_NAME, read_record
 from ..nodes.runtime.files import DRAFT_SUFFIX, replacing
 
@@ -81,13 +80,12 @@ def _digests(
 class TrainingFolder:
     """A new or empty folder, or one in which the same training has begun."""
 
-    def __init__(self, path: Path, plan: dict[str, Any], functions: FunctionWatcher) -> None:
-        self.path, self._functions = path, functions
-        self.cold_start, self.reinforcement = path / "cold_start", path / "reinforcement"
-        self.held_out, self.search = path / "held_out", path / "search"
+    def __init__(self, path: Path, plan: dict[str, Any], functions: Mapping[str, object]) -> None:
         if path.exists() and not path.is_dir():
             raise ValueError(f"{path} is a file. Give a folder to write the adapter in.")
-        self._plan = json.loads(json.dumps(plan))
+        self.path, self.held_out = path, path / "held_out"
+        self.cold_start, self.reinforcement = path / "cold_start", path / "reinforcement"
+        self._plan, self._functions = json.loads(json.dumps(plan)), FunctionWatcher(functions)
         self.read()
 
     def locked(self) -> AbstractContextManager[object]:
@@ -96,11 +94,11 @@ class TrainingFolder:
 
     def save(self) -> None:
         """Writes the record, also beside the cold start's adapter, which needs the settings too."""
-        if self._stored_format == 1:  # these held any hub token, and nothing reads them
+        if self._may_hold_a_token:  # format 1 pickled it into these files, which nothing reads
             for stage in (self.cold_start, self.reinforcement):
                 for arguments in stage.glob("**/training_args.bin"):
                     arguments.unlink()
-            self._stored_format = RECORD_FORMAT
+            self._may_hold_a_token = False
         self._digests = self._functions.digests(self._digests)
         record = {
             "format": RECORD_FORMAT,
@@ -119,39 +117,32 @@ class TrainingFolder:
     def read(self) -> None:
         """Reads the record, and refuses a folder that holds anything but this training."""
         path, stored = self.path, read_record(self.path) or {}
-        others = {*path.glob("*")} - {*path.glob(f"*{DRAFT_SUFFIX}"), path / _LOCK}
-        if not stored and others:
+        if not stored and {*path.glob("*")} - {*path.glob(f"*{DRAFT_SUFFIX}"), path / _LOCK}:
             raise ValueError(f"{path} holds other files, which training could overwrite.")
-        self._stored_format = stored.get("format")
-        if self._stored_format == 1 and "partial" in (stored.get("reward") or ()):
-            stored.pop("reward")  # such a reward now has its function's name
-        if not self.cold_start.exists():
-            stored.pop("min_confidence", None)  # it has chosen no rows yet
-        self._digests: Digests = stored.get("functions", {})
-        if self._digests and _python(stored.get("versions")) != _python(library_versions()):
-            _log.warning("Training began on another Python, so a changed reward goes unnoticed.")
-            self._digests = {}
-        self.stages: dict[str, float | None] = stored.get("stages", {})
-        """Those that are finished, with their scores on the held-out questions."""
-        finished = [
-            int(found[1]) for one in self.stages if (found := re.match(r"step (\d+)$", one))
-        ]
-        self.step: int = max([stored.get("step", 0), *finished])
-        """The latest step that has been finished as a stage."""
-        last = f"step {self.step}" if self.step else "cold start"
-        self.kept: str | None = stored.get("kept", last if has_adapter(path) else None)
-        """The stage whose adapter the folder holds."""
-        self.stopped: str | None = stored.get("stopped")
-        """Why reinforcement learning was ended early."""
         if stored and (begun := stored.get("begun_by", "train_recroll")) != self._plan["begun_by"]:
             raise self._refusal(f"{begun}, not {self._plan['begun_by']}", None)
+        self._may_hold_a_token = stored.get("format") == 1
+        stored = _upgraded(stored, path)
+        self.stages: dict[str, float | None] = stored["stages"]
+        """The finished stages, with their scores on the held-out questions."""
+        self.step: int = stored["step"]
+        """The latest step that has been finished as a stage."""
+        self.kept: str | None = stored["kept"]
+        """The stage whose adapter the folder holds."""
+        self.stopped: str | None = stored["stopped"]
+        """Why reinforcement learning was stopped early."""
+        self._digests: Digests = stored["functions"]
+        if not self.cold_start.exists():
+            stored.pop("min_confidence", None)  # it may change until the rows are chosen
         if difference := _difference(stored, self._plan):
             is_weights = difference == _DIGESTS["weights"]
-            raise self._refusal(difference, "weights" if is_weights else None)
+            is_model = difference.startswith("another model")
+            advice = former_default_advice(stored["model"]) if is_model else ""
+            raise self._refusal(difference, "weights" if is_weights else None, advice)
         if difference := self._functions.difference(self._digests):
             raise self._refusal(difference, "functions")
 
-    def _refusal(self, difference: str, key_to_waive: str | None) -> ValueError:
+    def _refusal(self, difference: str, key_to_waive: str | None, more: str = "") -> ValueError:
         advice = (
             "To train that adapter further, give it as the model, and a new folder."
             if (self.path / "adapter_config.json").exists()
@@ -159,13 +150,28 @@ class TrainingFolder:
         )
         if key_to_waive:
             advice += f' If the change is harmless, delete "{key_to_waive}" from {RECORD_NAME}.'
-        return ValueError(f"{self.path} holds a training run with {difference}. {advice}")
+        return ValueError(f"{self.path} holds a training run with {difference}.{more} {advice}")
 
 
 def has_adapter(folder: Path) -> bool:
     return all(
         (folder / f"adapter_{name}").exists() for name in ("config.json", "model.safetensors")
     )
+
+
+def _upgraded(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Returns a record of any format, or an empty one, with the keys and meanings of today's."""
+    record = {"stages": {}, "functions": {}, "stopped": None, **record}
+    steps = [int(found[1]) for one in record["stages"] if (found := re.match(r"step (\d+)$", one))]
+    record["step"] = max([record.get("step", 0), *steps])
+    last = f"step {record['step']}" if record["step"] else "cold start"
+    record.setdefault("kept", last if has_adapter(folder) else None)
+    if record.get("format") == 1 and "partial" in (record.get("reward") or ()):
+        del record["reward"]  # such a reward now has its function's name
+    if record["functions"] and _python(record.get("versions")) != _python(library_versions()):
+        _log.warning("Training began on another Python, so a changed reward goes unnoticed.")
+        record["functions"] = {}
+    return record
 
 
 def _python(versions: dict[str, str] | None) -> list[str]:
@@ -175,7 +181,7 @@ def _python(versions: dict[str, str] | None) -> list[str]:
 
 def _difference(stored: dict[str, Any], plan: dict[str, Any]) -> str | None:
     """Describes the first difference between two plans, ignoring settings that one lacks."""
-    # Demonstrations imply a setting, which would be named in their place.
+    # First, since demonstrations imply a setting whose difference would be reported instead.
     if "demonstration" in stored.keys() & plan and bool(stored["demonstration"]) != bool(
         plan["demonstration"]
     ):

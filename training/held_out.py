@@ -1,22 +1,15 @@
-"""Sets questions aside, and scores each stage on them."""
+"""Sets questions aside, on which each stage is scored."""
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from statistics import mean
-from typing import TYPE_CHECKING
 
-from ..experiments import Example, Task, evaluate, load_task
+from ..experiments import Example, Task, load_task
 from ..experiments.tasks.loader import Source
 from ..nodes.decoding.generate import derive_seed
 from ..nodes.prompt.saved_text import plain
 from ..nodes.runtime.checks import checked_integer
-from .rollouts import RUNS_AT_ONCE
 
-if TYPE_CHECKING:
-    from .policy import Policy
-
-_MOST_BY_DEFAULT = 100
+_MAX_BY_DEFAULT = 100
 
 
 def split(
@@ -32,7 +25,7 @@ def split(
         asked = len({example.question for example in examples})
         most = min(len(questions), asked - 1)
         questions.sort(key=lambda question: plain(question) in demonstrated)
-        tenth = min(_MOST_BY_DEFAULT, max(1, asked // 10), most)
+        tenth = min(_MAX_BY_DEFAULT, max(1, asked // 10), most)
         count = tenth if held_out is None else held_out
         if count and not questions:
             raise ValueError("No question has an answer to score by. Give held_out some that do.")
@@ -52,22 +45,3 @@ def split(
 
 def can_score(task: Task, example: Example) -> bool:
     return bool(example.answers or task._scorer)
-
-
-def score(policy: "Policy", task: Task, stage: str, out: Path, *, progress: bool) -> float | None:
-    """Evaluates the model as it is now. Each process takes a share."""
-    from accelerate.utils import gather_object
-
-    processes, scores = policy.processes, list[float]()
-    if (index := processes.process_index) < (count := min(processes.num_processes, len(task))):
-        policy.forget_cache()
-        results = evaluate(
-            {stage: policy.graph},
-            task,
-            out=out,
-            shard=(index + 1, count),
-            concurrency=RUNS_AT_ONCE,
-            progress=progress and processes.is_main_process,
-        )
-        scores = results.to_pandas()["score"].tolist()
-    return mean(scores) if (scores := gather_object(scores)) else None

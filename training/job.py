@@ -1,137 +1,112 @@
-"""Checks what `train_recroll` is given, before anything is trained or written."""
+"""What `train_recroll` and `distil` share: their checks, and the job that both hand on."""
 
-import inspect
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain, count
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ..experiments import Task
-from ..experiments.provenance import task_context
-from ..experiments.tasks.task import fingerprint
-from ..graphs import RecRollSettings, create_recroll
-from ..graphs.fingerprint import innermost
-from ..llm_backends import Backend, TransformersBackend
-from ..nodes.prompt.saved_text import plain
-from ..nodes.recroll.strategies import Verifier
-from ..nodes.runtime.arguments import check_kind
-from ..nodes.runtime.settings import changed, recorded
-from .base_job import BaseJob, try_longest_questions
-from .demonstrations import Demonstration, demonstrated_rows
-from .folder import TrainingFolder
+from ..experiments.tasks.task import fingerprint, graph_input, task_context
+from ..graphs import ReasoningGraph
+from ..llm_backends import Backend
+from ..llm_backends.common.identity import digest_of, digest_of_files
+from ..llm_backends.common.secret import without_secrets
+from ..llm_backends.common.training_record import read_record
+from ..nodes.runtime.settings import Settings, changed
 from .rewards import RewardFunction, name_of
-from .rows import Graph, Row, label_token
+from .rows import Row
+from .settings import TrainingSettings, as_begun
 
 if TYPE_CHECKING:
     from .policy import Policy
 
-Rewards = Iterable[RewardFunction] | Mapping[RewardFunction, float]
+S = TypeVar("S", bound=Settings)
 
-_BUILT_IN_REWARDS = {"score", "credit", "summary", "traceback", "criterion"}
+_LONGEST_TRIED = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(BaseJob):
-    """The checked arguments of one call to `train_recroll`."""
+class Job:
+    """The checked arguments of one call that trains."""
 
-    begun_by = "train_recroll"
-    imitation = "cold start"
-
-    settings: RecRollSettings
-    rows: list[Row] | None
-    rewards: Mapping[RewardFunction, float]
-
-    def graph_on(self, backend: Backend) -> Graph:
-        return create_recroll(backend, self.settings, verifier=self.verifier)
-
-    def rows_for(self, policy: "Policy", folder: TrainingFolder, *, progress: bool) -> list[Row]:
-        from .own_runs import own_rows
-
-        return self.rows or own_rows(policy, self.task, progress=progress)
+    begun_by: Literal["train_recroll", "distil"]
+    model: str
+    out: Path
+    task: Task
+    held_out: Task
+    training: TrainingSettings
+    verifier: object
+    graph_on: Callable[[Backend], ReasoningGraph[Any]]
+    """Builds the graph that the model is trained for, and scored in."""
+    make_rows: Callable[["Policy"], list[Row]]
+    """Returns the rows of the supervised stage."""
+    details: Mapping[str, Any]
+    """The other arguments that must be the same for the job to resume."""
+    steps: int = 0
+    rewards: Mapping[RewardFunction, float] = field(default_factory=dict)
 
     def plan(self) -> dict[str, Any]:
+        """Describes the job, so that a folder can tell whether it holds the same one."""
+
+        def digest(task: Task) -> str:
+            return fingerprint([task.metric, *((one.question, one.answers) for one in task)])
+
         return {
-            **super().plan(),
-            "settings": recorded(self.settings),
-            "demonstration": self.rows and fingerprint([vars(row) for row in self.rows]),
-            "reward": {name_of(function): weight for function, weight in self.rewards.items()},
+            "begun_by": self.begun_by,
+            "model": os.path.abspath(self.model) if os.path.isdir(self.model) else self.model,
+            "weights": _weights_of(self.model),
+            "settings": {},
+            "training": without_secrets(self.training.model_dump(mode="json")),
+            "task": digest(self.task),
+            "held_out": digest(self.held_out),
+            **self.details,
         }
 
     def functions(self) -> dict[str, object]:
+        """Returns the user's functions that decide what is learnt."""
+        metric = self.task._scorer if self.task.metric == "custom" else None
         rewards = {f"reward {name_of(function)}": function for function in self.rewards}
-        return super().functions() | rewards
+        return {"verifier": self.verifier, "metric": metric, **rewards}
 
 
-def graph_to_train(
-    model: str,
-    settings: RecRollSettings | None,
-    task: Task,
-    verifier: Verifier | None,
-    *,
-    is_demonstrated: bool,
-) -> Graph:
-    """Builds the graph with all that the task implies, and tries whether its questions fit."""
-    backend = TransformersBackend(model)
-    graph = create_recroll(backend, settings, verifier=verifier)
-    if (traceback := graph.settings.traceback) in ("adaptive", "sdlg"):
-        raise ValueError(
-            f"The traceback {traceback} does not go on from the model's summaries, so it has "
-            "nothing to train. Leave it unset, or use model."
-        )
-    implied = {**task_context(graph.settings, task), "traceback": traceback or "start"}
-    if (is_demonstrated or task._has_short_answers) and graph.settings.answer_format == "auto":
+def checked_start(model: object, training: object, out: Path) -> tuple[str, TrainingSettings]:
+    """Returns the model's name, and the settings with which training in `out` begins or resumes."""
+    if missing := [name for name in ("trl", "peft") if not find_spec(name)]:
+        raise ValueError(f"Training needs {missing[0]}: install backtrail[train].")
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"model must be a Hugging Face id or a folder, not {type(model).__name__}.")
+    if not isinstance(training := training or TrainingSettings(), TrainingSettings):
+        raise TypeError(f"training must be a TrainingSettings, not {type(training).__name__}.")
+    if record := read_record(out):
+        training = as_begun(training, record.get("training", {}))
+    return os.path.expanduser(model), training
+
+
+def settings_for(settings: S, *tasks: Task, is_short: bool) -> S:
+    """Adds what the tasks imply, such as few-shot examples and short answers."""
+    implied = {name: one for task in tasks for name, one in task_context(settings, task).items()}
+    if is_short and settings.answer_format == "auto":
         implied["answer_format"] = "short"
-    graph = create_recroll(backend, changed(graph.settings, implied), verifier=verifier)
-    tokenizer = backend.load_tokenizer()
-    for reply in ("Yes", "No") * ("confident" in (graph.settings.criteria or ())):
-        label_token(tokenizer, reply)
-    try_longest_questions(graph, task)
-    return graph
+    return changed(settings, implied)
 
 
-def rows_to_imitate(
-    shown: list[Demonstration], graph: Graph, task: Task, held_out: Task
-) -> list[Row]:
-    """Returns the rows of the demonstrations, but for those of held-out questions."""
-    aside = {plain(example.question) for example in held_out}
-    pairs = zip(shown, demonstrated_rows(shown, graph, task), strict=True)
-    if rows := [*chain(*(rows for one, rows in pairs if one.question not in aside))]:
-        return rows
-    raise ValueError("Every demonstration is of a held-out question.")
+def try_longest_questions(graph: ReasoningGraph[Any], task: Task) -> None:
+    """Raises ValueError if one of them does not fit the model, or the settings are at fault."""
+    for example in sorted(task, key=lambda one: -len(one.question))[:_LONGEST_TRIED]:
+        context = {**example.settings}
+        try:
+            graph.invoke(graph_input(example), context=context, interrupt_after=["prepare"])
+        except ValueError as error:
+            raise ValueError(f"Question {example.id + 1}: {error}") from None
 
 
-def weighted_rewards(rewards: Rewards) -> dict[RewardFunction, float]:
-    """Checks the rewards, and gives each a name of its own, by which it is compared and logged."""
-    if isinstance(rewards, str) or not isinstance(rewards, Iterable):
-        raise TypeError("rewards must be a list of functions, or a dict of them and their weights.")
-    given: Any = rewards
-    # By identity, since an instance of a dataclass may have no hash.
-    listed = (
-        given.items() if isinstance(given, Mapping) else {id(f): (f, 1.0) for f in given}.values()
-    )
-    names, weights = {*_BUILT_IN_REWARDS}, dict[RewardFunction, float]()
-    for function, weight in listed:
-        check_kind("A reward", function, "__call__", "a function")
-        stem = name_of(function if hasattr(function, "__name__") else innermost(function))
-        numbered = chain([stem], (f"{stem}_{number}" for number in count(2)))
-        names.add(name := next(one for one in numbered if one not in names))
-        if not (isinstance(weight, int | float) and math.isfinite(weight)):
-            raise ValueError(f"The weight of {name} must be a finite number, not {weight!r}.")
-        if inspect.iscoroutinefunction(function) or not _takes_two(function):
-            raise TypeError(f"The reward {name} must be a plain function of (result, example).")
-        named: Any = partial(function)
-        named.__name__ = name
-        weights[named] = weight
-    return weights
+def _weights_of(model: str) -> list[str]:
+    """Identifies a model, and any base of it, by a hub's commit or a digest of its files."""
+    from ..llm_backends.local.hub_files import HubFiles
 
-
-def _takes_two(function: RewardFunction) -> bool:
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None, None)
-    except TypeError:
-        return False
-    except ValueError:  # compiled code may have no signature
-        pass
-    return True
+    files = HubFiles(model, {})
+    both = [files, files.base()] if files.adapter else [files]
+    weights = [one.commit or digest_of_files(one.name) for one in both]
+    return weights + [digest_of(files.adapter)] * bool(files.adapter)

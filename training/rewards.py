@@ -1,23 +1,112 @@
-"""Computes the rewards of the rows of one question's runs."""
+"""Computes the rewards of one question's rollouts, and combines them into advantages."""
 
 import asyncio
+import inspect
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, pairwise
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain, count, pairwise
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..experiments import Example
-from .advantages import Reward
-from .rollouts import Played
+from ..graphs.fingerprint import innermost
+from ..nodes.runtime.arguments import check_kind
+from .rollouts import Rollout, ValueEstimator
 from .rows import Graph, Row, traceback_rows, written_rows
 from .settings import TrainingSettings
-from .values import Values
 
+_EPSILON = 1e-4  # as in TRL
 RewardFunction = Callable[[Mapping[str, Any], Example], float]
 
+Rewards = Iterable[RewardFunction] | Mapping[RewardFunction, float]
+
+_BUILT_IN = {"score", "credit", "summary", "traceback", "criterion"}
 _POINTS_TRIED = 3
+
+
+class Reward(NamedTuple):
+    """A reward for some rows. It is compared with those of the same `name` and `among`."""
+
+    name: str
+    value: float
+    rows: Sequence[Row]
+    weight: float = 1.0
+    among: Hashable = None
+
+
+def advantages(questions: Sequence[Sequence[Reward]], *, gdpo: bool) -> dict[Row, float]:
+    """Returns each row's advantage, given the rewards of each question in a batch.
+
+    GDPO (Liu et al., 2026) standardises each reward within its group, and their weighted sum over
+    the batch. GRPO standardises only the sum, within each question.
+    """
+    sums = [_weighted_sums(rewards, standardise=gdpo) for rewards in questions]
+    parts = sums if gdpo else [_standardised(one) for one in sums]
+    joined = {row: value for part in parts for row, value in part.items()}
+    return _standardised(joined) if gdpo else joined
+
+
+def _weighted_sums(rewards: Sequence[Reward], *, standardise: bool) -> dict[Row, float]:
+    groups = defaultdict[Hashable, list[Reward]](list)
+    for reward in rewards:
+        groups[reward.name, reward.among].append(reward)
+    sums = defaultdict[Row, float](float)
+    for group in groups.values():
+        middle = mean(reward.value for reward in group)
+        offsets = [reward.value - middle for reward in group]
+        scale = _spread(offsets) if standardise else 1.0
+        for reward, offset in zip(group, offsets, strict=True):
+            for row in reward.rows:
+                sums[row] += reward.weight * offset / scale
+    return sums
+
+
+def _standardised(sums: dict[Row, float]) -> dict[Row, float]:
+    """Divides by the spread. It does not centre, so that a row with no signal stays at 0."""
+    scale = _spread(sums.values())
+    return {row: value / scale for row, value in sums.items()}
+
+
+def _spread(offsets: Collection[float]) -> float:
+    return math.sqrt(sum(one**2 for one in offsets) / max(1, len(offsets) - 1)) + _EPSILON
+
+
+def weighted_rewards(rewards: Rewards) -> dict[RewardFunction, float]:
+    """Checks the user's rewards, and gives each a unique name for the log and the record."""
+    if isinstance(rewards, str) or not isinstance(rewards, Iterable):
+        raise TypeError("rewards must be a list of functions, or a dict of them and their weights.")
+    given: Any = rewards
+    # By identity, since an instance of a dataclass may have no hash.
+    listed = (
+        given.items() if isinstance(given, Mapping) else {id(f): (f, 1.0) for f in given}.values()
+    )
+    names, weights = {*_BUILT_IN}, dict[RewardFunction, float]()
+    for function, weight in listed:
+        check_kind("A reward", function, "__call__", "a function")
+        stem = name_of(function if hasattr(function, "__name__") else innermost(function))
+        numbered = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        names.add(name := next(one for one in numbered if one not in names))
+        if not (isinstance(weight, int | float) and math.isfinite(weight)):
+            raise ValueError(f"The weight of {name} must be a finite number, not {weight!r}.")
+        if inspect.iscoroutinefunction(function) or not _takes_two(function):
+            raise TypeError(f"The reward {name} must be a plain function of (result, example).")
+        named: Any = partial(function)
+        named.__name__ = name
+        weights[named] = weight
+    return weights
+
+
+def _takes_two(function: RewardFunction) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # compiled code may have no signature
+        pass
+    return True
 
 
 def name_of(function: RewardFunction) -> str:
@@ -25,10 +114,14 @@ def name_of(function: RewardFunction) -> str:
 
 
 class Group:
-    """The runs of one question. Their answers are extracted greedily, and get no reward."""
+    """The rollouts of one question. Only sampled text is rewarded, not the greedy answers."""
 
     def __init__(
-        self, example: Example, runs: Sequence[Played], values: Values, training: TrainingSettings
+        self,
+        example: Example,
+        runs: Sequence[Rollout],
+        values: ValueEstimator,
+        training: TrainingSettings,
     ) -> None:
         self._example, self._runs, self._values, self._training = example, runs, values, training
         self._reasoning, self._summaries = (
@@ -36,7 +129,7 @@ class Group:
             for purpose in ("reasoning", "summary")
         )
 
-    def paid(self, own: Mapping[RewardFunction, float]) -> list[Reward]:
+    def user_rewards(self, own: Mapping[RewardFunction, float]) -> list[Reward]:
         """Returns the rewards of the user's own functions."""
         return [
             Reward(name_of(function), self._call(function, run), self._credited(index), weight)
@@ -48,14 +141,14 @@ class Group:
         self, graph: Graph, own: Mapping[RewardFunction, float], seed: int
     ) -> list[Reward]:
         """Returns every reward that is switched on."""
-        paid, training, work = self.paid(own), self._training, []
+        users, training, work = self.user_rewards(own), self._training, []
         for run in range(len(self._runs)):
             work.append(self._credit(run))
             if training.summary_weight:
                 work.append(self._for_summaries(run))
             if training.traceback_weight:
                 work.append(self._for_tracebacks(run, graph, random.Random(seed + run)))
-        return [*chain.from_iterable(await asyncio.gather(*work)), *paid]
+        return [*chain.from_iterable(await asyncio.gather(*work)), *users]
 
     async def _credit(self, run: int) -> list[Reward]:
         scores, rounds = self._values.scores, self._rows_by_round(run)
@@ -73,13 +166,13 @@ class Group:
         ]
 
     async def _for_summaries(self, run: int) -> list[Reward]:
-        """Rewards each summary with the value of going on from it, less that of a retry."""
-        played, weight = self._runs[run], self._training.summary_weight
+        """Rewards each summary with V(continuing from it) - V(a fresh retry)."""
+        rollout, weight = self._runs[run], self._training.summary_weight
 
         async def reward(index: int, rows: list[Row]) -> Reward:
             kept, fresh = await asyncio.gather(
-                self._values.with_summary(played.rolled_back[index]),
-                self._values.without_summary(played.decided[index]),
+                self._values.with_summary(rollout.rolled_back[index]),
+                self._values.without_summary(rollout.decided[index]),
             )
             return Reward("summary", kept - fresh, rows, weight, among=index)
 
@@ -110,7 +203,7 @@ class Group:
         rounds = self._rows_by_round(run)
         return rounds[-1] if self._training.credit == "none" else [*chain(*rounds)]
 
-    def _call(self, function: RewardFunction, run: Played) -> float:
+    def _call(self, function: RewardFunction, run: Rollout) -> float:
         value: Any = function(run.result, self._example)
         if not (hasattr(value, "__float__") and math.isfinite(value)):
             raise ValueError(

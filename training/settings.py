@@ -79,5 +79,5 @@ class TrainingSettings(BaseModel):
 
 
 def as_begun(training: TrainingSettings, recorded: Mapping[str, Any]) -> TrainingSettings:
-    """Gives the unset settings the earlier defaults that a folder's training began with."""
+    """Returns the settings with the older defaults, if any, that a folder's training began with."""
     return training.model_copy(update=earlier_defaults(training, recorded))

@@ -2,17 +2,22 @@
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 
 from ..experiments import Task, load_task
 from ..experiments.tasks.loader import Source
-from ..graphs import RecRollSettings
+from ..experiments.tasks.task import fingerprint
+from ..graphs import RecRollSettings, create_recroll
+from ..llm_backends import TransformersBackend
 from ..nodes.recroll.strategies import Verifier
 from ..nodes.runtime.checks import checked_integer
-from .base_job import checked_start
-from .demonstrations import Demonstrations, read_demonstrations
+from ..nodes.runtime.settings import changed, recorded
+from .demonstrations import Demonstrations, read_demonstrations, rows_to_imitate
 from .held_out import split
-from .job import Job, Rewards, graph_to_train, rows_to_imitate, weighted_rewards
+from .job import Job, checked_start, settings_for, try_longest_questions
+from .rewards import Rewards, name_of, weighted_rewards
+from .rows import Graph, label_token
 from .settings import TrainingSettings
 
 _log = logging.getLogger(__name__)
@@ -54,17 +59,56 @@ def train_recroll(
     if shown and not training.cold_start_epochs:
         _log.warning("cold_start_epochs is 0, so the demonstrations are not trained on.")
     kept, aside = split(task, held_out, {one.question for one in shown})
-    graph = graph_to_train(name, settings, task, verifier, is_demonstrated=bool(shown))
+    graph = _graph_to_train(name, settings, task, verifier, is_demonstrated=bool(shown))
     rows = rows_to_imitate(shown, graph, task, aside) if shown else None
+    settings = graph.settings
+    del graph  # it may have loaded the model, to see whether that thinks
+
+    from .cold_start import own_rows  # TRL takes seconds to import, and is optional
+    from .stages import run_stages
+
     job = Job(
+        begun_by="train_recroll",
         model=name,
-        settings=graph.settings,
-        verifier=verifier,
+        out=folder,
         task=kept,
         held_out=aside,
-        rows=rows,
-        rewards=weights,
         training=training,
+        verifier=verifier,
+        graph_on=partial(create_recroll, settings=settings, verifier=verifier),
+        make_rows=lambda policy: rows or own_rows(policy, kept),
+        details={
+            "settings": recorded(settings),
+            "demonstration": rows and fingerprint([vars(row) for row in rows]),
+            "reward": {name_of(function): weight for function, weight in weights.items()},
+        },
+        steps=steps,
+        rewards=weights,
     )
-    del graph  # it may have loaded the model, to see whether that thinks
-    return job.run(folder, steps=steps, progress=progress)
+    return run_stages(job, progress=progress)
+
+
+def _graph_to_train(
+    model: str,
+    settings: RecRollSettings | None,
+    task: Task,
+    verifier: Verifier | None,
+    *,
+    is_demonstrated: bool,
+) -> Graph:
+    """Builds the graph with all that the task implies, and checks that the model can learn it."""
+    backend = TransformersBackend(model)
+    settings = create_recroll(backend, settings, verifier=verifier).settings
+    if (traceback := settings.traceback or "start") in ("adaptive", "sdlg"):
+        raise ValueError(
+            f"The traceback {traceback} does not go on from the model's summaries, so it has "
+            "nothing to train. Leave it unset, or use model."
+        )
+    settings = settings_for(settings, task, is_short=is_demonstrated or task._has_short_answers)
+    graph = create_recroll(backend, changed(settings, {"traceback": traceback}), verifier=verifier)
+    tokenizer = backend.load_tokenizer()
+    if "confident" in (graph.settings.criteria or ()):
+        for reply in ("Yes", "No"):
+            label_token(tokenizer, reply)  # raises if the model has none
+    try_longest_questions(graph, task)
+    return graph

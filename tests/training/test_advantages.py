@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.training.advantages import Reward, advantages
+from backtrail.training.rewards import Reward, advantages
 from backtrail.training.rows import Row
 
 

@@ -5,13 +5,14 @@ import random
 import pytest
 import torch
 
-from backtrail.training.criterion import balanced, collapse, limited, verdicts
-from backtrail.training.rows import Check, Row
+from backtrail.training.reinforcement import balanced, clipped, collapse, verdicts
+from backtrail.training.rows import Row, SelfCheck
 
 
 def checks(*truths):
     return [
-        Check(Row([place], [int(truth)]), 0.8, bool(truth)) for place, truth in enumerate(truths)
+        SelfCheck(Row([place], [int(truth)]), 0.8, bool(truth))
+        for place, truth in enumerate(truths)
     ]
 
 
@@ -25,7 +26,7 @@ def test_it_sees_as_many_right_answers_as_wrong_ones(truths, each):
 def test_its_gradient_is_no_longer_than_its_share_of_the_rewards(pull, share, added):
     weight = torch.zeros(3, requires_grad=True)
     (weight @ torch.tensor([3.0, 4.0, 0.0])).backward()
-    with limited([weight], share) as lengths:
+    with clipped([weight], share) as lengths:
         (weight[2] * pull).backward()
     assert weight.grad.tolist() == pytest.approx([3, 4, added])
     assert lengths == {"rewards": 5, "criterion": pull}

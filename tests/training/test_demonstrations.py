@@ -6,9 +6,12 @@ import pytest
 from backtrail.experiments import load_task
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import ScriptedBackend
-from backtrail.training.demonstrations import demonstrated_rows, read_demonstrations
-from backtrail.training.job import rows_to_imitate
-from backtrail.training.rollouts import Player
+from backtrail.training.demonstrations import (
+    demonstrated_rows,
+    read_demonstrations,
+    rows_to_imitate,
+)
+from backtrail.training.rollouts import RolloutWorker
 from backtrail.training.rows import imitated_rows
 
 TASK = load_task([{"question": "Sum?", "answer": "7"}])
@@ -54,8 +57,8 @@ def test_a_rollback_point_keeps_its_text_and_teaches_the_traceback():
 def test_an_output_of_the_graph_is_recited_as_the_calls_that_it_made():
     backend = ScriptedBackend({"A:": "1+2=3", "Note:": " At 3.", "]": "3+4=7", "7 So:": " 7"})
     graph = create_recroll(backend, RecRollSettings(**WORDING, max_rounds=2))
-    player = Player(graph, TASK)
-    [run] = player.play_all([player.play(TASK[0], 0)])
+    worker = RolloutWorker(graph, TASK)
+    [run] = worker.gather([worker.rollout(TASK[0], 0)])
     [rows] = demonstrated_rows(read_demonstrations([{**SHOWN, **run.result}]), graph, TASK)
     assert [*map(vars, rows)] == [*map(vars, imitated_rows(run, graph, "7".__eq__))]
 

@@ -63,7 +63,7 @@ def test_an_adapter_beside_a_vision_tower_resumes_and_trains_further(tmp_path):
 def test_an_adapter_that_began_in_the_vision_tower_too_still_resumes(tmp_path, monkeypatch):
     saved("gemma3", tmp_path / "base")
     with monkeypatch.context() as earlier:
-        earlier.setattr("backtrail.training.base_model._left_out", lambda *_: None)
+        earlier.setattr("backtrail.training.policy._left_out", lambda *_: None)
         train(tmp_path / "base", tmp_path / "out", 1)
     out = train(tmp_path / "base", tmp_path / "out", 2)
     assert any("vision" in name for name in load_file(out / "adapter_model.safetensors"))

@@ -21,7 +21,7 @@ from langchain_core.runnables import RunnableLambda
 
 from backtrail.graphs.fingerprint import fingerprint_of, same_fingerprint
 from backtrail.training.folder import FunctionWatcher
-from backtrail.training.job import weighted_rewards
+from backtrail.training.rewards import weighted_rewards
 
 
 def typed(source, **names):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from backtrail.training.best_checkpoint import better, fall
+from backtrail.training.stages import better, fall
 from support import toy
 
 SHOWN = [{"question": "A", "rounds": [{"text": "red", "summary": "blue"}, {"text": "red"}]}]

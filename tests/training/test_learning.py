@@ -1,18 +1,18 @@
 """Training runs on tiny models, and once on a real one."""
 
+from functools import partial
+
 import pytest
 import torch
-from accelerate import PartialState
 
 from backtrail.experiments import load_results, load_task
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from backtrail.llm_backends.local.runners.tree import TreeRunner
 from backtrail.training import TrainingSettings, train_recroll
-from backtrail.training.job import Job
 from backtrail.training.policy import Policy
 from backtrail.training.reinforcement import RecRollTrainer, collate
-from backtrail.training.rollouts import Player
+from backtrail.training.rollouts import RolloutWorker
 from backtrail.training.rows import Row
 from support import toy
 from support.models import SMOL
@@ -22,8 +22,8 @@ def share_right(folder):
     graph = create_recroll(
         TransformersBackend(folder), toy.SETTINGS, verifier=toy.ends_in_round_two
     )
-    player = Player(graph, task := load_task(toy.TASK))
-    runs = player.play_all(player.play(task[seed % len(task)], seed) for seed in range(40))
+    worker = RolloutWorker(graph, task := load_task(toy.TASK))
+    runs = worker.gather(worker.rollout(task[seed % len(task)], seed) for seed in range(40))
     return sum(run.result["answer"] == "blue" for run in runs) / len(runs)
 
 
@@ -46,15 +46,14 @@ def test_training_computes_the_probabilities_that_the_rollout_recorded(tiny_fold
     task = load_task([{"question": "One?", "answer": "1"}])
     settings = RecRollSettings.paper(max_rounds=2, max_new_tokens=6, max_summary_tokens=4)
     training = TrainingSettings(group_size=2, questions_per_step=1, learning_rate=0.01)
-    unused = dict.fromkeys(["verifier", "task", "held_out", "rows", "rewards"])
-    job = Job(model=str(tiny_folder), settings=settings, training=training, **unused)
-    policy = Policy(job, PartialState(cpu=True))
+    graph_on = partial(create_recroll, settings=settings)
+    policy = Policy(str(tiny_folder), training, graph_on, tmp_path, progress=False)
     spread = {lambda result, example: sum(result["rounds"][0]["probs"]): 1}
-    trainer = RecRollTrainer(policy, task, spread, tmp_path, steps=2, progress=False)
+    trainer = RecRollTrainer(policy, task, spread, tmp_path, steps=2)
 
     def recorded_calls():
-        player = Player(policy.graph, task, temperature=1.0, max_answer_tokens=2)
-        [run] = player.play_all([player.play(task[0], 0)])
+        worker = RolloutWorker(policy.graph, task, temperature=1.0, max_answer_tokens=2)
+        [run] = worker.gather([worker.rollout(task[0], 0)])
         return [call for one in run.result["rounds"] for call in one["calls"]]
 
     before = recorded_calls()

@@ -135,6 +135,13 @@ def test_demonstrations_without_a_cold_start_are_warned_of(tmp_path, caplog):
     assert "the demonstrations are not trained on" in caplog.text
 
 
+def test_a_folder_of_the_former_default_model_says_which_model_to_name(toy_model, tmp_path):
+    record = {"format": 3, "model": "HuggingFaceTB/SmolLM2-360M-Instruct", "settings": {}}
+    (tmp_path / "recroll.json").write_text(json.dumps(record))
+    with pytest.raises(ValueError, match="--model HuggingFaceTB/SmolLM2-360M-Instruct"):
+        toy.train(toy_model, tmp_path, steps=1)
+
+
 def test_a_folder_with_other_files_is_left_alone(toy_model):
     with pytest.raises(ValueError, match="holds other files"):
         toy.train(toy_model, toy_model, steps=1)

@@ -143,7 +143,7 @@ def test_without_checkpoints_the_adapter_is_replaced_only_by_a_later_one(
     "name", ["optimizer.pt", "adapter_model.safetensors", "rng_state.pth", "trainer_state.json"]
 )
 def test_a_damaged_checkpoint_is_passed_over_with_a_warning(out, caplog, name):
-    from backtrail.training.checkpoints import last_checkpoint
+    from backtrail.training.trainer import last_checkpoint
 
     path = out / "reinforcement/checkpoint-2" / name
     for damage in (lambda: path.write_bytes(path.read_bytes()[:-40]), path.unlink):

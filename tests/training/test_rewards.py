@@ -7,9 +7,8 @@ from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import ScriptedBackend
 from backtrail.training import TrainingSettings
 from backtrail.training.rewards import Group
-from backtrail.training.rollouts import Player
+from backtrail.training.rollouts import RolloutWorker, ValueEstimator
 from backtrail.training.rows import criterion_rows
-from backtrail.training.values import Values
 from support.toy import EVERY_REWARD
 
 TASK = load_task([{"question": "How many?", "answer": "7"}])
@@ -20,31 +19,31 @@ NOTES = {"A:": " 1", "Note:": {" good": 0.5, " bad": 0.5}, "[good]": " 7", "[bad
 
 def player_on(script, **settings):
     settings = RecRollSettings(**{"max_rounds": 2, **WORDING, **settings})
-    return Player(create_recroll(ScriptedBackend(script), settings), TASK)
+    return RolloutWorker(create_recroll(ScriptedBackend(script), settings), TASK)
 
 
-def paid(player, runs, own=None, **training):
+def paid(worker, runs, own=None, **training):
     """Lists each reward as its name, its value and the texts that it pays."""
 
     async def work():
-        values = Values(player, EXAMPLE, runs, 3, 0)
+        values = ValueEstimator(worker, EXAMPLE, runs, 3, 0)
         group = Group(EXAMPLE, runs, values, TrainingSettings(**EVERY_REWARD | training))
-        return await group.rewards(player.graph, own or {}, 0)
+        return await group.rewards(worker.graph, own or {}, 0)
 
-    decode = player.graph.backend.load_tokenizer().decode
+    decode = worker.graph.backend.load_tokenizer().decode
     return [
         (one.name, one.value, [decode(row.token_ids).removesuffix("<end>") for row in one.rows])
-        for one in player.play_all([work()])[0]
+        for one in worker.gather([work()])[0]
     ]
 
 
 @pytest.fixture(scope="module")
 def group():
     """One run that wrote the good note, and three that wrote the bad one."""
-    player = player_on(NOTES)
-    runs = player.play_all(player.play(EXAMPLE, seed) for seed in range(16))
+    worker = player_on(NOTES)
+    runs = worker.gather(worker.rollout(EXAMPLE, seed) for seed in range(16))
     good, bad = ([run for run in runs if run.result["answer"] == answer] for answer in "72")
-    return player, [good[0], *bad[:3]]
+    return worker, [good[0], *bad[:3]]
 
 
 def test_by_value_a_round_earns_the_change_that_it_makes(group):
@@ -69,9 +68,9 @@ def test_without_credit_only_the_last_round_is_paid(group):
 
 @pytest.mark.parametrize(("fresh", "note", "value"), [(" 1", "good", 1), (" 7", "bad", -1)])
 def test_a_summary_earns_its_value_over_a_fresh_retry(fresh, note, value):
-    player = player_on({**NOTES, "A:": fresh, "Note:": f" {note}"})
-    runs = player.play_all([player.play(EXAMPLE, 0)])
-    assert paid(player, runs)[-1] == ("summary", value, [f" {note}"])
+    worker = player_on({**NOTES, "A:": fresh, "Note:": f" {note}"})
+    runs = worker.gather([worker.rollout(EXAMPLE, 0)])
+    assert paid(worker, runs)[-1] == ("summary", value, [f" {note}"])
 
 
 def test_a_rollback_point_earns_its_value_over_the_others():
@@ -84,18 +83,18 @@ def test_a_rollback_point_earns_its_value_over_the_others():
         "[again]": " 2",
         "One.\n[again]": " 7",
     }
-    player = player_on(script, traceback="model", segment_by="line")
-    runs = player.play_all([player.play(EXAMPLE, 0)])
-    rewards = {texts[0]: v for name, v, texts in paid(player, runs) if name == "traceback"}
+    worker = player_on(script, traceback="model", segment_by="line")
+    runs = worker.gather([worker.rollout(EXAMPLE, 0)])
+    rewards = {texts[0]: v for name, v, texts in paid(worker, runs) if name == "traceback"}
     assert rewards == pytest.approx({" A": -1 / 3, " B": 2 / 3, " C": -1 / 3})
-    assert "traceback" not in [name for name, *_ in paid(player, runs, traceback_weight=0)]
+    assert "traceback" not in [name for name, *_ in paid(worker, runs, traceback_weight=0)]
 
 
 def test_the_criterion_learns_the_truth_about_each_answer():
     script = {**NOTES, "Note:": " good", "Yes or no:": {" Yes": 0.3, " No": 0.7}}
-    player = player_on(script, criteria=("confident",))
-    [run] = player.play_all([player.play(EXAMPLE, 0)])
-    tokenizer = player.graph.backend.load_tokenizer()
+    worker = player_on(script, criteria=("confident",))
+    [run] = worker.gather([worker.rollout(EXAMPLE, 0)])
+    tokenizer = worker.graph.backend.load_tokenizer()
     rows = [
         (tokenizer.decode([*row.context, *row.token_ids]).split("is:")[-1], round(given, 6))
         for row, given, _ in criterion_rows(run, tokenizer, "7".__eq__)

@@ -5,8 +5,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.training.rows import Row
-from backtrail.training.sequence_packing import IGNORED, Joined, joined
+from backtrail.training.rows import IGNORED, PackedRows, Row, pack
 
 END, _ = 9, IGNORED
 
@@ -14,9 +13,9 @@ END, _ = 9, IGNORED
 def test_a_text_its_answer_and_its_check_are_one_sequence_and_its_summary_another():
     text, summary = Row([1], [2, END]), Row([1, 2, 3], [4, END])
     answer, check = Row([1, 2, 5], [6, END]), Row([1, 2, 5, 6, 7], [8])
-    assert joined([text, answer, check, summary]) == [
-        Joined([1, 2, 5, 6, 7, 8], [_, _, _, 6, END, 8], rows=2),
-        Joined([1, 2, 3, 4, END], [_, 2, END, 4, END], rows=2),
+    assert pack([text, answer, check, summary]) == [
+        PackedRows([1, 2, 5, 6, 7, 8], [_, _, _, 6, END, 8], rows=2),
+        PackedRows([1, 2, 3, 4, END], [_, 2, END, 4, END], rows=2),
     ]
 
 
@@ -30,7 +29,7 @@ def test_each_token_is_predicted_as_often_and_from_the_same_context(rows):
         for row in rows
         for place in range(len(row.token_ids))
     )
-    sequences = joined(rows)
+    sequences = pack(rows)
     together = Counter(
         (*one.input_ids[:place], label)
         for one in sequences

@@ -1,3 +1,0 @@
-from .tasks.task import graph_input
-
-__all__ = ["graph_input"]

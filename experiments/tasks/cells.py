@@ -1,3 +1,0 @@
-from .columns import cell_text
-
-__all__ = ["cell_text"]
