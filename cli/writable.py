@@ -1,4 +1,4 @@
-"""Checks the files that a command will write, before the work that would be lost."""
+"""Checks a command's output paths before it starts, so that no work or input file is lost."""
 
 import json
 import os
@@ -14,7 +14,7 @@ STANDARD_INPUT = Path("/dev/stdin")
 
 
 def check_writable(*paths: Path | None, inputs: Iterable[Path | None]) -> None:
-    """Refuses a path that cannot be written, or whose file must be kept."""
+    """Refuses a path that cannot be written, or that `check_apart` refuses."""
     for path in _given(paths):
         if path.is_dir():
             raise ValueError(f"Cannot write to {path}: it is a folder.")
@@ -26,7 +26,7 @@ def check_writable(*paths: Path | None, inputs: Iterable[Path | None]) -> None:
 
 
 def check_apart(*paths: Path | None, inputs: Iterable[Path | None]) -> None:
-    """Refuses a path that is, by any link, a run's file, an input or another of `paths`."""
+    """Refuses to overwrite a run's file, an input or another of `paths`, even through a link."""
     outputs, read = _given(paths), _given(inputs)
     for index, path in enumerate(outputs):
         names = (path, Path(os.path.realpath(path)))
@@ -58,9 +58,9 @@ def selectors_in(methods: Iterable[str]) -> Iterator[Path]:
 
 
 def files_of_model(model: str | None) -> list[Path]:
-    """Lists the files in a model's folder and in its base's, but for pages saved there."""
+    """Lists the files in a model's folder and in its base model's, except HTML pages."""
     folders = [Path(model).expanduser()] if model else []
-    with suppress(LookupError, OSError, TypeError, ValueError):  # it is no adapter's folder
+    with suppress(LookupError, OSError, TypeError, ValueError):  # it is not an adapter
         adapter = json.loads((folders[0] / "adapter_config.json").read_bytes())
         folders.append(Path(adapter["base_model_name_or_path"]))
     files = (path for folder in folders if os.path.isdir(folder) for path in folder.glob("*"))

@@ -48,7 +48,7 @@ _EITHER_VERDICT = re.compile(
 
 
 def conclusion(answer: str) -> str:
-    """Gives the part of an answer that counts: what it boxes or calls its answer, or its end."""
+    """Returns the part to score: what is boxed or stated as the answer, or else the end."""
     box = extraction.marked(answer)
     if box and not extraction.is_taken_back(answer, box[1]):
         return extraction.with_listed_boxes(answer, box)[0]

@@ -26,7 +26,7 @@ def fields(answer: str, golds: Sequence[str]) -> float:
 
 
 def marks_of(answer: str, gold: str) -> dict[str, bool]:
-    """Says for each labelled pointer whether it is right. An item too many is wrong too."""
+    """Returns whether each field is right, by JSON pointer. A list's extra item is wrong."""
     found, wanted = values_in(answer), values_in(gold)
     filled = {pointer[:i] for pointer in found for i, sign in enumerate(pointer) if sign == "/"}
     marks = {
@@ -53,7 +53,7 @@ def is_same(found: object, gold: object) -> bool:
         return len(signs) < 2 and _amount(found, ours[2]) == _amount(gold, theirs[2])
     ours, theirs = _DATE_AND_TIME.fullmatch(given), _DATE_AND_TIME.fullmatch(wanted)
     if ours and theirs and not (ours[2] and theirs[2]):
-        # Two spellings that leave the order of day and month open may be two days.
+        # If both are ambiguous, as 1/2/2020 and 2/1/2020 are, they may be different days.
         days = read_date(ours[1]), read_date(theirs[1])
         is_one_day = bool(days[0] & days[1]) and min(map(len, days)) == 1
         return is_one_day or _plain(ours[1]) == _plain(theirs[1])
@@ -61,14 +61,14 @@ def is_same(found: object, gold: object) -> bool:
 
 
 def _plain(text: str) -> list[str]:
-    """Keeps the letters, digits and symbols, and that a mark stands between two digits."""
+    """Drops case, spaces and punctuation, but keeps "1-23" apart from "12-3"."""
     marked = regex.sub(r"(?<=\d)[-./:](?=\d)", "|", text.casefold())
     return regex.findall(r"[^\W_]|\p{S}|(?<=\w)[-#]$", marked)
 
 
 def _amount(value: object, written: str) -> Decimal | str:
     is_number = type(value) in (int, float)
-    if regex.match(r"0\d", written):  # a code
+    if regex.match(r"0\d", written):  # a leading zero makes it a code
         return written
     return Decimal(str(value)) if is_number else next(iter(read_number(written)), written)
 

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 _Z = 1.959964
 _RESAMPLES = 2000
-_FEWEST_TO_RESAMPLE = 5
+_MIN_TO_RESAMPLE = 5
 
 Indices = NDArray[np.int64]
 
@@ -30,9 +30,9 @@ def mean(scores: ArrayLike) -> Estimate:
     values = np.asarray(scores, dtype=float)
     if not len(values):
         return UNKNOWN
-    # Equal scores would give the bootstrap no spread, and no scores spread more than 0s and 1s.
+    # Equal scores give the bootstrap no spread. Wilson's bound is safe, as 0s and 1s vary the most.
     if not (_is_binary(values) or np.ptp(values) == 0):
-        return _cautious_mean(values, 0)
+        return _padded_bootstrap(values, 0)
     share, count = float(values.mean()), len(values)
     # SciPy counts whole successes, so equal partial scores take the counts on either side.
     low, high = (
@@ -51,7 +51,7 @@ def paired_difference(scores: ArrayLike, baseline: ArrayLike) -> Estimate:
     if not len(gains):
         return UNKNOWN
     if not (_is_binary(np.abs(gains)) or np.ptp(gains) == 0):
-        return _cautious_mean(gains, -1)
+        return _padded_bootstrap(gains, -1)
     n, net, value = len(gains) + 2, float(gains.sum()), float(gains.mean())
     reach = _Z * math.sqrt(np.abs(gains).sum() + 1 - net**2 / n) / n
     return Estimate(value, max(-1, net / n - reach), min(1, net / n + reach))
@@ -73,7 +73,7 @@ def auroc(confidences: ArrayLike, are_right: ArrayLike) -> Estimate:
         return right @ (wrong.cumsum() - wrong / 2) / pairs if pairs else math.nan
 
     found = bootstrap(area, len(places))
-    is_enough = min(is_right.sum(), (~is_right).sum()) >= _FEWEST_TO_RESAMPLE
+    is_enough = min(is_right.sum(), (~is_right).sum()) >= _MIN_TO_RESAMPLE
     return found if is_enough else UNKNOWN._replace(value=found.value)
 
 
@@ -102,7 +102,7 @@ def bootstrap(statistic: Callable[[Indices], float], count: int) -> Estimate:
     return Estimate(float(statistic(np.arange(count))), low, high)
 
 
-def _cautious_mean(values: NDArray[np.float64], least: float) -> Estimate:
+def _padded_bootstrap(values: NDArray[np.float64], least: float) -> Estimate:
     """Bootstraps a mean with one more value at each extreme, which a small sample may lack."""
     padded, value = np.append(values, [least, 1]), float(values.mean())
     _, low, high = bootstrap(lambda rows: padded[rows].mean(), len(padded))

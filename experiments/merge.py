@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from ..llm_backends.common.identity import former_default_advice
 from .store import Header, Method, Row, Section, TaskHeader
 from .upgrade import comparable
 
@@ -41,10 +42,12 @@ class Stored:
         for name, method in header["methods"].items():
             differences = _differences(self.methods.get(name, method), method)
             if differences and self.finished(name):
+                was, now = (former_default_advice(m["model"]) for m in (self.methods[name], method))
+                advice = "" if now else was
                 raise ValueError(
                     f"The run in {where} has {name!r} with other settings: "
                     f"{'; '.join(differences)}. The two cannot be mixed, so each needs a folder "
-                    "and a report of its own."
+                    f"and a report of its own.{advice}"
                 )
             if differences or name not in self.methods:
                 self.methods[name], self.rows[name], self.planned[name] = method, {}, set()
@@ -53,7 +56,7 @@ class Stored:
             self.planned[name].update(header["planned"])
 
     def add(self, section: Section) -> None:
-        """Adds a section's rows, but not of a method that only failed and was later changed."""
+        """Adds a section's rows, except those of a method that only failed and was then changed."""
         (path, header, rows), answered = section, section.answered()
         methods = {
             name: method

@@ -8,14 +8,13 @@ from fractions import Fraction
 
 from ..nodes.text.equivalence import Reading, read_answer, same_answer, same_quantities
 from ..nodes.text.notation import plain
-from ..nodes.text.numbers import without_thousands_commas
+from ..nodes.text.numbers import NUMBER, read_number, without_thousands_commas
 from ..nodes.text.quantities import Quantity
 from . import commitment
 from .field_scores import fields
 
 MATCH_WORDS = 25
 
-_DECIMAL_COMMA = re.compile(r"(-?\d+),(\d{1,2}|\d{4,})|(-?0),(\d+)")
 _LETTER = re.compile(r"\(?([A-J])\)?\.?", re.IGNORECASE)
 _VERDICT = re.compile(r"(?:(yes|true)|no|false)\.?", re.IGNORECASE)
 _UNIT_IN_BRACKETS = re.compile(r"(?<=[\d%]) \([A-Za-z][A-Za-z /.-]+\)$")
@@ -24,8 +23,7 @@ _ARTICLES = {"a", "an", "the"}
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _CHARACTER = r"[\u3040-\u30ff\u4e00-\u9fff]"
 _WORD = re.compile(
-    rf"{_CHARACTER}|(?:(?<![\w)])-)?\d+(?:[.,]\d+)*"
-    rf"|(?:^-)?(?:(?!{_CHARACTER})[^\W\d_])+(?:\+\+|#)?|[,;]"
+    rf"{_CHARACTER}|{NUMBER.pattern}|(?:^-)?(?:(?!{_CHARACTER})[^\W\d_])+(?:\+\+|#)?|[,;]"
 )
 
 
@@ -83,7 +81,7 @@ def _score(answer: str, golds: Sequence[str], is_right: Callable[[str, str], boo
 def _is_right(answer: str, gold: str) -> bool:
     if verdict := _VERDICT.fullmatch(plain(gold)):
         return commitment.verdict(answer) == bool(verdict[1])
-    if _DECIMAL_COMMA.fullmatch(gold) and not same_answer(answer, gold):
+    if _has_decimal_comma(gold) and not same_answer(answer, gold):
         gold, answer = gold.replace(",", "."), re.sub(r"(?<=\d),(?=\d)", ".", answer)
     wanted = _gold_values(gold)
     if not wanted:
@@ -106,7 +104,7 @@ def _occurs(answer: str, gold: str) -> bool:
     if _VERDICT.fullmatch(plain(gold)) or (wanted and not _is_in_prose(wanted)):
         return _is_right(answer, gold)
     if not wanted:
-        # The vote takes "1521" for "summer of 1521", but that answer is incomplete.
+        # `same_answer` equates "1521" with "summer of 1521", but as an answer it is incomplete.
         is_complete = len(read_answer(opening).words) >= len(read_answer(gold).words)
         return _has_phrase(opening, gold) or (is_complete and same_answer(opening, gold))
     value, *others = wanted.quantities
@@ -142,6 +140,13 @@ def _gold_values(gold: str) -> Reading | None:
     reading = read_answer(_UNIT_IN_BRACKETS.sub("", gold))
     is_bare = set(reading.words) <= {"and", "or", "square", "unit", "units"} and not reading.option
     return reading if reading.quantities and is_bare else None
+
+
+def _has_decimal_comma(gold: str) -> bool:
+    """Returns True for "12,5" and "0,125", and False for "1,250" and "1,2,3"."""
+    if not (gold.count(",") == 1 and "." not in gold and NUMBER.fullmatch(gold)):
+        return False
+    return len(read_number(gold)) == 1
 
 
 def _gold_letter(gold: str) -> str | None:

@@ -20,8 +20,8 @@ from ..graphs.description import describe_method
 from ..llm_backends import CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
 from ..nodes.decoding.generate import derive_seed
+from ..nodes.gcot.review import paths_in_flight
 from ..nodes.gcot.settings import GCoTSettings
-from ..nodes.gcot.waves import paths_in_flight
 from ..nodes.runtime.checks import checked_integer
 from .merge import Stored, join
 from .results import Results

@@ -18,8 +18,8 @@ from .models import Fitted, calibrate_in_folds
 from .questions import Question
 
 _RANKER_C = 1.0
-# A cue of fewer documents would only learn them by heart.
-_FEWEST_DOCUMENTS, _MOST_WEIGHTS = 3, 10_000
+# A feature that occurs in fewer documents would only memorise them.
+_MIN_DOCUMENTS, _MAX_WEIGHTS = 3, 10_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def fit_fields(questions: Sequence[Question], folds: Any) -> Fitted:
         return np.array([f.are_right[np.argmax(s)] for f, s in zip(fields, shares, strict=True)])
 
     def by_document(are_right: Sequence[bool]) -> Any:
-        """A field that no answer has stays as right or wrong as it was."""
+        """Scores each document. A field without candidates keeps the mark that it had."""
         marked = [dict(one) for one in marks]
         for field, is_right in zip(fields, are_right, strict=True):
             marked[field.document][field.pointer] = is_right
@@ -98,8 +98,8 @@ def _fit_ranker(fields: Sequence[_Field]) -> Features:
     """Learns from pairs of a field's likeliest right candidate and each wrong one."""
     fields = [field for field in fields if any(field.are_right) and not all(field.are_right)]
     seen = {(name, f.document) for f in fields for one in f.features for name in one}
-    counts = Counter(name for name, _ in sorted(seen)).most_common(_MOST_WEIGHTS)
-    if not (names := [name for name, count in counts if count >= _FEWEST_DOCUMENTS]):
+    counts = Counter(name for name, _ in sorted(seen)).most_common(_MAX_WEIGHTS)
+    if not (names := [name for name, count in counts if count >= _MIN_DOCUMENTS]):
         return {}
     better, worse, weights = list[Features](), list[Features](), list[float]()
     for field in fields:
@@ -111,7 +111,7 @@ def _fit_ranker(fields: Sequence[_Field]) -> Features:
         weights += [1 / math.sqrt(len(wrong))] * len(wrong)
     columns: Any = DictVectorizer().fit([dict.fromkeys(names, 1.0)])
     pairs = columns.transform(better) - columns.transform(worse)
-    # A pair goes in either way round by turns, which gives the regression its two classes.
+    # Every other pair is reversed, which gives the regression its two classes.
     signs = np.resize([1, -1], len(weights))
     model = LogisticRegression(C=_RANKER_C, fit_intercept=False, max_iter=1000)
     model.fit(pairs.multiply(signs[:, None]).tocsr(), signs, sample_weight=weights)

@@ -17,9 +17,8 @@ from ...nodes.voting.selector.report import FitReport
 from .. import intervals
 from ..results import Results
 from .fields import fit_fields
-from .models import Fitted, calibrate_in_folds, fit_ranker
+from .models import Fitted, calibrate_in_folds, fit_ranker, thresholds
 from .questions import Question, labelled_questions
-from .thresholds import thresholds
 
 _FOLDS = 10
 

@@ -1,27 +1,34 @@
-"""The selector's two logistic regressions. Their weights apply to unscaled features."""
+"""Fits the selector's two logistic regressions, and its thresholds for abstaining."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 
 from ...nodes.voting.selector.features import OF_THE_VOTE, Features
 from ...nodes.voting.selector.model import probability
+from ...nodes.voting.selector.report import Threshold
 from .questions import Question
 
 _RANKER_C = 0.1
-# Paths share their mistakes, so a good one must outweigh more poor ones than its odds alone say.
+# Paths' errors are correlated, so weights are sharpened to let one good path outvote poor ones.
 _SHARPNESS = 2
 _CALIBRATION_CS, _FOLDS = (0.01, 0.1, 1), 5
-# The vote says most about the answer, so its few features are held back less than the many others.
-_VOTES_FREEDOM = 6
+# The vote's few features are the most telling, so they are regularised less than the others.
+_VOTE_FEATURE_SCALE = 6
+
+_SHARES_ANSWERED = (1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
+# Shared among the thresholds, so that a user may pick one after seeing them all (Bonferroni).
+_RISK = 0.05
 
 
 class Fitted(NamedTuple):
-    """A selector's weights, and how it did on questions that it had not seen."""
+    """A selector's weights, for unscaled features, and how it did on held-out questions."""
 
     ranker: Features
     calibration: Features
@@ -87,7 +94,7 @@ def fit_calibration(votes: Sequence[Features], are_right: Sequence[bool]) -> tup
     """Learns the log odds that a vote's winner is right, as weights and a bias."""
     values = _matrix(votes)
     middle, scales = values.mean(axis=0), _floored(values.std(axis=0))
-    scales /= [_VOTES_FREEDOM if name in OF_THE_VOTE else 1 for name in votes[0]]
+    scales /= [_VOTE_FEATURE_SCALE if name in OF_THE_VOTE else 1 for name in votes[0]]
     scaled, labels = (values - middle) / scales, np.array(are_right)
     model = _regress(scaled, labels, min(_CALIBRATION_CS, key=partial(_loss, scaled, labels)))
     weights = model.coef_[0] / scales
@@ -96,7 +103,7 @@ def fit_calibration(votes: Sequence[Features], are_right: Sequence[bool]) -> tup
 
 
 def _regress(values: NDArray[np.float64], labels: NDArray[np.bool_], c: float) -> Any:
-    # One right and one wrong answer of the usual kind, so that nothing is ever certain.
+    # Adds one right and one wrong answer with average features, so that both classes are present.
     usual = np.zeros((2, values.shape[1]))
     model = LogisticRegression(C=c, solver="newton-cholesky")
     return model.fit(np.vstack([values, usual]), [*labels, True, False])
@@ -117,3 +124,23 @@ def _matrix(features: Sequence[Features]) -> NDArray[np.float64]:
 def _floored(scales: NDArray[np.float64]) -> NDArray[np.float64]:
     """Raises scales to at least 0.1, so that a near-constant feature gets no huge weight."""
     return np.maximum(scales, 0.1)
+
+
+def thresholds(probabilities: NDArray[np.float64], are_right: NDArray[np.bool_]) -> list[Threshold]:
+    """Lists thresholds from 0 up, each with Clopper and Pearson's lower bound."""
+    surest_first = np.sort(probabilities)[::-1]
+    lasts = [surest_first[math.ceil(share * len(are_right)) - 1] for share in _SHARES_ANSWERED[1:]]
+    found = []
+    for least in sorted({0.0, *(math.floor(1000 * last) / 1000 for last in lasts)}):
+        given = are_right[probabilities >= least]
+        test = binomtest(int(given.sum()), len(given), alternative="greater")
+        bound = test.proportion_ci(1 - _RISK / len(_SHARES_ANSWERED)).low
+        found.append(
+            Threshold(
+                min_probability=least,
+                answered=len(given) / len(are_right),
+                right=float(given.mean()),
+                right_at_least=float(bound),
+            )
+        )
+    return found

@@ -52,6 +52,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(file, content, suffix):
     assert pairs(file(content, suffix)) == EXPECTED
 
 
+def test_a_tab_separated_file_may_quote_its_cells_or_not(file):
+    expected = [('"Hi" is what?', ["A word"])]
+    for cell in ('"Hi" is what?', '"""Hi"" is what?"'):
+        assert pairs(file(f"q\ta\n{cell}\tA word\n", ".tsv")) == expected
+
+
 def test_a_dataframe_and_dicts():
     assert pairs(ROWS) == pairs(pd.DataFrame(ROWS)) == EXPECTED
     assert pairs(pd.DataFrame({"q": ["Two?", None], "a": [2, None]})) == [("Two?", ["2"])]
@@ -86,6 +92,7 @@ def test_columns_can_be_named(file):
         ("x,answer\n1,2\n", ".csv", "line 1: there is no question column among 'x'"),
         ("question,answer,label\na,b,c\n", ".csv", "'answer' and 'label' could each be"),
         ("question,answer\na,b\nc,\n", ".csv", "line 3: the answer is empty"),
+        ('Quiz\nq,a\n"a\nb",c\nd,\n', ".csv", "line 5: the answer is empty"),
         ("question,answer\nOne, two?,3\n", ".csv", "line 2: it has 3 cells"),
         ('question,answer\n"a,b\nc,d\n', ".csv", "line 2: a quote is not closed"),
         ('{"q": "a", "a": 1}\n{"q": "b", "a": \n', ".jsonl", "not valid JSON"),

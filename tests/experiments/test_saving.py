@@ -1,5 +1,6 @@
 """Every file that is saved over another."""
 
+import errno
 import gzip
 import io
 import os
@@ -31,6 +32,17 @@ def save(request, results):
 def test_a_full_disk_is_named_and_leaves_the_earlier_file(save, tmp_path):
     (path := tmp_path / "kept").write_text("earlier")
     with full_disk(50), pytest.raises(OSError, match=f"File too large: '{path}'"):
+        save(path)
+    assert (path.read_text(), [*tmp_path.iterdir()]) == ("earlier", [path])
+
+
+def test_a_file_that_cannot_be_renamed_over_is_named_and_kept(save, tmp_path, monkeypatch):
+    def busy(draft, target):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    (path := tmp_path / "mounted").write_text("earlier")
+    monkeypatch.setattr(os, "replace", busy)
+    with pytest.raises(OSError, match=f"busy: '{path}'"):
         save(path)
     assert (path.read_text(), [*tmp_path.iterdir()]) == ("earlier", [path])
 
