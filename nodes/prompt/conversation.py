@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -164,26 +165,19 @@ def alternating(turns: Iterable[Turn]) -> list[Turn]:
 
 
 def shapes(turns: list[Turn]) -> Iterator[list[Turn]]:
-    """Yields a conversation as it is, and then in forms that are less and less like it."""
-    tried = [turns]
+    """Yields a conversation as it is, and then rearranged more and more for strict templates."""
     yield turns
     # Mistral's templates refuse words beside a call. Only here is anything left out.
     wordless: list[Turn] = [{**t, "content": ""} if "tool_calls" in t else t for t in turns]
-    for version in (turns, wordless):
-        # Qwen's refuse a later system turn, and Gemma's any.
-        for with_system in (True, False):
-            for arranged in (version, _with_systems_first(version)):
-                if (shape := _strict(arranged, with_system=with_system)) not in tried:
-                    tried.append(shape)
-                    yield shape
-
-
-def _with_systems_first(turns: Sequence[Turn]) -> list[Turn]:
-    return alternating(sorted(turns, key=lambda turn: turn["role"] != "system"))
+    # Qwen's refuse a later system turn, and Gemma's any.
+    for version, with_system in product((turns, wordless), (True, False)):
+        systems_first = alternating(sorted(version, key=lambda turn: turn["role"] != "system"))
+        yield _strict(version, with_system=with_system)
+        yield _strict(systems_first, with_system=with_system)
 
 
 def _strict(turns: Sequence[Turn], *, with_system: bool) -> list[Turn]:
-    """Has the user speak first, and say all that the system does but for an opening turn."""
+    """Starts and ends with the user, who also takes over any system turn but an opening one."""
     opening = list(turns[: with_system and turns[0]["role"] == "system"])
     rest: list[Turn] = [
         {**turn, "role": "user"} if turn["role"] == "system" else turn

@@ -1,6 +1,6 @@
 """Encodes a graph's input as the prompt's tokens, and further prompts that begin with them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
@@ -30,15 +30,10 @@ from .conversation import (
 )
 from .instructions import callable_tools, named_format, with_instructions, with_passages
 
-NEW_QUESTION = "\nQ:"
-
 _WORDS_OF_A_FOLLOW_UP = 3
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 # Beyond this, counting the tokens would itself take seconds.
 MAX_CHARACTERS = 2_000_000
-# Few texts have tokens this long on average, so a start of that many windows usually tells.
-_CHARACTERS_PER_TOKEN = 6
-_SPARE_TOKENS = 1000  # for what a template trims, and for where a text is cut
 
 
 def encode_turns(
@@ -51,7 +46,7 @@ def encode_turns(
     labels = english.PLAIN_ROLES
     text = "".join(f"{labels[turn['role']]}{turn['content']}\n" for turn in turns)
     text += labels["assistant"].rstrip()
-    return tokenizer.encode_prompt(text, verbatim=False), [NEW_QUESTION]
+    return tokenizer.encode_prompt(text, verbatim=False), ["\n" + labels["user"].rstrip()]
 
 
 def encode_request(run: Run[Any], text: str) -> tuple[list[int], list[str]]:
@@ -62,7 +57,7 @@ def encode_request(run: Run[Any], text: str) -> tuple[list[int], list[str]]:
 
 
 def question_asked(state: Mapping[str, Any]) -> str:
-    """Returns the input's question; blank after a tool. A brief follow-up gets the turn before."""
+    """Returns the question, or "" after a tool. A brief follow-up comes with the one before it."""
     if (kind := _input_kind(state)) != "messages":
         return _checked_text(state[kind], kind) if kind == "question" else ""
     turns = to_turns(state["messages"])
@@ -137,7 +132,7 @@ def encode_input(
 def _encode_conversation(
     given: list[Turn], run: Run[Any], wanted: str = ""
 ) -> tuple[list[int], list[str]]:
-    """Encodes the form of the conversation that is nearest to it, of those the template accepts."""
+    """Encodes the conversation, changed as little as the chat template allows."""
     settings, tokenizer = run.settings, run.tokenizer
     # A thinking model would take its earlier thoughts for a part of its replies, and imitate that.
     as_text = as_text_turns(given, with_reasoning=not run.chat.template_knows_thinking)
@@ -227,32 +222,33 @@ def room_after(length: int, tokenizer: Tokenizer, advice: str = "") -> int:
 
 
 def check_size(characters: int, sure_part: str, tokenizer: Tokenizer, *, verbatim: bool) -> None:
-    """Checks a prompt of `characters`, which is certain to hold the text `sure_part`."""
+    """Refuses a prompt that is far too long, without encoding all of it. It holds `sure_part`."""
     window = tokenizer.context_window
     if characters > MAX_CHARACTERS:
         raise PromptTooLongError(
             f"The prompt is too long: it has {characters} characters, and the limit is "
             f"{MAX_CHARACTERS}. The model's context window holds {window} tokens."
         )
-    most = window + _SPARE_TOKENS
-    if len(sure_part) > 2 * (enough := _CHARACTERS_PER_TOKEN * most):
-        count = len(tokenizer.encode(sure_part[:enough], verbatim=verbatim))
-        if count > most:
+    # Doubling costs at most one more encoding. Twice the window allows for what a template trims.
+    end = window
+    while end <= len(sure_part) // 2:
+        if (count := len(tokenizer.encode(sure_part[:end], verbatim=verbatim))) > 2 * window:
             raise PromptTooLongError(
-                f"The prompt is too long: its first {enough} characters have {count} tokens, "
+                f"The prompt is too long: its first {end} characters have {count} tokens, "
                 f"and the model's context window holds {window}."
             )
+        end *= 2
 
 
 def followed_up(run: Run[Any], reply: Sequence[int], message: str) -> list[int]:
     """Returns the prompt of the next turn. It keeps the earlier tokens, which are cached."""
-    turn = _after(run, lambda reply: [("user", "?"), ("assistant", reply), ("user", message)])
+    turn = _after(run, ("user", "?"), ("assistant", None), ("user", message))
     return [*run.task["token_ids"], *reply, *turn]
 
 
 def with_a_note(run: Run[Any], note: str) -> list[int]:
     """Returns the prompt with a note at the end of the user's turn, or else in a new one."""
-    ids, ending = run.task["token_ids"], _after(run, lambda text: [("user", text)])
+    ids, ending = run.task["token_ids"], _after(run, ("user", None))
     if not ending or ids[-len(ending) :] != ending:
         return followed_up(run, [], note)
     return [*ids[: -len(ending)], *spelt(run.tokenizer, f"\n\n({note})"), *ending]
@@ -262,20 +258,19 @@ def asked_instead(run: Run[Any], question: str) -> list[int]:
     """Returns the prompt with `question` in place of its schema; nothing if it ends with none."""
     if not (kept := run.task.get("before_schema")):
         return []
-    ending = _after(run, lambda text: [("user", text)])
+    ending = _after(run, ("user", None))
     return [*run.task["token_ids"][:kept], *spelt(run.tokenizer, question), *ending]
 
 
-def _after(run: Run[Any], saying: Callable[[str], list[tuple[str, str]]]) -> list[int]:
-    """Returns what the template puts after a text, up to the reply and past any thinking."""
+def _after(run: Run[Any], *turns: tuple[str, str | None]) -> list[int]:
+    """Returns what the template puts after the turn without a text, up to the reply's start."""
+    arguments = {**run.settings.template_args, "enable_thinking": False}
 
     def backwards(stand_in: str) -> list[int]:
-        said = saying(stand_in)
-        turns = [{"role": role, "content": content} for role, content in said]
-        arguments = {**run.settings.template_args, "enable_thinking": False}
-        return encode_turns(turns, run.tokenizer, arguments)[0][::-1]
+        said = [{"role": role, "content": stand_in if t is None else t} for role, t in turns]
+        return encode_turns(said, run.tokenizer, arguments)[0][::-1]
 
-    # It is what the prompts of two different texts end with.
+    # It is the common ending of two prompts that differ in that turn.
     one, other = backwards("1"), backwards("2")
-    turn = one[: shared_length(one, other)][::-1]
-    return [*turn, *thinking.skipping(run, turn)]
+    ending = one[: shared_length(one, other)][::-1]
+    return [*ending, *thinking.skipping(run, ending)]

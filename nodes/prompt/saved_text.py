@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from contextlib import suppress
 
 from bs4 import UnicodeDammit
 
@@ -12,25 +13,21 @@ _ADVICE = "Name its encoding with --encoding, or encoding= in Python."
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """Reads `data` as text with plain line ends. `name` is what an error calls it."""
-    try:
-        text, used = (data.decode(encoding), encoding) if encoding else _as_usually_saved(data)
-    except (LookupError, UnicodeError):
-        text, used = None, ""
+    text, used = None, encoding or "utf-8"
+    if encoding or not data:
+        with suppress(LookupError, UnicodeError):
+            text = data.decode(used)
+    else:
+        # It tries encodings in order. Statistical detectors misread short UTF-8, such as "90°?".
+        read = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+        if not read.contains_replacement_characters:
+            text, used = read.unicode_markup, read.original_encoding or used
     if text is None or "\0" in text:
         usual = "UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM"
         raise ValueError(f"{name} is not text in {encoding or usual}. {_ADVICE}")
     if not (encoding or used.startswith("utf")):
         _log.warning("%s is not UTF-8, and is read as %s. Is that wrong? %s", name, used, _ADVICE)
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-
-
-def _as_usually_saved(data: bytes) -> tuple[str | None, str]:
-    if not data:
-        return "", "utf-8"
-    # It tries encodings in order. Statistical detectors misread short UTF-8, such as "90°?".
-    read = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    text = None if read.contains_replacement_characters else read.unicode_markup
-    return text, read.original_encoding or "utf-8"
 
 
 def plain(text: str) -> str:

@@ -1,7 +1,7 @@
 """Finds out whether a turn wants a short answer, code or an open reply, by having the model try.
 
-It is asked for the answer at once. If that leaves doubt, it begins its own reply, and is asked
-again.
+Three signals are read, the cheapest first: the format prior, the answer that the model gives at
+once, and the answer that it draws from the start of its own reply.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..decoding import thinking
 from ..decoding.generate import new_transcript, write
-from ..decoding.score import probs_of
+from ..decoding.score import token_probs
 from ..decoding.transcript import FinishReason, Transcript, spelt
 from ..prompt.encode import encode_request
 from ..runtime.arguments import stages_given
@@ -20,16 +20,16 @@ from ..runtime.run import Run
 from ..sources.index import sources_of
 from ..text import english
 from ..text.numbers import magnitudes
-from ..text.words import has_a_result, words_in
+from ..text.words import WORDS_OF_A_RESULT, has_a_result, words_in
 
 Kind = Literal["short", "code", "text"]
 
-_CLEARLY, _RATHER, _PERHAPS = 0.7, 0.5, 0.35
-_TOKENS_TRIED, _TOKENS_OF_AN_ANSWER = 48, 32
-_WORDS_OF_A_BRIEF_ANSWER, _TOKENS_OF_AN_ANSWER_IN_A_CHAT = 6, 14
+_CLEAR_PRIOR, _LIKELY_PRIOR, _POSSIBLE_PRIOR = 0.7, 0.5, 0.35
+_PROB_FLOOR = 1e-12
+_MIN_CONTRAST = 1.0  # between the reference requests, in nats
+_TRIAL_TOKENS = 48
+_BRIEF_WORDS = 6
 _PAST_A_SENTENCE = re.compile(r"[^\s:].*\n|[.!?]\s|[\u3002\uff01\uff1f].")
-_FENCE = ":\n\n```"
-_LEAST, _LEAST_CONTRAST = 1e-12, 1.0
 
 
 class FormatPrior(NamedTuple):
@@ -43,6 +43,22 @@ class FormatPrior(NamedTuple):
     code: float
 
 
+async def format_prior(run: Run[Any]) -> FormatPrior | None:
+    """Measures the task's prompt. Returns None if the model treats all the references alike."""
+    lead, fence = _answer_lead(run), spelt(run.tokenizer, ":\n\n```")
+    requests = english.POEM_REQUEST, english.SUM_REQUEST, english.CODE_REQUEST
+    prompts = [(await run.call(encode_request, run, request))[0] for request in requests]
+    prompts.append(run.task["token_ids"])
+    if max(map(len, prompts)) + len(lead + fence) >= run.tokenizer.context_window:
+        return None
+    probs = await run.gather([token_probs(run, prompt, lead + fence) for prompt in prompts])
+    poem, of_sum, _, own = (_log_prob(one[: len(lead)]) for one in probs)
+    prose, _, of_code, own_fence = (_log_prob(one[-1:]) for one in probs)
+    if min(of_sum - poem, of_code - prose) < _MIN_CONTRAST:
+        return None
+    return FormatPrior((own - poem) / (of_sum - poem), (own_fence - prose) / (of_code - prose))
+
+
 async def kind_of_turn(run: Run[Any]) -> tuple[Kind, int]:
     """Returns the kind of answer for the run's task, and the tokens that finding it took."""
     past_thinking = run.task["token_ids"] + thinking.closing(run, [])
@@ -53,34 +69,32 @@ async def kind_of_turn(run: Run[Any]) -> tuple[Kind, int]:
 
 class _Trial:
     def __init__(self, run: Run[Any]) -> None:
-        self.run, self.tokens = run, 0
-        # A number that an earlier turn gave is recalled, and not worked out.
-        self.told = (
-            run.task["question"] if run.task.get("is_first_turn") else sources_of(run.task).text
-        )
-        given = stages_given(run.strategies)
-        # Whoever checks answers expects one.
-        self.is_checked = "verifier" in given or getattr(run.settings, "self_check", False)
-        self.is_chat = run.task["from_messages"] and not self.is_checked
+        self.run, self.tokens, task = run, 0, run.task
+        # A number from an earlier turn is recalled, not worked out, so it is no result.
+        self.given = task["question"] if task.get("is_first_turn") else sources_of(task).text
+        has_verifier = "verifier" in stages_given(run.strategies)
+        # A user who checks answers wants an answer, and not a chat.
+        self.is_checked = has_verifier or getattr(run.settings, "self_check", False)
+        self.is_chat = task["from_messages"] and not self.is_checked
 
     async def kind(self) -> Kind:
         if not (prior := await format_prior(self.run)):
             return await self._without_a_prior()
-        if prior.code >= max(_CLEARLY, prior.short):
+        if prior.code >= max(_CLEAR_PRIOR, prior.short):
             return "code"
-        at_once = await self._line_after(_answer_lead(self.run))
-        if prior.code < _PERHAPS:
-            if has_a_result(self.told, at_once) and prior.short >= _RATHER:
+        at_once = await self._sentence_after(_answer_lead(self.run))
+        if prior.code < _POSSIBLE_PRIOR:
+            if has_a_result(self.given, at_once) and prior.short >= _LIKELY_PRIOR:
                 return "short"
-            if self.is_chat and not _is_brief(at_once) and prior.short < _RATHER:
+            if self.is_chat and not _is_brief(at_once) and prior.short < _LIKELY_PRIOR:
                 return "text"
         reply, answer = await self._reply_and_answer()
-        if "```" in reply and prior.code >= _PERHAPS / 2:
+        if "```" in reply and prior.code >= _POSSIBLE_PRIOR / 2:
             return "code"
-        if self._is_short(prior, at_once, reply, answer):
+        if self._is_short(prior.short >= _LIKELY_PRIOR, at_once, reply, answer):
             return "short"
         # A verifier would reject the refusal that a small model often gives in place of code.
-        return "code" if self.is_checked and prior.code >= _PERHAPS else "text"
+        return "code" if self.is_checked and prior.code >= _POSSIBLE_PRIOR else "text"
 
     async def _without_a_prior(self) -> Kind:
         if not (self.run.task["from_messages"] or self.is_checked):
@@ -88,56 +102,56 @@ class _Trial:
         reply, answer = await self._reply_and_answer()
         return "code" if "```" in reply else "short" if answer or not self.is_chat else "text"
 
-    def _is_short(self, prior: FormatPrior, at_once: str, reply: str, answer: str) -> bool:
-        """Judges the two answers. They may differ, since that is when a search pays."""
-        task, is_likely, is_brief = self.run.task, prior.short >= _RATHER, _is_brief(at_once)
-        results = sum(has_a_result(self.told, one) for one in (at_once, answer))
+    def _is_short(self, is_likely: bool, at_once: str, reply: str, answer: str) -> bool:
+        """Judges the two answers. They need not agree: a search pays most when they do not."""
+        task, is_brief = self.run.task, _is_brief(at_once)
+        results = sum(has_a_result(self.given, one) for one in (at_once, answer))
         is_a_sum = len(magnitudes(task["question"])) > 1 and bool(magnitudes(at_once + answer))
         if results + is_likely + is_a_sum >= 2 or (is_a_sum and is_brief):
             return True
-        # Under instructions or after earlier replies, a fact wants its sentence.
+        # After a system prompt or earlier replies, even a fact is expected as a whole sentence.
         if self.is_chat and ("sources" in task or not task.get("is_first_turn")):
             return False
-        first, second = set(words_in(at_once)), set(words_in(answer))
+        first, second, replied = (set(words_in(text)) for text in (at_once, answer, reply))
         # A reply that is all answer, such as a translation, has no reasoning to search.
-        if self.is_chat and set(words_in(reply)) in (first, second):
+        if self.is_chat and replied in (first, second):
             return False
-        repeated = first & second & set(words_in(reply))
-        news = repeated - set(words_in(task["question"]))
-        agree = bool(news) or repeated == first == second
-        if is_brief and (news == first or (agree and not self.is_chat)):
+        repeated = first & second & replied
+        added = repeated - set(words_in(task["question"]))
+        agree = bool(added) or repeated == first == second
+        if is_brief and (added == first or (agree and not self.is_chat)):
             return True
-        return is_likely and ((is_brief and bool(answer)) or (bool(news) and not self.is_chat))
+        return is_likely and ((is_brief and bool(answer)) or (bool(added) and not self.is_chat))
 
     async def _reply_and_answer(self) -> tuple[str, str]:
         """Returns how the greedy reply begins, and the answer that the template draws from that."""
         run = self.run
-        reply = new_transcript(run, [], min(_TOKENS_TRIED, run.settings.max_new_tokens))
+        reply = new_transcript(run, [], min(_TRIAL_TOKENS, run.settings.max_new_tokens))
         await write(run, reply, {"part": "trunk"})
         self.tokens += len(reply.tokens)
         template = run.tokenizer.encode(run.settings.answer_template)
-        return reply.text, await self._line_after(reply.token_ids + template)
+        return reply.text, await self._sentence_after(reply.token_ids + template)
 
-    async def _line_after(self, ids: list[int]) -> str:
-        """Returns the sentence with which the model goes on; blank unless it is soon over."""
+    async def _sentence_after(self, ids: list[int]) -> str:
+        """Returns the sentence with which the model goes on, or "" if it is a long one."""
         room = self.run.tokenizer.context_window - len(self.run.task["token_ids"]) - len(ids)
-        limit = min(room, _TOKENS_OF_AN_ANSWER_IN_A_CHAT if self.is_chat else _TOKENS_OF_AN_ANSWER)
-        if limit < 1:
+        if room < 1:
             return ""
-        line = new_transcript(self.run, ids, limit, ends_before=_past_a_sentence)
+        line = new_transcript(self.run, ids, min(room, _TRIAL_TOKENS), ends_before=self._ends)
         await write(self.run, line, {"part": "answer"})
         self.tokens += len(line.tokens)
         # What begins on a line of its own and then goes on is a poem, a list or a letter.
         goes_on = "\n" in line.text and not line.end
         return "" if goes_on or line.finish_reason == "length" else line.text.strip(": .\n")
 
-
-def _past_a_sentence(line: Transcript) -> FinishReason | None:
-    return "stop" if _PAST_A_SENTENCE.search(line.text) else None
+    def _ends(self, line: Transcript) -> FinishReason | None:
+        if _PAST_A_SENTENCE.search(line.text):
+            return "stop"
+        return "length" if self.is_chat and len(words_in(line.text)) > WORDS_OF_A_RESULT else None
 
 
 def _is_brief(answer: str) -> bool:
-    return 0 < len(words_in(answer)) <= _WORDS_OF_A_BRIEF_ANSWER
+    return 0 < len(words_in(answer)) <= _BRIEF_WORDS
 
 
 def _answer_lead(run: Run[Any]) -> list[int]:
@@ -146,21 +160,5 @@ def _answer_lead(run: Run[Any]) -> list[int]:
     return spelt(run.tokenizer, " " * is_after_a_label + english.ANSWER_LEAD)
 
 
-async def format_prior(run: Run[Any]) -> FormatPrior | None:
-    """Measures the task's prompt. Returns None if the model treats all the references alike."""
-    lead, fence = _answer_lead(run), spelt(run.tokenizer, _FENCE)
-    requests = english.POEM_REQUEST, english.SUM_REQUEST, english.CODE_REQUEST
-    prompts = [(await run.call(encode_request, run, request))[0] for request in requests]
-    prompts.append(run.task["token_ids"])
-    if max(map(len, prompts)) + len(lead + fence) >= run.tokenizer.context_window:
-        return None
-    probs = await run.gather([probs_of(run, prompt, lead + fence) for prompt in prompts])
-    poem, of_sum, _, own = (_log(one[: len(lead)]) for one in probs)
-    prose, _, of_code, own_fence = (_log(one[-1:]) for one in probs)
-    if min(of_sum - poem, of_code - prose) < _LEAST_CONTRAST:
-        return None
-    return FormatPrior((own - poem) / (of_sum - poem), (own_fence - prose) / (of_code - prose))
-
-
-def _log(probs: Sequence[float]) -> float:
-    return math.fsum(math.log(max(prob, _LEAST)) for prob in probs)
+def _log_prob(probs: Sequence[float]) -> float:
+    return math.fsum(math.log(max(prob, _PROB_FLOOR)) for prob in probs)

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 from ..decoding import thinking
@@ -19,7 +18,7 @@ R = TypeVar("R", bound=Run[Any])
 
 
 async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
-    """Returns the run with its task: the encoded input, and an open block if the model thinks.
+    """Returns the run with its task: the encoded input, and any thinking that comes first.
 
     A prompt that leaves fewer than `room(run)` tokens of the window is refused, with the advice
     to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
@@ -30,13 +29,8 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     return run
 
 
-def _thinks_first(run: Run[Any]) -> bool:
-    """A short answer is searched for inside the block. Every other kind starts after it."""
-    return run.task["thinking"] and not format_of(run.task).follows_reasoning
-
-
 async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
-    """Returns the run with its prompt and its kind of answer, before any thinking.
+    """Returns the run with its prompt and its answer format, before any thinking.
 
     A question gets the passages that answer it, as many as fit the window. An object or a call gets
     all, if they fit. A request that asks nothing, such as for a summary, needs them all.
@@ -44,7 +38,11 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
     settings, passages = run.settings, read_passages(state)
     question = await run.call(question_asked, state) if passages else ""
     is_question = bool(question) and await asks_something(run, question)
-    prompted = partial(_prompted, state, run, room, lower, is_question=is_question)
+
+    async def prompted(shown: list[str] | None, **more: Any) -> R:
+        task, may_think = await run.call(encode_input, state, run, shown, is_question)
+        return await _with_format(replace(run, task=task | more), may_think, room, lower)
+
     if not (passages and is_question):
         return await prompted(passages)
     if settings.grounding == "off" or settings.tools or settings.response_schema:
@@ -52,30 +50,20 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
             return await prompted(passages)
     kept, support = await passages_that_answer(run, question, passages)
     while True:
+        shown = [passage if i in kept else "" for i, passage in enumerate(passages)]
         try:
-            return await prompted([p if i in kept else "" for i, p in enumerate(passages)], support)
+            return await prompted(shown, support=support)
         except PromptTooLongError:
             if not (kept := kept[: len(kept) * 3 // 4]):
                 raise
 
 
-async def _prompted(
-    state: Mapping[str, Any],
-    run: R,
-    room: Callable[[R], int],
-    lower: str,
-    passages: list[str] | None,
-    support: float | None = None,
-    *,
-    is_question: bool,
-) -> R:
-    task, template_thinks = await run.call(encode_input, state, run, passages, is_question)
-    if support is not None:
-        task["support"] = support
-    run = replace(run, task=task)
+async def _with_format(run: R, may_think: bool, room: Callable[[R], int], lower: str) -> R:
+    """Opens the thinking block and chooses the answer format. Each step may need more room."""
+    task = run.task
     await run.call(format_of(task).check, run)
     run = await run.call(_with_room, run, room, lower)
-    if not task["thinking"] and (opening := await thinking.opening(run, template_thinks)):
+    if not task["thinking"] and (opening := await thinking.opening(run, may_think)):
         task["token_ids"] += opening
         task["thinking"] = True
         run = await run.call(_with_room, run, room, lower)
@@ -83,15 +71,23 @@ async def _prompted(
         kind, task["trial_tokens"] = await kind_of_turn(run)
         # Only sentences can be cited.
         task["answer_format"] = "text" if kind == "short" and "passages" in task else kind
-    # A search would wait for every path that rambles.
+    # A search keeps its lower limit, since it would wait for every path that rambles.
     is_searched = format_of(task).follows_reasoning and getattr(run.settings, "k", None) != 1
     if (most := run.steering.get("grow_to", 0)) > run.settings.max_new_tokens and not is_searched:
         task["max_new_tokens"] = most
-        run = replace(run, settings=changed(run.settings, {"max_new_tokens": most}))
-        run = await run.call(_with_room, run, room, lower)
+        run = await run.call(_with_room, _limited_to(run, most), room, lower)
     if _thinks_first(run):
         run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
     return run
+
+
+def _thinks_first(run: Run[Any]) -> bool:
+    """Tells whether the thinking is written once. For a short answer it is searched instead."""
+    return run.task["thinking"] and not format_of(run.task).follows_reasoning
+
+
+def _limited_to(run: R, tokens: int) -> R:
+    return replace(run, settings=changed(run.settings, {"max_new_tokens": tokens}))
 
 
 def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
@@ -100,16 +96,12 @@ def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
     free = room_after(length, run.tokenizer, advice)
     if (needed := room(run)) <= free:
         return run
-
-    def limited_to(tokens: int) -> R:
-        return replace(run, settings=changed(run.settings, {"max_new_tokens": tokens}))
-
     if run.steering.get("fit_window"):
         limits = range(1, run.settings.max_new_tokens)
-        if most := bisect_right(limits, free, key=lambda n: room(limited_to(n))):
+        if most := bisect_right(limits, free, key=lambda n: room(_limited_to(run, n))):
             run.task["max_new_tokens"] = most
-            return limited_to(most)
-        needed, settings_to_lower = room(limited_to(1)), ""
+            return _limited_to(run, most)
+        needed, settings_to_lower = room(_limited_to(run, 1)), ""
     raise PromptTooLongError(
         f"The prompt has {length} tokens and the run needs {needed} more, but the model's "
         f"context window holds {window}. Shorten the prompt"

@@ -168,7 +168,7 @@ LEAD_IN = (
     r"(?:(?:so|thus|therefore),? )?(?:the |my )?(?:final |correct |best )?"
     r"(?:(?:answer|option|choice)(?: is\b:?|:)|answer(?= \d)|#### |[-•] (?=[a-z]{3})) ?"
 )
-CORRECTED_LEAD_IN = rf"(?:the )?(?:final |correct )?{ANSWER_IS} ?|it(?:'s| is) "
+IT_IS = "it(?:'s| is) "
 PLACEHOLDER = r"<?(?:your |final |the )*answer(?: here)?>?"
 CORRECTION = (
     r"(?:wait|oops|actually|sorry|correction|i mean|on second thought|no(?=,)|"

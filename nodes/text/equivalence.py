@@ -32,7 +32,6 @@ _RESULT = re.compile(r"(?<![=<>])= ?(?=-?\$?\.?\d[\d,./]*+(?! ?[-+*/^=(\\!]|[a-z
 _ARITHMETIC = re.compile(r"\d[^\d=]{0,30}?(?:[-+*/]|\bx\b) ?[$(]?\d[^=,;]{0,60}$")
 _VARIABLE = re.compile(r"(?<![A-Za-z'])(?!a |I |x \d)[A-Za-z](?![A-Za-z'])")
 _MAX_UNORDERED = 32
-_MIN_RESTATED_WORDS = 2
 _LIST = re.compile(r", \w+(?:,|$)|\bthen\b|→")
 
 
@@ -239,7 +238,7 @@ def _are_reordered(x: Reading, y: Reading, asked: frozenset[str] = frozenset()) 
     """Tells whether shared words change order in a list, or swap roles in a sentence."""
     are_sentences = (
         len(x.quantities) == 1
-        or len(x.stems & y.stems & asked) >= _MIN_RESTATED_WORDS
+        or bool(x.stems & y.stems & asked)
         or all(wording.is_identity(reading.text) for reading in (x, y))
     ) and not _LIST.search(f"{x.text} {y.text}")
     return (wording.are_swapped if are_sentences else wording.are_reordered)(x.sequence, y.sequence)

@@ -4,6 +4,7 @@ That library simplifies with sympy, which has no bound on its time and can run t
 builds a tree, and the tree is evaluated in numbers of limited size. The module is slow to import.
 """
 
+import math
 import random
 import re
 import threading
@@ -24,9 +25,10 @@ from .formulas import FUNCTIONS, MAX_NESTING
 Sample = tuple[Fraction, Fraction] | None
 """A value's real and imaginary parts, or None where the expression has no value."""
 
-_MAX_CHARACTERS, _MAX_BARS = 200, 4
-_MAX_BITS = 1150  # about 10^346; `_mp` keeps every digit of such a number, and 400 decimals
-_DECIMALS = 10**400
+_MAX_CHARACTERS = 200
+# Values reach about 10^346. Arithmetic keeps as many digits as this has bits, and `_fraction` half
+# as many decimals, which leaves over 200 digits to absorb rounding errors.
+_MAX_BITS = 1150
 _COMMANDS = frozenset(
     f"{FUNCTIONS}|frac|binom|dbinom|tbinom|cdot|times|div|lfloor|rfloor|lceil|rceil|"
     "alpha|beta|gamma|delta|epsilon|varepsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|pi|rho|sigma|"
@@ -55,7 +57,6 @@ _REWRITES = (
 )
 
 _mp: Any = mpmath.MPContext()
-_mp.dps = 800
 _lock = threading.Lock()  # the parser's tables and `_mp` are shared
 
 
@@ -65,7 +66,7 @@ def sample(latex: str) -> tuple[Sample, ...]:
     latex = normalize_latex(latex, NormalizationConfig(malformed_operators=True, boxed="none"))
     for pattern, replacement in _REWRITES:
         latex = re.sub(pattern, replacement, latex)
-    with _lock:
+    with _lock, _mp.workdps(_MAX_BITS):
         builder = _TreeBuilder()
         try:
             tree = builder.read(latex)
@@ -86,7 +87,7 @@ def _check_size(latex: str) -> None:
     if (
         len(latex) > _MAX_CHARACTERS
         or max(depths, default=0) > MAX_NESTING
-        or latex.count("|") > _MAX_BARS
+        or latex.count("|") >= MAX_NESTING  # the parser tries every way to pair bars
         or not _COMMANDS.issuperset(re.findall(r"\\([A-Za-z]+|.)", latex))
         # The grammar would misread a base, a tower of powers, n!! and two numbers in a row.
         or re.search(r"(?<![_\d])\d+ ?_|\^(?:\w+|\{[^{}]*\})\^|!!|[%:;'\"]|\d \d+(?![\d/])", latex)
@@ -177,11 +178,10 @@ class _Evaluator:
             return _mp.log(*map(self._in_domain, args))
         if name in ("factorial", "binomial"):
             return getattr(_mp, name)(*map(_small_whole_number, args))
-        if name in ("floor", "ceiling", "Abs"):
-            rounded = _mp.nint(args[0] * _DECIMALS) / _DECIMALS
-            return (
-                abs(args[0]) if name == "Abs" else getattr(_mp, name.removesuffix("ing"))(rounded)
-            )
+        if name == "Abs":
+            return abs(*args)
+        if name in ("floor", "ceiling"):
+            return _mp.mpf((math.floor if name == "floor" else math.ceil)(_fraction(*args)))
         if max(map(abs, args), default=0) > _MAX_BITS:
             raise OverflowError
         if re.fullmatch(FUNCTIONS, re.sub("^a", "arc", name)):
@@ -237,6 +237,7 @@ def _small_whole_number(value: Any) -> int:
 
 def _fraction(value: Any) -> Fraction:
     """Rounds away the error of the arithmetic, so that equal values give equal fractions."""
-    rounded = Fraction(int(_mp.nint(value * _DECIMALS)), _DECIMALS)
+    scale = 10 ** (_MAX_BITS // 2)
+    rounded = Fraction(int(_mp.nint(value * scale)), scale)
     simple = rounded.limit_denominator(10**40)
-    return simple if abs(simple - rounded) * _DECIMALS <= 1 else rounded
+    return simple if abs(simple - rounded) * scale <= 1 else rounded

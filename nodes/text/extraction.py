@@ -39,14 +39,15 @@ _OPTION_LETTER = re.compile(rf"(?:{english.OPTION} )?(?:\(([A-J])\)|\[([A-J])\]|
 _WRAPPED = re.compile(
     r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\$\$?([^$]+)\$\$?\.?|\\\((.+)\\\)\.?"
 )
-# Markup that the model may put between a mark and its answer.
-_MARKUP = " \t\n*_`$€£(-\"'"
 _BOX = "\\boxed"  # it may hold any formula, so its answer is not looked for
-_SIGN = re.compile(r"(?:[<\[]\w+[>\]]|([^\w\s.,;:!?])\1+)$")
-_LABEL = re.compile(r"(?:([^\W\d]+) )?([^\W\d]+) ?[:\uff1a]$")
-_LAST_WORDS = re.compile(r"[^\W\d]+ [^\W\d]+$|[^\W\d]{3,} =$")
+# Matched backwards from an answer: a tag or a repeated sign, a label, or two words; then markup.
+_MARK = regex.compile(
+    r"(?r)(?:(?P<sign>[<\[]\w+[>\]]|(?P=repeated)+(?P<repeated>[^\w\s.,;:!?]))"
+    r"|(?:(?P<first>[^\W\d]++) )?(?P<label>[^\W\d]++) ?[:\uff1a]"
+    r"|(?P<words>[^\W\d]++ [^\W\d]++|[^\W\d]{3,}+ =))"
+    r"""[ \t\n_`$€£("'-]*+"""
+)
 _THEN_ONLY_A_VALUE = r""" +(?:[\[<{(][^\n]{0,40}?[\]>})]|[^\s"']+?)\.?(?:["'`”<]| *$)"""
-_MAX_MARK_CHARACTERS = 80
 
 
 def by_pattern(text: str, pattern: str) -> Span | None:
@@ -176,7 +177,7 @@ def trimmed(reply: str) -> str:
     if corrections := list(_CORRECTION.finditer(reply)):
         rest = reply[corrections[-1].end() :].lstrip(" ,.:!-")
         # "12. Wait, let me check" corrects nothing.
-        if lead_in := re.match(english.CORRECTED_LEAD_IN, rest, re.I):
+        if lead_in := re.match(f"{english.LEAD_IN}|{english.IT_IS}", rest, re.IGNORECASE):
             reply = rest[lead_in.end() :] or reply
         elif re.match(r"[-$*(]*(?:\d|[A-Z]\w*\W*$)", rest):
             reply = rest
@@ -208,19 +209,18 @@ def is_marked(reply: str, answer: str, prompt: str) -> bool:
         return True
     stated = [term for term, _ in terms(answer)]
     wanted = next((term for term in stated if term[0].isdigit()), "".join(stated[:1]))
+    reply = re.sub(r"(?<![\d*])\*+|\*++(?!\d)", "", reply)  # emphasis, but not the sign of 6*7
     starts = (start for term, (start, _) in terms(reply) if term == wanted)
-    leads = {reply[max(0, start - _MAX_MARK_CHARACTERS) : start] for start in starts}
-    marks = {_mark_in(lead.replace("*", "").rstrip(_MARKUP)) for lead in leads}
-    return any(mark and re.search(mark, prompt, re.IGNORECASE | re.MULTILINE) for mark in marks)
+    marks = {_in_a_prompt(mark) for start in starts if (mark := _MARK.match(reply, 0, start))}
+    return any(re.search(mark, prompt, re.IGNORECASE | re.MULTILINE) for mark in marks)
 
 
-def _mark_in(lead: str) -> str | None:
-    """Returns a pattern for what the prompt must have, if a text ends with a possible mark."""
-    if sign := _SIGN.search(lead):
-        return re.escape(sign[0])
-    if label := _LABEL.search(lead):
+def _in_a_prompt(mark: regex.Match[str]) -> str:
+    """Returns a pattern for the same mark in a prompt."""
+    if label := mark["label"]:
         # In "the result is:", the last word alone says nothing.
-        is_alone = not label[1] or label[2][0].isupper()
-        return rf"(?<![a-z]){label[2] if is_alone else f'{label[1]} {label[2]}'} ?[:\uff1a]"
-    words = _LAST_WORDS.search(lead)
-    return words and rf"\b{re.escape(words[0])}{_THEN_ONLY_A_VALUE}"
+        label = f"{mark['first']} {label}" if mark["first"] and not label[0].isupper() else label
+        return rf"(?<![a-z]){label} ?[:\uff1a]"
+    if mark["sign"]:
+        return re.escape(mark["sign"])
+    return rf"\b{re.escape(mark['words'])}{_THEN_ONLY_A_VALUE}"

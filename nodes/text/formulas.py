@@ -11,12 +11,12 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TypeVar
 
-from .numbers import without_thousands_commas
+from .numbers import DECIMAL, without_thousands_commas
 
 T = TypeVar("T")
 FUNCTIONS = "sqrt|exp|log|ln|sin|cos|tan|sec|csc|cot|arcsin|arccos|arctan|sinh|cosh|tanh"
 MAX_NESTING = 6
-_NUMBER = re.compile(r"[-+]?(?:\d{1,60}(?:\.\d{0,60})?|\.\d{1,60})")
+_NUMBER = re.compile(rf"[-+]?(?:{DECIMAL})")
 _FRACTION = re.compile(r"(-?)\\frac ?\{(\d{1,60})\}\{([1-9]\d{0,59})\}")
 _NAME = re.compile(r"\\?[A-Za-z]+(?:_\{?\w+\}?)?(?:\([\w, ]+\))?|\((?:[a-z], ?)+[a-z]\)")
 _BARE_NAME = re.compile(rf"(?<![\\A-Za-z])({FUNCTIONS}|pi)(?![A-Za-z])")

@@ -10,7 +10,10 @@ from fractions import Fraction
 import regex
 
 from . import Span, english
-from .numbers import without_thousands_commas  # noqa: F401 (moved)
+from .numbers import (
+    in_english_notation,
+    without_thousands_commas,  # noqa: F401 (moved)
+)
 
 _COMMANDS = {
     **dict.fromkeys(["le", "leq", "leqslant"], "≤"),
@@ -89,7 +92,6 @@ _REWRITES: tuple[tuple[str, _Replacement], ...] = (
     (r"\\[,;: ]|(?<=\S)~", " "),
     (r"\\([$%#&])", r"\1"),
     (r" ?\{, ?\} ?(?=\d{3}\b)", ","),
-    (r"(?<![\w,.(\[{])0,(?=\d{3})", "0."),
     (r" ?\^ ?(?:\\circ|\{ ?\\circ ?\})", "°"),
     (r"\^\{?\\text\{(st|nd|rd|th)\}\}?|\^\{(st|nd|rd|th)\}", r"\1\2"),
     (rf"(?<=^-){_TEXT}{_BRACED}", r"\1"),
@@ -116,7 +118,6 @@ _REWRITES: tuple[tuple[str, _Replacement], ...] = (
     (r"(?<=[)\]]) ?U ?(?=[(\[])", "\u222a"),
     (r"\b(?:the )?square root of (\d+)", r"\\sqrt{\1}"),
     (r"(?i)(?:^|(?<=[-+(,] )|(?<=[-+(,]))inf(?:inity)?\b", "∞"),
-    (r"^-?(?:\d\d?(?: \d{3})+|\d{3}(?: 000)+)$", lambda match: match[0].replace(" ", "")),
 )
 
 
@@ -124,7 +125,7 @@ def plain(text: str) -> str:
     """Gives the text on one line, without its styling, and with one spelling for each sign."""
     text = _rewritten(without_emphasis(text), _BEFORE_NFKC)
     text = unicodedata.normalize("NFKC", text).translate(_CHARACTERS)
-    return _rewritten(" ".join(text.split()), _REWRITES).strip()
+    return in_english_notation(_rewritten(" ".join(text.split()), _REWRITES).strip())
 
 
 def without_emphasis(text: str) -> str:

@@ -11,12 +11,15 @@ from . import Span
 
 MAX_DIGITS = 60
 
+_RUN = rf"\d{{1,{MAX_DIGITS}}}"
 _DIGITS = r"(?:\d{1,3}(?:[ '\xa0\u202f]\d{3}){1,4}(?!\d)|\d+|(?<!\S)\.\d+)(?:[.,]\d+)*"
 NUMBER = regex.compile(
     r"(?:(?<![\w)])[-\u2212])?(?:\d{1,3}(?:[ '\xa0\u202f]\d{3}){1,4}(?=[.,]\d\d\b)|\d+"
     r"|(?<!\S)\.\d+)(?:[.,]\d+)*"
 )
 """What is surely one number. Spaces group its digits only before cents, as in "1 200,50"."""
+DECIMAL = rf"\d{{1,3}}(?:,\d{{3}}){{1,20}}(?!\d)(?:\.{_RUN})?|{_RUN}(?:\.{_RUN})?|(?<!\w)\.{_RUN}"
+"""A pattern for an unsigned number after `in_english_notation`."""
 _SIGNED = regex.compile(
     r"(?:(?<![\w)-])(?P<minus>[-\u2212\u2013])(?:(?:\p{Sc}|[A-Z]{2,3}) ?)?)?"
     rf"(?P<digits>{_DIGITS})"
@@ -24,6 +27,10 @@ _SIGNED = regex.compile(
 )
 _GROUPED = regex.compile(r"-?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?|-?\d+(?:\.\d+)?")
 _OPENING_BRACKET = regex.compile(r"(?r)\((?:\p{Sc} ?)?")
+_OUTSIDE_BRACKETS = regex.compile(
+    r"(?<=^-?)(?:\d\d?(?: \d{3})+|\d{3}(?: 000)+)$"  # spaces may group a number that is alone
+    rf"|(?<![\w,.(\[{{])(?=\d){NUMBER.pattern}"
+)
 _LIST_ITEM = regex.compile(r"(?<![\d.])\d+(?:\.\d+)?(?!\.?\d)")
 
 _OPERATORS = str.maketrans("\N{MULTIPLICATION SIGN}\N{DIVISION SIGN}", "*/", "$")
@@ -77,6 +84,16 @@ def terms(text: str, *, signed: bool = False) -> list[tuple[str, Span]]:
 def magnitudes(text: str) -> set[str]:
     """Returns the numbers without their signs, each in one spelling."""
     return {number for number, _ in _spellings(text, signed=False)}
+
+
+def in_english_notation(text: str) -> str:
+    """Rewrites numbers such as 1.234,50 and 0,125. "2,5" stays, as it may be a list."""
+
+    def rewritten(found: regex.Match[str]) -> str:
+        stays = regex.fullmatch(r"[\d.]+|(?!0,\d{3})[\d,]+", found[0])
+        return found[0] if stays or not (values := read_number(found[0])) else f"{values[0]:f}"
+
+    return _OUTSIDE_BRACKETS.sub(rewritten, text)
 
 
 def without_thousands_commas(text: str) -> str:

@@ -18,20 +18,20 @@ from .formulas import (
     solution_of,
     split_outside_brackets,
 )
+from .numbers import DECIMAL
 from .units import UNIT_PATTERN, UNITS, Unit, unit_at
 
 _MAX_FORMULA_TEXT = 1000
 """In a longer text, formulas are read as their numbers and signs."""
 
 _SCALE, _PART = "|".join(SCALES), "|".join(DENOMINATORS)
-_DIGITS = r"\d{1,3}(?:,\d{3}){1,20}(?!\d)(?:\.\d{1,60})?|\d{1,60}(?:\.\d{1,60})?|(?<!\w)\.\d{1,60}"
 _NUMBER = re.compile(
     rf"""
     (?P<code>[a-z](?<![a-z][a-z])(?<!\dx)[a-z]{{0,20}}\d\w*)  # such as "h2o", which holds no number
     |(?P<minus>(?<![\w)%])-|^-\s|\b(?:minus|negative)\s)?(?:(?<![\w)+])\+)?
     (?:(?P<currency>[$€£¥₹])\s?(?P<late_minus>-)?)?
     (?:(?P<whole>\d{{1,60}})\s(?=\d{{1,60}}/\d))?
-    (?P<digits>{_DIGITS})
+    (?P<digits>{DECIMAL})
     (?:e(?P<exponent>[-+]?\d{{1,2}})\b|\s?/\s?(?P<denominator>[1-9]\d{{0,59}})|{english.ORDINAL}\b)?
     (?:\s(?P<scale>{_SCALE})\b)?
     """,

@@ -17,7 +17,7 @@ from .numbers import NUMBER  # noqa: F401
 from .numbers import find_numbers as numbers_in  # noqa: F401
 from .numbers import read_number as numbers_spelt  # noqa: F401
 
-_WORDS_OF_A_RESULT = 12
+WORDS_OF_A_RESULT = 12
 
 Words = tuple[str, ...]
 
@@ -43,17 +43,17 @@ def word_count(text: str) -> int:
 
 
 def bare(text: str) -> str:
-    """Drops a text's case, spaces and punctuation, but for a decimal mark and a sign."""
+    """Drops a text's case, spaces and punctuation, except decimal marks and signs."""
     return _NOISE.sub("", text.casefold())
 
 
 def loose(text: str) -> list[str]:
-    """Splits a text into words that its case, its separators and a full stop do not change."""
+    """Splits a text into lower-case words at spaces, commas, hyphens and underscores."""
     return _SEPARATOR.split(text.casefold().strip().rstrip(".,"))
 
 
 def without_question_words(answer: str, question: str) -> str:
-    """Gives what the answer adds to the question, or all of it if it adds nothing."""
+    """Removes the question's words from an answer, unless that would leave nothing."""
     asked = set(words_in(asking_part(question)))
     rest = _WORD.sub(lambda word: "" if word[0].casefold() in asked else word[0], answer)
     return " ".join(rest.split()).strip(" ,.") if rest != answer and _WORD.search(rest) else answer
@@ -66,7 +66,7 @@ def unused_numbers(reasoning: str, question: str) -> int:
 
 def has_a_result(question: str, answer: str) -> bool:
     """Tells whether a brief answer has a number that its question does not give."""
-    is_brief = len(words_in(answer)) <= _WORDS_OF_A_RESULT
+    is_brief = len(words_in(answer)) <= WORDS_OF_A_RESULT
     return is_brief and bool(magnitudes(answer) - magnitudes(question))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from backtrail.experiments.metrics import accuracy, match
 from backtrail.nodes import cluster_answers
-from backtrail.nodes.text import expressions, numbers
+from backtrail.nodes.text import expressions, words
 from backtrail.nodes.text import extraction as spans
 from backtrail.nodes.text.equivalence import same_answer
 from backtrail.nodes.text.formulas import read_formula
@@ -110,7 +110,7 @@ def test_a_long_run_is_scanned_to_its_end(run):
     assert text[slice(*spans.by_rule(text))] == "7"
     assert (spans.marked(text) is not None) == (run == r"\boxed{1},")
     assert spans.undressed(spans.without_restatement(text, "How many?")).endswith("7.")
-    assert numbers.unused_numbers(text, "Is it 7 or 8?") == 1
+    assert words.unused_numbers(text, "Is it 7 or 8?") == 1
     assert not same_answer(text, "8")
     assert (accuracy(text, ["7"]), match(text, ["8"])) == (1, 0)
 
