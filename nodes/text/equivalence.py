@@ -121,7 +121,7 @@ def are_same(x: Reading, y: Reading) -> bool:
         return True
     fewer, more = sorted([x.stems, y.stems], key=len)
     if x.option and y.option:
-        # "A. Lincoln" and "A. Johnson" have no option letter after all.
+        # The words must agree too, as the letter may be an initial: "A. Lincoln", "A. Johnson".
         return fewer <= more
     if not x.quantities:
         return x.words == y.words != ()
@@ -151,9 +151,9 @@ def are_in_conflict(x: Reading, y: Reading) -> bool:
 def may_be_paraphrases(x: Reading, y: Reading, asked: frozenset[str]) -> bool:
     """Tells whether an embedder can be trusted with two answers that are not in conflict.
 
-    It finds any two texts close that share most words, whatever the others say. So one answer may
-    add words to the other, but not replace or reorder them. `asked` has the question's stems, which
-    are only the setting of a number.
+    It rates any two texts as close if they share most words. So one answer may add words to the
+    other, but not replace or reorder them. Beside a number, the question's stems (`asked`) are
+    ignored.
     """
     only_x, only_y = x.stems - y.stems, y.stems - x.stems
     if x.quantities:
@@ -208,8 +208,10 @@ def _letters_differ(x: Reading, y: Reading) -> bool:
 
 
 def _listed(reading: Reading) -> tuple[Sequence[Quantity], str]:
-    """Lists the values, with the members of a lone group, and says whether their order is "fixed",
-    "free", or only as "written", which holds against another such list."""
+    """Lists the values, or the members of a lone group, and how much their order matters.
+
+    It is "fixed", "free", or "written", which matters only against another "written" list.
+    """
     quantities = reading.quantities
     group = solution_of(quantities[0].value) if len(quantities) == 1 else None
     if isinstance(group, Group) and group.kind in ("set", "union", "()"):

@@ -26,8 +26,8 @@ Sample = tuple[Fraction, Fraction] | None
 """A value's real and imaginary parts, or None where the expression has no value."""
 
 _MAX_CHARACTERS = 200
-# Values reach about 10^346. Arithmetic keeps as many digits as this has bits, and `_fraction` half
-# as many decimals, which leaves over 200 digits to absorb rounding errors.
+# Values reach about 10^346. The same number serves as the precision in decimal digits, and
+# `_fraction` rounds to half as many places, which leaves over 200 digits to absorb errors.
 _MAX_BITS = 1150
 _COMMANDS = frozenset(
     f"{FUNCTIONS}|frac|binom|dbinom|tbinom|cdot|times|div|lfloor|rfloor|lceil|rceil|"

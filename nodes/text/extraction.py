@@ -21,6 +21,7 @@ _SPACING = r"(?:[\s$}]|\\[(),;]|\\q?quad|\\text\{)*+"
 _BETWEEN_BOXES = re.compile(
     rf"{_SPACING}(?:,?{_SPACING}(and|or)|,){_SPACING}(?:\w{{1,3}} ?= ?)?\\boxed\s*\{{"
 )
+# CoT-decoding's rule, which must keep its results and so does not use `numbers`.
 _NUMBER_OR_VERDICT = re.compile(
     r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:[./]\d+)?|\b(?:yes|no)\b", re.IGNORECASE
 )
@@ -33,7 +34,7 @@ _CORRECTION = re.compile(rf"(?:[.!?,;…\n\u2014-]|\bbut)[ $}}]{{0,4}}{english.C
 _CHATTER = re.compile(
     rf"(?<=[.!)]) (?:{english.CHATTER})\b|(?<=\S)\s++(?:{english.HEADING}):|(?<=.)<\|\w{{1,20}}\|>"
 )
-# "1." opens a list, and so may any number that a name follows.
+# A number and then its working. "1." opens a list instead, and "5. Paris" has no working.
 _EXPLAINED_NUMBER = re.compile(r"((?!1\.)-?\$?\d[\d,.]{0,30}%?\.) [A-Z]\D{0,200}\d")
 _OPTION_LETTER = re.compile(rf"(?:{english.OPTION} )?(?:\(([A-J])\)|\[([A-J])\]|([A-J])\)?)\.?")
 _WRAPPED = re.compile(
@@ -123,7 +124,7 @@ def without_restatement(answer: str, question: str) -> str:
         own = words_in(sentence[0])
         is_copy = is_copy and opening[copied : copied + len(own)] == own
         copied += len(own)
-        # A word problem's opening statements count once the copy has run on into the next.
+        # One sentence copied from the question may be the answer. Two in a row are a restatement.
         copies_the_opening = sentence.start() > 0 and is_copy
         if copies_the_opening or any(_asks_again(sentence[0], own, ask) for ask in asked):
             end = sentence.end()

@@ -223,7 +223,7 @@ def _equation(left: str, right: str, depth: int) -> Value:
         return Relation("=", difference, left.replace(" ", ""), value)
     if re.search(r"(?<![\\A-Za-z])[A-Za-z]", f"{left} {right}"):
         return Relation("=", _difference(left, right))
-    # A calculation stands for its result, be that right or wrong.
+    # A calculation stands for its stated result, even a wrong one.
     return _read(left if _NUMBER.fullmatch(left) and not _NUMBER.fullmatch(right) else right, depth)
 
 

@@ -27,6 +27,7 @@ _SIGNED = regex.compile(
 )
 _GROUPED = regex.compile(r"-?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?|-?\d+(?:\.\d+)?")
 _OPENING_BRACKET = regex.compile(r"(?r)\((?:\p{Sc} ?)?")
+# After a bracket, commas more likely separate coordinates.
 _OUTSIDE_BRACKETS = regex.compile(
     r"(?<=^-?)(?:\d\d?(?: \d{3})+|\d{3}(?: 000)+)$"  # spaces may group a number that is alone
     rf"|(?<![\w,.(\[{{])(?=\d){NUMBER.pattern}"

@@ -46,6 +46,7 @@ _NOT_A_NUMBER_WORD = re.compile(
 )
 _FUNCTION = rf"(?:{FUNCTIONS})"
 _OPERATOR = r"[-+*/^=<>≤≥≠≈±_]"
+# Sorts letters into surely mathematics, surely a word, and those for `_are_variables` to decide.
 _TOKEN = re.compile(
     rf"""
     (?P<math>\\[A-Za-z]+|_\{{\w+\}}|(?<=\d)[eE][-+]?\d|pi\b
@@ -60,11 +61,12 @@ _TOKEN = re.compile(
 _BEFORE_VARIABLES = re.compile(rf"(?:(?:(?!-){_OPERATOR}|[\d{{}}]|\\[a-z]+|\W-|^-) ?|\d-)$")
 _AFTER_VARIABLES = re.compile(rf" ?(?:(?!-){_OPERATOR}|[}}\\]|-(?![a-z]{{3}}))")
 _BREAK = r"(?<!\d),|,(?!\d{3}\b)|[;?]|[.:](?= |$)|(?<=[\d%]) (?=\()"
-_PLAIN = re.compile(
+# A number with its unit, a range or a ratio is no formula.
+_PLAIN_NUMBER = re.compile(
     rf"[-+]?[$€£¥₹]?-?(?:\d+ )?[\d,.]+(?:e[-+]?\d\d?|/\d+| / \d+)?(?i: ?{UNIT_PATTERN})?"
     r"|[\d.,%$]+(?: ?[-:] ?[\d.,%$]+)+"
 )
-_MARK = re.compile(
+_SIGN_OF_A_FORMULA = re.compile(
     rf"[\\^∞∅±]|[\w)\]}}|!] ?(?:{_OPERATOR}|∈) ?-?[\w(\[{{|.]|^[-+] ?[a-z(]|\bpi\b|{_FUNCTION}"
     r"|\d(?:[A-Za-z(!]| [b-z]\b)|\)\(|\|.+\||^[(\[{].+,.+[)\]}]$"
 )
@@ -94,7 +96,7 @@ class Quantity:
 
     @property
     def readings(self) -> list[Value]:
-        """Its values without the unit: for 50%, both 50 and 0.5."""
+        """The values that it may have without its unit: for 50%, both 50 and 0.5."""
         number = solution_of(self.value)
         if self.unit == UNITS["%"] and isinstance(number, Fraction):
             return [self.value, number / 100]
@@ -174,11 +176,12 @@ def _value(match: re.Match[str]) -> Fraction:
 
 
 def _find_formulas(text: str) -> Iterator[tuple[int, int]]:
-    """Gives the start and end of each formula. Commas and words part one from the next."""
+    """Gives the start and end of each formula. Commas and words separate formulas."""
     for start, end in _between_words(text):
         for index, part in enumerate(split_outside_brackets(text[start:end], _BREAK)):
             formula = _trimmed(part)
-            if index % 2 == 0 and _MARK.search(formula) and not _PLAIN.fullmatch(formula):
+            is_formula = _SIGN_OF_A_FORMULA.search(formula) and not _PLAIN_NUMBER.fullmatch(formula)
+            if is_formula and index % 2 == 0:  # the odd parts are the separators
                 offset = start + part.index(formula)
                 yield offset, offset + len(formula)
             start += len(part)
