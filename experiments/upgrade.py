@@ -7,10 +7,14 @@ from typing import Any
 
 from ..graphs.fingerprint import same_fingerprint
 from ..graphs.methods import METHODS
-from ..graphs.outputs import up_to_date
 from ..llm_backends.common.identity import same_model
 from ..nodes.runtime.settings import Settings, recorded
-from ..nodes.runtime.upgrade import before_adaptive, earlier_defaults, upgraded_settings
+from ..nodes.runtime.upgrade import (
+    before_adaptive,
+    earlier_defaults,
+    upgraded_output,
+    upgraded_settings,
+)
 from .store import Method, Row, Section, TaskHeader, read_sections, run_files
 from .tasks.task import Task
 
@@ -28,7 +32,7 @@ def load_sections(folders: Iterable[Path]) -> list[Section]:
                 graph["settings"] = upgraded_settings(graph["settings"])
                 graph["model"] = full_names.get(graph["model"], graph["model"])
         for row in rows:
-            row["result"] = row["result"] and up_to_date(row["result"])
+            row["result"] = row["result"] and upgraded_output(row["result"])
     return sections
 
 

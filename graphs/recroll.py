@@ -11,12 +11,12 @@ from langgraph.types import Checkpointer
 from ..llm_backends import Backend
 from ..llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL
 from ..nodes import ReasoningInput, RecRollNodes, RecRollOutput, RecRollState
-from ..nodes.formats.answer import Extractor
+from ..nodes.formats import Extractor
 from ..nodes.recroll import strategies as user
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.runtime.arguments import checked_settings
 from ..nodes.runtime.settings import changed
-from ..nodes.voting.selector.apply import GivenSelector
+from ..nodes.voting.selector.model import GivenSelector
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph, options_among
 

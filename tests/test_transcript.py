@@ -7,7 +7,7 @@ from transformers import LlamaTokenizer
 
 from backtrail.llm_backends import Token, TransformersBackend
 from backtrail.nodes.decoding.transcript import Transcript
-from backtrail.nodes.recroll.trace.segments import split_segments, starts_by_unit
+from backtrail.nodes.recroll.generate import split_segments, starts_by_unit
 from support.models import tiny_model
 
 

@@ -14,7 +14,7 @@ from ..graphs import ReasoningGraph, RecRollSettings
 from ..graphs.recroll import wired
 from ..nodes import ReasoningInput, RecRollNodes, RecRollOutput, RecRollState
 from ..nodes.decoding.generate import derive_seed
-from ..nodes.recroll.trace.segments import trace_ids
+from ..nodes.recroll.state import trace_ids
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from ..graphs import ReasoningGraph, RecRollSettings
 from ..llm_backends import Tokenizer
 from ..nodes import RecRollState
 from ..nodes.decoding.probes import LETTERS
-from ..nodes.recroll.policies.tracebacks import step_question
+from ..nodes.recroll.traceback import step_question
 from ..nodes.runtime.run import Run
 from .rollouts import Rollout
 

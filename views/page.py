@@ -10,9 +10,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from ..graphs.methods import METHODS
-from ..graphs.outputs import up_to_date
 from ..nodes.formats.schema.faults import as_json
 from ..nodes.runtime.files import replacing
+from ..nodes.runtime.upgrade import upgraded_output
 from . import tree
 from .chart import confidence_curves, cost_chart
 from .report import COSTS, Comparison, Report, describe
@@ -73,7 +73,7 @@ def chart_file(report: Report, cost: str) -> str:
 
 
 def _picture(result: Mapping[str, Any]) -> Page | None:
-    output = up_to_date(result)
+    output = upgraded_output(result)
     method = METHODS.get(output.get("decoded_by", ""))
     if not (method and method.picture in output):
         return None

@@ -4,9 +4,23 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..runtime.run import Run
+from .forks import Fork
 
 S = TypeVar("S")
 T = TypeVar("T")
+
+
+def best_forks(
+    forks: Iterable[Fork],
+    count: int,
+    rank: Callable[[Fork], float] = lambda fork: fork.chance,
+    floor: float = 0.0,
+) -> list[Fork]:
+    """Returns at most `count` forks whose `rank` is above `floor`, best first.
+
+    GCoT needs only this half of the search: its graph completes each fork, and its vote tests them.
+    """
+    return sorted((fork for fork in forks if rank(fork) > floor), key=rank, reverse=True)[:count]
 
 
 class SearchResult(NamedTuple, Generic[T]):

@@ -13,7 +13,8 @@ from .transcript import Transcript
 
 WIDE_RANKS = range(1, 9)
 """The ranks that a text under a grammar reports at each step."""
-_RANKS_SEARCHED = 3
+MIN_FORK_CHANCE = 0.03
+"""A less likely fork can hardly change a vote, so it needs another reason to be decoded."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,6 @@ def forks_of(text: Transcript, places: range | None = None) -> list[Fork]:
         for rank, other in enumerate(source[place].alternatives, start=1)
         if other.prob and other.id != source[place].id
     ]
-
-
-def likeliest_forks(text: Transcript, floor: float) -> list[Fork]:
-    """Returns the forks of `text` at the first ranks with a `chance` above `floor`, best first."""
-    forks = (fork for fork in forks_of(text) if fork.rank <= _RANKS_SEARCHED)
-    return sorted((f for f in forks if f.chance > floor), key=lambda f: f.chance, reverse=True)
 
 
 async def up_to_a_choice(run: Run[Any], least: float) -> list[Token]:

@@ -10,12 +10,12 @@ from .generate import peek
 LETTERS = string.ascii_uppercase
 
 # A label outside the likeliest tokens counts as probability 0.
-_RANKS_READ = 50
+_MAX_RANKS = 50
 
 
 async def label_probs(run: Run[Any], context: Sequence[int], labels: Sequence[str]) -> list[float]:
     """Returns the probability that each label comes next, with any spacing."""
-    ranks = range(1, min(_RANKS_READ, run.tokenizer.vocab_size) + 1)
+    ranks = range(1, min(_MAX_RANKS, run.tokenizer.vocab_size) + 1)
     probs = dict.fromkeys(labels, 0.0)
     for token in await peek(run, context, ranks):
         text = run.tokenizer.decode([token.id]).strip()

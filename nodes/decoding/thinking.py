@@ -7,15 +7,13 @@ from ...llm_backends import Token
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask
-from .generate import new_transcript, peek, record, replayed, write
+from .generate import new_transcript, peek, record, write
 from .transcript import Transcript
-
-_TAIL_TOKENS = 64
 
 
 def ends_in_open_block(run: Run[Any], ids: Sequence[int]) -> bool:
     """Tells whether a prompt ends with the tag that opens a thinking block."""
-    return _tail(run, ids).endswith(run.chat.open_thinking)
+    return _text(run, ids).endswith(run.chat.open_thinking)
 
 
 def is_left_to_the_model(
@@ -25,11 +23,11 @@ def is_left_to_the_model(
 
     Such a template ends without a tag, and with a closed block once thinking is turned off.
     """
-    if _tail(run, ids).endswith((run.chat.open_thinking, run.chat.close_thinking)):
+    if _text(run, ids).endswith((run.chat.open_thinking, run.chat.close_thinking)):
         return False
     turns, turned_off = [{"role": "user", "content": "?"}], {"enable_thinking": False}
     without = run.tokenizer.encode_chat(turns, **{**template_args, **turned_off}) or []
-    return run.chat.always_thinks or _tail(run, without).endswith(run.chat.close_thinking)
+    return run.chat.always_thinks or _text(run, without).endswith(run.chat.close_thinking)
 
 
 async def opening(run: Run[Any], template_thinks: bool) -> list[int]:
@@ -102,15 +100,15 @@ async def let_reply(
     if not (room := reply_room(run, len(after) + len(ids) + len(forced), reserved)):
         return None
     limit = len(ids) + len(forced) + room
-    whole = replayed(new_transcript(run, after, limit), tokens).boundaries[-1]
+    whole = new_transcript(run, after, limit).replay(tokens).boundaries[-1]
     kept = [*tokens[:whole], *(Token(id, 1.0, 1.0) for id in forced)] if forced else tokens
-    text = replayed(new_transcript(run, after, limit), kept)
+    text = new_transcript(run, after, limit).replay(kept)
     start = len(text.text) if forced else 0
     # The reply alone is recorded, as the model did not choose to close the block.
     await write(run.unrecorded, text, label, streamed=min(whole, text.settled))
-    record(run, "answer", [*text.context, *text.token_ids[: len(kept)]], text.received[len(kept) :])
+    record(run, "answer", text.prefix(len(kept)), text.received[len(kept) :])
     return text, start
 
 
-def _tail(run: Run[Any], ids: Sequence[int]) -> str:
-    return run.tokenizer.decode(ids[-_TAIL_TOKENS:]).rstrip()
+def _text(run: Run[Any], ids: Sequence[int]) -> str:
+    return run.tokenizer.decode(ids).rstrip()

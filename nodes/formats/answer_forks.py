@@ -9,10 +9,9 @@ from ...llm_backends import Token
 from ..decoding.forks import Fork, forks_of
 from ..decoding.transcript import Transcript
 from ..runtime.run import Run
-from ..text.extraction import Span
+from ..text import Span
 from . import format_of
 
-_TOKENS_AHEAD = 4
 _AFTER_A_STATEMENT = re.compile(r"[^\s:,({\[]\s*\n\Z")
 
 
@@ -26,28 +25,24 @@ class Choices:
 
     def __init__(self, run: Run[Any], text: Transcript) -> None:
         self.text, self._run, self._form = text, run, format_of(run.task)
-        self.offsets = [0, *accumulate(map(len, text.pieces))]
         self.region = self._form.region(run, text.text)
         self._is_wording = self._form.wording(run, text.text)
 
     def places(self, span: Span) -> range:
         """Returns the tokens that spell `span`, and the next, which could have made it longer."""
-        ends = enumerate(self.offsets[1:])
-        first = next((place for place, end in ends if end > span[0]), len(self.text.tokens))
-        last = next((place for place, at in enumerate(self.offsets) if at >= span[1]), first)
-        return range(first, max(first, last) + 1)
+        first = self.text.token_at(span[0])
+        return range(first, max(first, self.text.tokens_of(*span).stop) + 1)
 
-    def open_ones(self) -> list[Fork]:
-        """Lists the forks inside the answer that are more than wording, least sure place first."""
-        forks = (fork for fork in self._forks(self.region) if not self._rewords(fork))
-        return sorted(forks, key=lambda fork: -fork.token.prob)
+    def meaningful(self) -> list[Fork]:
+        """Lists the forks inside the answer that change more than its wording."""
+        return [fork for fork in self._forks(self.region) if not self._rewords(fork)]
 
     def changing(self, span: Span) -> list[Fork]:
         """Lists the forks after which `span` is no longer there as it was."""
         forks = [fork for fork in self._forks(span) if not self._keeps(fork, span)]
         if len(self.text.text[slice(*span)].split()) < 2:  # a faulty name may be a new one
             return forks
-        return [f for f in forks if not self._is_wording(self._offset(f), self._spelling(f))]
+        return [f for f in forks if not self._is_wording(*self._change(f))]
 
     def _forks(self, span: Span | None) -> Iterator[Fork]:
         if not (span and self.region):
@@ -59,23 +54,21 @@ class Choices:
             if fork.place in places and fork.place in inside and not is_empty:
                 yield fork
 
-    def _offset(self, fork: Fork) -> int:
-        return self.offsets[min(fork.place, len(self.text.tokens))]
-
-    def _spelling(self, fork: Fork) -> str:
+    def _change(self, fork: Fork) -> tuple[int, str]:
+        """Returns the offset at which a fork leaves the text, and what its token spells."""
         decode, last = self._run.tokenizer.decode, [t.id for t in fork.tokens[-2:-1]]
-        return decode([*last, fork.token.id])[len(decode(last)) :]
+        return self.text.offset_of(fork.place), decode([*last, fork.token.id])[len(decode(last)) :]
 
     def _keeps(self, fork: Fork, span: Span) -> bool:
-        start, other = self._offset(fork), self._spelling(fork)
+        start, other = self._change(fork)
         rest = self.text.text[start : span[1]]
         if not rest.strip():  # past the span, where only a longer name or number is a change
             return not (self.text.text[:start][-1:] + other[:1]).replace("_", "a").isalnum()
         return other.isspace() or other.strip() == rest.strip()
 
     def _rewords(self, fork: Fork) -> bool:
-        start, other = self._offset(fork), self._spelling(fork)
-        ahead = list(accumulate(self.text.pieces[fork.place : fork.place + _TOKENS_AHEAD]))
+        start, other = self._change(fork)
+        ahead = list(accumulate(self.text.pieces[fork.place : fork.place + len(other) + 1]))
         # After a whole statement, less indentation ends a block.
         is_less = ahead and not ahead[0].strip(" \t") and len(other) < len(ahead[0])
         if is_less and "\n" not in other and _AFTER_A_STATEMENT.search(self.text.text[:start]):

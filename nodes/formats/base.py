@@ -99,8 +99,8 @@ class AnswerFormat:
     calls_tools = False
     has_parts = True
     """Whether a repair can keep the answer's beginning and rewrite the rest."""
-    blind_repairs = 0
-    """How many repairs come before each in which the model is shown the verifier's message."""
+    can_be_informed = True
+    """Whether a repair may show the model the verifier's message."""
     opening = ""
     """A prefill that leads the model straight into the answer, such as a code fence."""
 

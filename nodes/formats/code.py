@@ -66,7 +66,7 @@ class _Block(NamedTuple):
 class Code(AnswerFormat):
     name = "code"
     is_voted_on = True
-    blind_repairs = 2  # a small model copies the code that it is shown
+    can_be_informed = False  # a small model copies the code that it is shown
     opening = "```"
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:

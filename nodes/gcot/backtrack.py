@@ -1,10 +1,13 @@
-"""The backtrack node: completes one fork."""
+"""The backtrack node: completes one fork greedily (Eq. 5)."""
 
 from ..runtime.state import Update
 from .searches import search_of
 from .state import StemJob
+from .stems import make_draft
 from .strategies import GCoTRun
 
 
 async def backtrack(job: StemJob, run: GCoTRun) -> Update:
-    return await search_of(run).backtrack(job)
+    search, stem = search_of(run), job["stem"]
+    path = await search.write(stem)
+    return {"drafts": [make_draft(stem, *await search.refine_fork(stem, path))]}

@@ -1,16 +1,20 @@
-"""The prepare node: reads the input, chooses the search, and has that start its paths."""
+"""The prepare node: reads the input, and starts a branch at each of several first tokens."""
 
 from langgraph.types import Overwrite
 
-from ..formats.short_answer import answer_room
+from ..decoding.forks import forks_at, up_to_a_choice
+from ..decoding.generate import new_transcript, write
+from ..formats import answer_room
 from ..runtime.checks import checked_integer, checked_list
 from ..runtime.state import FORMAT_VERSION, Update
 from ..shared.task import read_task
 from ..voting.self_check import check_room
 from .equations import fibonacci_ranks
+from .review import first_wave
 from .searches import search_of
 from .settings import MAX_BRANCHES
-from .state import GCoTState
+from .state import GCoTState, Stem
+from .stems import make_stem
 from .strategies import GCoTRun, how_paths_start
 
 
@@ -18,6 +22,7 @@ async def prepare(state: GCoTState, run: GCoTRun) -> Update:
     ranks = await _checked_ranks(run)
     run = await read_task(state, run, room_needed, "max_new_tokens")
     search = search_of(run)
+    started = await search.start(ranks) or first_wave(run, await _branches(run, ranks))
     return {
         "task": {**run.task, "algorithm": search.name},
         "queued": [],
@@ -26,8 +31,21 @@ async def prepare(state: GCoTState, run: GCoTRun) -> Update:
         "paused": Overwrite([]),
         "search_tokens": 0,
         "format_version": FORMAT_VERSION,
-        **await search.start(ranks),
+        **started,
     }
+
+
+async def _branches(run: GCoTRun, ranks: list[int]) -> list[Stem]:
+    """Starts a path at each rank (Eq. 1), after any tokens that all paths share."""
+    settings, trunk = run.settings, []
+    if settings.branch_step > 1:
+        greedy = new_transcript(run, [], settings.branch_step - 1)
+        await write(run, greedy, {"path": ranks[:1], "part": "trunk"})
+        trunk = greedy.tokens
+    elif settings.min_choice and ranks != [1] and (run.task["thinking"] or "thought" in run.task):
+        trunk = await up_to_a_choice(run, settings.min_choice)  # every thought opens alike
+    forks = await forks_at(run, run.task["token_ids"], trunk, [len(trunk)], ranks)
+    return [make_stem(run, [fork.rank], fork.tokens) for fork in forks]
 
 
 def room_needed(run: GCoTRun) -> int:

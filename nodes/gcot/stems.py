@@ -5,10 +5,8 @@ from typing import cast
 
 from ...llm_backends import Token
 from ..decoding.forks import Fork
-from ..decoding.generate import new_transcript, replayed
 from ..decoding.transcript import Transcript
-from ..formats import Start
-from ..formats.answer import Answer
+from ..formats import Answer, Start
 from ..runtime.events import Label
 from ..runtime.state import Evidence
 from .state import AnsweredDraft, Draft, Stem
@@ -34,21 +32,24 @@ def stem_of(run: GCoTRun, ranks: list[int], start: Start) -> Stem:
     return {**stem, "chance": start.chance, "is_constrained": start.is_constrained}
 
 
-def fork_stem(run: GCoTRun, parent: Stem, fork: Fork, passed: list[int]) -> Stem:
-    """Makes a fork's stem. To keep ranks unique, `passed` has one for each earlier fork point."""
-    stem = make_stem(run, [*parent["ranks"], *passed, fork.rank], fork.tokens)
+def fork_stems(run: GCoTRun, parent: Stem, forks: Sequence[Fork], passed: int = 1) -> list[Stem]:
+    """Makes a stem of each fork.
+
+    To be unique, its ranks have `passed` for each earlier fork point: the rank that `parent` took.
+    """
+    places = sorted({fork.place for fork in forks})
     inherited = {key: value for key, value in parent.items() if key in _OF_A_START}
-    return cast(Stem, {**stem, **inherited, "valley": fork.place + 2})
+    stems = []
+    for fork in forks:
+        ranks = [*parent["ranks"], *[passed] * places.index(fork.place), fork.rank]
+        stem = {**make_stem(run, ranks, fork.tokens), **inherited, "valley": fork.place + 2}
+        stems.append(cast(Stem, stem))
+    return stems
 
 
 def start_of(stem: Stem) -> Start:
     tokens = list(map(Token, stem["token_ids"], stem["probs"], stem["gaps"]))
     return Start(tokens, stem.get("chance", 1.0), stem.get("is_constrained", False))
-
-
-def path_of(run: GCoTRun, stem: Stem) -> Transcript:
-    path = new_transcript(run, [], run.settings.max_new_tokens)
-    return replayed(path, start_of(stem).tokens)
 
 
 def label(stem: Stem) -> Label:

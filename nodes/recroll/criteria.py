@@ -2,14 +2,13 @@
 
 from ..formats import format_of
 from ..runtime.state import Update
-from ..voting.groups import agreeing
 from ..voting.self_check import probability_right
+from ..voting.tally import agreeing
 from .attempt import view_attempt
 from .policies import policy_of
-from .state import RecRollState, Round, with_calls
+from .state import RecRollState, Round, trace_ids, with_calls
 from .strategies import RecRollRun, criteria_names
-from .trace.segments import trace_ids
-from .vote.support import is_settled
+from .support import is_settled
 
 
 async def criteria(state: RecRollState, run: RecRollRun) -> Update:

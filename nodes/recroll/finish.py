@@ -13,7 +13,7 @@ from .policies import policy_of
 from .state import RecRollState, Round, add_rounds, score_of
 from .strategies import RecRollRun
 from .support import as_candidates, support
-from .trace.rollback import apply_edits
+from .trace import apply_edits
 
 
 async def finish(state: RecRollState, run: RecRollRun) -> Update:

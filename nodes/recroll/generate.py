@@ -1,5 +1,7 @@
 """The generate node: continues the trace, splits it into segments and extracts the answer."""
 
+import re
+from collections.abc import Iterable
 from typing import cast
 
 from ..decoding.transcript import Transcript
@@ -7,10 +9,19 @@ from ..runtime.checks import checked_list
 from ..runtime.state import Update
 from .inner_graph import write_by_graph
 from .policies import policy_of
-from .state import RecRollState, Round, TraceSegment, with_calls
+from .state import RecRollState, Round, TraceSegment, trace_text, with_calls
 from .strategies import RecRollRun
-from .trace.rollback import apply_edits
-from .trace.segments import split_segments, starts_by_unit, starts_of_parts, trace_text
+from .trace import apply_edits, segments_between
+
+# Each ends where the next segment's text starts.
+_SEPARATORS = {
+    "paragraph": re.compile(r"\n[^\S\n]*\n\s*"),
+    "line": re.compile(r"\n\s*"),
+    # Not after the number that opens a list item.
+    "sentence": re.compile(
+        r"\n\s*|(?<!^\d)(?<!^\d\d)[.!?][\"')*]*\s+(?![a-z\s])|[\u3002\uff01\uff1f]\s*", re.M
+    ),
+}
 
 
 async def generate(state: RecRollState, run: RecRollRun) -> Update:
@@ -38,7 +49,7 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
         context_tokens=len(text.context),
         generated_tokens=written.tokens,
     )
-    if plan := state.get("plan"):
+    if plan := state["plan"]:
         current["move"] = plan["move"]
     if written.evidence:
         current["evidence"] = written.evidence
@@ -57,6 +68,35 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
 async def _segments(run: RecRollRun, text: Transcript) -> list[TraceSegment]:
     if run.strategies.segmenter:
         parts = checked_list(await run.call(run.strategies.segmenter, text.text), "segmenter")
-        return split_segments(text, starts_of_parts(text.text, parts))
+        return split_segments(text, _starts_of_parts(text.text, parts))
     unit = "token" if run.settings.traceback == "sdlg" else run.settings.segment_by
     return split_segments(text, starts_by_unit(text, unit))
+
+
+def starts_by_unit(transcript: Transcript, unit: str) -> list[int]:
+    """Returns the offsets in the text at which segments start."""
+    text = transcript.text
+    if unit == "token":
+        return transcript.offsets
+    first = len(text) - len(text.lstrip())
+    return [gap.end() for gap in _SEPARATORS[unit].finditer(text, first)]
+
+
+def _starts_of_parts(text: str, parts: Iterable[object]) -> list[int]:
+    """Finds where a user's segments start. What lies between two goes with the earlier."""
+    starts, position = [], 0
+    for part in filter(None, parts):
+        if not isinstance(part, str) or (start := text.find(part, position)) < 0:
+            raise ValueError(f"segmenter must return parts of the text in order, not {part!r}.")
+        starts.append(start)
+        position = start + len(part)
+    return starts[1:]
+
+
+def split_segments(transcript: Transcript, starts: Iterable[int]) -> list[TraceSegment]:
+    """Cuts a transcript into segments at `starts`, between tokens.
+
+    A token that spans a start opens the later segment. An unfinished character is left out.
+    """
+    cuts = {transcript.boundary_before(start) for start in starts if start < len(transcript.text)}
+    return segments_between(transcript, {0, *cuts, transcript.boundaries[-1]})

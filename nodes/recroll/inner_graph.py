@@ -5,17 +5,15 @@ from typing import Any
 
 from ...llm_backends import Token, Tokenizer
 from ..decoding import thinking
-from ..decoding.generate import new_transcript, replayed, write
+from ..decoding.generate import new_transcript, record, stream
 from ..decoding.transcript import FinishReason
-from ..formats import format_of
-from ..formats.answer import Answer
+from ..formats import Answer, format_of
 from ..runtime.settings import changed
 from ..runtime.state import ModelCall
 from .settings import RecRollSettings
-from .state import RecRollState, planned_tokens
+from .state import RecRollState, planned_tokens, trace_ids
 from .strategies import RecRollRun
-from .trace.room import inner_settings, round_room
-from .trace.segments import trace_ids
+from .trace import inner_settings, round_room
 from .writing import Written, draw_answer, round_label, round_seed
 
 _CONSTRAINTS = {
@@ -29,7 +27,7 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     # Its winner may have had to reply past the budget.
     reserved = round_room(run, partial=True) - limit
     room = limit + thinking.reply_room(run, len(after) + limit, reserved)
-    text = replayed(new_transcript(run, after, room), planned_tokens(state)[: limit - 1])
+    text = new_transcript(run, after, room).replay(planned_tokens(state)[: limit - 1])
     inner = inner_settings(run)
     changes = {
         "seed": round_seed(state, run),
@@ -41,15 +39,15 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
         changes["answer_format"] = form.name
     if isinstance(inner, RecRollSettings):
         changes["record_calls"] = True
-    context = [*text.context, *text.token_ids]
+    context = text.prefix(len(text.tokens))
     sources = run.task.get("sources") or [run.task["question"]]
     steering = {**run.steering, "sources": sources, "fit_window": False, "grow_to": 0}
     given = {"prompt_ids": context, "steering": steering}
     result = await run.invoke(graph, given, context=changed(inner, changes))
     tokens, reason = _winning_tokens(result, len(context), run.tokenizer)
-    replayed(text, tokens)
-    text.finish_reason = text.finish_reason or reason
-    await write(run, text, round_label(state))  # it has ended, so this only streams it
+    text.finish_reason = text.replay(tokens).finish_reason or reason
+    stream(run, text, round_label(state))
+    record(run, "reasoning", text.context, [*text.tokens, *text.end])
     answer = Answer(result["answer"])
     if run.strategies.extractor or run.settings.answer_pattern:
         answer = await draw_answer(state, run, text)

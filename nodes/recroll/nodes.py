@@ -1,18 +1,22 @@
 """RecRoll's nodes and routers, ready for a `StateGraph`."""
 
+import logging
 import os
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
+from pydantic import ValidationError
 
 from ...llm_backends import Backend
 from ...llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL, shared_word_ranker
+from ...llm_backends.common.training_record import RECORD_NAME, trained_settings
 from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
+from ..runtime.checks import first_problem
 from ..runtime.node import make_node
-from ..voting.selector.apply import selector_of
-from .as_trained import as_trained
+from ..runtime.settings import changed, non_default, recorded
+from ..voting.selector.model import selector_of
 from .criteria import criteria
 from .feedback import feedback
 from .finish import finish
@@ -22,6 +26,11 @@ from .settings import RecRollSettings
 from .state import RecRollState
 from .strategies import Strategies
 from .traceback import traceback
+
+_OF_ONE_RUN = {"min_probability", "record_calls", "reply", "seed"}
+_WORDING = ("answer_template", "summary_prompt", "summary_template", "system_prompt")
+
+_log = logging.getLogger(__name__)
 
 
 class RecRollNodes:
@@ -38,7 +47,7 @@ class RecRollNodes:
         self.selector = selector_of(options.pop("selector", None), backend)
         check_can_abstain(settings, self.selector)
         settings, strategies = _read_options(backend, settings, **options)
-        self.settings = as_trained(backend, settings, strategies)
+        self.settings = _as_trained(backend, settings, strategies)
         strategies = replace(strategies, selector=self.selector)
         node = partial(make_node, backend, self.settings, strategies)
         self.prepare = node(prepare, starts_run=True)
@@ -84,3 +93,28 @@ def _read_options(
         summariser=summariser,
         rank_words=shared_word_ranker(os.fspath(nli_model)),
     )
+
+
+def _as_trained(
+    backend: Backend, settings: RecRollSettings, strategies: Strategies
+) -> RecRollSettings:
+    """Gives a fine-tuned model the settings that it was trained for, and warns of other wording."""
+    if not (stored := trained_settings(backend)):
+        return settings
+    try:
+        trained, default = RecRollSettings(**stored), recorded(RecRollSettings())
+    except ValidationError as error:  # it would look like a mistake in the user's own settings
+        place, problem = first_problem(error)
+        cause = ": ".join([*map(str, place[:1]), problem])
+        raise ValueError(f"The model's {RECORD_NAME} has a bad setting. {cause}.") from None
+    given = set(non_default(settings))
+    for name in given.intersection(_WORDING):
+        if getattr(settings, name) != (value := getattr(trained, name)):
+            _log.warning("The model was trained with %s=%r, and may do worse.", name, value)
+    left_alone = given | _OF_ONE_RUN | ({"criteria"} if strategies.criteria else set())
+    missing = {
+        name: value
+        for name, value in recorded(trained).items()
+        if name not in left_alone and value != default[name]
+    }
+    return changed(settings, missing)

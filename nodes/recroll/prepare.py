@@ -8,8 +8,8 @@ from ..shared.task import read_task
 from .policies import policy_for
 from .state import RecRollState
 from .strategies import RecRollRun, criteria_names, feedback_name, has_own_feedback
-from .trace.room import round_room
-from .trace.summary import summary_room
+from .summary import summary_room
+from .trace import round_room
 
 
 async def prepare(state: RecRollState, run: RecRollRun) -> Update:

@@ -68,8 +68,7 @@ class RecRollSettings(Settings):
         description="Go on, repair or start anew, as the round calls for; or roll back to the "
         "start; by rollback_segments; to the round's first valley or least likely segment; to the "
         "step that the model or the verifier finds wrong; or to the token that matters most to an "
-        "NLI model. Unset: start if feedback, summary_prompt or summary_template is given, else "
-        "adaptive.",
+        "NLI model. Unset: start if feedback is given, else adaptive.",
     )
     rollback_segments: int = Field(
         default=1, ge=1, description="How many segments the traceback 'last' removes."

@@ -139,7 +139,6 @@ class RecRollState(RecRollOutput, ReasoningInput, Prepared):
     summary: str | None
     """Set before the feedback node, it replaces the strategy's. After it, it may be reworded."""
     plan: Plan | None
-    """Absent before format 4."""
     trace: list[TraceSegment]
     # A plain list would be stored whole at every step, and checkpoints would grow quadratically.
     history: Annotated[list[Round], DeltaChannel(add_rounds, snapshot_frequency=1000)]
@@ -147,6 +146,27 @@ class RecRollState(RecRollOutput, ReasoningInput, Prepared):
 
 def planned_tokens(state: RecRollState) -> list[Token]:
     """Returns the tokens that the next round must begin with."""
-    plan = state.get("plan")
-    pairs = zip(plan["token_ids"], plan["probs"], strict=True) if plan else []
-    return [Token(id, prob, 0.0) for id, prob in pairs]
+    return tokens_in([state["plan"]]) if state["plan"] else []
+
+
+def new_plan(move: Move, keep: int, start: Sequence[Token] = ()) -> Plan:
+    ids, probs = [token.id for token in start], [token.prob for token in start]
+    return Plan(move=move, keep=keep, token_ids=ids, probs=probs)
+
+
+def tokens_in(parts: Sequence[TraceSegment | Plan]) -> list[Token]:
+    """Returns the tokens of plans, or of segments other than summaries, which lack `probs`."""
+    pairs = (zip(part["token_ids"], part["probs"], strict=True) for part in parts)
+    return [Token(id, prob, 0.0) for id, prob in chain.from_iterable(pairs)]
+
+
+def trace_ids(trace: Sequence[TraceSegment]) -> list[int]:
+    return [token for segment in trace for token in segment["token_ids"]]
+
+
+def trace_text(trace: Sequence[TraceSegment]) -> str:
+    return "".join(segment["text"] for segment in trace)
+
+
+def without_summaries(trace: Sequence[TraceSegment]) -> list[TraceSegment]:
+    return [segment for segment in trace if not segment["is_summary"]]

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from ..formats.answer import Extractor
+from ..formats import Extractor
 from ..runtime.run import Run
 from ..voting.selector.model import Selector
 from .attempt import Attempt
@@ -47,10 +47,7 @@ def is_left_to_the_default(settings: RecRollSettings, given: Collection[str]) ->
     """Holds if `adaptive` is named, or if the user has chosen no part of the paper's loop."""
     if settings.traceback or "traceback" in given:
         return settings.traceback == "adaptive" and "traceback" not in given
-    fields = RecRollSettings.model_fields
-    wording = ("summary_prompt", "summary_template")
-    is_usual = all(getattr(settings, name) == fields[name].default for name in wording)
-    return is_usual and not has_own_feedback(settings, given)
+    return not has_own_feedback(settings, given)
 
 
 def temperature_of(settings: RecRollSettings, *, is_greedy: bool = False) -> float:

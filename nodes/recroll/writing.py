@@ -1,25 +1,18 @@
 """Writes a round's text, and extracts its answer."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...llm_backends import Token
 from ..decoding import thinking
-from ..decoding.generate import derive_seed, new_transcript, record, replayed, write
+from ..decoding.generate import derive_seed, new_transcript, record, stream, write
 from ..decoding.transcript import Transcript
-from ..formats import format_of
-from ..formats.answer import Answer, Reasoning
+from ..formats import Answer, Reasoning, format_of
 from ..runtime.events import Label
 from ..runtime.state import Evidence
-from ..voting.groups import agreeing
-from .state import RecRollState, Reply
+from .state import RecRollState, Reply, trace_ids, trace_text
 from .strategies import RecRollRun
-from .trace.room import round_room
-from .trace.segments import trace_ids, trace_text
-
-FORKS_TRIED = 3
-"""How many forks of a round may be written in search of an answer that has not been rejected."""
+from .trace import round_room
 
 
 @dataclass(frozen=True)
@@ -36,9 +29,6 @@ class Written:
     evidence: Evidence | None = None
 
 
-Tries = AsyncGenerator[Written, None]
-
-
 def round_label(state: RecRollState) -> Label:
     return {"round": state["round"] + 1, "part": "reasoning"}
 
@@ -47,29 +37,12 @@ def round_seed(state: RecRollState, run: RecRollRun) -> int:
     return derive_seed(run.settings.seed, state["round"] + 1, "generate")
 
 
-async def first_not_rejected(
-    state: RecRollState,
-    run: RecRollRun,
-    rejected: dict[int, str],
-    tries: Callable[[RecRollRun], Tries],
-) -> Written:
-    """Returns the first of `tries(run)` whose answer is not in `rejected`, or else the last.
-
-    Only that one goes to the stream.
-    """
-    tried, same = list[Written](), format_of(run.task).same
-    async with aclosing(tries(run.quiet if rejected else run)) as more:
-        async for written in more:
-            tried.append(written)
-            if not agreeing(written.answer.text, rejected, same):
-                break
-    kept, label = tried[-1], round_label(state)
-    if rejected:
-        await write(run.unrecorded, kept.text, label)  # it has ended, so this only streams it
-        if reply := kept.answer.written:
-            reply.finish_reason = reply.finish_reason or "stop"
-            await write(run.unrecorded, reply, {**label, "part": "answer"})
-    return kept
+def stream_round(state: RecRollState, run: RecRollRun, written: Written) -> None:
+    """Streams a round that was written quietly, since it might have been passed over."""
+    stream(run, written.text, label := round_label(state))
+    if answer := written.answer.written:
+        answer.finish_reason = answer.finish_reason or "stop"
+        stream(run, answer, {**label, "part": "answer"})
 
 
 async def write_reasoning(
@@ -85,12 +58,11 @@ async def write_reasoning(
     A thought that is cut off is closed and made to reply, unless it `may_go_on` in the next round.
     """
     written, settings = trace_ids(state["trace"]), run.settings
-    text = replayed(new_transcript(run, written, settings.max_new_tokens), start)
+    text = new_transcript(run, written, settings.max_new_tokens).replay(start)
     given, label = len(text.tokens), round_label(state)
     await write(run.unrecorded, text, label, temperature=temperature, seed=round_seed(state, run))
     # The model did not choose the start, so that counts as context.
-    context = [*text.context, *text.token_ids[:given]]
-    record(run, "reasoning", context, text.tokens[given:] + text.end)
+    record(run, "reasoning", text.prefix(given), text.tokens[given:] + text.end)
 
     half_thought, is_cut_off = 0, text.finish_reason == "length"
     if is_cut_off and not may_go_on:
@@ -119,7 +91,7 @@ async def draw_answer(
     if stack and run.settings.traceback != "sdlg":
         trace = trace[stack[-1]["position"] + 1 :]
     whole = text.boundaries[-1]
-    own = "".join(text.pieces[:whole])
+    own = text.text[: text.offset_of(whole)]
     reasoning = Reasoning(
         own[half_thought:] if half_thought else trace_text(trace) + own,
         trace_ids(state["trace"]) + text.token_ids[:whole],

@@ -26,6 +26,7 @@ _EARLIER_DEFAULTS = {
     "credit": "value",
     "summary_weight": 0.5,
 }
+_FIRST_ADAPTIVE_FORMAT = 4
 _BEFORE_ADAPTIVE = {"traceback": "start", "final_answer": "last", "temperature": 0.6}
 
 
@@ -61,4 +62,44 @@ def upgraded_state(state: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the state of a run in progress as today's nodes would have written it."""
     task = {"answer_format": "short", **state["task"]}
     task["context"] = {k: v for k, v in task["context"].items() if k not in _REMOVED_SETTINGS}
-    return {**state, "task": task}
+    if task.get("algorithm") == "pruning":  # it also dropped unlikely paths
+        task["algorithm"] = "branching"
+    if "trace" not in state:
+        return {**state, "task": task}
+    if task["answer_format"] == "short" and _runs_the_papers_loop(state):
+        task["algorithm"] = "summarising"
+    return {"plan": None, **state, "task": task}
+
+
+def _runs_the_papers_loop(state: Mapping[str, Any]) -> bool:
+    """Tells whether a RecRoll run began before `adaptive`, or before tasks named their policy.
+
+    A summary's wording then selected the paper's loop, which shows in a round that has no move.
+    """
+    if state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
+        return True
+    lacks_a_move = state["round"] > 1 and "move" not in state["current"]
+    return lacks_a_move and "algorithm" not in state["task"]
+
+
+def upgraded_output(output: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a stored output with defaults for the keys that were added since."""
+    if "answer" in output:
+        output = {"probability": None, "abstained": False, "algorithm": None, **output}
+        output = {"fields": {}, "unsupported": [], "citations": [], **output}
+    if "decoded_by" in output:
+        return dict(output)
+    short = {"parsed": None, "tool_calls": [], "answer_format": "short", **output}
+    if "paths" in output:
+        return {**short, "decoded_by": "gcot", "paths": _with_parents(output["paths"])}
+    return {**short, "decoded_by": "recroll"} if "rounds" in output else dict(output)
+
+
+def _with_parents(paths: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Names as a fork's parent the first path of its branch."""
+    firsts, marked = dict[int, int](), []
+    for index, path in enumerate(paths):
+        first = firsts.setdefault(path["ranks"][0], index)
+        parent, position = (None, None) if first == index else (first, path["valley"] - 1)
+        marked.append({**path, "parent": parent, "fork_position": position})
+    return marked

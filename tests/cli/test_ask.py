@@ -38,7 +38,7 @@ def test_the_answer_and_the_table_of_paths(use_script):
 def test_the_table_of_rounds(use_script):
     use_script(RETRY)
     settings = ["--set", f"summary_prompt={SUM_UP}", "--set", "summary_template=[{summary}]"]
-    result = ask("Sum?", "--method", "recroll", *settings)
+    result = ask("Sum?", "--method", "recroll", "--set", "traceback=start", *settings)
     rows = [line.split() for line in result.stdout.splitlines()]
     assert rows[0] == ["Answer:", "5"]
     assert ["1", "0", "4", "a", "b", "c", "tried", "abc"] in rows

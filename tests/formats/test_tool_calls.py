@@ -144,7 +144,9 @@ def test_a_tools_error_is_recrolls_feedback():
         | {"Closed.]": "<tool_call>"}
     )
     graph = create_recroll(backend, verifier=lambda a: (0, "Closed.") if "Oslo" in a.answer else 1)
-    result = graph.invoke(ASKED, context={**TOOLS, "summary_template": "[{summary}]"})
+    result = graph.invoke(
+        ASKED, context={**TOOLS, "summary_template": "[{summary}]", "traceback": "start"}
+    )
     assert (cities(result), result["stop_reason"]) == (["Köln"], "verified")
     assert result["rounds"][0]["summary"].endswith('"Oslo"}}] is wrong. Closed.')
 

@@ -5,7 +5,7 @@ import pytest
 from backtrail.graphs import GCoTSettings, create_gcot
 from backtrail.nodes.gcot.cluster import recount
 from backtrail.nodes.gcot.searches import SEARCHES
-from backtrail.nodes.gcot.searches.base import Search
+from backtrail.nodes.gcot.searches.base import FormatSearch
 from backtrail.nodes.gcot.strategies import Strategies
 from support.contract import QUESTION, any_age, check_result, check_resuming, streamed
 from support.scripts import VALLEY, Recording, Vectors, thread
@@ -21,7 +21,7 @@ CASES = {
     "constrained": (CITIES, {"response_schema": SKY["function"]["parameters"]}),
     "calling": ({"A:": {"<tool_call>": 0.95, "Sunny": 0.05}, **CITIES}, {"tools": [SKY]}),
 }
-UNFORKED = {"sampling", "beam", "single"}
+UNFORKED = {"sampling", "beam", "single", "calling"}
 
 
 @pytest.fixture(params=[search.name for search in SEARCHES])
@@ -96,7 +96,7 @@ def test_settings_that_cannot_be_met_are_refused_before_any_decoding(create):
 
 
 def test_a_new_search_is_one_class_and_one_entry(monkeypatch):
-    class Twice(Search):
+    class Twice(FormatSearch):
         name = "twice"
 
         def among(self, starts):

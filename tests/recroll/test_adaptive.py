@@ -239,8 +239,6 @@ def test_a_thought_that_restates_its_grid_is_no_loop(steps, move):
     [
         {"traceback": "start"},
         {"feedback": "summary"},
-        {"summary_prompt": "Sum:"},
-        {"summary_template": "[{summary}]"},
     ],
     ids=str,
 )
@@ -249,6 +247,11 @@ def test_asking_for_summaries_gives_the_papers_loop(options):
     result = run(backend, max_rounds=3, **options)
     assert (column(result, "move"), result["stop_reason"]) == ([None] * 3, "max_rounds")
     assert (backend.requests[0].temperature, len(result["stack"])) == (0.6, 1)
+
+
+@pytest.mark.parametrize("wording", [{"summary_prompt": "So:"}, {"summary_template": "{summary}"}])
+def test_a_summarys_wording_does_not_change_the_policy(wording):
+    assert run(openings(*"11"), **wording) == run(openings(*"11"))
 
 
 def test_other_explicit_settings_hold():

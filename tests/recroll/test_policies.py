@@ -3,9 +3,10 @@
 import pytest
 
 from backtrail.graphs import RecRollSettings, create_recroll
+from backtrail.nodes.recroll.finish import choose_round
 from backtrail.nodes.recroll.policies import POLICIES, policy_for
 from backtrail.nodes.recroll.policies.base import Policy
-from backtrail.nodes.recroll.trace.rollback import roll_back
+from backtrail.nodes.recroll.trace import roll_back
 from support.contract import QUESTION, any_age, check_result, check_resuming, streamed
 from support.scripts import ASKED, RETRY, RETRY_SETTINGS, Recording, thread
 
@@ -67,7 +68,7 @@ def test_its_stored_output_votes_the_same_again(create, name, stored):
     graph = create()
     result = graph.invoke(QUESTION) | stored
     policy = policy_for(result, graph.settings, {"verifier"})
-    vote = policy.vote(result | QUESTION, result["rounds"], None, None)
+    vote = choose_round(policy.name, result | QUESTION, result["rounds"], None, None)
     assert (policy.name, vote.leader, vote.confidence) == (name, 1, result["confidence"])
 
 

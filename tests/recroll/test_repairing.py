@@ -195,10 +195,11 @@ def test_the_model_is_shown_a_rule_that_it_did_not_know():
     assert shown in graph.backend.contexts[-1]
 
 
-def test_code_is_shown_its_error_only_after_two_repairs():
+def test_code_is_never_shown_its_error():
     script = {**QUERY, "Correct it.\nA:```": "\nSELECT 1\n```"}
     result = graph_of(script, lambda a: (a.answer == "SELECT 1", "Too many rows.")).invoke(ASK)
-    assert [played.get("move") for played in result["rounds"]][3:] == ["inform"]
+    assert {played["move"] for played in result["rounds"][1:]} <= {"repair", "restart"}
+    assert result["stop_reason"] != "verified"
 
 
 @pytest.mark.parametrize("words", ["", "I will look."])
@@ -243,13 +244,6 @@ def test_a_verifier_or_a_person_may_name_a_segment(saver):
 def test_its_calls_are_recorded_with_the_round_that_they_wrote():
     rounds = graph_of(QUERY, sqlite_check, record_calls=True).invoke(ASK)["rounds"]
     assert [len(played["calls"]) for played in rounds] == [1, 1, 1]
-
-
-@pytest.mark.parametrize("fixed", ["def f(n): pass", "def g(x): pass"])
-def test_a_model_that_has_no_doubt_is_told_and_may_change_only_a_name(fixed):
-    script = {"A:": "```\ndef f(x): pass\n```", "Correct it.\nA:```": f"\n{fixed}\n```"}
-    result = graph_of(script, lambda a: (a.answer == fixed, "Mind the names.")).invoke(ASK)
-    assert (result["answer"], len(result["rounds"])) == (fixed, 2)
 
 
 def test_names_from_the_system_prompt_matter():

@@ -226,7 +226,7 @@ def test_any_strategies_keep_the_stack_the_window_and_the_kept_tokens(settings, 
     limits = {"max_new_tokens": 20, "max_summary_tokens": 8, "max_answer_tokens": 2}
     graph = create_recroll(
         backend,
-        RecRollSettings(**RETRY_SETTINGS, **limits, **settings, max_rounds=7),
+        RecRollSettings(**RETRY_SETTINGS | settings, **limits, max_rounds=7),
         verifier=lambda a: (0, "wrong " * rng.randint(0, 9), rng.randrange(len(a.segments))),
     )
     prompt, trace = backend.load_tokenizer().encode("Q: Sum?\nA:"), []
@@ -257,7 +257,7 @@ def test_the_second_token_is_never_part_of_a_character():
 def test_a_loop_as_generate_passes_its_probabilities_on():
     backend = Recording({**RETRY, " a\n\n": {"b\n\n": 0.4}, "d\n\n": {"e": 0.1}})
     keeps_two = {"traceback": "last", "max_rounds": 2, "temperature": 0}
-    inner = create_recroll(backend, RecRollSettings(**RETRY_SETTINGS, **keeps_two))
+    inner = create_recroll(backend, RecRollSettings(**RETRY_SETTINGS | keeps_two))
     seen = []
     run(backend, {"max_rounds": 1}, generate=inner, verifier=lambda a: seen.extend(a.segments) or 0)
     assert [min(segment.probs) for segment in seen] == [1, 0.4, 1, 0.1]

@@ -36,7 +36,7 @@ RETRY = {
     f"e{ASKED}": " 5",
     f"e{SUM_UP}": " tried de",
 }
-RETRY_SETTINGS = {"summary_prompt": SUM_UP, "summary_template": "[{summary}]"}
+RETRY_SETTINGS = {"summary_prompt": SUM_UP, "summary_template": "[{summary}]", "traceback": "start"}
 
 
 class Recording(ScriptedBackend):

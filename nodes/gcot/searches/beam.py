@@ -8,10 +8,10 @@ from ...decoding.generate import peek
 from ...runtime.state import Update
 from ..stems import make_stem
 from ..strategies import GCoTRun
-from .branching import Branching
+from .base import Search
 
 
-class Beam(Branching):
+class BeamSearch(Search):
     name = "beam"
     stays_greedy = False
 

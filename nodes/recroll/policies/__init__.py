@@ -1,4 +1,4 @@
-"""RecRoll's policies. `prepare` chooses one, and the other nodes only call it."""
+"""RecRoll's policies: the paper's, whose steps are in the nodes, and those that depart from it."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -8,16 +8,13 @@ from ...runtime.arguments import stages_given
 from ..settings import RecRollSettings
 from ..state import RecRollState
 from ..strategies import RecRollRun, has_own_feedback
-from .adaptive.policy import Adaptive
+from .adaptive import AdaptivePolicy
 from .base import Policy
-from .paper import Summarising
-from .repair.policy import Repairing
-from .whole import Whole
+from .repair import RepairPolicy
+from .whole import WholePolicy
 
-POLICIES: list[type[Policy]] = [Repairing, Whole, Adaptive, Summarising]
+POLICIES: list[type[Policy]] = [RepairPolicy, WholePolicy, AdaptivePolicy, Policy]
 """A run takes the first that suits it. The last suits every run."""
-
-_FIRST_ADAPTIVE_FORMAT = 4
 
 
 def policy_for(
@@ -30,14 +27,8 @@ def policy_for(
 
 
 def policy_of(state: RecRollState, run: RecRollRun) -> Policy:
-    given = stages_given(run.strategies)
+    settings, given = run.settings, stages_given(run.strategies)
     # Naming a stage overrules the stored policy, which a resumed run would otherwise keep.
-    is_named = (
-        run.settings.traceback or "traceback" in given or has_own_feedback(run.settings, given)
-    )
-    policy = policy_for(
-        {**run.task, "algorithm": None} if is_named else run.task, run.settings, given
-    )
-    if policy is Adaptive and state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
-        policy = Summarising  # the default when that checkpoint was written
-    return policy(state, run)
+    is_named = settings.traceback or "traceback" in given or has_own_feedback(settings, given)
+    task = {**run.task, "algorithm": None} if is_named else run.task
+    return policy_for(task, settings, given)(state, run)

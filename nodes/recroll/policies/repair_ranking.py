@@ -1,25 +1,25 @@
-"""Puts the untried forks of all rounds in the order in which to try them. No model runs."""
+"""Keeps each reply with the tokens that it nearly had, and ranks the forks of all rounds."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, takewhile
-from operator import attrgetter
+from functools import cached_property
+from itertools import chain, groupby
 
-from .....llm_backends import Token
-from ....decoding.forks import Fork
-from ....decoding.generate import derive_seed
-from ....formats.answer_forks import Choices
-from ....text.extraction import Span
-from ...state import Move, score_of
-from .replies import Played
+from ....llm_backends import Token
+from ...decoding.forks import MIN_FORK_CHANCE, Fork
+from ...decoding.generate import derive_seed
+from ...decoding.transcript import FinishReason, Transcript
+from ...formats.answer_forks import Choices
+from ...formats.error_location import spans_pointed_at
+from ...text import Span
+from ..state import Move, Reply, Round, score_of
+from ..strategies import RecRollRun
+from .base import MAX_BREADTH
 
-# A name may be wrong for a cause elsewhere, such as a missing join. So after this many tries, or
-# if a guess has brought the error about, a name is changed only for a likely one.
-_TRIES_AT_A_NAME, _LIKELY = 2, 0.05
+_TRIES_AT_A_NAME = 2
+# The forks of a round count this many times more at a verifier's score of 1 than of 0.
 _WEIGHT_OF_A_FULL_SCORE = 100
-_PLACE = attrgetter("place")
-_ROUNDS_SEARCHED = 16
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,12 @@ class Lead:
     """A way to begin the next reply."""
 
     move: Move
-    tokens: Sequence[Token]
+    tokens: Sequence[Token] = ()
     weight: float = 1.0
     """How much its own forks will count."""
     was_pointed_at: bool = False
+    seed: int | None = None
+    """Given if the reply is to be sampled."""
 
     @property
     def ids(self) -> list[int]:
@@ -41,16 +43,72 @@ class Lead:
         return derive_seed(self.ids)
 
 
+def stored(text: Transcript, lead: Lead) -> Reply:
+    """Returns a reply that began with `lead`, in the builtins that state holds."""
+    tokens = [*text.tokens, *text.end]
+    others = [[other for other in token.alternatives if other.prob] for token in tokens]
+    return Reply(
+        token_ids=[token.id for token in tokens],
+        probs=[token.prob for token in tokens],
+        other_ids=[[token.id for token in row] for row in others],
+        other_probs=[[token.prob for token in row] for row in others],
+        given=len(lead.tokens),
+        weight=lead.weight,
+        was_pointed_at=lead.was_pointed_at,
+        passed_over=[],
+        shown="",
+    )
+
+
+def restored(run: RecRollRun, reply: Reply, finish_reason: FinishReason) -> Transcript:
+    columns = reply["token_ids"], reply["probs"], reply["other_ids"], reply["other_probs"]
+    tokens = [
+        Token(id, prob, 0.0, tuple(Token(*other, 0.0) for other in zip(ids, probs, strict=True)))
+        for id, prob, ids, probs in zip(*columns, strict=True)
+    ]
+    return Transcript.finished(run.tokenizer, run.task["token_ids"], tokens, finish_reason)
+
+
+@dataclass(frozen=True)
+class Played:
+    """A round that has a reply, read for its choices and for where its verdict points."""
+
+    run: RecRollRun
+    round: Round
+    reply: Reply
+    named: Span | None = None
+    """The part that the verifier or a person has named by its segment."""
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.run, restored(self.run, self.reply, self.round["finish_reason"]))
+
+    @property
+    def message(self) -> str:
+        return self.round["verdict"]["message"].strip() if self.round["verdict"] else ""
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        if not (answer := self.round["answer"]):
+            return []
+        found = spans_pointed_at(self.message, self.choices.text.text, answer)
+        if not (named := self.named):
+            return found
+        return [span for span in found if named[0] <= span[0] < named[1]] or [named]
+
+
 def ranked_leads(rounds: Sequence[Played], fresh: Lead, *, stays: bool) -> Iterator[Lead]:
     """Yields the untried forks where the last verdict points, and then the likeliest anywhere.
 
     If it `stays`, the fault can only be where the verdict points, as in an object's field.
     """
-    searched = [*rounds[:-_ROUNDS_SEARCHED][:1], *rounds[-_ROUNDS_SEARCHED:]]
+    searched = [*rounds[:-MAX_BREADTH][:1], *rounds[-MAX_BREADTH:]]
     seen, latest = {key for one in rounds for key in one.reply["passed_over"]}, rounds[-1]
+    # A name may be wrong for a cause elsewhere, such as a missing join. So after a few tries, or
+    # if a guess has brought the error about, a name is changed only for a likely one.
     is_a_guess = latest.round.get("move") == "repair" and not latest.reply["was_pointed_at"]
-    vain = len([*takewhile(lambda one: one.reply["was_pointed_at"], reversed(rounds))])
-    floor = _LIKELY if not stays and (is_a_guess or vain >= _TRIES_AT_A_NAME) else 0.0
+    is_stuck = all(one.reply["was_pointed_at"] for one in rounds[-_TRIES_AT_A_NAME:])
+    floor = MIN_FORK_CHANCE if not stays and (is_a_guess or is_stuck) else 0.0
     for lead in chain(_pointed(searched, floor), _likeliest(searched, fresh)):
         ids = lead.ids
         is_tried = any(played.reply["token_ids"][: len(ids)] == ids for played in rounds)
@@ -99,8 +157,8 @@ def _likeliest(rounds: Sequence[Played], fresh: Lead) -> Iterator[Lead]:
     for played in rounds:
         worth = _WEIGHT_OF_A_FULL_SCORE ** score_of(played.round)
         reached, own = played.reply["weight"], played.reply["given"]
-        forks = sorted((f for f in played.choices.open_ones() if f.place >= own), key=_PLACE)
-        for place, group in groupby(forks, key=_PLACE):
+        forks = (fork for fork in played.choices.meaningful() if fork.place >= own)
+        for place, group in groupby(forks, key=lambda fork: fork.place):
             here = list(group)
             for fork in here:
                 lead = Lead("repair", fork.tokens, reached * fork.token.prob)

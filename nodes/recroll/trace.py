@@ -1,17 +1,49 @@
-"""Rolls the trace back: limits how much is kept, and puts one segment in place of the rest."""
+"""The trace: the segments and summaries that follow the prompt in the model's context.
+
+A rollback keeps some segments, as many as the window and the stack allow, and replaces the rest.
+"""
 
 from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
 
-from ....llm_backends.protocol import check_token_ids
-from ...formats import format_of
-from ...runtime.checks import checked_integer
-from ...runtime.state import Update
-from ..state import Frame, RecRollState, TraceSegment, with_calls
-from ..strategies import RecRollRun
-from .room import trace_room
-from .segments import trace_ids, trace_text
-from .summary import summary_room, summary_segment
+from ...llm_backends.protocol import check_token_ids
+from ..decoding import thinking
+from ..decoding.transcript import Pieces, Transcript
+from ..formats import answer_room, format_of
+from ..runtime.checks import checked_integer
+from ..runtime.run import Run
+from ..runtime.settings import Settings, changed, non_default
+from ..runtime.state import Update
+from ..voting.self_check import check_room
+from .settings import RecRollSettings
+from .state import Frame, RecRollState, TraceSegment, trace_ids, trace_text, with_calls
+from .strategies import RecRollRun, criteria_names, feedback_name
+from .summary import request_room, summary_room, summary_segment
+
+_INHERITED = {
+    "max_new_tokens",
+    "max_reply_tokens",
+    "max_answer_tokens",
+    "answer_template",
+    "extraction",
+}
+
+
+def segments_between(text: Transcript, cuts: Iterable[int]) -> list[TraceSegment]:
+    """Cuts a transcript into segments. `cuts` counts tokens, and includes both ends."""
+    ids, probs = text.token_ids, text.probs
+    return [
+        TraceSegment(
+            text="".join(text.pieces[start:end]),
+            is_summary=False,
+            token_ids=ids[start:end],
+            probs=probs[start:end],
+        )
+        for start, end in pairwise(sorted(cuts))
+    ]
 
 
 def checked_rollback(keep: object, state: RecRollState) -> int:
@@ -34,11 +66,11 @@ def most_to_keep(state: RecRollState, run: RecRollRun) -> int:
 def most_that_fits(state: RecRollState, run: RecRollRun, more: int = 0) -> int:
     """Returns the most segments that leave room for `more` tokens, and then another round."""
     lengths = accumulate(len(segment["token_ids"]) for segment in state["trace"])
-    return bisect_right([*lengths], trace_room(run, partial=True) - more)
+    return bisect_right([*lengths], _trace_room(run, partial=True) - more)
 
 
 def segment_at(state: RecRollState, offset: int) -> int:
-    return bisect_right([*accumulate(len(segment["text"]) for segment in state["trace"])], offset)
+    return Pieces(segment["text"] for segment in state["trace"]).token_at(offset)
 
 
 def apply_edits(state: RecRollState, run: RecRollRun) -> Update:
@@ -57,7 +89,7 @@ def apply_edits(state: RecRollState, run: RecRollRun) -> Update:
     if state["summary"] in (None, last["summary"]):
         return {}
     keep = state["rollback_to"]
-    if state.get("plan"):  # it kept no room for a summary
+    if state["plan"]:  # it kept no room for a summary
         # A whole answer starts anew after a summary, so nothing of the last may stand before it.
         keep = min(keep, most_to_keep(state, run)) if format_of(run.task).follows_reasoning else 0
     return roll_back({**state, "current": last}, run.unrecorded, keep, state["summary"])
@@ -71,10 +103,10 @@ def roll_back(
     `spent` is the number of tokens that the model generated for it.
     """
     number = state["round"]
-    segment = summary_segment(run, result) if isinstance(result, str) else _bare(run, result)
+    segment = summary_segment(run, result) if isinstance(result, str) else _of_ids(run, result)
     summary = result if isinstance(result, str) else segment["text"]
     trace = [*state["trace"][:keep], segment]
-    room = trace_room(run, partial=keep > 0)
+    room = _trace_room(run, partial=keep > 0)
     if number < run.settings.max_rounds and len(trace_ids(trace)) > room:
         raise ValueError(
             f"The feedback has {len(segment['token_ids'])} tokens, too many for another round in "
@@ -101,10 +133,46 @@ def cut_back(state: RecRollState, run: RecRollRun, keep: int, summary: str, spen
     }
 
 
-def _bare(run: RecRollRun, ids: object) -> TraceSegment:
+def _of_ids(run: RecRollRun, ids: object) -> TraceSegment:
     if not isinstance(ids, list | tuple):
         raise ValueError(f"The feedback or summary must be text or token ids, not {ids!r}.")
     check_token_ids(ids, run.tokenizer, "The feedback")
     return TraceSegment(
         text=run.tokenizer.decode(ids), is_summary=True, token_ids=list(ids), probs=[]
     )
+
+
+def inner_settings(run: RecRollRun) -> Settings:
+    """Returns the `generate` graph's settings for this run.
+
+    It inherits what it leaves at the default, and no path outgrows a round.
+    """
+    inner, limit = run.strategies.generate.settings, run.settings.max_new_tokens
+    inherited = run.settings.model_dump(include=_INHERITED - non_default(inner).keys())
+    inner = changed(inner, {**inherited, **run.settings.generate_context})
+    return changed(inner, {"max_new_tokens": min(inner.max_new_tokens, limit)})
+
+
+def round_room(run: RecRollRun, *, partial: bool) -> int:
+    """Counts the most tokens that a round can add to the trace that it starts from.
+
+    Its answer, its check and its summary each follow the trace, not one another.
+    """
+    informed = bool(run.strategies.verifier) and feedback_name(run.settings) == "informed_summary"
+    request = request_room(run, partial=partial, informed=informed)
+    after = [answer_room(run), len(thinking.closing(run, [])) + request]
+    if "confident" in criteria_names(run):
+        after.append(check_room(run))
+    if run.strategies.generate:
+        inner: Run[Any] = replace(run, settings=inner_settings(run))
+        after.append(check_room(inner))
+        if isinstance(inner.settings, RecRollSettings):
+            own = summary_room(inner) + request_room(inner, partial=False, informed=True)
+            after.append(own + check_room(inner))
+    return run.settings.max_new_tokens + max(after)
+
+
+def _trace_room(run: RecRollRun, *, partial: bool) -> int:
+    """Counts the tokens of the longest trace that a round can start from."""
+    free = run.tokenizer.context_window - len(run.task["token_ids"])
+    return free - round_room(run, partial=partial)

@@ -6,24 +6,17 @@ from collections.abc import Sequence
 
 from langchain_core.language_models import BaseChatModel
 
-from ....llm_backends.templates.chat_format import USUAL_FORMAT
-from ...decoding import thinking
-from ...decoding.generate import derive_seed, new_transcript, write
-from ...runtime.events import Label
-from ..settings import SUMMARY_PLACEHOLDER
-from ..state import RecRollState, TraceSegment
-from ..strategies import RecRollRun, temperature_of
-from .segments import trace_ids, trace_text
+from ...llm_backends.templates.chat_format import USUAL_FORMAT
+from ..decoding import thinking
+from ..decoding.generate import derive_seed, new_transcript, write
+from ..runtime.events import Label
+from ..text import english
+from .settings import SUMMARY_PLACEHOLDER
+from .state import RecRollState, TraceSegment, trace_ids, trace_text
+from .strategies import RecRollRun, temperature_of
 
 # After a partial rollback, the request quotes the start of the part that is to be summarised.
-_POINTER = '\n\nI look back over the part that begins "{}...".'
-_QUOTE_TOKENS = 12
-_CHECKED = "\n\nA check of this says: {}"
-_FOR_A_CHAT_MODEL = (
-    "Question:\n{question}\n\nWork that is kept:\n{kept}\n\nWork that is being removed:\n{removed}"
-    "{checked}\n\nIn the first person and in at most {words} words, summarise what the removed "
-    "work tried and found. Reply with the summary alone."
-)
+_MAX_QUOTE_TOKENS = 12
 _SENTENCE_END = re.compile(r".*(?:[.!?](?=\s)|[\u3002\uff01\uff1f]|\S(?=\s*\n))", re.DOTALL)
 
 
@@ -56,11 +49,11 @@ async def ask_for_summary(
     state: RecRollState, run: RecRollRun, keep: int, chat_model: BaseChatModel, message: str
 ) -> str:
     trace = state["trace"]
-    prompt = _FOR_A_CHAT_MODEL.format(
+    prompt = english.SUMMARY_REQUEST.format(
         question=run.task["question"],
         kept=trace_text(trace[:keep]).strip() or "(none)",
         removed=trace_text(trace[keep:]).strip() or "(none)",
-        checked=_CHECKED.format(message) if message else "",
+        checked=english.SUMMARY_CHECK.format(message) if message else "",
         words=max(1, run.settings.max_summary_tokens // 2),
     )
     return USUAL_FORMAT.after_thinking((await run.invoke(chat_model, prompt)).text).strip()
@@ -106,7 +99,7 @@ def summary_segment(run: RecRollRun, summary: str) -> TraceSegment:
 
 
 def opening_words(run: RecRollRun, segments: Sequence[TraceSegment]) -> str:
-    text = run.tokenizer.decode(trace_ids(segments)[:_QUOTE_TOKENS])
+    text = run.tokenizer.decode(trace_ids(segments)[:_MAX_QUOTE_TOKENS])
     text = run.chat.without_thinking_tags(text).replace("\ufffd", "")
     return " ".join(text.split())
 
@@ -120,15 +113,15 @@ def summary_room(run: RecRollRun) -> int:
 def request_room(run: RecRollRun, *, partial: bool, informed: bool) -> int:
     """Counts the most tokens that the request and the summary add to the context."""
     limit = run.settings.max_summary_tokens
-    return len(_request(run, [0] * _QUOTE_TOKENS * partial, [0] * limit * informed)) + limit
+    return len(_request(run, [0] * _MAX_QUOTE_TOKENS * partial, [0] * limit * informed)) + limit
 
 
 def _request(run: RecRollRun, quote: Sequence[int], message: Sequence[int]) -> list[int]:
     """Encodes the request for a summary part by part, so that its longest length is known."""
     encode, ids = run.tokenizer.encode, list[int]()
     for frame, filling, limit in (
-        (_CHECKED, message, run.settings.max_summary_tokens),
-        (_POINTER, quote, _QUOTE_TOKENS),
+        (english.SUMMARY_CHECK, message, run.settings.max_summary_tokens),
+        (english.SUMMARY_POINTER, quote, _MAX_QUOTE_TOKENS),
     ):
         if filling:
             before, after = frame.split("{}")

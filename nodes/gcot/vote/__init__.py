@@ -1,1 +1,0 @@
-"""Decides which of GCoT's finished paths wins."""

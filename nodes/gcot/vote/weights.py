@@ -1,3 +1,0 @@
-"""Goes once its importers have switched."""
-
-Weighing = ByAnswer = ByProbability = object

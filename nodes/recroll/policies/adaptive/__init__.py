@@ -1,1 +1,0 @@
-"""The adaptive policy, and the questions that it asks about a round."""

@@ -1,1 +1,0 @@
-"""The repairing policy, and its search for the next answer to try."""

@@ -1,1 +1,0 @@
-"""The trace: the segments and summaries that follow the prompt in the model's context."""

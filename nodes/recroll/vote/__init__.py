@@ -1,1 +1,0 @@
-"""Decides which of RecRoll's rounds wins."""

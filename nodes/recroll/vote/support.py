@@ -1,3 +1,0 @@
-"""Goes once its importers have switched."""
-
-from ..support import attempts, is_settled, support  # noqa: F401

@@ -1,3 +1,0 @@
-"""Goes once its importers have switched."""
-
-from .tally import agreeing  # noqa: F401
