@@ -180,7 +180,7 @@ def test_a_recursive_tool_holds_its_inner_levels_to_the_schema(given):
 def test_max_tokens_is_an_upper_bound_and_an_overflow_is_langchains_error(create):
     chat = ChatReasoner(graph=create(ScriptedBackend({"A:": "Hi."}, context_window=2000)))
     assert chat.invoke("Thanks!", max_tokens=32_000).text == "Hi."
-    with pytest.raises(ContextOverflowError, match="first 18000 characters have"):
+    with pytest.raises(ContextOverflowError, match="first 8000 characters have"):
         chat.invoke("Thanks! " * 200_000)
 
 

@@ -12,7 +12,7 @@ from langchain_core.tools import StructuredTool, ToolException
 
 from backtrail.adapters import ChatReasoner, RollbackMiddleware
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
-from backtrail.nodes.formats.untried import Tried
+from backtrail.nodes.formats.tools import Tried
 from support.bank import Bank, told
 from support.scripts import END, Vectors, both_ways
 from support.tools import calling_model, granite
