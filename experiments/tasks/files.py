@@ -27,8 +27,8 @@ _JSON_START = re.compile(r"\s*(\{|\[(?!\w+\]))")  # and not a tag, such as [Alge
 _DELIMITERS = ",;\t|"
 _MAX_ROWS_BEFORE_HEADER = 50
 _MARKDOWN_RULE = re.compile(r"[\s:]*(---+)?[\s:]*")
-# A cell such as `"Hi" is what?`, which shows that a tab-separated file does not quote its cells.
-_BARE_QUOTE = re.compile(r'(?:^|\t) *"[^"\t\n]+" *[^"\s]', re.MULTILINE)
+# A cell such as `"Hi" is what?`, in a tab-separated file that was written without quoting.
+_BARE_QUOTE = re.compile(r'(?<![^\t\n]) *"[^"\t\n]+"(?: +\S|[^"\s])[^\t\n]*')
 
 
 def read_file(path: Path, columns: Columns, encoding: str | None) -> Iterator[Record]:
@@ -80,19 +80,16 @@ class _Header(NamedTuple):
 def _read_table(text: str, columns: Columns, source: str) -> Iterator[Record]:
     """Reads CSV or TSV. pandas would not say on which line a bad row is."""
     delimiter, start, names = _find_header(text, columns, source)
-    lines = [line.rstrip(" ") + "\n" for line in text.split("\n")]
     if len(names) == 1 and not columns.needs_answers:  # any commas may belong to the questions
-        delimiter = next((one for one in _DELIMITERS if one in lines[start - 1]), "\t")
+        delimiter = next((one for one in _DELIMITERS if one in text.split("\n")[start - 1]), "\t")
         names = [names[0].strip(_DELIMITERS)]
     with located(source, f"line {start}"):
         for role in () if columns.has_fields(names) else USUAL_NAMES:
             columns.find(role, names)
-    quoting = (
-        csv.QUOTE_NONE if delimiter == "\t" and _BARE_QUOTE.search(text) else csv.QUOTE_MINIMAL
-    )
-    reader = csv.reader(
-        lines[start:], delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
-    )
+    if delimiter == "\t":
+        text = _BARE_QUOTE.sub(lambda cell: '"{}"'.format(cell[0].replace('"', '""')), text)
+    lines = [line.rstrip(" ") + "\n" for line in text.split("\n")]
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"line {start + 1}"
     try:
         for cells in reader:

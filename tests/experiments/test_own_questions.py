@@ -53,9 +53,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(file, content, suffix):
 
 
 def test_a_tab_separated_file_may_quote_its_cells_or_not(file):
-    expected = [('"Hi" is what?', ["A word"])]
-    for cell in ('"Hi" is what?', '"""Hi"" is what?"'):
-        assert pairs(file(f"q\ta\n{cell}\tA word\n", ".tsv")) == expected
+    path = file('q\ta\n"Hi" is what?\tA word\n"""Hi"" is what?"\t"A word"\n', ".tsv")
+    assert pairs(path) == [('"Hi" is what?', ["A word"])] * 2
 
 
 def test_a_dataframe_and_dicts():

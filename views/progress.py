@@ -1,3 +1,0 @@
-from .terminal import Progress
-
-__all__ = ["Progress"]
