@@ -17,6 +17,7 @@ SETTINGS = RecRollSettings(
     max_rounds=3,
     max_new_tokens=48,
     max_summary_tokens=16,
+    traceback="start",
     summary_prompt="\nSummary:",
     summary_template="{summary}\n",
     criteria=("confident",),

@@ -83,6 +83,9 @@ def test_sentencepiece_keeps_its_spaces_and_its_bytes(sentencepiece):
     acute = [6 + byte for byte in "é".encode()]
     transcript = transcribe(sentencepiece, [5, 3, *acute, *acute, 5], context=[4])
     assert transcript.pieces == [" a", " ", "", "é", "", "é", " a"]
+    assert transcript.offsets == [0, 2, 3, 3, 4, 4, 5, 7]
+    assert (transcript.token_at(3), transcript.tokens_of(3, 4)) == (3, range(2, 4))
+    assert (transcript.boundary_before(3), transcript.offset_of(99)) == (2, 7)
 
 
 def test_a_token_that_is_cut_gains_no_space_in_sentencepiece():

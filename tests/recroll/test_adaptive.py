@@ -315,6 +315,23 @@ def test_an_older_checkpoint_goes_on_with_summaries(saver):
     assert result == run(openings(*"11"), max_rounds=3, traceback="start")
 
 
+def test_a_loop_that_its_wording_chose_goes_on_though_its_task_names_no_policy(saver):
+    graph = create_recroll(Recording(openings(*"11")), checkpointer=saver)
+    context = {"max_rounds": 3, "traceback": "start"}
+    for given_input in (QUESTION, None):
+        graph.invoke(given_input, thread(), context=context, interrupt_before=["feedback"])
+    task = graph.get_state(thread()).values["task"]
+    del task["algorithm"], task["context"]["traceback"]
+    graph.update_state(thread(), {"task": task, "format_version": 5})
+    assert graph.invoke(None, thread()) == run(openings(*"11"), **context)
+
+
+def test_repairs_go_on_while_they_gain_nothing_and_reach_unlikely_tokens():
+    script = {"A:": "It is", "It is": {" 1": 0.97, " 2": 0.02, " 3": 0.006, " 4": 0.004}}
+    result = run(script, verifier=lambda a: a.answer == "4", answer_pattern=r"\d")
+    assert column(result, "move") == [None, "repair", "repair", "repair"]
+
+
 @given(
     st.integers(250, 330), st.integers(1, 4), st.integers(1, 24), st.randoms(use_true_random=False)
 )

@@ -17,6 +17,7 @@ SETTINGS = RecRollSettings(
     max_new_tokens=1,
     max_summary_tokens=1,
     extraction="rule",
+    traceback="start",
     summary_prompt=" sum",
     summary_template="{summary}",
     temperature=1,

@@ -18,6 +18,7 @@ TASK = load_task([{"question": "Sum?", "answer": "7"}])
 ROUNDS = [{"text": "1+2=3", "summary": "At 3."}, {"text": "3+4=7"}]
 SHOWN = {"question": "Sum?", "rounds": ROUNDS}
 WORDING = {"summary_prompt": " Note:", "summary_template": "[{summary}]", "answer_template": " So:"}
+WORDING["traceback"] = "start"
 LABELS = {"?!": {" Yes": 0.25, " No": 0.25, " A": 0.25, " B": 0.25}}
 
 

@@ -14,6 +14,7 @@ from support.toy import EVERY_REWARD
 TASK = load_task([{"question": "How many?", "answer": "7"}])
 EXAMPLE = TASK[0]
 WORDING = {"summary_prompt": " Note:", "summary_template": "[{summary}]", "extraction": "rule"}
+WORDING["traceback"] = "start"
 NOTES = {"A:": " 1", "Note:": {" good": 0.5, " bad": 0.5}, "[good]": " 7", "[bad]": " 2"}
 
 
