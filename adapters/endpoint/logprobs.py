@@ -31,9 +31,6 @@ class TokenLogprob:
         return {**_alone(self), "top_logprobs": list(map(_alone, self.top_logprobs))}
 
 
-Step = TokenLogprob
-
-
 def _alone(step: TokenLogprob) -> dict[str, Any]:
     return {"token": step.token, "logprob": step.logprob, "bytes": list(step.bytes)}
 
