@@ -198,3 +198,14 @@ def test_a_langchain_model_that_is_not_local():
     remote = ChatHuggingFace.model_construct(llm=HuggingFaceEndpoint.model_construct())
     with pytest.raises(TypeError, match="HuggingFaceEndpoint has no local model"):
         TransformersBackend.from_langchain(remote)
+
+
+def test_loading_is_serial_and_leaves_the_environment_alone(tiny_folder, monkeypatch):
+    """Changing it can crash any other thread that is reading it."""
+    backend, changes = TransformersBackend(tiny_folder, device="cpu"), []
+    backend.load_tokenizer()
+    monkeypatch.setattr("os.putenv", lambda name, value: changes.append(name))
+    monkeypatch.setattr("os.unsetenv", changes.append)
+    monkeypatch.setattr("transformers.core_model_loading.ThreadPoolExecutor", None)
+    assert run(backend)
+    assert not changes

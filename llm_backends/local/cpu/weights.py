@@ -62,7 +62,9 @@ def loading_narrow(dtype: torch.dtype) -> Generator[None]:
     with (
         register_module_parameter_registration_hook(narrow),
         patch("transformers.modeling_utils.safe_open", read),
-        patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # it would widen all at once
+        # Turns off async loading, which would widen all at once. Setting its environment variable
+        # instead could crash any thread that reads the environment.
+        patch("transformers.core_model_loading.is_env_variable_true", return_value=True),
     ):
         yield
 
