@@ -8,7 +8,7 @@ import regex
 from langchain_core.messages import AnyMessage, ToolCall
 
 from ...nodes.formats.leaves import Leaf
-from ...nodes.sources.candidates import is_long
+from ...nodes.sources.evidence import is_long
 from ...nodes.sources.ids import is_invented, is_named_as_an_id, must_be_asked_for
 from ...nodes.sources.index import Sources
 from ...nodes.text.words import bare

@@ -11,7 +11,7 @@ from ..formats import CutOffError, format_of
 from ..runtime.run import Run
 from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Update, Usage
-from ..sources.citations import cited
+from ..sources.passages import cited
 from ..text import english
 from ..text.extraction import is_marked
 from ..text.words import has_a_result, words_in

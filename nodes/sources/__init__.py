@@ -1,1 +1,1 @@
-"""Holds an answer to its sources: weighs each value against their spans."""
+"""Checks an answer against the text that the model was given: its values, ids and citations."""

@@ -1,4 +1,4 @@
-"""Searches an object or a call field by field, each on the prefix that the model wrote."""
+"""Finds the best value for each field of an object or a call, given the text written before it."""
 
 import json
 import math
@@ -6,33 +6,31 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from ..decoding.forks import Fork, forks_of
-from ..decoding.generate import replayed, write
-from ..decoding.transcript import Transcript
-from ..formats import Start, format_of
-from ..formats.constrained import Constrained, unstopped
+from ...llm_backends import Token
+from ..decoding.fork_search import fork_search
+from ..decoding.forks import Fork, forks_of, shared_length
+from ..decoding.generate import stream, write
+from ..decoding.transcript import Transcript, spelt
+from ..decoding.valleys import geometric_mean
+from ..formats import JsonValue, Start, format_of, unstopped
 from ..formats.leaves import Leaf
+from ..formats.schema.faults import as_json
 from ..runtime.events import Label
 from ..runtime.run import Run
-from ..runtime.state import Evidence
+from ..runtime.state import Evidence, Field
 from ..text.words import bare
 from ..voting.selector.values import Value
-from .candidates import Wording, as_written, is_long
-from .evidence import field_selector, of_candidates, reported
-from .index import sources_of
-from .rerank import Contest, is_worth_searching
-from .splice import Placed, with_values
-from .views import View
+from .evidence import Written, as_written, evidence_of_fields, is_long, written_at
+from .index import MAX_VALUE_LENGTH
+from .ranking import Ranking, may_be_a_span
+from .scorer import Scorer
+from .spans import MAX_CANDIDATES, NEGLIGIBLE
 
-_LEAST_FORK, _MOST_FORKS, _LONGEST_FORKED = 0.05, 3, 8
-_TOKENS_OF_A_FORK = 16
-# Each field's contest runs several requests, and a sync run has a thread for each.
-_FIELDS_AT_ONCE = 16
-_SURE = 0.95
-# A model that was to quote and could not has probably found nothing.
-_CHANCE_OF_ABSENCE = 0.5
+# Each field makes several requests, and a sync run has a thread for each.
+_MAX_FIELDS_AT_ONCE = 16
 
 
 async def ground(
@@ -40,133 +38,136 @@ async def ground(
 ) -> tuple[Transcript, Evidence]:
     """Returns the text with the best candidate for each value, and the evidence for them.
 
-    Unless it `prefers` quotations, only a value that `x-quote` refuses is searched. A text that
-    has no values comes back as it is, with no evidence.
+    With `prefers=False`, only a value that breaks `x-quote` is searched. A text that has no values
+    comes back as it is, with no evidence.
     """
     form, prefers = format_of(run.task), prefers and run.settings.grounding == "prefer"
     leaves = await run.call(form.leaves, run, text.text) if text.finish_reason == "stop" else []
-    if not (leaves and isinstance(form, Constrained)):
+    if not (leaves and isinstance(form, JsonValue)):
         return text, {}
-    written, candidates = Counter(bare(str(leaf.value)) for leaf in leaves), list[list[Value]]()
-    search = _Search(run, form, text, Placed(text.pieces), written, label)
-    for first in range(0, len(leaves), _FIELDS_AT_ONCE):
-        some = leaves[first : first + _FIELDS_AT_ONCE]
-        candidates += await run.gather([search.candidates(leaf, prefers) for leaf in some])
-    by_leaf, selector = list(zip(leaves, candidates, strict=True)), field_selector(run)
-    fields = {leaf: reported(leaf, values, selector) for leaf, values in by_leaf}
-    changed = {leaf: field for leaf, field in fields.items() if field["value"] != leaf.value}
-    best = text
-    if changed:
-        tokens = with_values(run.tokenizer, text.tokens, search.placed, changed)
-        best = Transcript(run.tokenizer, text.context, max_tokens=0)
-        replayed(best, [*tokens, *text.end]).finish_reason = "stop"
-    if changed and await run.call(form.objection, run, best):  # values may depend on each other
-        best = text
-        by_leaf = [
-            (leaf, [v for v in values if v["value"] == leaf.value]) for leaf, values in by_leaf
-        ]
-        by_leaf = [(leaf, own or search.own(leaf)) for leaf, own in by_leaf]
-    elif changed:  # the first text has been streamed, and cannot be taken back
-        await write(run.unrecorded, best, {**label, "part": "answer"})
-    best.discarded = text.discarded + search.spent
-    return best, await run.call(of_candidates, run, search.placed, text.probs, start, by_leaf)
+    search = _FieldSearch(run, form, text, label, Counter(bare(str(one.value)) for one in leaves))
+    candidates: dict[Leaf, list[Value]] = {}
+    for first in range(0, len(leaves), _MAX_FIELDS_AT_ONCE):
+        some = leaves[first : first + _MAX_FIELDS_AT_ONCE]
+        found = await run.gather([search.candidates(leaf, prefers) for leaf in some])
+        candidates.update(zip(some, found, strict=True))
+    weigh = partial(evidence_of_fields, run, text, text.probs, start)
+    best, evidence = text, await run.call(weigh, candidates)
+    for leaf in reversed(leaves):  # so that the places of the remaining leaves stay true
+        if (field := evidence.get("fields", {})[leaf.pointer])["value"] != leaf.value:
+            best = await run.call(_with_value, run, best, leaf, field)
+    if best is not text and await run.call(form.objection, run, best):  # values may be linked
+        own = {leaf: [v for v in candidates[leaf] if v["value"] == leaf.value] for leaf in leaves}
+        best, evidence = text, await run.call(weigh, {k: own[k] or search.own(k) for k in leaves})
+    elif best is not text:  # the first text has been streamed, and cannot be taken back
+        stream(run, best, {**label, "part": "answer"})
+    best.discarded = text.discarded + search.tokens_spent
+    return best, evidence
 
 
 @dataclass
-class _Search:
+class _FieldSearch:
     run: Run[Any]
-    form: Constrained
+    form: JsonValue
     text: Transcript
-    placed: Placed
-    written: Counter[str]
-    """All its values, without case and punctuation."""
     label: Label
-    spent: int = 0
+    taken: Counter[str]
+    tokens_spent: int = 0
 
     def own(self, leaf: Leaf) -> list[Value]:
-        return as_written(self.run, leaf, [_wording(leaf.value, self.text, leaf.start, leaf.end)])
+        return as_written(self.run, leaf, [written_at(leaf, self.text, self.text.probs)])
 
     async def candidates(self, leaf: Leaf, prefers: bool) -> list[Value]:
-        run = self.run
-        is_refused = leaf.lacks_its_quotation(sources_of(run.task))
-        own = await run.call(self.own, leaf)
-        has_name = "before_schema" in run.task and all(isinstance(step, str) for step in leaf.path)
-        # With one view, nothing could outweigh a quotation that the model is sure of.
-        is_settled = own[0]["source"] and own[0]["confidence"] >= _SURE and not has_name
-        is_kept = not is_refused and (is_settled or leaf.is_left_alone or not prefers)
+        """Lists the model's own value, those that it nearly wrote, and spans of the sources."""
+        run, text, own = self.run, self.text, await self.run.call(self.own, leaf)
+        is_asked = "before_schema" in run.task and all(isinstance(step, str) for step in leaf.path)
+        # Only the question of `question_scorer` could outweigh a quotation that is so sure.
+        is_sure = own[0]["source"] and own[0]["confidence"] >= 1 - NEGLIGIBLE and not is_asked
+        is_kept = (is_sure or leaf.is_left_alone or not prefers) and not leaf.is_misquoted(run.task)
         if is_kept or not leaf.is_json:  # a candidate is read and placed as JSON
             return own
-        is_searched = await run.call(is_worth_searching, run, leaf)
-        if is_long(leaf.value) and not is_searched:
-            return own
-        wordings = await self._wordings(leaf)
-        leaf = replace(leaf, value=wordings[0][0])
-        if leaf.accepts(None) and all(value is not None for value, _ in wordings):
-            wordings.append((None, [_CHANCE_OF_ABSENCE if is_refused else self._null_chance(leaf)]))
-        if not is_searched:
-            return await run.call(as_written, run, leaf, wordings)
-        first = self.placed.tokens_of(leaf.start, leaf.end).start
-        past_the_quote = leaf.start + isinstance(leaf.value, str)
-        lead = self.placed.text[self.placed.offsets[first] : past_the_quote]
-        context = [*self.text.context, *self.text.token_ids[:first]]
-        contest = Contest(run, leaf, View(run, context, lead), self.written)
-        values = await contest.values(wordings)
-        self.spent += contest.tokens_read
-        return values or await run.call(as_written, run, leaf, wordings)
+        written = await self._written(leaf, is_copied=bool(own[0]["source"]))
+        leaf, values = replace(leaf, value=written[0].value), []
+        if await run.call(may_be_a_span, run, leaf):
+            first = text.tokens_of(leaf.start, leaf.end).start
+            lead = text.text[text.offsets[first] : leaf.start + isinstance(leaf.value, str)]
+            ranking = Ranking(run, leaf, Scorer(run, text.prefix(first), lead), self.taken)
+            values = await ranking.values(written)
+            self.tokens_spent += sum(scorer.tokens_read for scorer in ranking.scorers)
+        return values or await run.call(as_written, run, leaf, written)
 
-    async def _wordings(self, leaf: Leaf) -> list[Wording]:
-        """Returns the model's value, and the others that it nearly wrote if that is short.
+    async def _written(self, leaf: Leaf, *, is_copied: bool) -> list[Written]:
+        """Returns the model's value, the short ones that it nearly wrote, and null if that fits.
 
-        Unless that is in a source, the likeliest as a whole comes first and counts as its own. None
-        wins by being shorter.
+        The first counts as the model's own. Unless that `is_copied`, it is the likeliest as a whole
+        of those with at least as many tokens, since a shorter value is likelier by being short.
         """
-        places = self.placed.tokens_of(leaf.start, leaf.end)
-        forkable = places if len(places) <= _LONGEST_FORKED else places[:1]
-        forks = [f for f in forks_of(self.text, forkable) if f.chance >= _LEAST_FORK]
-        forks = sorted(forks, key=lambda fork: -fork.chance)[:_MOST_FORKS]
-        others = await self.run.gather([self._completed(leaf, fork) for fork in forks])
-        own = _wording(leaf.value, self.text, leaf.start, leaf.end)
-        found = [own, *(other for other in others if other and leaf.accepts(other[0]))]
-        is_copied = await self.run.call(sources_of(self.run.task).find, leaf.value)
-        rivals = [own] if is_copied else (one for one in found if len(one[1]) >= len(own[1]))
-        best = max(rivals, key=lambda wording: math.prod(wording[1]))
-        return [best, *(one for one in found if one is not best)]
+        text, places = self.text, self.text.tokens_of(leaf.start, leaf.end)
+        forks = [] if is_long(leaf.value) else forks_of(text, places)
+        others, _ = await fork_search(
+            self.run,
+            [fork for fork in forks if fork.chance >= NEGLIGIBLE],
+            complete=partial(self._completed, leaf),
+            passes=lambda other: leaf.accepts(other.value),
+            rank=lambda fork: fork.chance,
+            budget=[MAX_CANDIDATES],
+        )
+        found = [own := written_at(leaf, text, text.probs), *others]
+        rivals = [own] if is_copied else [one for one in found if len(one.probs) >= len(own.probs)]
+        found.insert(0, found.pop(found.index(max(rivals, key=lambda one: math.prod(one.probs)))))
+        if leaf.accepts(None) and all(one.value is not None for one in found):
+            tokens, decode = text.tokens[places.start].alternatives, self.run.tokenizer.decode
+            chance = sum(token.prob for token in tokens if decode([token.id]).endswith("null"))
+            if leaf.is_misquoted(self.run.task):  # the model has probably found nothing to quote
+                chance = geometric_mean(own.probs)
+            found.append(Written(None, [chance]))
+        return found
 
-    def _null_chance(self, leaf: Leaf) -> float:
-        first = self.text.tokens[self.placed.tokens_of(leaf.start, leaf.end).start]
-        decode = self.run.tokenizer.decode
-        return sum(t.prob for t in first.alternatives if decode([t.id]).endswith("null"))
+    async def _completed(self, leaf: Leaf, fork: Fork) -> Written | None:
+        """Continues a fork to the end of its value. Returns None unless that is a short scalar."""
+        run, text = self.run.quiet.unrecorded, unstopped(self.run).replay(fork.tokens)
 
-    async def _completed(self, leaf: Leaf, fork: Fork) -> Wording | None:
-        run, text = self.run.quiet.unrecorded, unstopped(self.run)
-        text.max_tokens = min(text.max_tokens, fork.place + _TOKENS_OF_A_FORK)
-
-        def found() -> tuple[Any, int] | None:
+        def whole() -> Leaf | None:
             with suppress(ValueError, RecursionError):
                 value, end = json.JSONDecoder().raw_decode(text.text, leaf.start)
-                rest = text.text[end:]
-                is_whole = rest[:1] in (",", "}", "]") or text.end or isinstance(value, str)
-                return (value, end) if is_whole else None
-
-        replayed(text, fork.tokens)
-        if not text.text.startswith(self.placed.text[: leaf.start].rstrip()):
-            return None  # it has left the structure, and is no other value
-        if not (found() or text.finish_reason):
-            grammar = await self.form.grammar_of(run, text)
-            await write(run, text, self.label, grammar=grammar, pause=lambda: bool(found()))
-        self.spent += len(text.tokens) - fork.place
-        if not (whole := found()) or isinstance(whole[0], dict | list):
+                if text.text.startswith((",", "}", "]"), end) or text.end or isinstance(value, str):
+                    return replace(leaf, value=value, end=end)
             return None
-        return _wording(whole[0], text, leaf.start, whole[1])
+
+        def is_over() -> bool:
+            value = text.text[leaf.start :]
+            return bool(whole()) or is_long(value) or len(value) > MAX_VALUE_LENGTH
+
+        if not text.text.startswith(self.text.text[: leaf.start].rstrip()):
+            return None  # the fork changes the structure, and not the value
+        if not (is_over() or text.finish_reason):
+            grammar = await self.form.grammar_of(run, text)
+            await write(run, text, self.label, grammar=grammar, pause=is_over)
+        self.tokens_spent += len(text.tokens) - fork.place
+        if not (other := whole()) or isinstance(other.value, dict | list):
+            return None
+        return written_at(other, text, text.probs)
 
 
-def _wording(value: object, text: Transcript, start: int, end: int) -> Wording:
-    places = Placed(text.pieces).tokens_of(start, end)
-    return value, [token.prob for token in text.tokens[places.start : places.stop]]
+def _with_value(run: Run[Any], text: Transcript, leaf: Leaf, field: Field) -> Transcript:
+    """Replaces one value's tokens.
+
+    The first token that differs has the field's confidence, and the old token as its alternative.
+    """
+    places = text.tokens_of(leaf.start, leaf.end)
+    before = text.text[text.offsets[places.start] : leaf.start]
+    after = text.text[leaf.end : text.offsets[places.stop]]
+    ids = spelt(run.tokenizer, before + as_json(field["value"]) + after)
+    same = shared_length(ids[:-1], text.token_ids[places.start : places.stop - 1])
+    old, first = text.tokens[places.start + same], Token(ids[same], field["confidence"], 0.0)
+    first = replace(first, alternatives=(first, *(old.alternatives or [old])))
+    new = [first, *(Token(id, 1.0, 1.0) for id in ids[same + 1 :])]
+    tokens = [*text.tokens[: places.start + same], *new, *text.tokens[places.stop :], *text.end]
+    return Transcript.finished(run.tokenizer, text.context, tokens)
 
 
 def forks_between_values(run: Run[Any], text: Transcript, forks: Sequence[Fork]) -> list[Fork]:
     """Keeps the forks that change a text's structure, such as its tool. It may block."""
-    placed, leaves = Placed(text.pieces), format_of(run.task).leaves(run, text.text)
-    inside = {place for leaf in leaves for place in placed.tokens_of(leaf.start, leaf.end)}
+    leaves = format_of(run.task).leaves(run, text.text)
+    inside = {place for leaf in leaves for place in text.tokens_of(leaf.start, leaf.end)}
     return [fork for fork in forks if fork.place not in inside]

@@ -1,4 +1,4 @@
-"""The text from which values may be quoted: all that the model was told, and none that it said."""
+"""Looks values up in the sources: the text that the model was given, without its own replies."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -11,12 +11,18 @@ from typing import Any
 import regex
 from rapidfuzz import fuzz
 
-from ..text.extraction import Span
-from ..text.unicode import Normalised
-from ..text.words import DATE, NUMBER, UNSPACED, WORD, dates_spelt, loose, numbers_in, numbers_spelt
+from ..text import Span
+from ..text.dates import DATE, read_date
+from ..text.notation import Normalised
+from ..text.numbers import NUMBER, find_numbers, read_number
+from ..text.words import UNSPACED, WORD, loose
 
 BREAK = "\0"
 """Stands between two sources, so that no quotation runs from one into the next."""
+MAX_VALUE_LENGTH = 400
+"""A value with more characters is only matched exactly, and no span grows longer."""
+CONTEXT_LENGTH = 80
+"""How many characters beside a value count as near it."""
 
 _LETTER = rf"[^\W\d_{UNSPACED}]"
 _IN_A_WORD = rf"{_LETTER}(?={_LETTER})|\d(?=[.,]?\d)|\d[.,](?=\d)"
@@ -25,14 +31,13 @@ _STARTS_A_WORD = regex.compile(rf"(?<!{_IN_A_WORD})")
 _ENDS_A_WORD = regex.compile(rf"(?<!{_IN_A_WORD})|(?=\p{{Hangul}})")
 _LIST_MARK = regex.compile(r"^[ \t*#]*\d{1,2}[.)](?=\s)", regex.MULTILINE)
 _CODE = regex.compile(r"(?=(?:\D*\d){6})[\w ()+./-]{6,40}")
-_LONGEST_LOOSE_MATCH = 400
 
 
 class Sources:
     """Finds values in a run's sources. A span is a place in `text`."""
 
     def __init__(self, texts: tuple[str, ...]) -> None:
-        self.text = BREAK.join(texts)
+        self.texts, self.text = texts, BREAK.join(texts)
 
     def find(self, value: object) -> Span | None:
         """Finds a string in any case and spacing, and a number or a date in any notation."""
@@ -40,22 +45,23 @@ class Sources:
             return None
         if not isinstance(value, str):
             return self._numbers.get(Decimal(str(value)))
-        found = self._spelt(value)
+        found = self._find_string(value)
         if not found and DATE.fullmatch(value):
-            return next(filter(None, map(self._dates.get, sorted(dates_spelt(value)))), None)
+            return next(filter(None, map(self._dates.get, sorted(read_date(value)))), None)
         if not found and NUMBER.fullmatch(value) and not value.startswith("0"):
-            return next(filter(None, map(self._numbers.get, numbers_spelt(value))), None)
+            return next(filter(None, map(self._numbers.get, read_number(value))), None)
         return found
 
     def quote(self, value: object) -> str | None:
         return self.text[slice(*span)] if (span := self.find(value)) else None
 
-    def holds_exactly(self, value: str) -> bool:
-        return bool(value.strip()) and BREAK not in value and value in self.text
+    def before(self, place: int) -> str:
+        """Returns the text just before `place`, within the same source."""
+        return self.text[max(0, place - CONTEXT_LENGTH) : place].rpartition(BREAK)[2]
 
     def nearest(self, value: str) -> tuple[Span, float]:
-        """Finds the stretch that is most like `value`, and how like it from 0 to 1."""
-        found = fuzz.partial_ratio_alignment(_lower(value), self.lowered)
+        """Returns the span that is most similar to `value`, and their similarity from 0 to 1."""
+        found = fuzz.partial_ratio_alignment(value.lower(), self._lowered)
         if not found or len(value) > len(self.text):
             return (0, 0), 0.0
         return (found.dest_start, found.dest_end), found.score / 100
@@ -68,14 +74,15 @@ class Sources:
 
     def splits_a_number(self, span: Span) -> bool:
         """Tells whether a span has only a part of a number, such as its digits without its sign."""
-        near = (self._number_spans[bisect_left(self._number_spans, (place,)) - 1] for place in span)
-        return bool(self._number_spans) and any(
-            a < at < b for at, (a, b) in zip(span, near, strict=True)
-        )
+        numbers = self._number_spans
+        return any((i := bisect_left(numbers, (at,))) and at < numbers[i - 1][1] for at in span)
 
     def words_between(self, start: int, end: int) -> list[Span]:
         """Lists the words that begin from `start` and before `end`."""
         return self.words[bisect_left(self.words, (start,)) : bisect_left(self.words, (end,))]
+
+    def words_starting_with(self, lowered: str) -> list[Span]:
+        return [word for word in self.words if self._lowered.startswith(lowered, word[0])]
 
     def word_at(self, place: int) -> int:
         """Returns the index of the word that holds `place`, or else of the next."""
@@ -88,23 +95,24 @@ class Sources:
     @cached_property
     def numbers(self) -> dict[Span, list[Decimal]]:
         """Maps each whole number, with its sign, to the values that it may have."""
-        return {number.span: number.values for number in numbers_in(self.text) if number.is_whole}
+        return {number.span: number.values for number in find_numbers(self.text) if number.is_whole}
 
     @cached_property
-    def lowered(self) -> str:
-        return _lower(self.text)
+    def _lowered(self) -> str:
+        return self.text.replace("\u0130", "i").lower()  # lowering İ would shift later places
 
-    def _spelt(self, value: str) -> Span | None:
+    def _find_string(self, value: str) -> Span | None:
         if not value.strip() or BREAK in value:
             return None
-        if found := self._first(_spellings(value), self.text, lambda span: span):
+        if found := self._first_match(value, self.text, lambda span: span):
             return found
         plain, text = Normalised(value).text, self._normalised
-        is_new = plain.strip() and (plain, text.text) != (value, self.text)
-        return self._first(_spellings(plain), text.text, text.in_the_original) if is_new else None
+        if not plain.strip() or (plain, text.text) == (value, self.text):
+            return None
+        return self._first_match(plain, text.text, text.in_the_original)
 
-    def _first(self, patterns: list[str], text: str, placed: Callable[[Span], Span]) -> Span | None:
-        for found in (one for pattern in patterns for one in re.finditer(pattern, text)):
+    def _first_match(self, value: str, text: str, placed: Callable[[Span], Span]) -> Span | None:
+        for found in (one for pattern in _spellings(value) for one in re.finditer(pattern, text)):
             if _STARTS_A_WORD.match(text, found.start()) and _ENDS_A_WORD.match(text, found.end()):
                 span = placed(found.span())
                 if not (NUMBER.fullmatch(found[0]) and self.splits_a_number(span)):
@@ -122,7 +130,7 @@ class Sources:
     @cached_property
     def _numbers(self) -> dict[Decimal, Span]:
         found: dict[Decimal, Span] = {}
-        for number in sorted(numbers_in(self._normalised.text), key=lambda one: not one.is_whole):
+        for number in sorted(find_numbers(self._normalised.text), key=lambda one: not one.is_whole):
             for value in number.values:
                 found.setdefault(value, self._normalised.in_the_original(number.span))
         return found
@@ -130,7 +138,7 @@ class Sources:
     @cached_property
     def _dates(self) -> dict[datetime, Span]:
         dates = reversed(list(DATE.finditer(self.text, overlapped=True)))
-        return {date: found.span() for found in dates for date in dates_spelt(found[0])}
+        return {date: found.span() for found in dates for date in read_date(found[0])}
 
 
 def sources_of(task: Mapping[str, Any]) -> Sources:
@@ -143,7 +151,7 @@ _sources = lru_cache(maxsize=64)(Sources)
 def _spellings(value: str) -> list[str]:
     """Returns patterns for a string as it is, and in another case and spacing."""
     patterns = [re.escape(value)]
-    if len(value) <= _LONGEST_LOOSE_MATCH and (words := list(filter(None, loose(value)))):
+    if len(value) <= MAX_VALUE_LENGTH and (words := list(filter(None, loose(value)))):
         patterns.append("(?i)" + r"[\s,_-]+".join(map(re.escape, words)))
     # Each writer groups a phone number otherwise.
     if _CODE.fullmatch(value) and not regex.fullmatch(r"-\d+|[-\d,]+\.\d+", value):
@@ -154,12 +162,7 @@ def _spellings(value: str) -> list[str]:
 def _facts(text: str) -> Iterator[str]:
     """Yields a text's dates and its other words that hold a digit or are an address."""
     text = _LIST_MARK.sub(" ", text)
-    dates = [date for date in DATE.findall(text) if dates_spelt(date)]
+    dates = [date for date in DATE.findall(text) if read_date(date)]
     yield from dates
     rest = DATE.sub(lambda found: " " if found[0] in dates else found[0], text)
     yield from (word for word in WORD.findall(rest) if regex.search(r"\d|@|://", word))
-
-
-def _lower(text: str) -> str:
-    """Lowers a text's case, and keeps its length."""
-    return text.replace("\u0130", "i").lower()

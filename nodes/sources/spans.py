@@ -1,181 +1,151 @@
 """Searches the sources for the spans that could be one value.
 
-Spans begin where the model would begin, and grow a few words a pass for as long as they could still
-win. The leaders are then tried from earlier starts, since a small model tends to begin late.
+A span starts where the model's likeliest first tokens occur, and grows while it could still win.
+The best span is also tried from earlier starts, since a small model tends to start late.
 """
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from statistics import fmean
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..formats.leaves import Leaf
 from ..runtime.run import Run
-from ..text.extraction import Span
-from ..voting.selector.features import Features
-from . import measures
-from .index import BREAK, Sources
-from .views import View
+from ..text import Span
+from ..voting.selector.features import Features, floored_log
+from .evidence import likelihood_features, place_features
+from .index import BREAK, CONTEXT_LENGTH, MAX_VALUE_LENGTH, Sources
+from .scorer import LINE_JOINS, Scorer
 
-_MOST_STARTS, _MOST_NUMBERS, _LEAST_OPENING = 6, 12, 0.02
-_WORDS_A_PASS = (2, 4, 6, 6, 8, 8, 8, 8, 8, 8, 8, 8)
-_LEADERS, _MARGIN, _MOST_WORDS_ADDED = 2, 3.0, 20
-_FARTHEST_START, _LONG, _LONGEST_TOKEN = 60, 7, 24
-_LEAST_GOING_ON = math.log(0.05)
+NEGLIGIBLE = 0.05
+"""No search follows an option whose probability, or ratio to the best option's, is below this."""
+MAX_CANDIDATES = 24
 _SIGN = re.compile(r"(?<!\w)[-+#@/(]\Z")
 
 
+@dataclass
 class SpanSearch:
-    """The search for one value. `found` has the measures of every span that was read to its end."""
+    """The search for one leaf's value. `found` has the features of each span that was scored."""
 
-    def __init__(
-        self,
-        run: Run[Any],
-        sources: Sources,
-        views: Sequence[View],
-        score: Callable[[Span, Features], float],
-        leaf: Leaf,
-    ) -> None:
-        self._run, self._sources, self._views, self._score = run, sources, views, score
-        self._leaf, self._is_number = leaf, not isinstance(leaf.value, str)
-        self.found: dict[Span, Features] = {}
+    _run: Run[Any]
+    _leaf: Leaf
+    _sources: Sources
+    _scorers: Sequence[Scorer]
+    _score: Callable[[Features], float]
+    _features_of_text: Callable[[str], Features]
+    found: dict[Span, Features] = field(default_factory=dict)
 
-    def wording(self, span: Span) -> str:
-        """Spells a span as it would stand in JSON, without quotes."""
-        if self._is_number:
-            return f"{self._sources.numbers[span][0]:f}"
-        return self.as_quoted(span)
-
-    def as_quoted(self, span: Span) -> str:
-        text = self._sources.text[slice(*span)]
-        return json.dumps(" ".join(text.split()), ensure_ascii=False)[1:-1]
+    async def run(self, to_beat: float) -> None:
+        """Scores the likeliest numbers, or grows spans while they could come near `to_beat`."""
+        sources, own = self._sources, self._leaf.value
+        if not isinstance(own, str):
+            await self._read(likeliest(self._scorers, self._numbers_starting_with))
+            return
+        starts = likeliest(self._scorers, sources.words_starting_with)
+        spans = [span for start, _ in starts for span in self._longer(start, start)]
+        near, tried = sources.find(own) or sources.nearest(own)[0], set[Span]()
+        for start, end in sources.words[sources.word_at(near[0]) :][:1]:
+            spans += self._prefixes(start, max(end, near[1]))
+        while spans := sorted(set(spans) - tried):
+            tried.update(spans)
+            await self._read(spans)
+            scores = {span: self._score(found) for span, found in self.found.items()}
+            least = max([to_beat, *scores.values()]) + math.log(NEGLIGIBLE)
+            longest = dict(spans).items()  # for each start
+            growing = [span for span in longest if self._score_if_longer(span) > least]
+            spans = [longer for span in growing for longer in self._longer(*span)]
+            if scores and scores[best := max(scores, key=scores.__getitem__)] > least:
+                earlier = self._starts_before(best[0])
+                spans += [span for start in earlier for span in self._prefixes(start, best[1])]
 
     def value_of(self, span: Span) -> tuple[Any, Span]:
         """Returns a span's value, with the closing marks and commas that the model would write."""
-        text, (start, end) = self._sources.text, span
-        if self._is_number:
-            number = json.loads(self.wording(span))
-            is_whole = isinstance(self._leaf.value, int) and number == int(number)
-            return int(number) if is_whole else number, span
-        if text[start:end].count("(") > text[start:end].count(")") and text.startswith(")", end):
-            end += 1
-        marks = self._views[0].closing_marks(self.wording(span))
-        end = max(end, span[1] + len(marks) * text.startswith(marks, span[1]))
-        if self._leaf.must_be_quoted:
-            return text[start:end], (start, end)
+        text, (start, end), own = self._sources.text, span, self._scorers[0]
+        if not isinstance(self._leaf.value, str):
+            number = json.loads(self._as_json(span))
+            is_integer = isinstance(self._leaf.value, int) and number == int(number)
+            return int(number) if is_integer else number, span
+        closings = (own.ends_value(piece) for piece, _ in own.after(self._as_json(span)))
+        marks = next((found[0][:-1].rstrip(", ") for found in closings if found), "")
+        marks = ")" if text.count("(", *span) > text.count(")", *span) else marks
+        end += len(marks) if text.startswith(marks, end) else 0
 
         def joint(gap: re.Match[str]) -> str:
-            before = (start, start + gap.start())
-            wants_comma = before in self.found and self._views[0].wants_comma(self.wording(before))
-            return ", " if wants_comma and "\n" in gap[0] else " "
+            line = (start, start + gap.start())
+            tokens = own.after(self._as_json(line)) if "\n" in gap[0] and line in self.found else []
+            piece = next((piece for piece, _ in tokens if not own.ends_value(piece)), "")
+            return ", " if piece in LINE_JOINS else " "
 
-        return re.sub(r"\s+", joint, text[start:end]), (start, end)
+        quote = text[start:end]
+        return quote if self._leaf.must_be_quoted else re.sub(r"\s+", joint, quote), (start, end)
 
-    async def among_numbers(self) -> None:
-        spelt = {span: self.wording(span) for span, found in self._sources.numbers.items() if found}
-        await self._read(likeliest(self._views, spelt, _MOST_NUMBERS))
+    def _numbers_starting_with(self, piece: str) -> list[Span]:
+        numbers = self._sources.numbers.items()
+        return [span for span, values in numbers if values and f"{values[0]:f}".startswith(piece)]
 
-    async def among_words(self, best: float, own: Span | None) -> None:
-        """Searches, given the score of the model's own value and the span that is nearest to it."""
-        sources = self._sources
-        # For each start: how far it has been read, and the end that it was begun for.
-        growing = {s: (s, e) for s, e in likeliest(self._views, beginnings(sources), _MOST_STARTS)}
-        if own:
-            growing[own[0]] = own
-        # Once it copies, a model may go on to the end of the text.
-        longest = _MOST_WORDS_ADDED + (len(sources.words_between(*own)) if own else 0)
-        tried = set(growing)
-        for pass_number, words in enumerate(_WORDS_A_PASS):
-            ahead = {
-                start: self._ends_after(reached, words if start != reached else 2)
-                for start, (reached, _) in growing.items()
-            }
-            if own and not pass_number:
-                ahead[own[0]] = [end for _, end in sources.words_between(*own)]
-            await self._read([(start, end) for start, ends in ahead.items() for end in ends])
-            scores = {span: self._score(span, found) for span, found in self.found.items()}
-            least = max([best, *scores.values()]) - _MARGIN
-            growing = {
-                start: (ends[-1], growing[start][1])
-                for start, ends in ahead.items()
-                if len(sources.words_between(start, ends[-1]) if ends else ()) in range(1, longest)
-                and self._hope((start, ends[-1]), growing[start][1]) > least
-            }
-            for leader in sorted(scores, key=scores.__getitem__, reverse=True)[:_LEADERS]:
-                if scores[leader] > least and leader[0] not in growing.keys() - {own and own[0]}:
-                    earlier = set(self._starts_before(*leader)) - tried
-                    growing |= {start: (start, leader[1]) for start in sorted(earlier)}
-                    tried |= earlier
-            if not growing:
-                return
+    def _as_json(self, span: Span) -> str:
+        is_text = isinstance(self._leaf.value, str)
+        return self._as_text(span) if is_text else f"{self._sources.numbers[span][0]:f}"
+
+    def _as_text(self, span: Span) -> str:
+        return escaped(self._sources.text[slice(*span)])
 
     async def _read(self, spans: Sequence[Span]) -> None:
-        # In words, the model writes a number as the source does.
-        ways = list(zip(self._views, (self.wording, self.as_quoted), strict=False))
-        spans = [s for s in spans if all(view.has_room_for(spell(s)) for view, spell in ways)]
-        await self._run.gather([view.read(map(spell, spans)) for view, spell in ways])
+        # In reply to a question, the model writes a number as the source does.
+        ways = list(zip(self._scorers, (self._as_json, self._as_text), strict=False))
+        spans = [span for span in spans if all(scorer.fits(spell(span)) for scorer, spell in ways)]
+        await self._run.gather([scorer.read(map(spell, spans)) for scorer, spell in ways])
         for span in spans:
-            readings = (view.reading(spell(span)) for view, spell in ways)
-            self.found[span] = measures.of_readings(*readings)
-            self.found[span] |= measures.of_place(self._sources, span)
+            found = likelihood_features(*(one.likelihood(spell(span)) for one, spell in ways))
+            found |= self._features_of_text(self._sources.text[slice(*span)])
+            self.found[span] = found | place_features(self._sources, span)
 
-    def _ends_after(self, reached: int, count: int) -> list[int]:
-        """Lists the next word ends. They stop at a line's end, where the model may well stop."""
-        text, first, ends = self._sources.text, self._sources.word_at(reached), list[int]()
-        for begin, end in self._sources.words[first : first + count]:
-            gap = text[ends[-1] if ends else reached : begin]
-            if BREAK in gap or (ends and "\n" in gap):
-                break
-            ends.append(end)
-        return ends
-
-    def _hope(self, span: Span, aim: int) -> float:
-        """Estimates the best score of a longer span, by a sure copy up to `aim` and a sure end."""
-        if not (found := self.found.get(span)):
+    def _score_if_longer(self, span: Span) -> float:
+        """Estimates the score of a longer span: the model goes on, and then surely ends."""
+        # Once it copies, a model may go on to the end of the text.
+        if span not in self.found or span[1] - span[0] > len(self._leaf.value) + CONTEXT_LENGTH:
             return -math.inf
-        going_on = [view.going_on(self.wording(span)) for view in self._views]
-        if fmean(going_on) < _LEAST_GOING_ON and span[1] >= aim:
-            return -math.inf
-        read = len(self._sources.words_between(*span))
-        shrink = (read / max(read + 2, len(self._sources.words_between(span[0], aim)))) ** 0.5
-        # The model's doubt of an earlier start says little, if it then reads on into a long leader.
-        if span[1] < aim and len(self._sources.words_between(span[0], aim)) >= _LONG:
-            shrink /= 2
-        hoped = {**found, "precedes_comma": 0.0}
-        for name, leaving in zip(("own", "asked"), going_on, strict=False):
-            hoped |= {f"{name}_copy": (found[f"{name}_copy"] + leaving / read**0.5) * shrink}
-            hoped |= {f"{name}_goes_on": found[f"{name}_goes_on"] + leaving, f"{name}_end": 0.0}
-        return self._score(span, hoped)
+        found = self.found[span] | {"precedes_comma": 0.0}
+        for key in ("own", "asked"):
+            found[f"{key}_end"] = floored_log(1 - math.exp(found[f"{key}_end"]))
+        return self._score(found)
 
-    def _starts_before(self, start: int, end: int) -> Iterator[int]:
-        """Yields a sign before a span, the word before it, and the nearest start of a line."""
-        text = self._sources.text
-        if _SIGN.search(text, max(0, start - 2), start):
+    def _prefixes(self, start: int, end: int) -> list[Span]:
+        """Lists the spans from `start` to the end of each word that begins before `end`."""
+        words = self._sources.words_between(start, min(end, start + MAX_VALUE_LENGTH))
+        return [(start, stop) for _, stop in words if BREAK not in self._sources.text[start:stop]]
+
+    def _longer(self, start: int, end: int) -> list[Span]:
+        """Lists longer spans, up to twice the words or a line's end, where a value often stops."""
+        spans = self._prefixes(start, len(self._sources.text))
+        count = sum(stop <= end for _, stop in spans)
+        longer, text = spans[count : 2 * count + 2], self._sources.text
+        return [span for span in longer if "\n" not in text[longer[0][1] : span[1]]]
+
+    def _starts_before(self, start: int) -> Iterator[int]:
+        """Yields where a sign before `start` begins, the word before it, and that word's line."""
+        sources, before = self._sources, self._sources.before(start)
+        if _SIGN.search(before):
             yield start - 1
-        floor = max(start - _FARTHEST_START, text.rfind(BREAK, 0, start) + 1)
-        if before := self._sources.words_between(floor, start):
-            line = max(text.rfind(mark, 0, before[-1][0]) for mark in ("\n", BREAK)) + 1
-            if is_same_line := "\n" not in text[before[-1][1] : start]:
-                yield before[-1][0]
-            words = len(self._sources.words_between(start, end))
-            if line >= floor and words > (1 if is_same_line else 2):
-                yield self._sources.words_between(line, start)[0][0]
+        if words := sources.words_between(start - len(before), start):
+            if "\n" not in sources.text[words[-1][1] : start]:
+                yield words[-1][0]
+            firsts = [word for word in words if place_features(sources, word)["starts_line"]]
+            yield from (first for first, _ in firsts[-1:])
 
 
-@lru_cache(maxsize=8)
-def beginnings(sources: Sources) -> dict[Span, str]:
-    return {span: sources.lowered[span[0] : span[0] + _LONGEST_TOKEN] for span in sources.words}
+def escaped(text: str) -> str:
+    """Spells a text on one line, as it would stand between the quotes of a JSON string."""
+    return json.dumps(" ".join(text.split()), ensure_ascii=False)[1:-1]
 
 
-def likeliest(views: Sequence[View], lowered: dict[Span, str], most: int) -> list[Span]:
-    """Returns the spans whose beginnings the views' likeliest first tokens spell, best first."""
-    chances: dict[Span, float] = {}
-    for piece, prob in (opening for view in views for opening in view.openings()):
-        if prob >= _LEAST_OPENING and (piece := piece.strip().lower()):
-            begun = [span for span, text in lowered.items() if text.startswith(piece)]
-            for span in begun:
-                chances[span] = chances.get(span, 0.0) + prob / len(begun) ** 0.5
-    return sorted(chances, key=chances.__getitem__, reverse=True)[:most]
+def likeliest(scorers: Iterable[Scorer], starting_with: Callable[[str], list[Span]]) -> list[Span]:
+    """Returns the spans that start with a likely first token of the value, best first."""
+    chances = Counter[Span]()
+    for piece, prob in (token for scorer in scorers for token in scorer.after("")):
+        if piece.strip() and (spans := starting_with(piece.strip().lower())):
+            chances.update(dict.fromkeys(spans, prob / len(spans) ** 0.5))
+    return [span for span, chance in chances.most_common(MAX_CANDIDATES) if chance >= NEGLIGIBLE]

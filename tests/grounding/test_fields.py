@@ -2,15 +2,12 @@ import json
 import math
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backtrail.adapters import ChatReasoner
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
-from backtrail.llm_backends import CachedBackend, TransformersBackend
-from backtrail.nodes.decoding.score import probs_of, read_along
-from backtrail.nodes.runtime.run import Run, run_blocking
+from backtrail.llm_backends import TransformersBackend
 from backtrail.views import show
 from support.models import tiny_model, tiny_tokenizer
 from support.scripts import Recording, both_ways, says
@@ -59,6 +56,24 @@ def test_a_value_that_starts_late_is_begun_earlier(create, call):
     assert (field["value"], field["source"]) == (whole, whole)
     assert field["alternatives"][0]["value"] == "Elm Road, Ashby"
     assert result["confidence"] == pytest.approx(field["confidence"])
+
+
+def test_a_first_token_of_several_characters_starts_a_span_in_a_script_without_spaces():
+    script = {
+        '"x": "': {"上海": 0.97, "北京": 0.03},
+        'The x is "': "北京",
+        "上海": '"',
+        "北京": '"',
+    }
+    graph = create_gcot(Recording(script))
+    field = graph.invoke({"question": "从上海到北京"}, context=asking_for(x=STRING))["fields"]["/x"]
+    assert {field["value"], field["alternatives"][0]["value"]} == {"上海", "北京"}
+
+
+def test_a_number_too_long_to_read_is_no_candidate():
+    graph = create_gcot(Recording(says('"x": ', "1", "}")))
+    result = graph.invoke({"question": f"1,2,{'1' * 60}"}, context=asking_for(x={"type": "number"}))
+    assert result["parsed"] == {"x": 1}
 
 
 @each_method
@@ -303,21 +318,6 @@ def test_fields_reach_the_metadata_and_the_picture_as_text():
     page = show(result)._repr_html_()
     assert "<h3>Fields</h3>" in page
     assert "&#34;&lt;b&gt;&#34;" in page
-
-
-def test_reading_along_is_what_each_step_gives(backend, model, tmp_path):
-    context, ids = [3, 4, 5], [9, 30, 7, 7]
-
-    def read(backend):
-        run = Run(backend, backend.load_tokenizer(), GCoTSettings(), None, {})
-        steps = run_blocking(read_along(run, context, ids))
-        return run_blocking(probs_of(run, context, ids)), [[t.id for t in s[1]] for s in steps]
-
-    with torch.no_grad():
-        plain = model(torch.tensor([context + ids])).logits[0, 2:].softmax(-1)
-    for probs, likeliest in map(read, (backend, CachedBackend(backend, tmp_path / "tokens.db"))):
-        assert probs == pytest.approx([float(plain[i, id]) for i, id in enumerate(ids)], rel=1e-3)
-        assert likeliest == plain.topk(20).indices.tolist()
 
 
 RANDOM = TransformersBackend.from_model(tiny_model(), tiny_tokenizer())

@@ -15,9 +15,8 @@ from ...decoding.transcript import Transcript
 from ...formats import Start
 from ...prompt.instructions import callable_tools
 from ...runtime.state import Update
-from ...sources.candidates import is_long
-from ...sources.clarify import question_instead
-from ...sources.ids import is_coined
+from ...sources.evidence import is_long
+from ...sources.ids import is_coined, question_instead
 from ...sources.index import Sources
 from ...voting.clusters import cosine
 from ..state import Stem

@@ -11,9 +11,9 @@ from ...decoding.transcript import Transcript
 from ...formats import Answer, AnswerFormat, Start
 from ...runtime.arguments import stages_given
 from ...runtime.state import Evidence, Update
-from ...sources.clarify import question_instead
 from ...sources.evidence import evidence_of
 from ...sources.fields import ground
+from ...sources.ids import question_instead
 from ...text import english
 from ...voting.tally import agreeing
 from ..settings import RecRollSettings
