@@ -22,7 +22,7 @@ _BUDGETS = {"gcot": "k", "recroll": "max_rounds"}
 # In the other searches, a smaller k does not give the first paths of a larger one.
 _IN_ORDER = ("branching", "sampling")
 _FIGURES = ["score", "score_low", "score_high", "tokens", "seconds"]
-_MOST_POINTS = 12
+_MAX_POINTS = 12
 
 
 def budget_table(stored: Stored, summary: Any, metric: str) -> pd.DataFrame:
@@ -63,7 +63,7 @@ def _differ_in_budget(first: Method, second: Method) -> bool:
 def _replayed(
     method: Method, rows: Sequence[Row], metric: str
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yields a point for smaller budgets, if the replay of the whole gives the run's own scores."""
+    """Yields a point for smaller budgets, unless a full replay differs from the run's scores."""
     results = [row["result"] for row in rows if row["result"]]
     most = max(map(_spent, results))
     if most < 2 or metric == "bleu" or "selector" in method["functions"]:
@@ -78,7 +78,7 @@ def _replayed(
         own = (row["result"] or {})["answer"]
         if answer and score(row, answer, metric) != score(row, own, metric):
             return
-    for budget in range(1, most, math.ceil(most / _MOST_POINTS)):
+    for budget in range(1, most, math.ceil(most / _MAX_POINTS)):
         cut = at(budget)
         scores = [score(row, answer, metric) for row, answer, _ in cut]
         mean = intervals.mean(pd.Series(scores + [0.0] * (len(rows) - len(cut))))

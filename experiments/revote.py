@@ -1,7 +1,6 @@
 """GCoT's vote again, over stored paths and with no language model."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -25,6 +24,8 @@ _STAGES = ("scoring", "aggregation", "representative")
 _VOTE_SETTINGS = ("prior", "prior_power", "match_facts", "tau", "min_probability")
 _FEWER_PATHS = ("k", "k_backtrack", "backtracking")
 _CHANGEABLE = (*_STAGES, *_VOTE_SETTINGS, *_FEWER_PATHS, "embeddings", "selector")
+# Kept between calls, so that a sweep has the default embedder read each answer once.
+_DEFAULT_VECTORS: dict[str, list[float]] = {}
 
 
 def rescore(
@@ -52,7 +53,7 @@ def rescore(
     _check_possible(old, new, method["functions"], {*given, *replaced})
 
     answers = [one.record["answer"] for row in rows for one in candidates_of(row["result"] or {})]
-    known = _Batched(embeddings, answers, {} if embeddings else _default_vectors())
+    known = _Batched(embeddings, answers, {} if embeddings else _DEFAULT_VECTORS)
     strategies = Strategies(**functions, embeddings=known, selector=selector)
     kept = {stage: f for stage, f in method["functions"].items() if stage not in replaced}
     described = {stage: fingerprint_of(function) for stage, function in given.items()}
@@ -125,12 +126,6 @@ def _pruned(paths: list[Any], old: GCoTSettings, new: GCoTSettings) -> list[Any]
 
 def _tokens(paths: Sequence[Mapping[str, Any]]) -> int:
     return sum(path["generated_tokens"] for path in paths)
-
-
-@cache
-def _default_vectors() -> dict[str, list[float]]:
-    """Returns the vectors kept between calls, so that a sweep embeds each answer once."""
-    return {}
 
 
 class _Batched(Embeddings):

@@ -10,7 +10,7 @@ from ..nodes.voting.candidate import candidates_of
 from ..nodes.voting.tally import lead, tally
 from .held_out import can_score
 
-_PATHS_KEPT = 2  # of one question, so that the easy ones do not crowd out the rest
+_MAX_PATHS = 2  # of one question, so that the easy ones do not crowd out the rest
 
 
 def paths_to_learn(
@@ -26,7 +26,7 @@ def paths_to_learn(
     else:
         good = _sure_paths(result, min_confidence)
     whole = [p for p in good if p["finish_reason"] == "stop" and p["verifier_score"] in (None, 1)]
-    return sorted(whole, key=lambda path: -path["weight"])[:_PATHS_KEPT]
+    return sorted(whole, key=lambda path: -path["weight"])[:_MAX_PATHS]
 
 
 def _sure_paths(result: Mapping[str, Any], min_confidence: float) -> list[Path]:

@@ -30,19 +30,17 @@ async def extract_answer(job: DraftJob, run: GCoTRun) -> Update:
 
 
 async def _answer_of(run: GCoTRun, draft: Draft) -> tuple[Draft, Answer]:
-    """Returns the path and its answer. A thought that was cut off first gains a reply."""
-    is_cut_off, half_thought = draft["finish_reason"] == "length", 0
+    """Returns the path and its answer. If a thought was cut off, the model first replies."""
+    is_cut_off, reply_start = draft["finish_reason"] == "length", 0
     if is_cut_off and run.task["thinking"]:
         reserved = room_needed(run) - run.settings.max_new_tokens
         if replied := await let_reply(run, [], start_of(draft).tokens, label(draft), reserved):
-            path, half_thought = replied
+            path, reply_start = replied
             draft, is_cut_off = make_draft(draft, path), path.finish_reason == "length"
-    reasoning = Reasoning(
-        draft["text"][half_thought:], draft["token_ids"], is_cut_off, label(draft)
-    )
+    reasoning = Reasoning(draft["text"][reply_start:], draft["token_ids"], is_cut_off, label(draft))
     answer = await format_of(run.task).extract(run, reasoning)
-    if not half_thought:
+    if not reply_start:
         return draft, answer
     if (span := answer.span) and not answer.written:
-        answer = replace(answer, span=(half_thought + span[0], half_thought + span[1]))
+        answer = replace(answer, span=(reply_start + span[0], reply_start + span[1]))
     return {**draft, "finish_reason": "length"}, answer

@@ -16,7 +16,7 @@ class Stem(TypedDict):
     ranks: list[int]
     text: str
     valley: int | None
-    """For a fork, the position after the token that it replaces: in the paper, the valley's."""
+    """For a fork, the position of its valley, which is the token after the one that it replaces."""
     chance: NotRequired[float]
     is_constrained: NotRequired[bool]
     """These two are copied from the `Start`, if the answer format chose how the path begins."""
@@ -33,7 +33,7 @@ class Draft(Stem):
     finish_reason: FinishReason | Literal["dropped"]
     tokens: list[str]
     discarded_tokens: NotRequired[int]
-    """Decoded or read for other texts and values that gave way, if there were any."""
+    """Tokens spent on texts and values that were tried and not kept, if there were any."""
     evidence: NotRequired[Evidence]
 
 

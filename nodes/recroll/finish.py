@@ -61,7 +61,10 @@ def choose_round(
     if not best or (rule == "last" and not learnt):
         leader = max(best, default=len(rounds) - 1)
     else:  # by support, a tie goes to the model's first answer, and otherwise to its latest
-        leader = tally(candidates, best if is_supported else reversed(best))[0].leader
+        winner = tally(candidates, best if is_supported else reversed(best))[0]
+        # If the first round gave that answer, its text stands: later ones have a forced start.
+        is_first = is_supported and 0 in winner.members and rounds[0]["finish_reason"] == "stop"
+        leader = 0 if is_first and not learnt else winner.leader
     share = "share_of_best" if is_supported and rounds[leader]["verdict"] else "share"
     return decide(task["question"], candidates, leader, "own" if is_whole else share)
 

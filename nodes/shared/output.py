@@ -22,7 +22,7 @@ from ..voting.tally import CLEAR_MAJORITY
 
 _QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
-"""The output keys that a reply carries along."""
+"""The output keys that are copied into a reply's metadata."""
 
 
 async def conclude(
@@ -92,19 +92,20 @@ async def conclude(
 
 
 def _own_reply(run: Run[Any], output: Record, texts: Sequence[str]) -> str:
-    """Returns the model's own text if that is wanted, or marks the answer as the prompt asks."""
+    """Returns one of the model's own `texts` as the reply, or "" to send the short answer."""
     wants_own, answer = run.settings.reply == "own", output["answer"]
     if run.settings.reply and not wants_own:
         return ""
     if run.task["thinking"]:  # another path's reply would not follow from the winner's thought
         texts = [run.chat.without_thinking_tags(texts[0].partition(run.chat.close_thinking)[2])]
     prompt = run.tokenizer.decode(run.task["token_ids"])
+    # The prompt may ask for the answer in a form, such as a box, that only the model's text has.
     if marked := next((text for text in texts if is_marked(text, answer, prompt)), ""):
         return marked.strip()
     if wants_own or not run.task.get("trial_tokens"):
         return texts[0].strip() * wants_own
-    # That a short answer is wanted is only a guess. It is safe for a question with a number as its
-    # result. Anything else may ask for an explanation or a whole sentence.
+    # The short format was only guessed. That is safe for a question with a number as its result,
+    # but any other may want an explanation or a whole sentence.
     question = run.task["question"]
     has_a_number = has_a_result(question, answer)
     if has_a_number and _QUESTION_MARK.search(question):
@@ -133,7 +134,7 @@ def _reply(text: str, reasoning: str, finish_reason: str, output: Record) -> AIM
     usage, calls = output["usage"], output["tool_calls"]
     return AIMessage(
         text,
-        # The messages stream tells by the id that a parent passing the reply on is no new message.
+        # With an id, the messages stream does not send the reply again when a parent passes it on.
         id=str(uuid.uuid4()),
         tool_calls=calls,
         # LangChain shows this as a reasoning block, and `content` stays a string.

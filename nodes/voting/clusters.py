@@ -23,7 +23,7 @@ from ..text.equivalence import (
 from ..text.words import asking_part, without_question_words
 from .tally import Groups, group_by
 
-# A new answer is compared with this many members of a cluster, and this many clusters for a key.
+# Bounds the time: a new answer meets this many members of a cluster, and clusters per lookup key.
 _MAX_COMPARED = 32
 
 
@@ -45,11 +45,16 @@ class Answers:
         self._embeddings, self._question = embeddings, question
 
     @cached_property
-    def vectors(self) -> dict[int, list[float]]:
-        """Each answer's embedding, of length 1, or 0 if the embedder gives zeros."""
+    def _vectors(self) -> Any:
+        """A row for each index: its embedding at length 1, or zeros if the answer is blank."""
+        import numpy as np
+
         distinct = list(dict.fromkeys(self.texts.values()))
-        units = dict(zip(distinct, map(_unit, embed(distinct, self._embeddings)), strict=True))
-        return {index: units[text] for index, text in self.texts.items()}
+        embedded = dict(zip(distinct, embed(distinct, self._embeddings), strict=True))
+        rows = np.zeros((max(self.texts) + 1, len(embedded[distinct[0]])))
+        for index, text in self.texts.items():
+            rows[index] = np.divide(embedded[text], math.hypot(*embedded[text]) or 1.0)
+        return rows
 
     @cached_property
     def _additions(self) -> "Answers":
@@ -57,13 +62,6 @@ class Answers:
         texts = (self.texts.get(index, "") for index in range(max(self.texts) + 1))
         rest = Answers([without_question_words(t, self._question) for t in texts], self._embeddings)
         return self if rest.texts == self.texts else rest
-
-    @cached_property
-    def _matrix(self) -> Any:
-        import numpy as np
-
-        blank = [0.0] * len(next(iter(self.vectors.values())))
-        return np.array([self.vectors.get(index, blank) for index in range(max(self.texts) + 1)])
 
     def group_equal(self) -> Groups:
         return group_by({index: text_key(text) for index, text in self.texts.items()})
@@ -76,26 +74,24 @@ class Answers:
         return group_by({index: leader_of[text] for index, text in self.texts.items()})
 
     def group_with_sklearn(self, algorithm: str, count: int, seed: int) -> Groups:
-        # Equal answers have equal vectors, and no algorithm can part those.
-        points = list(dict.fromkeys(map(tuple, self.vectors.values()))) if count > 1 else []
         if count <= 1:
-            labels = dict.fromkeys(self.texts, 0)
-        elif count >= len(points):
-            labels = {i: points.index(tuple(vector)) for i, vector in self.vectors.items()}
-        else:
-            fitted = _fit(algorithm, list(self.vectors.values()), count, seed)
-            labels = dict(zip(self.vectors, fitted, strict=True))
-        return group_by(labels)
+            return group_by(dict.fromkeys(self.texts))
+        # Equal answers have equal vectors, and no algorithm can separate those.
+        points = group_by({index: tuple(self._vectors[index]) for index in self.texts})
+        if count >= len(points):
+            return points
+        labels = _fit(algorithm, self._vectors[list(self.texts)], count, seed)
+        return group_by(dict(zip(self.texts, labels, strict=True)))
 
     def nearest_centroid(self, group: list[int]) -> int:
         if len({self.texts[member] for member in group}) == 1:
             return group[0]
-        centroid = [sum(column) for column in zip(*(self.vectors[m] for m in group), strict=True)]
+        rows = self._vectors[group]
         # Rounded, so that the earlier of two equally near answers wins.
-        return max(group, key=lambda member: round(cosine(self.vectors[member], centroid), 9))
+        return group[(rows @ rows.mean(axis=0)).round(9).argmax()]
 
     def _by_closeness(self, distinct: list[int], tau: float) -> Iterator[int]:
-        """Gives the first answer of the cluster that each answer joins."""
+        """Yields, for each answer, the index of the first answer of the cluster that it joins."""
         leaders: list[int] = []
         for new in distinct:
             leader = next(self._close_to(new, leaders, tau), new)
@@ -103,13 +99,13 @@ class Answers:
             yield leader
 
     def _by_facts(self, distinct: list[int], tau: float) -> Iterator[int]:
-        """Like `_by_closeness`, but tries `are_same` first, and never joins a conflict."""
+        """Like `_by_closeness`, but equal facts always share a cluster, and conflicting never."""
         asked = read_answer(asking_part(self._question)).stems if distinct[1:] else frozenset[str]()
         members = defaultdict[int, list[Reading]](list)
         leaders_with = defaultdict[Hashable, set[int]](set)
         in_prose: list[int] = []
 
-        def home(new: int, reading: Reading, candidates: list[int]) -> int:
+        def cluster_for(new: int, reading: Reading, candidates: list[int]) -> int:
             def is_allowed(leader: int) -> bool:
                 # Against every member: "18" agrees with both "18 kg" and "18 g".
                 return not any(are_in_conflict(member, reading) for member in members[leader])
@@ -132,7 +128,9 @@ class Answers:
         for new in distinct:
             reading = read_answer(self.texts[new])
             keys = lookup_keys(reading, asked)
-            leader = home(new, reading, sorted(set().union(*(leaders_with[key] for key in keys))))
+            leader = cluster_for(
+                new, reading, sorted(set().union(*(leaders_with[key] for key in keys)))
+            )
             if len(members[leader]) < _MAX_COMPARED:
                 members[leader].append(reading)
             for key in keys:
@@ -142,14 +140,10 @@ class Answers:
             yield leader
 
     def _close_to(self, new: int, others: list[int], tau: float) -> Iterator[int]:
-        """Yields those of `others` whose cosine with `new` is at least `tau`."""
-        if not others:
-            return
-        for place in (self._matrix[others] @ self._matrix[new] >= tau - 1e-9).nonzero()[0]:
-            other = others[place]
-            is_equal = self.texts[other] == self.texts[new]
-            if is_equal or cosine(self.vectors[other], self.vectors[new]) >= tau:
-                yield other
+        """Yields those of `others` whose cosine with `new` (Eq. 8) is at least `tau`."""
+        if others:  # else nothing needs embedding
+            is_close = self._vectors[others] @ self._vectors[new] >= tau - 1e-9
+            yield from (others[place] for place in is_close.nonzero()[0])
 
 
 def cluster_answers(
@@ -183,21 +177,16 @@ def cluster_answers(
 
 
 def cosine(a: Sequence[float], b: Sequence[float]) -> float:
-    """Computes the cosine similarity of two vectors (Eq. 8)."""
+    """Computes the cosine similarity of two vectors."""
     norms = math.hypot(*a) * math.hypot(*b)
     return math.fsum(x * y for x, y in zip(a, b, strict=True)) / norms if norms else 0.0
 
 
-def _unit(vector: Sequence[float]) -> list[float]:
-    length = math.hypot(*vector) or 1.0
-    return [x / length for x in vector]
-
-
-def _fit(algorithm: str, vectors: list[list[float]], count: int, seed: int) -> list[int]:
+def _fit(algorithm: str, data: Any, count: int, seed: int) -> list[int]:
     import numpy as np
     from sklearn import cluster
 
-    data, seed = np.array(vectors), seed % 2**32
+    seed %= 2**32
     if algorithm == "kmeans":
         model = cluster.KMeans(count, init="k-means++", random_state=seed)
     elif algorithm == "agglomerative":

@@ -62,3 +62,9 @@ def test_every_output_has_candidates_and_a_winner(create):
     result = create(Recording({**RETRY, **VALLEY})).invoke({"question": "Who?"})
     assert winner_of(result) in candidates_of(result)
     assert winner_of(result).record["answer"] == result["answer"]
+
+
+def test_the_first_rounds_text_stands_if_it_gave_the_winning_answer():
+    usual = {"kept_text": "", "text": "So", "finish_reason": "stop", "verdict": None, "answer": "7"}
+    rounds = [{**usual, "round": 1, "probs": [0.9]}, {**usual, "round": 2, "probs": [0.95]}]
+    assert choose_round("adaptive", {"question": "?"}, rounds, None, None).leader == 0

@@ -24,8 +24,8 @@ _WINDOW = 16
 _LEAST, _SUREST = 1e-6, 0.99
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,15})?")
 _NEGATIVE = re.compile(r"(?:^|[a-z=] )-\d")
-# More numbers than these can be combined into almost any answer, or are a passage's.
-_MOST_COMBINED, _MOST_OF_A_SUM = 4, 6
+# More numbers can be combined into almost any answer, and still more suggest a passage, not a sum.
+_MAX_COMBINED, _MAX_OPERANDS = 4, 6
 _DIGITS = 6
 
 
@@ -101,8 +101,8 @@ def arithmetic_features(question: str, text: str, answer: str) -> dict[str, floa
         used.update(one.operands)
         at_hand[one.result] += 1
     reused = sum(count for number, count in (used - at_hand).items() if number in at_hand)
-    idle = len(set(given) - set(used)) if len(given) <= _MOST_OF_A_SUM else 0
-    possible = _results_of(tuple(sorted(given))) if 1 < len(given) <= _MOST_COMBINED else ()
+    idle = len(set(given) - set(used)) if len(given) <= _MAX_OPERANDS else 0
+    possible = _results_of(tuple(sorted(given))) if 1 < len(given) <= _MAX_COMBINED else ()
     return {
         "right_sums": math.log1p(sum(one.holds for one in sums)),
         "has_wrong_sum": float(not all(one.holds for one in sums)),

@@ -31,7 +31,7 @@ from .values import Value, choice_features, field_of, is_feature, value_features
 SELECTOR_FORMAT = 2
 MAX_FILE_BYTES = 1_000_000
 
-# These change neither the candidates nor their vote, or else belong to each question.
+# Settings that a selector does not store: they leave the vote alone, or vary by question.
 UNRECORDED_SETTINGS = {
     *("answer_format", "labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"),
     *("examples", "min_probability", "record_calls", "reply", "seed", "stop"),
@@ -141,7 +141,7 @@ class Selector(Frozen):
         return _softmax(scores)
 
     def _shares(self, pointer: str, values: Sequence[Value]) -> list[float]:
-        """Shares a weight of 1 among one field's candidates, or else leaves them their own."""
+        """Shares a weight of 1 among one field's values; without a ranker they keep their own."""
         if not self.ranker:
             return [value["confidence"] for value in values]
         scores = [_dot(self.ranker, value_features(pointer, value)) for value in values]
