@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.experiments.selectors.thresholds import thresholds
-from backtrail.nodes.text.sums import written_sums
+from backtrail.experiments.selectors.models import thresholds
+from backtrail.nodes.text.numbers import written_sums
 from backtrail.nodes.voting.selector.features import (
     arithmetic_features,
     candidate_features,

@@ -1,3 +1,0 @@
-from .models import thresholds
-
-__all__ = ["thresholds"]
