@@ -25,16 +25,3 @@ async def top_tokens(
     if len(ids) < room:
         steps.append(await peek(run.unrecorded, [*context, *ids], ranks))
     return steps
-
-
-probs_of = token_probs
-
-
-async def read_along(
-    run: Run[Any], context: Sequence[int], ids: Sequence[int]
-) -> list[tuple[float | None, tuple[Token, ...]]]:
-    steps = await top_tokens(run, context, ids)
-    return [
-        (next((token.prob for token in top if token.id == id), None), top)
-        for id, top in zip([*ids, None], steps, strict=False)
-    ]
