@@ -12,7 +12,7 @@ from ..decoding.valleys import geometric_mean
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import FormatName, Update
-from ..text.extraction import Span
+from ..text import Span
 from .leaves import Leaf
 from .schema.faults import Fault
 

@@ -20,7 +20,7 @@ from ..decoding.generate import new_transcript, write
 from ..decoding.transcript import FinishReason, Transcript
 from ..runtime.events import Label
 from ..runtime.run import Run
-from ..text.extraction import Span
+from ..text import Span
 from .base import AnswerFormat, IsWording, Start
 
 _NOT_THE_CODE = {"text", "output", "plaintext", "console"}

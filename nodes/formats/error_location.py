@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..text.extraction import Span
+from ..text import Span
 from .schema.faults import Path, pointer_to, read_json
 
 # Errors put their cause at one end or the other, and a test runner's log can be very long.

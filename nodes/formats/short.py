@@ -9,9 +9,7 @@ from ..decoding import thinking
 from ..decoding.generate import new_transcript, write
 from ..decoding.transcript import FinishReason, Transcript
 from ..runtime.run import Run
-from ..text import equivalence
-from ..text import extraction as spans
-from ..text import trim as trimming
+from ..text import Span, equivalence, extraction
 from .base import Answer, AnswerFormat, Extractor, Reasoning
 
 # How far past `max_answer_tokens` an answer may run to finish its word or number.
@@ -31,9 +29,9 @@ class ShortAnswer(AnswerFormat):
         if extractor and (answer := await _by_user(run, extractor, text)):
             return answer
         pattern = settings.answer_pattern
-        span = await run.call(spans.by_pattern, text, pattern) if pattern else None
+        span = await run.call(extraction.by_pattern, text, pattern) if pattern else None
         if span or settings.extraction == "rule":
-            return _at(text, span or spans.by_rule(text))
+            return _at(text, span or extraction.by_rule(text))
         reasoning = replace(reasoning, label={**reasoning.label, "part": "answer"})
         if settings.extraction == "template":
             return await _ask_as_published(run, reasoning)
@@ -42,9 +40,11 @@ class ShortAnswer(AnswerFormat):
         answer = await _ask_carefully(run, reasoning)
         if answer.text:
             return answer
-        span = spans.concluded(text, run.task["question"], is_cut_off=reasoning.is_cut_off)
+        span = extraction.concluded(text, run.task["question"], is_cut_off=reasoning.is_cut_off)
         return Answer(
-            trimming.undressed(_at(text, span).text), span, generated_tokens=answer.generated_tokens
+            extraction.undressed(_at(text, span).text),
+            span,
+            generated_tokens=answer.generated_tokens,
         )
 
     def same(self, first: str, second: str) -> bool:
@@ -65,19 +65,19 @@ def answer_room(run: Run[Any]) -> int:
     return len(thinking.closing(run, [])) + len(template) + run.settings.max_answer_tokens
 
 
-def _at(text: str, span: spans.Span | None) -> Answer:
+def _at(text: str, span: Span | None) -> Answer:
     return Answer(text[slice(*span)] if span else "", span)
 
 
 def _marked(text: str, close_thinking: str) -> Answer | None:
     """Takes a boxed or tagged answer, unless the model went on to something else."""
     thought = text.rfind(close_thinking)
-    has_reply = thought >= 0 and spans.has_substance(text[thought + len(close_thinking) :])
-    span = spans.marked(text, thought if has_reply else 0)
-    if not span or trimming.is_taken_back(text, span[1]):
+    has_reply = thought >= 0 and extraction.has_substance(text[thought + len(close_thinking) :])
+    span = extraction.marked(text, thought if has_reply else 0)
+    if not span or extraction.is_taken_back(text, span[1]):
         return None
-    answer, span = spans.with_listed_boxes(text, span)
-    return Answer(trimming.undressed(answer), span)
+    answer, span = extraction.with_listed_boxes(text, span)
+    return Answer(extraction.undressed(answer), span)
 
 
 async def _by_user(run: Run[Any], extractor: Extractor, text: str) -> Answer | None:
@@ -89,7 +89,7 @@ async def _by_user(run: Run[Any], extractor: Extractor, text: str) -> Answer | N
     return Answer(found.strip(), _span_of(found.strip(), text))
 
 
-def _span_of(answer: str, text: str) -> spans.Span:
+def _span_of(answer: str, text: str) -> Span:
     """Finds the answer's last occurrence, or gives the whole text if it has none."""
     start = text.rfind(answer)
     return (start, start + len(answer)) if start >= 0 else (0, len(text))
@@ -129,10 +129,10 @@ async def _ask_carefully(run: Run[Any], reasoning: Reasoning) -> Answer:
         text = _UNFINISHED_NUMBER.sub("", text)
     if marked := _marked(text, run.chat.close_thinking):
         text = marked.text
-    text = trimming.trimmed(spans.without_restatement(text.strip(), run.task["question"]))
+    text = extraction.trimmed(extraction.without_restatement(text.strip(), run.task["question"]))
     if reasoning.is_cut_off and (worked := _FINISHED_SUM.fullmatch(text)):
         text = worked[1]  # the model first finished the step that it was on
-    answer = trimming.undressed(text)
+    answer = extraction.undressed(text)
     span = _span_of(answer if answer in written.text else text, written.text)
     return Answer(answer, span, written, generated_tokens=len(written.tokens))
 
@@ -150,11 +150,11 @@ def _answer_lines(text: str) -> tuple[str, bool]:
     for line in lines:
         if kept and _cell_count(line) != _cell_count(kept[0]):
             return "\n".join(kept), True
-        if kept or spans.has_substance(line):
+        if kept or extraction.has_substance(line):
             kept.append(line.strip())
             if not _cell_count(line):
                 return kept[0], True
-    if _cell_count(unfinished) if kept else spans.has_substance(unfinished):
+    if _cell_count(unfinished) if kept else extraction.has_substance(unfinished):
         kept.append(unfinished.strip())
     return "\n".join(kept), False
 

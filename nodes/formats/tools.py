@@ -23,7 +23,7 @@ from ..prompt.instructions import callable_tools
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..runtime.state import Update
-from ..text.extraction import Span
+from ..text import Span
 from .base import Start
 from .error_location import spans_pointed_at
 from .json import JsonValue, schema_of_reply

@@ -7,7 +7,7 @@ import pytest
 
 from backtrail.adapters import ChatReasoner
 from backtrail.graphs import create_baseline, create_gcot, create_recroll
-from backtrail.nodes.prompt.described_tools import warn_once
+from backtrail.nodes.prompt.conversation import warn_once
 from support.scripts import Recording, Vectors, says
 from support.templates import ours
 from support.tools import CLOSING, OPENING, SKY, calling_model

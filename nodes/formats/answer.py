@@ -1,3 +1,0 @@
-from .base import Answer, Extractor, Reasoning
-
-__all__ = ["Answer", "Extractor", "Reasoning"]

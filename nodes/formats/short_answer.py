@@ -1,3 +1,0 @@
-from .short import answer_room
-
-__all__ = ["answer_room"]
