@@ -85,9 +85,6 @@ class Leaf:
         sources = task.get("sources") or [task["question"]]
         return not (self.value.strip() and any(self.value in source for source in sources))
 
-    def lacks_its_quotation(self, sources: Any) -> bool:
-        return self.must_be_quoted and not sources.holds_exactly(self.value)
-
     def accepts(self, value: object) -> bool:
         """Tells whether another value fits here. Only the grammar knows a string's `format`."""
         if first_error(value, Schema(allOf=list(self.parts))):

@@ -1,4 +1,0 @@
-from .json import JsonValue as Constrained
-from .json import unstopped
-
-__all__ = ["Constrained", "unstopped"]

@@ -1,3 +1,0 @@
-from .tools import Tried
-
-__all__ = ["Tried"]
