@@ -1,7 +1,7 @@
 """Has the model write into a transcript, or reads its likeliest next tokens."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,10 +33,6 @@ def new_transcript(
         stop=[*run.task["stop"], *run.chat.stop, *users, *stop],
         **options,
     )
-
-
-def replayed(transcript: Transcript, tokens: Iterable[Token]) -> Transcript:
-    return transcript.replay(tokens)
 
 
 def derive_seed(*parts: object) -> int:

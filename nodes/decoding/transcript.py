@@ -23,7 +23,7 @@ class Pieces:
         self.pieces = list(pieces)
         """The text that each token adds. A character split over several belongs to the last."""
         self.text = "".join(self.pieces)
-        self.offsets = [0, *accumulate(map(len, self.pieces))]
+        self.offsets: list[int] = [0, *accumulate(map(len, self.pieces))]
         """Where each token starts in `text`, and then where the last one ends."""
 
     def offset_of(self, place: int) -> int:
@@ -201,7 +201,9 @@ class Transcript(Pieces):
             ids = spelt(self._tokenizer, rest)[: self.max_tokens - keep]
             self.tokens += [replace(cut[0], id=ids[0]), *(Token(id, 1.0, 1.0) for id in ids[1:])]
             self.boundaries.append(len(self.tokens))
-            Pieces.__init__(self, [*self.pieces, *[""] * (len(ids) - 1), rest])
+            self.pieces += [*[""] * (len(ids) - 1), rest]
+            self.offsets += [*[len(self.text)] * (len(ids) - 1), offset]
+            self.text = text
 
     def _finish(self, reason: FinishReason, keep: int) -> None:
         self.finish_reason = reason

@@ -10,11 +10,11 @@ from ..decoding.transcript import FinishReason
 from ..formats import Answer, format_of
 from ..runtime.settings import changed
 from ..runtime.state import ModelCall
+from .rounds import Written, draw_answer, round_label, round_seed
 from .settings import RecRollSettings
 from .state import RecRollState, planned_tokens, trace_ids
 from .strategies import RecRollRun
 from .trace import inner_settings, round_room
-from .writing import Written, draw_answer, round_label, round_seed
 
 _CONSTRAINTS = {
     *("labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls", "grounding")

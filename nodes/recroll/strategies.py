@@ -43,7 +43,7 @@ def has_own_feedback(settings: RecRollSettings, given: Collection[str]) -> bool:
     return bool(settings.feedback) or "feedback" in given or "summariser" in given
 
 
-def is_left_to_the_default(settings: RecRollSettings, given: Collection[str]) -> bool:
+def uses_default_loop(settings: RecRollSettings, given: Collection[str]) -> bool:
     """Holds if `adaptive` is named, or if the user has chosen no part of the paper's loop."""
     if settings.traceback or "traceback" in given:
         return settings.traceback == "adaptive" and "traceback" not in given

@@ -103,8 +103,14 @@ def roll_back(
     `spent` is the number of tokens that the model generated for it.
     """
     number = state["round"]
-    segment = summary_segment(run, result) if isinstance(result, str) else _of_ids(run, result)
-    summary = result if isinstance(result, str) else segment["text"]
+    if isinstance(result, str):
+        summary, segment = result, summary_segment(run, result)
+    elif isinstance(result, list | tuple):
+        check_token_ids(result, run.tokenizer, "The feedback")
+        summary = run.tokenizer.decode(result)
+        segment = TraceSegment(text=summary, is_summary=True, token_ids=list(result), probs=[])
+    else:
+        raise ValueError(f"The feedback or summary must be text or token ids, not {result!r}.")
     trace = [*state["trace"][:keep], segment]
     room = _trace_room(run, partial=keep > 0)
     if number < run.settings.max_rounds and len(trace_ids(trace)) > room:
@@ -131,15 +137,6 @@ def cut_back(state: RecRollState, run: RecRollRun, keep: int, summary: str, spen
         "history": [{**played, "rollback_to": keep, "summary": summary}],
         "trace": trace,
     }
-
-
-def _of_ids(run: RecRollRun, ids: object) -> TraceSegment:
-    if not isinstance(ids, list | tuple):
-        raise ValueError(f"The feedback or summary must be text or token ids, not {ids!r}.")
-    check_token_ids(ids, run.tokenizer, "The feedback")
-    return TraceSegment(
-        text=run.tokenizer.decode(ids), is_summary=True, token_ids=list(ids), probs=[]
-    )
 
 
 def inner_settings(run: RecRollRun) -> Settings:

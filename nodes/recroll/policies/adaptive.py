@@ -25,6 +25,7 @@ from ...runtime.state import Update
 from ...text import english
 from ...text.words import words_in
 from ...voting.tally import agreeing
+from ..rounds import Written, draw_answer, stream_round, write_reasoning
 from ..settings import RecRollSettings
 from ..state import (
     Plan,
@@ -39,11 +40,10 @@ from ..state import (
     trace_text,
     without_summaries,
 )
-from ..strategies import RecRollRun, is_left_to_the_default, temperature_of
+from ..strategies import RecRollRun, temperature_of, uses_default_loop
 from ..summary import fit, removed_text, write_summary
 from ..support import attempts
 from ..trace import cut_back, most_that_fits, roll_back
-from ..writing import Written, draw_answer, stream_round, write_reasoning
 from .base import MAX_BREADTH, MAX_RETRIES, REPEAT_TOKENS, Policy, findings
 
 _RANKS = range(1, 11)
@@ -59,7 +59,7 @@ class AdaptivePolicy(Policy):
 
     @staticmethod
     def suits(settings: RecRollSettings, form: AnswerFormat, given: Collection[str]) -> bool:
-        return is_left_to_the_default(settings, given)
+        return uses_default_loop(settings, given)
 
     async def write(self) -> Written:
         """Writes the planned round. If its answer was rejected before, it tries the near misses."""

@@ -7,15 +7,15 @@ from ...formats import AnswerFormat, format_of
 from ...runtime.state import Update
 from ...text import english
 from ...text.words import words_in
+from ..rounds import Written, write_reasoning
 from ..settings import RecRollSettings
 from ..state import RecRollState, Round
 from ..strategies import RecRollRun, temperature_of
 from ..support import attempts
 from ..trace import most_to_keep
-from ..writing import Written, write_reasoning
 
 MAX_RETRIES = 3
-"""The most forks or samples that follow a text whose answer has been rejected before."""
+"""The most tries of one kind in a row: forks of a text, samples, or guesses at one name."""
 MAX_BREADTH = 8
 """The most places, forks or earlier rounds that the search for one repair looks at."""
 REPEAT_TOKENS = 24

@@ -21,6 +21,7 @@ from ...runtime.settings import changed
 from ...runtime.state import Update
 from ...text import Span, english
 from ...voting.tally import agreeing
+from ..rounds import Written, draw_answer, round_label
 from ..settings import RecRollSettings
 from ..state import (
     Round,
@@ -31,12 +32,11 @@ from ..state import (
     trace_text,
     without_summaries,
 )
-from ..strategies import RecRollRun, is_left_to_the_default, temperature_of
+from ..strategies import RecRollRun, temperature_of, uses_default_loop
 from ..summary import fit
 from ..trace import cut_back, segments_between
-from ..writing import Written, draw_answer, round_label
 from .base import MAX_BREADTH, MAX_RETRIES, REPEAT_TOKENS, findings
-from .repair_ranking import Lead, Played, ranked_leads, restored, stored, within
+from .repair_ranking import Lead, PastReply, ranked_leads, restored, stored, within
 from .whole import WholePolicy
 
 # How much a reply that is begun anew counts, beside a fork's probability.
@@ -49,7 +49,7 @@ class RepairPolicy(WholePolicy):
     @staticmethod
     def suits(settings: RecRollSettings, form: AnswerFormat, given: Collection[str]) -> bool:
         is_checked = form.has_parts and "verifier" in given and "generate" not in given
-        return is_checked and is_left_to_the_default(settings, given)
+        return is_checked and uses_default_loop(settings, given)
 
     def request_options(self) -> dict[str, Any]:
         return {**super().request_options(), "ranks": WIDE_RANKS}
@@ -150,7 +150,9 @@ class _ReplySearch:
     def __init__(self, policy: RepairPolicy, named: Span | None) -> None:
         self._run, self._form, self._policy = policy.run.quiet, policy.form, policy
         self._played = [
-            Played(policy.run, one, one["reply"], named if one is policy.state["current"] else None)
+            PastReply(
+                policy.run, one, one["reply"], named if one is policy.state["current"] else None
+            )
             for one in policy.rounds
             if "reply" in one
         ]
@@ -161,8 +163,9 @@ class _ReplySearch:
         """The tokens of all that it has written."""
 
     def forks(self) -> list[Lead]:
-        stays = self._form.must_be_whole or bool(self.latest.named)
-        return list(islice(ranked_leads(self._played, self._fresh, stays=stays), MAX_BREADTH))
+        is_located = self._form.must_be_whole or bool(self.latest.named)
+        leads = ranked_leads(self._played, self._fresh, is_located=is_located)
+        return list(islice(leads, MAX_BREADTH))
 
     def leads(self) -> list[Lead]:
         """Lists what to try: a reply that sees the message, forks, and at last samples."""

@@ -15,9 +15,8 @@ from ...formats.error_location import spans_pointed_at
 from ...text import Span
 from ..state import Move, Reply, Round, score_of
 from ..strategies import RecRollRun
-from .base import MAX_BREADTH
+from .base import MAX_BREADTH, MAX_RETRIES
 
-_TRIES_AT_A_NAME = 2
 # The forks of a round count this many times more at a verifier's score of 1 than of 0.
 _WEIGHT_OF_A_FULL_SCORE = 100
 
@@ -70,7 +69,7 @@ def restored(run: RecRollRun, reply: Reply, finish_reason: FinishReason) -> Tran
 
 
 @dataclass(frozen=True)
-class Played:
+class PastReply:
     """A round that has a reply, read for its choices and for where its verdict points."""
 
     run: RecRollRun
@@ -97,18 +96,18 @@ class Played:
         return [span for span in found if named[0] <= span[0] < named[1]] or [named]
 
 
-def ranked_leads(rounds: Sequence[Played], fresh: Lead, *, stays: bool) -> Iterator[Lead]:
+def ranked_leads(rounds: Sequence[PastReply], fresh: Lead, *, is_located: bool) -> Iterator[Lead]:
     """Yields the untried forks where the last verdict points, and then the likeliest anywhere.
 
-    If it `stays`, the fault can only be where the verdict points, as in an object's field.
+    `is_located` says that the fault can only be where the verdict points, as in an object's field.
     """
     searched = [*rounds[:-MAX_BREADTH][:1], *rounds[-MAX_BREADTH:]]
     seen, latest = {key for one in rounds for key in one.reply["passed_over"]}, rounds[-1]
     # A name may be wrong for a cause elsewhere, such as a missing join. So after a few tries, or
     # if a guess has brought the error about, a name is changed only for a likely one.
     is_a_guess = latest.round.get("move") == "repair" and not latest.reply["was_pointed_at"]
-    is_stuck = all(one.reply["was_pointed_at"] for one in rounds[-_TRIES_AT_A_NAME:])
-    floor = MIN_FORK_CHANCE if not stays and (is_a_guess or is_stuck) else 0.0
+    is_stuck = all(one.reply["was_pointed_at"] for one in rounds[-MAX_RETRIES:])
+    floor = MIN_FORK_CHANCE if not is_located and (is_a_guess or is_stuck) else 0.0
     for lead in chain(_pointed(searched, floor), _likeliest(searched, fresh)):
         ids = lead.ids
         is_tried = any(played.reply["token_ids"][: len(ids)] == ids for played in rounds)
@@ -126,10 +125,10 @@ def within(choices: Choices, span: Span) -> list[tuple[float, Fork]]:
     ]
 
 
-def _pointed(rounds: Sequence[Played], floor: float) -> Iterator[Lead]:
+def _pointed(rounds: Sequence[PastReply], floor: float) -> Iterator[Lead]:
     """Forks at each span that the last verdict names. Earlier tries at that span count too."""
 
-    def before(played: Played, span: Span) -> list[int]:
+    def before(played: PastReply, span: Span) -> list[int]:
         return played.reply["token_ids"][: played.choices.places(span).start]
 
     latest, found = rounds[-1], list[tuple[float, Fork]]()
@@ -148,7 +147,7 @@ def _pointed(rounds: Sequence[Played], floor: float) -> Iterator[Lead]:
         yield Lead("repair", fork.tokens, latest.reply["weight"] * share, was_pointed_at=True)
 
 
-def _likeliest(rounds: Sequence[Played], fresh: Lead) -> Iterator[Lead]:
+def _likeliest(rounds: Sequence[PastReply], fresh: Lead) -> Iterator[Lead]:
     """Yields forks by the probability of all the choices that matter, up to and with their own.
 
     That favours early ones. But the first retry, which is the cheapest, is at the least sure token.

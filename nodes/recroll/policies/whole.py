@@ -16,12 +16,12 @@ from ...sources.fields import ground
 from ...sources.ids import question_instead
 from ...text import english
 from ...voting.tally import agreeing
+from ..rounds import Written, draw_answer, round_label, round_seed, stream_round
 from ..settings import RecRollSettings
 from ..state import Round, rejected_answers, trace_ids
 from ..strategies import RecRollRun, has_own_feedback, temperature_of
 from ..summary import fit
 from ..trace import roll_back
-from ..writing import Written, draw_answer, round_label, round_seed, stream_round
 from .base import MAX_RETRIES, Policy
 
 _Try = tuple[Start, Written]
