@@ -1,6 +1,6 @@
 """Describes a graph by all that decides its results, for stored runs and response caches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..llm_backends.common.identity import model_identity
@@ -10,11 +10,7 @@ from .methods import family_of
 from .reasoning_graph import ReasoningGraph
 
 
-def describe_method(
-    graph: ReasoningGraph[Any],
-    context: Mapping[str, Any],
-    name_function: Callable[[Any], str] = fingerprint_of,
-) -> dict[str, Any]:
+def describe_method(graph: ReasoningGraph[Any], context: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the graph's name, model, settings under `context`, and the user's functions."""
     given = {name: value for name, value in graph._given.items() if value is not None}
     return {
@@ -22,14 +18,14 @@ def describe_method(
         "family": family_of(graph.settings),
         "model": model_identity(graph.backend),
         "settings": recorded(graph.settings_under(context)),
-        "functions": {name: _describe(value, name_function) for name, value in given.items()},
+        "functions": {name: _describe(value) for name, value in given.items()},
         "sees_gold": any(getattr(value, "sees_gold", False) for value in given.values()),
     }
 
 
-def _describe(value: object, name_function: Callable[[Any], str]) -> Any:
+def _describe(value: object) -> Any:
     if isinstance(value, ReasoningGraph):
-        return describe_method(value, {}, name_function)
+        return describe_method(value, {})
     if isinstance(value, list | tuple):
-        return [_describe(one, name_function) for one in value]
-    return value if isinstance(value, str) else name_function(value)
+        return [_describe(one) for one in value]
+    return value if isinstance(value, str) else fingerprint_of(value)

@@ -14,7 +14,7 @@ from ..graphs.description import describe_method
 from ..llm_backends import TransformersBackend
 from ..nodes.gcot.strategies import Verifier
 from ..nodes.runtime.settings import recorded
-from ..nodes.voting.selector.apply import GivenSelector
+from ..nodes.voting.selector.model import GivenSelector
 from .held_out import split
 from .job import Job, checked_start, settings_for, try_longest_questions
 from .rows import Row, end_of_turn
