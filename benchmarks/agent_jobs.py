@@ -5,24 +5,28 @@ change. Every agent hears only its tools' results and errors, and never whether 
 stopped run resumes.
 """
 
-import argparse
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from common import (
+    GRANITE,
+    Row,
+    gain,
+    options,
+    print_table,
+    resumed,
+    score,
+)
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_call, wrap_tool_call
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.messages import ToolMessage
-from printing import points
 from worlds import Job, make_job
 
 from backtrail.adapters import ChatReasoner, RollbackMiddleware
-from backtrail.experiments import intervals
 from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 
@@ -39,7 +43,6 @@ ADVICE = (
     "it up first. If a call fails, do not apologise or ask: correct it, or call another tool."
 )
 
-Row = dict[str, Any]
 NewJob = Callable[[], Job]
 
 
@@ -116,48 +119,32 @@ def agents(backend: Backend) -> dict[str, Callable[[NewJob], Awaitable[Row]]]:
     }
 
 
-async def score(
-    run: Callable[[NewJob], Awaitable[Row]], jobs: dict[str, NewJob], file: Path
-) -> pd.DataFrame:
-    """Returns a row for each job, and runs those that `file` does not hold yet."""
-    file.touch()
-    rows = {row["job"]: row for row in map(json.loads, file.read_text().splitlines())}
-    room = asyncio.Semaphore(JOBS_AT_ONCE)
-
-    async def add(name: str) -> None:
-        async with room:
-            rows[name] = {"job": name, **await run(jobs[name])}
-        with file.open("a") as out:
-            print(json.dumps(rows[name]), file=out)
-
-    await asyncio.gather(*(add(name) for name in jobs if name not in rows))
-    return pd.DataFrame([rows[name] for name in jobs])
-
-
 def report(frames: dict[str, pd.DataFrame]) -> None:
     """Prints each agent's score on the possible jobs, and the last one's gain over it."""
-    *_, last = frames.values()
-    is_possible = last.calls > 0
-    for name, own in frames.items():
-        done = own.done[is_possible]
-        gain = intervals.paired_difference(last.done[is_possible], done)
-        by_calls = own.groupby("calls").done.agg(lambda done: f"{done.sum()}/{len(done)}")
-        print(
-            f"{name}: done {points(intervals.mean(done))}, the last one's gain {points(gain)}, "
-            f"{own.wrong[is_possible].sum()} wrong changes and {own.wrong[~is_possible].sum()} in "
-            f"impossible jobs, {own.tokens.mean():.0f} tokens a job, {own.crash.count()} crashes, "
-            f"by calls {by_calls.to_dict()}"
-        )
+    *_, last = frames
+    is_possible = frames[last].calls > 0
+    done = {name: own.done[is_possible] for name, own in frames.items()}
+    rows = [
+        {
+            "Agent": name,
+            "Done": score(done[name]),
+            f"Gain of {last}": gain(done[last], done[name]),
+            "Wrong changes": own.wrong[is_possible].sum(),
+            "In impossible jobs": own.wrong[~is_possible].sum(),
+            "Tokens": f"{own.tokens.mean():.0f}",
+            "Crashes": own.crash.count(),
+            **{f"{n} calls": f"{of.sum()}/{len(of)}" for n, of in own.groupby("calls").done},
+        }
+        for name, own in frames.items()
+    ]
+    print_table(f"{is_possible.sum()} jobs, and {(~is_possible).sum()} impossible ones", rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/agent-jobs"))
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser = options(__doc__, model=GRANITE, out="agent-jobs", limit=60)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--first-seed", type=int, default=FIRST_TEST_SEED)
-    parser.add_argument("--jobs", type=int, default=60)
-    parser.add_argument("--impossible", type=int, default=20)
+    parser.add_argument("--impossible", type=int, help="By default, a third of --limit.")
     parser.add_argument("--agents", nargs="+", help="All of them, unless given.")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -165,17 +152,18 @@ def main() -> None:
     known = agents(CachedBackend(model, args.out / "tokens.db"))
     if unknown := set(args.agents or ()) - known.keys():
         parser.error(f"There is no agent {unknown.pop()}. They are {', '.join(known)}.")
+    impossible = args.limit // 3 if args.impossible is None else args.impossible
     jobs = {
         f"{kind} {seed}": partial(make_job, seed, is_possible=kind == "possible")
-        for kind, count in [("possible", args.jobs), ("impossible", args.impossible)]
+        for kind, count in [("possible", args.limit), ("impossible", impossible)]
         for seed in range(args.first_seed, args.first_seed + count)
     }
-    report(
-        {
-            name: asyncio.run(score(known[name], jobs, args.out / f"{name}.jsonl"))
-            for name in args.agents or known
-        }
-    )
+    frames = {}
+    for name in args.agents or known:
+        runs = {key: partial(known[name], new) for key, new in jobs.items()}
+        rows = asyncio.run(resumed(args.out / f"{name}.jsonl", runs, JOBS_AT_ONCE))
+        frames[name] = pd.DataFrame(rows)
+    report(frames)
 
 
 if __name__ == "__main__":

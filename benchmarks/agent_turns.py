@@ -4,18 +4,22 @@ The folder holds `bfcl/`, as BFCL publishes it, and `banking8.csv`. A stopped ru
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jsonschema
 import pandas as pd
-from printing import points
+from common import (
+    GRANITE,
+    options,
+    print_table,
+    score_rows,
+    spread,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from backtrail.experiments import Results, Task, evaluate, intervals, load_task
+from backtrail.experiments import Results, Task, evaluate, load_task
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
 from backtrail.llm_backends import CachedBackend, TransformersBackend
 
@@ -24,9 +28,11 @@ ROWS = {"simple_python": 80, "multiple": 40, "irrelevance": 80}
 MAX_NEW_TOKENS = 96
 
 
-def bfcl_tasks(data: Path) -> dict[str, Task]:
+def bfcl_tasks(args: argparse.Namespace) -> dict[str, Task]:
     return {
-        name: load_task(data / f"bfcl/BFCL_v4_{name}.json", shuffle=True, limit=count)
+        name: load_task(args.data / f"bfcl/BFCL_v4_{name}.json", shuffle=True, limit=count)[
+            : args.limit
+        ]
         for name, count in ROWS.items()
     }
 
@@ -44,13 +50,13 @@ def compare(args: argparse.Namespace, backend: Any, task: Task, **changes: Any) 
         ),
     }
     results = evaluate(graphs, task, out=args.out / task.name)
-    print(task.name, results.summary(baseline="greedy").round(3).T.to_string(), sep="\n")
+    print_table(f"{task.name}, {len(task)} questions", score_rows(results.to_pandas(), ours="gcot"))
     return results
 
 
 def score_tools(args: argparse.Namespace, backend: Any) -> None:
     frames, fits = [], []
-    for task in bfcl_tasks(args.data).values():
+    for task in bfcl_tasks(args).values():
         results = compare(args, backend, task)
         frames.append(frame := results.to_pandas())
         answered = set(frame[(frame.method == "gcot") & frame.error.isna()].id)
@@ -59,13 +65,8 @@ def score_tools(args: argparse.Namespace, backend: Any) -> None:
             for call in results.result("gcot", example.id)["tool_calls"]:
                 validator = jsonschema.Draft202012Validator(tools[call["name"]]["parameters"])
                 fits.append(validator.is_valid(call["args"]))
-    rows = pd.concat(frames)
-    ours = rows[rows.method == "gcot"]
-    for name, own in rows.groupby("method"):
-        score, gain = intervals.mean(own.score), intervals.paired_difference(ours.score, own.score)
-        print(f"{name} {points(score)}, GCoT's gain {points(gain)}, {own.tokens.mean():.0f} tokens")
-        print("  AUROC", intervals.auroc(own.confidence.fillna(0), own.score == 1))
-    print(f"{sum(fits)} of {len(fits)} calls fit their schema")
+    title = f"All of BFCL. {sum(fits)} of GCoT's {len(fits)} calls fit their schema"
+    print_table(title, score_rows(pd.concat(frames), ours="gcot"))
 
 
 def score_labels(args: argparse.Namespace, backend: Any) -> None:
@@ -73,7 +74,7 @@ def score_labels(args: argparse.Namespace, backend: Any) -> None:
     task = load_task(args.data / "banking8.csv", metric="exact_match", **columns)
     labels = sorted({example.answers[0] for example in task})
     instruction = "Classify the customer's message by its intent."
-    compare(args, backend, task, labels=labels, system_prompt=instruction)
+    compare(args, backend, task[: args.limit], labels=labels, system_prompt=instruction)
 
 
 def time_tool_turns(args: argparse.Namespace, backend: Any) -> None:
@@ -88,7 +89,7 @@ def time_tool_turns(args: argparse.Namespace, backend: Any) -> None:
         return time.perf_counter() - start
 
     ratios = []
-    tasks = bfcl_tasks(args.data)
+    tasks = bfcl_tasks(args)
     for example in (e for name, task in tasks.items() for e in task[: ROWS[name] // 10]):
         turns, tools = [{"role": "user", "content": example.question}], example.settings["tools"]
         ids = tokenizer.apply_chat_template(
@@ -97,20 +98,17 @@ def time_tool_turns(args: argparse.Namespace, backend: Any) -> None:
         stock = seconds(model.generate, **ids, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
         backend.clear_cache()
         ratios.append(seconds(graph.invoke, {"messages": turns}, context={"tools": tools}) / stock)
-    each = " ".join(f"{ratio:.2f}" for ratio in ratios[1:])
-    print(f"A tool turn / one generate: median {statistics.median(ratios[1:]):.2f} of {each}")
+    print_table("A tool turn ÷ one `generate`", [spread(ratios[1:])])
 
 
 PARTS = {"tools": score_tools, "labels": score_labels, "speed": time_tool_turns}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("runs/agent"))
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser = options(__doc__, model=GRANITE, out="agent", data="bfcl/ and banking8.csv")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
     backend = TransformersBackend(args.model, device="cpu", dtype="float32", cache_bytes=2**30)
     for part in args.parts:
         PARTS[part](args, backend)

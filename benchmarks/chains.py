@@ -4,12 +4,15 @@ import random
 from pathlib import Path
 from typing import Any
 
-from printing import points
+from common import (
+    points,
+    print_table,
+    score_rows,
+)
 
 from backtrail.experiments import Results, Task, intervals, load_results, load_task
 from backtrail.graphs import RecRollSettings
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS_A_ROUND = 3
 SHARED: dict[str, Any] = {"system_prompt": "Calculate.", "max_answer_tokens": 6}
 SETTINGS = RecRollSettings(
@@ -20,6 +23,7 @@ SETTINGS = RecRollSettings(
     traceback="start",
     summary_prompt="\nSummary:",
     summary_template="{summary}\n",
+    traceback="start",
     criteria=("confident",),
     min_confidence=0.5,
     temperature=0,
@@ -57,31 +61,30 @@ def questions(seeds: range, sums: tuple[int, int] = LONG) -> Task:
     return load_task([{key: one[key] for key in ("question", "answer")} for one in made])
 
 
-def print_scores(results: Results, baseline: str) -> None:
-    frame = results.to_pandas()
-    base = frame[frame.method == baseline].score.to_numpy()
-    for name, rows in frame.groupby("method", sort=False):
-        gain = intervals.paired_difference(rows.score.to_numpy(), base)
-        print(
-            f"{name:18} {points(intervals.mean(rows.score))}, less {baseline} {points(gain)},",
-            f"{rows.tokens.mean():.0f} tokens, {rows.error.count()} failed",
-        )
+def print_scores(title: str, results: Results, baseline: str) -> None:
+    print_table(title, score_rows(results.to_pandas(), baseline=baseline))
 
 
-def print_stages(folder: Path, task: Task, baseline: str) -> None:
+def print_stages(folder: Path, task: Task) -> None:
     results = load_results(folder / "held_out")
-    print_scores(results, baseline)
-    for stage in results.methods:
-        print_criterion(results, task, stage)
+    print_scores(f"The stages of {folder.name}", results, "untrained")
+    print_criterion(results, task)
 
 
-def print_criterion(results: Results, task: Task, stage: str) -> None:
-    runs = [(results.result(stage, example.id)["rounds"], example) for example in task]
-    for name, part in {"every round": slice(None), "last rounds": slice(-1, None)}.items():
+def print_criterion(results: Results, task: Task) -> None:
+    def auroc(stage: str, part: slice) -> str:
         pairs = [
             (one["self_check"], task.score(one["answer"], example) == 1)
-            for rounds, example in runs
-            for one in rounds[part]
+            for example in task
+            for one in results.result(stage, example.id)["rounds"][part]
+            if one["self_check"] is not None
         ]
-        auroc = intervals.auroc(*zip(*pairs, strict=True))
-        print(f"{stage:18} criterion's AUROC on {len(pairs)} answers of {name}: {points(auroc)}")
+        area = intervals.auroc([yes for yes, _ in pairs], [is_right for _, is_right in pairs])
+        return f"{points(area)} on {len(pairs)}"
+
+    parts = {"Every round": slice(None), "Last rounds": slice(-1, None)}
+    rows = [
+        {"Stage": stage, **{name: auroc(stage, part) for name, part in parts.items()}}
+        for stage in results.methods
+    ]
+    print_table("The criterion's AUROC", rows)

@@ -3,18 +3,23 @@
 The folder holds `xquad.en.json` and its German and Spanish fellows. A stopped run resumes.
 """
 
-import argparse
-import json
+import asyncio
 import re
+from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from printing import points
+from common import (
+    GRANITE,
+    gain,
+    options,
+    print_table,
+    resumed,
+    score,
+)
 from xquad import Case, cases
 
-from backtrail.experiments import intervals
 from backtrail.experiments.metrics import match
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
 from backtrail.llm_backends import TransformersBackend
@@ -32,14 +37,14 @@ _DECLINES = re.compile(
 )
 
 
-def play(backend: Any, case: Case, method: str) -> dict[str, Any]:
+async def answer(backend: Any, case: Case, method: str) -> dict[str, Any]:
     settings = GCoTSettings(max_new_tokens=40, answer_format="text")
     if method in RIVALS:
         prompt = "\n\n".join([*case.passages, RIVALS[method].format(case.question)])
-        result = create_baseline(backend, "greedy", settings).invoke({"question": prompt})
+        result = await create_baseline(backend, "greedy", settings).ainvoke({"question": prompt})
     else:
         given = {"question": case.question, "passages": case.passages}
-        result = create_gcot(backend, settings).invoke(given)
+        result = await create_gcot(backend, settings).ainvoke(given)
     declines = result["abstained"] or bool(_DECLINES.search(result["answer"]))
     is_answered = bool(match(result["answer"], case.answers)) and not declines
     return {
@@ -52,34 +57,38 @@ def play(backend: Any, case: Case, method: str) -> dict[str, Any]:
     }
 
 
-def report(rows: Any) -> None:
-    ours = rows[rows.method == "gcot"]
-    for name, own in rows.groupby("method"):
-        gain = intervals.paired_difference(ours.is_right * 1.0, own.is_right * 1.0)
-        print(f"{name} {points(intervals.mean(own.is_right * 1.0))}, GCoT's gain {points(gain)}")
-    print(rows.pivot_table("is_right", "method", "language").round(2))
-    print(rows.pivot_table(["is_right", "declines"], "method", "has_answer").round(2))
-    answered = ours[ours.is_right & ours.has_answer]
-    print(f"{answered.cites_it.sum()} of {len(answered)} right answers cite the gold answer")
+def report(frame: Any) -> None:
+    methods = dict(list(frame.groupby("method", sort=False)))
+    right = {name: own.is_right.to_numpy() for name, own in methods.items()}
+    rows = []
+    for name, own in methods.items():
+        shares = {
+            **own.groupby("language").is_right.mean(),
+            "With the passage": own[own.has_answer].is_right.mean(),
+            "Declined with it": own[own.has_answer].declines.mean(),
+            "Without": own[~own.has_answer].is_right.mean(),
+        }
+        row = {"Method": name, "Right": score(right[name])}
+        row["Gain of gcot"] = gain(right["gcot"], right[name])
+        rows.append(row | {column: f"{100 * share:.0f}" for column, share in shares.items()})
+    cites = methods["gcot"].query("is_right and has_answer").cites_it
+    print_table(f"{cites.sum()} of GCoT's {len(cites)} right answers cite the gold answer", rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("runs/cited"))
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--count", type=int, default=36, help="Questions in each language.")
+    parser = options(__doc__, model=GRANITE, out="cited", limit=36, data="XQuAD's files")
     parser.add_argument("--design", action="store_true", help="Use the design's articles.")
     args = parser.parse_args()
     backend = TransformersBackend(args.model, device="cpu", dtype="float32", cache_bytes=2**30)
-    args.out.mkdir(parents=True, exist_ok=True)
     rows = []
     for language in ("en", "de", "es"):
-        asked = cases(args.data, language, args.count, for_design=args.design)
-        for (index, case), method in product(enumerate(asked), [*RIVALS, "gcot"]):
-            if not (path := args.out / f"{language}-{index}-{method}.json").exists():
-                path.write_text(json.dumps(play(backend, case, method)), encoding="utf-8")
-            rows.append({**json.loads(path.read_bytes()), "language": language})
+        asked = cases(args.data, language, args.limit, for_design=args.design)
+        jobs = {
+            f"{index} {method}": partial(answer, backend, case, method)
+            for (index, case), method in product(enumerate(asked), [*RIVALS, "gcot"])
+        }
+        done = asyncio.run(resumed(args.out / f"{language}.jsonl", jobs, at_once=1))
+        rows += [{**row, "language": language} for row in done]
     report(pd.DataFrame(rows))
 
 

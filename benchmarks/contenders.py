@@ -1,9 +1,7 @@
 """Stock transformers and backtrail doing the same jobs. Each job returns its generated tokens."""
 
 import asyncio
-import multiprocessing
 from collections.abc import Callable, Generator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -11,6 +9,9 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from common import (
+    new_process,
+)
 from langchain_huggingface import HuggingFaceEmbeddings
 from meter import Cost, Meter, peak_resident_bytes
 from pass_parts import timing_parts
@@ -142,7 +143,7 @@ class Backtrail:
 
 def peak_bytes_from_loading_on(setup: Setup, question: str, count: int) -> int:
     """Loads the model and runs GCoT once, in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with new_process() as process:
         return process.submit(_load_and_run, setup, question, count).result()
 
 
@@ -167,5 +168,5 @@ def _measure(kind: type[Stock | Backtrail], setup: Setup, job: str, *args: Any) 
 @contextmanager
 def started(kind: type[Stock | Backtrail], setup: Setup) -> Generator[Callable[..., Cost]]:
     """Gives a function that measures a contender's job. Its process, and so memory, is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with new_process() as process:
         yield lambda *job: process.submit(_measure, kind, setup, *job).result()

@@ -3,10 +3,13 @@
 The rows that are scored are those of rivals.py, which has GCoT's score. A stopped run resumes.
 """
 
-import argparse
 from pathlib import Path
 
 from chains import print_scores
+from common import (
+    SMOL_360M,
+    options,
+)
 from rivals import TASKS, questions
 
 from backtrail.experiments import Task, evaluate, load_task
@@ -14,7 +17,6 @@ from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import TransformersBackend
 from backtrail.training import TrainingSettings, distil
 
-SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FILES = ("gsm8k_train.jsonl", "SVAMP.json", "MultiArith.json")
 
 
@@ -26,16 +28,12 @@ def to_learn_from(data: Path, count: int) -> Task:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder with the tasks' files.")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--model", default=SMOL)
-    parser.add_argument("--questions", type=int, default=200)
+    parser = options(__doc__, model=SMOL_360M, out="distilling", data="the tasks' files")
     parser.add_argument("--rate", type=float, default=TrainingSettings().cold_start_rate)
     parser.add_argument("--answers", action="store_true", help="Let them choose the paths.")
     parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
     args = parser.parse_args()
-    task = to_learn_from(args.data, args.questions)
+    task = to_learn_from(args.data, args.limit or 200)
     adapter = distil(
         args.model,
         task if args.answers else [one.question for one in task],
@@ -50,9 +48,10 @@ def main() -> None:
     for kind, count in {"arithmetic": 300, "reading": 200}.items():
         settings = GCoTSettings(max_new_tokens=TASKS[kind][2], answer_format="short")
         graphs = {name: create_baseline(one, "greedy", settings) for name, one in backends.items()}
-        print(kind)
-        results = evaluate(graphs, questions(args.data, kind, count), out=args.out / kind)
-        print_scores(results, "untrained")
+        results = evaluate(
+            graphs, questions(args.data, kind, count)[: args.limit], out=args.out / kind
+        )
+        print_scores(kind, results, "untrained")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,16 @@ deliveries, and no tenancy. A stopped run resumes.
 import argparse
 import json
 import resource
-import statistics
 import time
-from pathlib import Path
 from typing import Any
 
+from common import (
+    GRANITE,
+    options,
+    print_table,
+    score_rows,
+    spread,
+)
 from documents import DESCRIPTIONS, documents
 
 from backtrail.experiments import evaluate, fit_selector, load_task
@@ -26,7 +31,7 @@ def schema_of(kind: str) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def score(args: argparse.Namespace, backend: Any) -> None:
+def score_fields(args: argparse.Namespace, backend: Any) -> None:
     """Greedy also runs with a worked example, the one prompt that ever beat the plain one."""
     for kind in args.kinds:
         rows = documents(kind, args.data)
@@ -43,9 +48,11 @@ def score(args: argparse.Namespace, backend: Any) -> None:
         task = load_task(labelled, limit=args.limit)
         chosen = {name: graphs[name] for name in args.methods or graphs}
         results = evaluate(chosen, task, out=args.out / kind, concurrency=4)
-        print(kind, results.summary().round(3).T.to_string(), results.by_field().round(2), sep="\n")
+        rows = score_rows(results.to_pandas(), baseline=next(iter(chosen)))
+        print_table(f"Fields right in {len(task)} {kind}", rows)
+        print_table("By field", results.by_field().mul(100))
         for name in chosen:
-            print(name, fit_selector(results, name), sep="\n")
+            print(f"\nA selector for {name}\n\n```\n{fit_selector(results, name)}\n```")
 
 
 def seconds(backend: Any, settings: GCoTSettings, text: str) -> tuple[float, float, Any]:
@@ -60,12 +67,13 @@ def seconds(backend: Any, settings: GCoTSettings, text: str) -> tuple[float, flo
 
 
 def time_documents(args: argparse.Namespace, backend: Any) -> None:
+    rows = []
     for kind in args.kinds:
         settings = GCoTSettings(response_schema=schema_of(kind), max_new_tokens=200)
-        texts = [text for text, _ in documents(kind, args.data)[FOR_DESIGN:][:7]]
+        texts = [text for text, _ in documents(kind, args.data)[FOR_DESIGN:][: min(7, args.limit)]]
         pairs = [seconds(backend, settings, text)[:2] for text in texts][1:]  # one warms up
-        ratios = sorted(round(ours / greedy, 2) for greedy, ours in pairs)
-        print(f"{kind}: the search / greedy, median {statistics.median(ratios):.2f} of {ratios}")
+        rows.append({"Documents": kind, **spread([ours / greedy for greedy, ours in pairs])})
+    print_table("The search's time ÷ greedy's", rows)
 
 
 def time_sizes(args: argparse.Namespace, backend: Any) -> None:
@@ -74,7 +82,8 @@ def time_sizes(args: argparse.Namespace, backend: Any) -> None:
     item = {"name": {"type": "string"}, "price": {"type": "number"}}
     item = {"type": "object", "properties": item, "required": list(item)}
     goods = [f"{a} {b}" for a in ("Oak", "Steel", "Linen", "Glass", "Cork") for b in _GOODS]
-    for size in (1, 1, 10):
+    rows = []
+    for size in (1, 1, min(10, args.limit)):
         count = 4 * size
         order = "\n".join(
             f"{name} {3 + 7 * i % 40}.{i % 9}5" for i, name in enumerate(goods[:count])
@@ -88,24 +97,23 @@ def time_sizes(args: argparse.Namespace, backend: Any) -> None:
             settings = GCoTSettings(response_schema=schema, max_new_tokens=1200)
             greedy, ours, result = seconds(backend, settings, text)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            print(
-                f"{name} x{size}: {result['usage']}, {len(result['fields'])} fields, greedy "
-                f"{greedy:.1f} s, the search {ours:.1f} s, peak {peak:.2f} GiB"
-            )
+            row = {
+                "Input": f"{name}, size {size}",
+                **result["usage"],
+                "Fields": len(result["fields"]),
+            }
+            rows.append(row | {"Greedy, s": greedy, "The search, s": ours, "Peak, GiB": peak})
+    print_table("Larger inputs", rows[len(work) :])  # the first size only warms up
 
 
 _GOODS = ("shelf", "tray", "lamp", "stool", "frame", "basket", "hook", "bowl")
-PARTS = {"scores": score, "speed": time_documents, "sizes": time_sizes}
+PARTS = {"scores": score_fields, "speed": time_documents, "sizes": time_sizes}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("runs/extraction"))
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser = options(__doc__, model=GRANITE, out="extraction", limit=100, data="receipts.jsonl")
     parser.add_argument("--kinds", nargs="+", choices=DESCRIPTIONS, default=DESCRIPTIONS)
     parser.add_argument("--methods", nargs="+")
-    parser.add_argument("--limit", type=int, default=100)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
     backend = TransformersBackend(args.model, device="cpu", dtype="float32", cache_bytes=2**30)

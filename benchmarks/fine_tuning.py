@@ -5,15 +5,19 @@ A stopped run resumes. reinforcement.py has the tries of reinforcement learning.
 
 import argparse
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-from chains import MODEL, SETTINGS, SHARED, chain, print_scores, print_stages, questions
+from chains import SETTINGS, SHARED, chain, print_scores, print_stages, questions
+from common import (
+    SMOL_135M,
+    new_process,
+    options,
+    print_table,
+)
 from meter import peak_resident_bytes
 
 from backtrail.experiments import evaluate
@@ -35,16 +39,16 @@ FRESH = questions(range(2 * 10**6, 2 * 10**6 + 100))
 
 def stages(out: Path, given: argparse.Namespace) -> None:
     train_recroll(
-        MODEL,
+        given.model,
         TASK,
         out=out / "adapter",
         settings=SETTINGS,
         demonstrations=[chain(seed) for seed in range(given.demonstrations)],
         steps=0,
         training=TRAINING,
-        held_out=UNSEEN,
+        held_out=UNSEEN[: given.limit],
     )
-    print_stages(out / "adapter", UNSEEN, "untrained")
+    print_stages(out / "adapter", UNSEEN[: given.limit])
 
 
 def longer(out: Path, given: argparse.Namespace) -> None:
@@ -57,17 +61,17 @@ def longer(out: Path, given: argparse.Namespace) -> None:
         demonstrations=[chain(s) for s in range(given.demonstrations, 3 * given.demonstrations)],
         steps=0,
         training=TRAINING.model_copy(update={"trainer_options": {"bf16": given.bf16}}),
-        held_out=FRESH,
+        held_out=FRESH[: given.limit],
     )
-    print_stages(out / "longer", FRESH, "untrained")
+    print_stages(out / "longer", FRESH[: given.limit])
 
 
 def swapped(out: Path, given: argparse.Namespace) -> None:
     """Gives each question the summaries that the trained model wrote for the one before it."""
     backend, folder = TransformersBackend(out / "longer"), out / "swapped"
-    own = evaluate({"trained": create_recroll(backend)}, FRESH, out=folder)
-    runs = [own.result("trained", example.id)["rounds"] for example in FRESH]
-    place = {example.question: index for index, example in enumerate(FRESH)}
+    own = evaluate({"trained": create_recroll(backend)}, FRESH[: given.limit], out=folder)
+    runs = [own.result("trained", example.id)["rounds"] for example in FRESH[: given.limit]]
+    place = {example.question: index for index, example in enumerate(FRESH[: given.limit])}
 
     def anothers_summary(attempt: Attempt) -> str:
         index, number = place[attempt.question], attempt.round
@@ -78,14 +82,18 @@ def swapped(out: Path, given: argparse.Namespace) -> None:
     graphs = {
         "trained": create_recroll(backend),
         "swapped": create_recroll(backend, feedback=anothers_summary),
-        "untrained": create_recroll(TransformersBackend(MODEL), SETTINGS),
+        "untrained": create_recroll(TransformersBackend(given.model), SETTINGS),
     }
-    print_scores(evaluate(graphs, FRESH, out=folder), "trained")
+    print_scores(
+        "Another question's summaries",
+        evaluate(graphs, FRESH[: given.limit], out=folder),
+        "trained",
+    )
 
 
 def without_rounds(out: Path, given: argparse.Namespace) -> None:
     """Trains on whole solutions, with as many written tokens as the cold start had."""
-    encode = TransformersBackend(MODEL).load_tokenizer().encode
+    encode = TransformersBackend(given.model).load_tokenizer().encode
 
     def tokens(shown: dict[str, Any]) -> int:
         rounds = shown["rounds"]
@@ -99,7 +107,7 @@ def without_rounds(out: Path, given: argparse.Namespace) -> None:
         whole.append(chain(seed, steps_a_round=9))
         left -= tokens(whole[-1])
     folder = train_recroll(
-        MODEL,
+        given.model,
         TASK,
         out=out / "without_rounds",
         settings=RecRollSettings(**SHARED, max_rounds=1, max_new_tokens=WHOLE, temperature=0),
@@ -113,29 +121,35 @@ def without_rounds(out: Path, given: argparse.Namespace) -> None:
         name: create_baseline(backend, "greedy", GCoTSettings(**SHARED, max_new_tokens=limit))
         for name, limit in {"same window": WINDOW, "no limit": WHOLE}.items()
     }
-    print_scores(evaluate(graphs, UNSEEN, out=out / "controls"), "same window")
+    print_scores(
+        "Trained without rounds",
+        evaluate(graphs, UNSEEN[: given.limit], out=out / "controls"),
+        "same window",
+    )
 
 
-def joining(out: Path, given: argparse.Namespace) -> None:
-    """Times a short cold start, with rows that begin alike joined and with each by itself."""
-    ways = {"joined": pack, "apart": lambda rows: [pack([row])[0] for row in rows]}
-    options: dict[str, Any] = {"settings": SETTINGS, "training": TRAINING, "held_out": 0}
+def packing(out: Path, given: argparse.Namespace) -> None:
+    """Times a short cold start, with and without sequence packing."""
+    ways = {"packed": pack, "apart": lambda rows: [pack([row])[0] for row in rows]}
+    shared: dict[str, Any] = {"settings": SETTINGS, "training": TRAINING, "held_out": 0}
+    rows = []
     for name, way in ways.items():
         with TemporaryDirectory() as folder, patch("backtrail.training.cold_start.pack", way):
-            shown = [chain(seed) for seed in range(12)]
-            train_recroll(MODEL, TASK, out=folder, demonstrations=shown, steps=0, **options)
+            shown = [chain(seed) for seed in range(min(12, given.demonstrations))]
+            train_recroll(given.model, TASK, out=folder, demonstrations=shown, steps=0, **shared)
             state = json.loads(Path(folder, "cold_start/trainer_state.json").read_bytes())
         end = state["log_history"][-1]
-        print(f"{name}: {end['train_runtime']:.0f} s, {end['step']} steps")
+        rows.append({"Rows": name, "Seconds": end["train_runtime"], "Steps": end["step"]})
+    print_table("A short cold start", rows)
 
 
 def memory(out: Path, given: argparse.Namespace) -> None:
     peaks = {}
     for rounds in (4, 16):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        with new_process() as process:
             peaks[rounds] = process.submit(peak_of_a_step, out / "adapter", rounds).result()
-        print(f"{rounds} rounds: {peaks[rounds] / 1e9:.2f} GB")
-    print(f"16 rounds ÷ 4: {peaks[16] / peaks[4]:.2f}")
+    rows = [{"Rounds": n, "GB": peak / 1e9, "Ratio": peak / peaks[4]} for n, peak in peaks.items()]
+    print_table("Peak memory in a step of reinforcement learning", rows)
 
 
 def peak_of_a_step(adapter: Path, rounds: int) -> int:
@@ -147,19 +161,18 @@ def peak_of_a_step(adapter: Path, rounds: int) -> int:
         cold_start_epochs=0, questions_per_step=1, credit="value", summary_weight=0.5, value_runs=1
     )
     with TemporaryDirectory() as out:
-        options: dict[str, Any] = {"steps": 1, "training": small, "held_out": 0}
-        train_recroll(adapter, TASK[:1], out=out, settings=settings, **options)
+        shared: dict[str, Any] = {"steps": 1, "training": small, "held_out": 0}
+        train_recroll(adapter, TASK[:1], out=out, settings=settings, **shared)
         log = json.loads(Path(out, "reinforcement/trainer_state.json").read_bytes())["log_history"]
     assert log[0]["rounds"] == rounds
     return peak_resident_bytes()
 
 
-PARTS = {part.__name__: part for part in (stages, longer, swapped, without_rounds, joining, memory)}
+PARTS = {part.__name__: part for part in (stages, longer, swapped, without_rounds, packing, memory)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = options(__doc__, model=SMOL_135M, out="training")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--demonstrations", type=int, default=128)
     parser.add_argument("--bf16", action="store_true", help="For the longer cold start.")

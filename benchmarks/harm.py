@@ -4,26 +4,32 @@ The cases are small jobs unlike those that any feature was tuned on. A stopped r
 delete a method's file in `--out` after changing that method. Design a fix on `--part design`.
 """
 
-import argparse
 import asyncio
-import json
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
+from common import (
+    GRANITE,
+    SMOL_1_7B,
+    Row,
+    options,
+    print_table,
+    resumed,
+)
 from harm_checks import Case, is_right, read_cases
 
 from backtrail.graphs import ReasoningGraph, create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
 
-MODELS = ["ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"]
 DEFAULTS = {"gcot": create_gcot, "recroll": create_recroll}
 CASES_AT_ONCE = 12
 # A kind in which this many are mended for each one spoiled is left out of the total.
 WORTH_IT = 5
-
-Row = dict[str, Any]
 
 
 def as_given(case: Case) -> tuple[Row, Row]:
@@ -50,23 +56,14 @@ async def result_of(graph: ReasoningGraph[Any], given: Row, settings: Row) -> Ro
     return {key: result[key] for key in kept} | {"reply": result["messages"][-1].text}
 
 
-async def results_of(graph: ReasoningGraph[Any], cases: Sequence[Case], file: Path) -> list[Row]:
-    """Returns a result for each case, and runs those that `file` does not hold yet."""
-    file.touch()
-    rows = {row["id"]: row for row in map(json.loads, file.read_text().splitlines())}
-    room, put = asyncio.Semaphore(CASES_AT_ONCE), as_plain if graph.name == "greedy" else as_given
-
-    async def add(case: Case) -> None:
-        async with room:
-            rows[case["id"]] = {"id": case["id"], **await result_of(graph, *put(case))}
-        with file.open("a") as out:
-            print(json.dumps(rows[case["id"]]), file=out)
-
-    await asyncio.gather(*(add(case) for case in cases if case["id"] not in rows))
-    return [rows[case["id"]] for case in cases]
+def results_of(graph: ReasoningGraph[Any], cases: Sequence[Case], file: Path) -> list[Row]:
+    put = as_plain if graph.name == "greedy" else as_given
+    jobs = {case["id"]: partial(result_of, graph, *put(case)) for case in cases}
+    return asyncio.run(resumed(file, jobs, CASES_AT_ONCE))
 
 
-def report(cases: Sequence[Case], results: dict[str, list[Row]], *, lists: bool) -> None:
+def report(model: str, cases: Sequence[Case], results: dict[str, list[Row]], *, lists: bool) -> Row:
+    """Prints a model's table by kind, and returns its row of the summary."""
     right = pd.DataFrame(
         {method: list(map(is_right, cases, rows)) for method, rows in results.items()}
     )
@@ -76,24 +73,29 @@ def report(cases: Sequence[Case], results: dict[str, list[Row]], *, lists: bool)
         marks[f"{method} spoils"] = right.greedy & ~right[method]
         marks[f"{method} mends"] = ~right.greedy & right[method]
     table = marks.groupby([case["kind"] for case in cases]).sum()
-    print(pd.concat([table, table.sum().to_frame("all").T]).to_string())
+    print_table(model, pd.concat([table, table.sum().to_frame("all").T]).rename_axis("Kind"))
+    summary = {"Model": Path(model).name, "Cases": len(cases), "Greedy right": right.greedy.sum()}
     for method in methods:
         spoils, mends = table[f"{method} spoils"], table[f"{method} mends"]
         counted = table[(spoils == 0) | (mends < WORTH_IT * spoils)].sum()
         spoiled, of = counted[f"{method} spoils"], counted["greedy right"]
-        print(f"{method} spoils {spoiled} of {of} that count: {spoiled / max(of, 1):.1%}")
+        summary[f"{method} spoils, mends"] = f"{spoils.sum()}, {mends.sum()}"
+        summary[f"{method} spoils, where it counts"] = f"{spoiled / max(of, 1):.1%} of {of}"
         for i in marks.index[(right.greedy != right[method]) & lists]:
             print(f"\n{'spoiled' if right.greedy[i] else 'mended'} {cases[i]['id']}")
             print(f"  asked  {as_given(cases[i])[0]!a:.600}")
             for name in ("greedy", method):
                 row = results[name][i]
                 print(f"  {name} {row.get('error') or row['reply'] or row['answer']!a:.400}")
+    tokens = (
+        fmean([row["usage"]["generated_tokens"] for row in rows if "usage" in row] or [0])
+        for rows in results.values()
+    )
+    return summary | {f"Tokens: {', '.join(results)}": ", ".join(f"{n:.0f}" for n in tokens)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/harm"))
-    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser = options(__doc__, model=[GRANITE, SMOL_1_7B], out="harm")
     parser.add_argument("--dtype", default="int8")
     parser.add_argument("--methods", nargs="+", choices=DEFAULTS, default=DEFAULTS)
     parser.add_argument("--kinds", nargs="+", help="All of them, unless given.")
@@ -106,19 +108,21 @@ def main() -> None:
         if args.part in ("all", "held-out" if case["is_held_out"] else "design")
         and case["kind"] in (args.kinds or [case["kind"]])
     ]
+    kinds = groupby(cases, key=lambda case: case["kind"])
+    cases = [case for _, of_kind in kinds for case in [*of_kind][: args.limit]]
     if not cases:
         parser.error("No case is of those kinds. Each file in harm_cases/ is one.")
+    summary = []
     for model in args.models:
         backend = TransformersBackend(model, device="cpu", dtype=args.dtype, cache_bytes=2**32)
         graphs = {"greedy": create_baseline(backend, "greedy")}
         graphs |= {method: DEFAULTS[method](backend) for method in args.methods}
-        (folder := args.out / Path(model).name).mkdir(parents=True, exist_ok=True)
         results = {
-            method: asyncio.run(results_of(graph, cases, folder / f"{method}.jsonl"))
+            method: results_of(graph, cases, args.out / Path(model).name / f"{method}.jsonl")
             for method, graph in graphs.items()
         }
-        print(f"\n{model}")
-        report(cases, results, lists=args.list)
+        summary.append(report(model, cases, results, lists=args.list))
+    print_table("All kinds", summary)
 
 
 if __name__ == "__main__":

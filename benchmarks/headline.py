@@ -1,6 +1,7 @@
 """Prints the headline table: what the engine and full GCoT cost, beside their peers.
 
 Run it on an otherwise idle machine. Each run's time goes to stderr.
+Each part has a model of its own, which `--model` replaces.
 """
 
 import argparse
@@ -16,6 +17,13 @@ import llama_cpp
 import starting
 import torch
 from bare_products import BareProducts
+from common import (
+    GRANITE,
+    SMOL_3B,
+    SMOL_360M,
+    options,
+    table_line,
+)
 from contenders import Backtrail, Setup, Stock, peak_bytes_from_loading_on, started
 from meter import Cost
 from random_model import SHAPES, write_model
@@ -23,18 +31,19 @@ from speed import SHORT, sums
 
 from backtrail.llm_backends.local.native.choice import kernels
 
-SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOKENS = 64
 
 Row = tuple[str, str]  # the measure and its figure
 
 
 def in_turns(
-    sides: dict[str, tuple[Callable[..., Cost], str]], tokens: int = TOKENS
+    args: argparse.Namespace,
+    sides: dict[str, tuple[Callable[..., Cost], str]],
+    tokens: int = TOKENS,
 ) -> dict[str, list[Cost]]:
     """Gives each side each question in turn, so that a slow spell of the machine hits all."""
     costs = {name: list[Cost]() for name in sides}
-    for question in SHORT:
+    for question in SHORT[: args.limit]:
         for name, (measure, job) in sides.items():
             costs[name].append(measure(job, question, tokens))
             print(f"  {name}: {costs[name][-1]}", file=sys.stderr, flush=True)
@@ -46,9 +55,9 @@ def ratio(ours: list[Cost], theirs: list[Cost]) -> str:
     return f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})"
 
 
-def against_generate(setup: Setup) -> dict[str, list[Cost]]:
+def against_generate(args: argparse.Namespace, setup: Setup) -> dict[str, list[Cost]]:
     with started(Stock, setup) as stock, started(Backtrail, setup) as ours:
-        return in_turns({"generate": (stock, "one"), "GCoT": (ours, "gcot")})
+        return in_turns(args, {"generate": (stock, "one"), "GCoT": (ours, "gcot")})
 
 
 def random_setup(family: str, folder: Path) -> Setup:
@@ -56,8 +65,8 @@ def random_setup(family: str, folder: Path) -> Setup:
     return Setup(str(folder / family / "model"), embedder=str(folder / family / "embedder"))
 
 
-def granite(folder: Path) -> Iterator[Row]:
-    exact = Setup("ibm-granite/granite-4.0-350m")
+def granite(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    exact = Setup(args.model or GRANITE)
     with ExitStack() as stack:
         sides = {"generate": (stack.enter_context(started(Stock, exact)), "one")}
         for dtype in ("float32", "int8"):
@@ -65,37 +74,42 @@ def granite(folder: Path) -> Iterator[Row]:
                 stack.enter_context(started(Backtrail, replace(exact, dtype=dtype))),
                 "gcot",
             )
-        costs = in_turns(sides)
+        costs = in_turns(args, sides)
     for dtype in ("float32", "int8"):
         figure = ratio(costs[dtype], costs["generate"])
-        yield f"granite-4.0-350m in {dtype} ÷ `generate` in float32", figure
+        yield f"{Path(exact.model).name} in {dtype} ÷ `generate` in float32", figure
 
 
-def precisions(folder: Path) -> Iterator[Row]:
+def precisions(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    model = args.model or SMOL_360M
     with ExitStack() as stack:
         sides = {
-            f"generate {dtype}": (stack.enter_context(started(Stock, Setup(SMOL, dtype))), "one")
+            f"generate {dtype}": (stack.enter_context(started(Stock, Setup(model, dtype))), "one")
             for dtype in ("float32", "bfloat16")
         }
         for dtype in ("float32", "bfloat16", "int8"):
-            sides[dtype] = stack.enter_context(started(Backtrail, Setup(SMOL, dtype))), "gcot"
-        costs = in_turns(sides)
+            sides[dtype] = stack.enter_context(started(Backtrail, Setup(model, dtype))), "gcot"
+        costs = in_turns(args, sides)
         stock = min(list(sides)[:2], key=lambda name: sum(cost.seconds for cost in costs[name]))
-        longer = in_turns({name: sides[name] for name in (stock, "int8")}, 256)
+        longer = in_turns(args, {name: sides[name] for name in (stock, "int8")}, 256)
     fastest = f"`generate` in its fastest ({stock.split()[1]})"
     for dtype in ("int8", "bfloat16", "float32"):
-        yield f"SmolLM2-360M in {dtype} ÷ {fastest}", ratio(costs[dtype], costs[stock])
-    yield f"SmolLM2-360M in int8 ÷ {fastest}, at 256 tokens", ratio(longer["int8"], longer[stock])
+        yield f"{Path(model).name} in {dtype} ÷ {fastest}", ratio(costs[dtype], costs[stock])
+    yield (
+        f"{Path(model).name} in int8 ÷ {fastest}, at 256 tokens",
+        ratio(longer["int8"], longer[stock]),
+    )
     yield "Time by part, one question in int8", shares(costs["int8"])
     yield "Time by part, one question in int8 at 256 tokens", shares(longer["int8"])
 
 
-def limit(folder: Path) -> Iterator[Row]:
+def limit(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    model = args.model or SMOL_360M
     ours, theirs, bare = list[Cost](), list[Cost](), None
-    with started(Backtrail, Setup(SMOL, "int8")) as measure:
-        for first in (0, 12, 24):
+    with started(Backtrail, Setup(model, "int8")) as measure:
+        for first in (0, 12, 24)[: args.limit]:
             ours.append(measure("many", sums(36)[first : first + 12], TOKENS))
-            bare = bare or BareProducts(SMOL, ours[0])
+            bare = bare or BareProducts(model, ours[0])
             theirs.append(bare.multiply_as_much(ours[-1]))
             print(f"  {ours[-1]}; {bare.name}: {theirs[-1].seconds}", file=sys.stderr, flush=True)
     yield "Twelve questions in int8: speed ÷ that of torch's bare products", ratio(theirs, ours)
@@ -109,17 +123,18 @@ def shares(costs: list[Cost]) -> str:
     return listed or "Not counted on torch's kernels"
 
 
-def peer(folder: Path) -> Iterator[Row]:
+def peer(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    model = args.model or SMOL_360M
     if not llama_cpp.IS_INSTALLED:
         yield "llama.cpp", "Not run: `llama-batched-bench` is not on PATH"
         return
-    llama = llama_cpp.LlamaCpp(SMOL, folder)
+    llama = llama_cpp.LlamaCpp(model, folder)
     kind = "Q8_0" if llama.uses_avx2() else "Q8_0, in a build without AVX2"
     jobs = {"Reading 1,000 tokens": ("read", 1000), "Decoding 16 rows": ("rows", 16, TOKENS)}
-    with started(Backtrail, Setup(SMOL, "int8")) as measure:
+    with started(Backtrail, Setup(model, "int8")) as measure:
         for label, (job, *sizes) in jobs.items():
             ours, theirs = list[Cost](), list[Cost]()
-            for _ in range(3):
+            for _ in range(args.limit):
                 measure("read", 64)  # llama.cpp's time for decoding leaves the prompt out too
                 ours.append(measure(job, *sizes))
                 theirs.append(getattr(llama, job)(*sizes))
@@ -127,29 +142,31 @@ def peer(folder: Path) -> Iterator[Row]:
             yield f"{label} in int8 ÷ llama.cpp in {kind}", ratio(ours, theirs)
 
 
-def start(folder: Path) -> Iterator[Row]:
-    starting.ask()  # downloads, and fills the disk's cache
-    pairs = [(starting.ask(), starting.stock_pipeline()) for _ in range(3)]
+def start(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
+    model = args.model or GRANITE
+    starting.ask(model)  # downloads, and fills the disk's cache
+    pairs = [(starting.ask(model), starting.stock_pipeline(model)) for _ in range(args.limit)]
     ours, theirs = map(list, zip(*pairs, strict=True))
     figure = f"{ratio(ours, theirs)}; {statistics.median(cost.seconds for cost in ours):.0f} s"
     yield "Starting `backtrail ask` ÷ one token from transformers' `pipeline`", figure
 
 
-def families(folder: Path) -> Iterator[Row]:
+def families(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
     for family in list(SHAPES)[1:]:
-        costs = against_generate(random_setup(family, folder))
+        costs = against_generate(args, random_setup(family, folder))
         name = family.removesuffix("_text")
         yield f"Random-weight `{name}` ÷ `generate`", ratio(costs["GCoT"], costs["generate"])
 
 
-def memory(folder: Path) -> Iterator[Row]:
+def memory(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
     for dtype in ("float32", "int8"):
-        setup = Setup("HuggingFaceTB/SmolLM3-3B", dtype)
+        setup = Setup(args.model or SMOL_3B, dtype)
         peak = peak_bytes_from_loading_on(setup, SHORT[0], TOKENS)
-        yield f"Peak memory with SmolLM3-3B in {dtype}, loading included", f"{peak / 1e9:.1f} GB"
+        name = Path(setup.model).name
+        yield f"Peak memory with {name} in {dtype}, loading included", f"{peak / 1e9:.1f} GB"
 
 
-def gpu(folder: Path) -> Iterator[Row]:
+def gpu(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
     measure = "GPU, 8B shape: a pass; {} ÷ `generate`"
     if not torch.cuda.is_available():
         yield measure.format("GCoT"), "Not run: there is no GPU"
@@ -160,7 +177,7 @@ def gpu(folder: Path) -> Iterator[Row]:
         sides = {"generate": (stack.enter_context(started(Stock, setup)), "one")}
         for name, one in setups.items():
             sides[name] = stack.enter_context(started(Backtrail, one)), "gcot"
-        costs = in_turns(sides)
+        costs = in_turns(args, sides)
     # A replayed pass runs no hook, so the passes are counted without graphs.
     passes = sum(cost.passes for cost in costs["GCoT"])
     for name in setups:
@@ -174,17 +191,17 @@ PARTS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = options(__doc__, model=None, out=None, limit=len(SHORT))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    names = parser.parse_args().parts
+    args = parser.parse_args()
     cpu, library = torch.cpu.get_capabilities()["cpu_name"], kernels()
     build = library.name if library else "torch"
     print(f"{cpu}, {torch.get_num_threads()} threads, {build} kernels\n")
     print("| Measure | Figure |\n|---|---|", flush=True)
-    for name in names:
+    for name in args.parts:
         with TemporaryDirectory() as folder:
-            for row in PARTS[name](Path(folder)):
-                print(f"| {' | '.join(row)} |", flush=True)
+            for row in PARTS[name](args, Path(folder)):
+                print(table_line(row), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,18 @@
 """Scores answer_format="auto" on model-labelled requests that played no part in its design."""
 
-import argparse
 import time
 from statistics import fmean
+
+from common import (
+    GRANITE,
+    SMOL_360M,
+    options,
+    print_table,
+)
 
 from backtrail.graphs import ReasoningGraph, create_gcot
 from backtrail.llm_backends import TransformersBackend
 
-MODELS = ["ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 REQUESTS = {
     ("short", "English sums"): [
         "Omar packs 9 crates with 8 melons each and sells 15. Let me know where that leaves him.",
@@ -67,21 +72,21 @@ def prepared(graph: ReasoningGraph, key: str, request: str) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=MODELS)
-    for model in parser.parse_args().models:
-        graph = create_gcot(TransformersBackend(model, dtype="int8"))
+    args = options(__doc__, model=[GRANITE, SMOL_360M], out=None).parse_args()
+    for model in args.models:
+        graph, rows = create_gcot(TransformersBackend(model, dtype="int8")), []
         prepared(graph, "question", "Hi")  # loads the model
         for key in ("messages", "question"):
-            tokens, start = [], time.perf_counter()
-            print(f"\n{model}, as {key}")
+            row, tokens, start = {"Given as": f"`{key}`"}, [], time.perf_counter()
             for (kind, group), requests in REQUESTS.items():
-                tasks = [prepared(graph, key, request) for request in requests]
+                tasks = [prepared(graph, key, request) for request in requests[: args.limit]]
                 tokens += [task["trial_tokens"] for task in tasks]
-                kinds = [task["answer_format"] for task in tasks]
-                print(f"{group:14} {kinds.count(kind)} of {len(kinds)}:", *kinds)
+                wrong = [task["answer_format"] for task in tasks if task["answer_format"] != kind]
+                taken_for = f" (else {', '.join(wrong)})" if wrong else ""
+                row[group] = f"{len(tasks) - len(wrong)} of {len(tasks)}{taken_for}"
             seconds = (time.perf_counter() - start) / len(tokens)
-            print(f"{fmean(tokens):.0f} tokens, {seconds:.2f} s")
+            rows.append(row | {"Trial's tokens": f"{fmean(tokens):.0f}", "Seconds": seconds})
+        print_table(f"Requests whose kind {model} gets right", rows)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,7 @@ def main() -> None:
     parser.add_argument("--family", choices=SHAPES, default="llama")
     args = parser.parse_args()
     write_model(args.family, args.folder)
+    print(f"Wrote {args.folder / 'model'} and {args.folder / 'embedder'}.")
 
 
 if __name__ == "__main__":

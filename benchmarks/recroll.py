@@ -1,7 +1,8 @@
 """Scores RecRoll's default against the plain alternatives, in int8. A stopped run resumes.
 
 `arithmetic` needs a folder with MultiArith.json and SVAMP.json. The default was designed on the
-first 60 rows of their shuffles, and on puzzles and word lists of other seeds.
+first 60 rows of their shuffles, and on puzzles and word lists of other seeds. The model is
+SmolLM2-360M-Instruct, or for `long` SmolLM3-3B.
 """
 
 import argparse
@@ -13,9 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from printing import points
+from common import (
+    SMOL_3B,
+    SMOL_360M,
+    options,
+    print_table,
+    score_rows,
+)
 
-from backtrail.experiments import Results, evaluate, intervals, load_task
+from backtrail.experiments import Results, evaluate, load_task
 from backtrail.graphs import (
     GCoTSettings,
     RecRollSettings,
@@ -27,7 +34,6 @@ from backtrail.graphs.methods import start_afresh
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 from backtrail.nodes import Attempt
 
-SMALL, THINKER = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM3-3B"
 SORTING = runpy.run_path(str(Path(__file__).parents[1] / "examples/sort_with_checker.py"))
 NUMBERS = "Sort these numbers from smallest to largest: "
 VOCABULARY = (
@@ -38,14 +44,14 @@ VOCABULARY = (
 
 def arithmetic(backend: Backend, args: argparse.Namespace) -> None:
     """Word problems: with no verifier, and with one that knows the answer and only says no."""
-    backend, settings, runs = CachedBackend(backend, args.out / "tokens.db"), RecRollSettings(), []
+    backend, settings, runs = CachedBackend(backend, args.out / "tokens.db"), RecRollSettings(), {}
     published = RecRollSettings.paper(max_rounds=4)
     # Each of these three is sized to generate about as many tokens as RecRoll with no verifier.
     samples = GCoTSettings(k=6, branching="sampled", backtracking="none", prior="likely")
     ranks = GCoTSettings(k=7, extraction="rule")
     search = GCoTSettings(k=4, branching="fibonacci", prior="likely", early_stop=False)
     for name in ("MultiArith", "SVAMP"):
-        task = load_task(args.data / f"{name}.json", shuffle=True)[225:275]
+        task = load_task(args.data / f"{name}.json", shuffle=True)[225:275][: args.limit]
         gold = task.gold_verifier()
         graphs = {
             "recroll": create_recroll(backend, settings),
@@ -57,13 +63,8 @@ def arithmetic(backend: Backend, args: argparse.Namespace) -> None:
             "retries": create_recroll(backend, settings, verifier=gold, feedback=start_afresh),
             "published": create_recroll(backend, published),
         }
-        runs.append(evaluate(graphs, task, out=args.out / name))
-    rivals = {
-        "recroll": ["greedy", "samples", "cot_decoding", "gcot"],
-        "recroll, verifier": ["retries"],
-        "published": ["greedy", "samples"],
-    }
-    report(runs, rivals)
+        runs[name] = evaluate(graphs, task, out=args.out / name)
+    report(runs, "recroll", "recroll, verifier", "published")
 
 
 def puzzles(backend: Backend, args: argparse.Namespace) -> None:
@@ -75,14 +76,16 @@ def puzzles(backend: Backend, args: argparse.Namespace) -> None:
     )
     numbers = [str(number) for number in range(10, 100)]
     number_shot = (NUMBERS + "52, 17, 90, 34, 11, 68, 45", "11, 17, 34, 45, 52, 68, 90")
-    runs = []
+    runs = {}
     for name, request, pool, size, shot in (
         ("numbers", NUMBERS, numbers, 7, number_shot),
         ("words", SORTING["WORDS"], VOCABULARY.split(", "), 5, SORTING["SHOT"]),
     ):
         lists = [rng.sample(pool, size) for _ in range(30)]
         rows = [{"question": request + ", ".join(x), "answer": ", ".join(sorted(x))} for x in lists]
-        task = load_task(rows, metric=lambda answer, example: answer == example.answers[0])
+        task = load_task(rows, metric=lambda answer, example: answer == example.answers[0])[
+            : args.limit
+        ]
         settings = RecRollSettings(**{**SORTING["SETTINGS"].model_dump(), "examples": [shot]})
         told = as_a_reply(backend)
         graphs = {
@@ -92,8 +95,8 @@ def puzzles(backend: Backend, args: argparse.Namespace) -> None:
             "retries, told": create_recroll(backend, settings, verifier=check, feedback=told),
             "recroll, only no": create_recroll(backend, settings, verifier=only_no),
         }
-        runs.append(evaluate(graphs, task, out=args.out / name))
-    report(runs, {"recroll": ["greedy", "retries", "retries, told", "recroll, only no"]})
+        runs[name] = evaluate(graphs, task, out=args.out / name)
+    report(runs, "recroll")
 
 
 def only_no(attempt: Attempt) -> bool:
@@ -118,7 +121,9 @@ def as_a_reply(backend: Backend) -> Callable[[Attempt], list[int]]:
 
 def long_work(backend: Any, args: argparse.Namespace) -> None:
     """Word Sorting on a thinking model. Without a token cache, each method pays for its own."""
-    task = load_task("word_sorting", limit=args.problems, options={"min_words": 5, "max_words": 5})
+    task = load_task(
+        "word_sorting", limit=args.limit or 12, options={"min_words": 5, "max_words": 5}
+    )
     shared: dict[str, Any] = {"max_reply_tokens": 64, "max_answer_tokens": 40}
     rounds: dict[str, Any] = {"max_new_tokens": 192, "max_rounds": 4, **shared}
     whole = RecRollSettings(max_new_tokens=4 * 192, **shared)
@@ -127,6 +132,7 @@ def long_work(backend: Any, args: argparse.Namespace) -> None:
         "summarised": create_recroll(backend, RecRollSettings(**rounds, max_depth=2)),
         "native": create_baseline(backend, "greedy", whole),
     }
+    costs = []
     for name, graph in graphs.items():
         backend.clear_cache()
         start = time.process_time()
@@ -134,12 +140,13 @@ def long_work(backend: Any, args: argparse.Namespace) -> None:
         seconds, outputs = time.process_time() - start, [results.result(name, e.id) for e in task]
         tokens = sum(output["usage"]["generated_tokens"] for output in outputs)
         contexts = [longest_context(output) for output in outputs]
-        print(f"{name}: {1000 * seconds / tokens:.1f} ms of CPU a token, unless it was resumed")
-        print(
-            f"{name}: longest context {max(contexts)}, on average {sum(contexts) / len(task):.0f}"
+        row = {"Method": name, "CPU ms a token": 1000 * seconds / tokens}
+        costs.append(
+            row | {"Longest context": max(contexts), "Its mean": sum(contexts) / len(task)}
         )
-    rivals = {"recroll": ["native"], "summarised": ["native"]}
-    report([evaluate(graphs, task, out=args.out / "long")], rivals)
+    print_table("Costs. The time of a resumed run is too low", costs)
+    results = evaluate(graphs, task, out=args.out / "long")
+    print_table("Word Sorting", score_rows(results.to_pandas(), baseline="native"))
 
 
 def longest_context(output: dict[str, Any]) -> int:
@@ -149,29 +156,27 @@ def longest_context(output: dict[str, Any]) -> int:
     return sum(output["usage"].values())
 
 
-def report(runs: list[Results], rivals: dict[str, list[str]]) -> None:
-    for run in runs:
-        print(run.summary()[["score", "best_candidate", "tokens"]].round(2))
-    rows = pd.concat([run.to_pandas() for run in runs])
-    methods = {name: rows[rows.method == name] for name in rows.method.unique()}
-    for name, own in methods.items():
-        print(f"{name}: {points(intervals.mean(own.score))}, {own.tokens.mean():.0f} tokens")
-        print(f"  best candidate {100 * own.best_candidate.mean():.0f}")
-        print(f"  {(own.score == 1).sum()} wholly right, {own.error.notna().sum()} failed")
-        print(f"  AUROC {points(intervals.auroc(own.confidence.fillna(0), own.score == 1))}")
-        for rival in rivals.get(name, []):
-            gain = intervals.paired_difference(own.score, methods[rival].score)
-            print(f"  less {rival}: {points(gain)}")
+def report(runs: dict[str, Results], *ours: str) -> None:
+    """Prints each set's scores, and for all sets together the gains of each of `ours`."""
+    for name, run in runs.items():
+        print_table(name, score_rows(run.to_pandas(), ours=ours[0]))
+    frame = pd.concat([run.to_pandas() for run in runs.values()])
+    for name in ours:
+        print_table(" and ".join(runs), score_rows(frame, ours=name))
+
+
+PARTS = {"arithmetic": arithmetic, "puzzles": puzzles, "long": long_work}
+
+
+def main() -> None:
+    parser = options(__doc__, model=None, out="recroll")
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("--data", type=Path, default=Path())
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    model = args.model or (SMOL_3B if args.part == "long" else SMOL_360M)
+    PARTS[args.part](TransformersBackend(model, dtype="int8", cache_bytes=9 * 2**29), args)
 
 
 if __name__ == "__main__":
-    parts = {"arithmetic": arithmetic, "puzzles": puzzles, "long": long_work}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--data", type=Path, default=Path())
-    parser.add_argument("--out", type=Path, default=Path("runs/recroll"))
-    parser.add_argument("--problems", type=int, default=12, help="of Word Sorting")
-    args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    model = THINKER if args.part == "long" else SMALL
-    parts[args.part](TransformersBackend(model, dtype="int8", cache_bytes=9 * 2**29), args)
+    main()

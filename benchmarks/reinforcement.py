@@ -9,12 +9,17 @@ import argparse
 import json
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from statistics import mean
 from typing import Any
 from unittest.mock import patch
 
-from chains import MODEL, SETTINGS, SHORT, chain, print_criterion, print_scores, print_stages
+import pandas as pd
+from chains import SETTINGS, SHORT, chain, print_criterion, print_scores, print_stages
 from chains import questions as chains
+from common import (
+    SMOL_135M,
+    options,
+    print_table,
+)
 
 from backtrail.experiments import evaluate
 from backtrail.graphs import create_recroll
@@ -37,14 +42,14 @@ TAKEN_AWAY: dict[str, tuple[str, Any]] = {
 
 def cold_start(out: Path, given: argparse.Namespace) -> Path:
     return train_recroll(
-        MODEL,
+        given.model,
         TASK,
         out=out / "start",
         settings=SETTINGS,
         demonstrations=[chain(seed, SHORT) for seed in range(-given.demonstrations, 0)],
         steps=0,
         training=TrainingSettings(cold_start_rate=1e-3, trainer_options={"bf16": given.bf16}),
-        held_out=DESIGN,
+        held_out=DESIGN[: given.limit],
     )
 
 
@@ -56,28 +61,31 @@ def run_try(name: str, out: Path, given: argparse.Namespace) -> None:
             stack.enter_context(patch(f"backtrail.training.reinforcement.{function}", stand_in))
         shared = {"cold_start_epochs": 0, "keep": "last", "trainer_options": {"bf16": given.bf16}}
         training = TrainingSettings(**shared | changes)
-        options: Any = {"steps": given.steps, "training": training, "held_out": DESIGN}
-        folder = train_recroll(out / "start", TASK, out=out / name, **options)
-    print(f"\n{name}")
-    print_stages(folder, DESIGN, "untrained")
+        others: Any = {
+            "steps": given.steps,
+            "training": training,
+            "held_out": DESIGN[: given.limit],
+        }
+        folder = train_recroll(out / "start", TASK, out=out / name, **others)
+    print_stages(folder, DESIGN[: given.limit])
     log = json.loads((folder / "reinforcement/trainer_state.json").read_bytes())["log_history"]
-    for key in ("reward", "mixed_groups", "gradient/rewards", "gradient/criterion"):
-        tens = ([one[key] for one in log[at : at + 10] if key in one] for at in range(0, 999, 10))
-        print(f"{key:18}", *(f"{mean(values):.2f}" for values in tens if values))
+    shown = ["reward", "mixed_groups", "gradient/rewards", "gradient/criterion"]
+    steps = pd.DataFrame([one for one in log if "reward" in one], columns=["step", *shown])
+    tens = ((steps.step - 1) // 10 * 10 + 1).rename("From step")
+    print_table("Means of ten steps", steps[shown].groupby(tens).mean())
 
 
-def confirm(out: Path, names: list[str], rows: str) -> None:
-    graphs = {name: create_recroll(TransformersBackend(out / name)) for name in ["start", *names]}
-    results = evaluate(graphs, UNSEEN[rows], out=out / rows)
-    for baseline in ["start", *names[:1]]:
-        print_scores(results, baseline)
-    for name in graphs:
-        print_criterion(results, UNSEEN[rows], name)
+def confirm(out: Path, given: argparse.Namespace) -> None:
+    names, task = ["start", *given.tries], UNSEEN[given.confirm][: given.limit]
+    graphs = {name: create_recroll(TransformersBackend(out / name)) for name in names}
+    results = evaluate(graphs, task, out=out / given.confirm)
+    for baseline in names[:2]:
+        print_scores(f"{len(task)} other questions", results, baseline)
+    print_criterion(results, task)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = options(__doc__, model=SMOL_135M, out="rl")
     parser.add_argument(
         "tries",
         nargs="*",
@@ -89,9 +97,9 @@ def main() -> None:
     parser.add_argument("--confirm", choices=UNSEEN)
     given = parser.parse_intermixed_args()
     if given.confirm:
-        return confirm(given.out, given.tries, given.confirm)
+        return confirm(given.out, given)
     if not (given.out / "start/adapter_config.json").exists():
-        print_stages(cold_start(given.out, given), DESIGN, "untrained")
+        print_stages(cold_start(given.out, given), DESIGN[: given.limit])
     for name in given.tries:
         run_try(name, given.out, given)
     return None

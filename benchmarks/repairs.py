@@ -5,19 +5,25 @@ try, again and again, until it has generated as many tokens in all as RecRoll di
 in a limited subprocess. A stopped run resumes.
 """
 
-import argparse
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from checked_problems import Problem, function_problems, sql_problems
-from printing import points
+from common import (
+    GRANITE,
+    Row,
+    gain,
+    options,
+    print_table,
+    resumed,
+    score,
+)
 
-from backtrail.experiments import intervals
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import Backend, CachedBackend, Request, TransformersBackend
 from backtrail.nodes.formats.code import Code
@@ -38,12 +44,12 @@ Try = dict[str, Any]
 Rival = Callable[[Backend, Problem, list[Try]], Awaitable[Try]]
 
 
-async def recroll(backend: Backend, problem: Problem) -> list[Try]:
+async def recroll(backend: Backend, problem: Problem) -> Row:
     def verifier(attempt: Any) -> tuple[bool, str]:
         return not (error := problem.check(attempt.answer)), error
 
     graph = create_recroll(backend, SETTINGS, verifier=verifier)
-    return [
+    tries = [
         {
             "text": played["kept_text"] + played["text"],
             "tokens": played["generated_tokens"],
@@ -53,17 +59,18 @@ async def recroll(backend: Backend, problem: Problem) -> list[Try]:
         }
         for played in (await graph.ainvoke({"question": problem.question}))["rounds"]
     ]
+    return {"tries": tries}
 
 
 async def retry(
-    backend: Backend, problem: Problem, said: Sequence[str], opening: str = "", **options: Any
+    backend: Backend, problem: Problem, said: Sequence[str], opening: str = "", **sampling: Any
 ) -> Try:
     """Has the model go on from the question, the turns in `said`, and the reply's `opening`."""
     tokenizer, roles, ids = backend.load_tokenizer(), ("user", "assistant"), list[int]()
     turns = [{"role": roles[i % 2], "content": t} for i, t in enumerate([problem.question, *said])]
     prompt = tokenizer.encode_chat(turns, **SETTINGS.template_args) or []
     limit = SETTINGS.max_new_tokens
-    request = Request(prompt + tokenizer.encode(opening), max_new_tokens=limit, **options)
+    request = Request(prompt + tokenizer.encode(opening), max_new_tokens=limit, **sampling)
     async with aclosing(backend.astream(request)) as tokens:
         async for token in tokens:
             ids += [] if token.id in tokenizer.end_ids else [token.id]
@@ -84,34 +91,19 @@ async def sampled(backend: Backend, problem: Problem, tries: list[Try]) -> Try:
 
 async def prefilled(backend: Backend, problem: Problem, tries: list[Try]) -> Try:
     """Samples only what follows the fence, and any signature that the question gives."""
-    options = {"temperature": TEMPERATURE, "seed": len(tries)}
-    return await retry(backend, problem, [], problem.opening, **options)
+    sampling = {"temperature": TEMPERATURE, "seed": len(tries)}
+    return await retry(backend, problem, [], problem.opening, **sampling)
 
 
 async def chat(backend: Backend, problem: Problem, tries: list[Try]) -> Try:
     """Answers the last reply with its error. It is greedy at first, and then samples."""
     text, error = tries[-1]["text"], tries[-1]["error"]
     said = [text + "```" * (text.count("```") % 2), f"That was rejected:\n{error}\nCorrect it."]
-    options = {"temperature": TEMPERATURE * (len(tries) > 1), "seed": len(tries)}
-    return await retry(backend, problem, said, **options)
+    sampling = {"temperature": TEMPERATURE * (len(tries) > 1), "seed": len(tries)}
+    return await retry(backend, problem, said, **sampling)
 
 
 RIVALS: dict[str, Rival] = {"sampled": sampled, "prefilled": prefilled, "chat": chat}
-
-
-async def kept_in(file: Path, jobs: dict[str, Callable[[], Awaitable[Any]]]) -> list[Any]:
-    """Returns the jobs' results, and runs those that `file` does not hold yet."""
-    file.touch()
-    known, room = dict(map(json.loads, file.read_text().splitlines())), asyncio.Semaphore(AT_ONCE)
-
-    async def add(key: str) -> None:
-        async with room:
-            known[key] = await jobs[key]()
-        with file.open("a") as out:
-            print(json.dumps([key, known[key]]), file=out)
-
-    await asyncio.gather(*(add(key) for key in jobs if key not in known))
-    return [known[key] for key in jobs]
 
 
 async def matched(
@@ -122,10 +114,8 @@ async def matched(
         unsolved = [i for i, tries in enumerate(rows) if tries[-1]["error"]]
         if not (turn := sorted(unsolved, key=lambda i: len(rows[i]))[:AT_ONCE]):
             break
-        jobs = {
-            f"{i} {len(rows[i])}": lambda i=i: rival(backend, problems[i], rows[i]) for i in turn
-        }
-        for index, result in zip(turn, await kept_in(file, jobs), strict=True):
+        jobs = {f"{i} {len(rows[i])}": partial(rival, backend, problems[i], rows[i]) for i in turn}
+        for index, result in zip(turn, await resumed(file, jobs, AT_ONCE), strict=True):
             if left > 0:  # the try that passes the budget still counts
                 rows[index].append(result)
                 left -= max(1, result["tokens"])
@@ -136,38 +126,37 @@ def tokens_in(rows: list[list[Try]]) -> int:
     return sum(one["tokens"] for tries in rows for one in tries)
 
 
-def report(name: str, rows: list[list[Try]], ours: list[list[Try]]) -> None:
-    solved, by_us = (pd.Series([not t[-1]["error"] for t in all]) for all in (rows, ours))
-    print(
-        f"{name}: {solved.sum()} of {len(rows)}, {points(intervals.mean(solved))}; RecRoll's gain "
-        f"{points(intervals.paired_difference(by_us, solved))}; {tokens_in(rows) / len(rows):.0f} "
-        f"tokens and {sum(map(len, rows)) / len(rows):.1f} checks a problem",
-        flush=True,
-    )
+def report(title: str, methods: dict[str, list[list[Try]]]) -> None:
+    solved = {name: [not tries[-1]["error"] for tries in rows] for name, rows in methods.items()}
+    table = [
+        {
+            "Method": name,
+            "Solved": sum(solved[name]),
+            "Score": score(solved[name]),
+            "Gain of recroll": gain(solved["recroll"], solved[name]),
+            "Tokens": f"{tokens_in(rows) / len(rows):.0f}",
+            "Checks": f"{sum(map(len, rows)) / len(rows):.1f}",
+        }
+        for name, rows in methods.items()
+    ]
+    print_table(title, table)
+    repairs = [one for tries in methods["recroll"] for one in tries[1:]]
+    moves = pd.DataFrame(repairs, columns=["move", "error", "tokens"])
+    moves = moves.assign(tries=1, solved=moves.error == "").drop(columns="error")
+    print_table("RecRoll's moves", moves.groupby("move").sum())
 
 
 async def compare(backend: Backend, problems: list[Problem], rivals: list[str], out: Path) -> None:
-    out.mkdir(exist_ok=True)
-    jobs = {str(i): lambda one=one: recroll(backend, one) for i, one in enumerate(problems)}
-    ours = await kept_in(out / "recroll.jsonl", jobs)
-    report("greedy", [tries[:1] for tries in ours], ours)
-    report("recroll", ours, ours)
-    moves = pd.DataFrame(
-        [one for tries in ours for one in tries[1:]], columns=["move", "error", "tokens"]
-    )
-    print(
-        moves.assign(tries=1, solved=moves.error == "").drop(columns="error").groupby("move").sum()
-    )
+    jobs = {str(i): partial(recroll, backend, one) for i, one in enumerate(problems)}
+    ours = [row["tries"] for row in await resumed(out / "recroll.jsonl", jobs, AT_ONCE)]
+    methods = {"recroll": ours, "greedy": [tries[:1] for tries in ours]}
     for name in rivals:
-        rows = await matched(backend, RIVALS[name], problems, ours, out / f"{name}.jsonl")
-        report(name, rows, ours)
+        methods[name] = await matched(backend, RIVALS[name], problems, ours, out / f"{name}.jsonl")
+    report(f"{out.name}, {len(problems)} problems", methods)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder that holds HumanEval.jsonl.")
-    parser.add_argument("--out", type=Path, default=Path("runs/repairs"))
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    parser = options(__doc__, model=GRANITE, out="repairs", data="HumanEval.jsonl")
     parser.add_argument("--dtype", default="int8")
     parser.add_argument("--use", choices=["score", "design"], default="score")
     parser.add_argument("--parts", nargs="+", choices=["sql", "python"], default=["sql", "python"])
@@ -178,11 +167,12 @@ def main() -> None:
     model = TransformersBackend(args.model, device="cpu", dtype=args.dtype)
     backend = CachedBackend(model, args.out / "tokens.db")
     for part in args.parts:
-        print(part)
         problems = (
             sql_problems(args.use) if part == "sql" else function_problems(args.data, args.use)
         )
-        asyncio.run(compare(backend, [*problems][:: args.every], args.rivals, args.out / part))
+        asyncio.run(
+            compare(backend, [*problems][:: args.every][: args.limit], args.rivals, args.out / part)
+        )
 
 
 if __name__ == "__main__":

@@ -6,9 +6,15 @@ Run it on an otherwise idle machine. A stopped run resumes.
 import argparse
 from pathlib import Path
 
-from printing import points
+from common import (
+    GRANITE,
+    SMOL_1_7B,
+    options,
+    print_table,
+    score_rows,
+)
 
-from backtrail.experiments import Results, Task, evaluate, intervals, load_task
+from backtrail.experiments import Task, evaluate, load_task
 from backtrail.graphs import (
     GCoTSettings,
     ReasoningGraph,
@@ -21,7 +27,6 @@ from backtrail.llm_backends import TransformersBackend
 from backtrail.views.page import chart_file
 from backtrail.views.report import describe
 
-GRANITE, LARGER = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 STEPS = "Let's think step by step."
 ON_REQUEST = ("GCoT, step by step", "1.7B, step by step")
 # Each file's first row, in its fixed shuffle, that no design has seen; a metric; a token limit.
@@ -69,29 +74,11 @@ def methods(args: argparse.Namespace) -> dict[str, ReasoningGraph]:
     return {name: graphs[name] for name in args.only or usual}
 
 
-def print_table(results: Results) -> None:
-    rows = dict(list(results.to_pandas().groupby("method", sort=False)))
-    ours = next(iter(rows.values()))
-    for name, own in rows.items():
-        gain = intervals.paired_difference(ours.score.to_numpy(), own.score.to_numpy())
-        print(
-            f"{name:20} {points(intervals.mean(own.score))}  first's gain {points(gain)}",
-            f"{own.tokens.mean():.0f} tokens  {own.seconds.mean():.2f} s",
-            f"AUROC {points(intervals.auroc(own.confidence.fillna(0), own.score == 1))}",
-            f"{own.error.notna().sum()} failed",
-            sep="  ",
-        )
-    print(results.by_budget().round(3).to_string())
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder with the tasks' files.")
-    parser.add_argument("--out", type=Path, default=Path("runs/rivals"))
+    parser = options(__doc__, model=GRANITE, out="rivals", limit=300, data="the tasks' files")
     parser.add_argument("--task", choices=TASKS, default="arithmetic")
-    parser.add_argument("--questions", type=int, default=300)
-    parser.add_argument("--model", default=GRANITE)
-    parser.add_argument("--larger", default=LARGER, help="An empty name leaves it out.")
+    parser.add_argument("--questions", dest="limit", type=int, default=300, help="As --limit.")
+    parser.add_argument("--larger", default=SMOL_1_7B, help="An empty name leaves it out.")
     parser.add_argument("--steps", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--samples", type=int, default=4)
     parser.add_argument("--ranks", type=int, default=6)
@@ -99,9 +86,11 @@ def main() -> None:
     parser.add_argument("--concurrency", type=int)
     parser.add_argument("--picture", type=Path, help="An SVG file to write.")
     args = parser.parse_args()
-    task = questions(args.data, args.task, args.questions)
+    task = questions(args.data, args.task, args.limit)
     results = evaluate(methods(args), task, out=args.out, concurrency=args.concurrency)
-    print_table(results)
+    rows = score_rows(results.to_pandas(), ours=next(iter(results.methods)))
+    print_table(f"{args.task}, {len(task)} questions, {args.model}", rows)
+    print_table("At smaller budgets", results.by_budget())
     if args.picture:
         args.picture.write_text(chart_file(describe(results), "seconds"), encoding="utf-8")
 

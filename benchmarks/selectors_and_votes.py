@@ -5,11 +5,16 @@ It decodes for about two hours on one core, and resumes. The rest takes a few mi
 
 import argparse
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from printing import points
+from common import (
+    SMOL_360M,
+    options,
+    points,
+    print_table,
+    score_rows,
+)
 
 from backtrail.experiments import Results, evaluate, fit_selector, intervals, load_task
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot
@@ -34,7 +39,6 @@ def deepconf(path: dict, paths: list[dict]) -> float:
 
 VOTES = {
     "default": {},
-    "with coverage": {"coverage": True},
     "no prior": {"prior": "none"},
     "no scoring": {"scoring": "count"},
     "no match_facts": {"match_facts": False},
@@ -45,9 +49,9 @@ VOTES = {
 }
 
 
-def decode(local: Backend, data: Path, out: Path, task: str, part: str) -> Results:
+def decode(local: Backend, args: argparse.Namespace, task: str, part: str) -> Results:
     file, tokens, rows = TASKS[task]
-    backend = CachedBackend(local, out / f"tokens-{task}.db")
+    backend = CachedBackend(local, args.out / f"tokens-{task}.db")
     settings = GCoTSettings(
         max_new_tokens=tokens, branching="fibonacci", prior="likely", early_stop=False
     )
@@ -55,30 +59,23 @@ def decode(local: Backend, data: Path, out: Path, task: str, part: str) -> Resul
         "gcot": create_gcot(backend, settings),
         "greedy": create_baseline(backend, "greedy", settings),
     }
-    questions = load_task(data / file, shuffle=True)[rows[part]]
-    results = evaluate(graphs, questions, out=out / f"{task}-{part}", concurrency=8)
+    questions = load_task(args.data / file, shuffle=True)[rows[part]][: args.limit]
+    results = evaluate(graphs, questions, out=args.out / f"{task}-{part}", concurrency=8)
     for name, changes in VOTES.items():
-        results = results.rescore("gcot", name=name, **{"coverage": False, **changes})
+        results = results.rescore("gcot", name=name, **changes)
     return results
 
 
-def print_table(title: str, runs: list[Results]) -> None:
+def report(title: str, runs: list[Results]) -> None:
     frame = pd.concat([run.to_pandas() for run in runs])
-    default = frame[frame.method == "default"]
-    ceiling = intervals.mean(default.best_candidate)
-    print(f"\n{title}, {len(default)} questions. Ceiling {points(ceiling)}")
-    for name, rows in frame[frame.method != "gcot"].groupby("method", sort=False):
-        sure = rows.probability.fillna(rows.confidence)
-        gain = intervals.paired_difference(rows.score.to_numpy(), default.score.to_numpy())
-        print(
-            f"{name:24} {points(intervals.mean(rows.score))}  gain {points(gain)}",
-            f"AUROC {points(intervals.auroc(sure, rows.score == 1))}",
-            f"mean {sure.mean():.2f}  tokens {rows.tokens.mean():.0f}",
-            sep="  ",
-        )
-        if name == "selector":
-            print("  Share of the gap:", points(share_of_gap(rows, default)))
-            print("  Probability less score:", points(bias(rows)))
+    default, selected = (frame[frame.method == name] for name in ("default", "selector"))
+    rows = score_rows(frame[frame.method != "gcot"], baseline="default")
+    print_table(f"{title}, {len(default)} questions", rows)
+    if len(selected):
+        row = {"Probability less score": points(bias(selected))}
+        if (default.best_candidate > default.score).any():
+            row["Share of the gap to the best candidate"] = points(share_of_gap(selected, default))
+        print_table("The selector", [row])
 
 
 def share_of_gap(rows: pd.DataFrame, default: pd.DataFrame) -> intervals.Estimate:
@@ -100,27 +97,27 @@ def with_selectors(run: Results, own: Selector, others: dict[str, Selector]) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder with the tasks' files.")
-    parser.add_argument("out", type=Path)
-    given, local = parser.parse_args(), TransformersBackend(dtype="int8")
-    fit = {task: decode(local, given.data, given.out, task, "fit") for task in TASKS}
+    parser = options(__doc__, model=SMOL_360M, out="selectors", data="the tasks' files")
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    local = TransformersBackend(args.model, dtype="int8")
+    fit = {task: decode(local, args, task, "fit") for task in TASKS}
     selectors = {
         name: fit_selector([fit[task] for task in tasks], "default")
         for name, tasks in {**GROUPS, "multiarith": ["multiarith"], "svamp": ["svamp"]}.items()
     }
     for task, run in fit.items():
         unseen = task == "gsm8k"
-        print_table(task, [with_selectors(run, selectors["arithmetic"], {}) if unseen else run])
+        report(task, [with_selectors(run, selectors["arithmetic"], {}) if unseen else run])
     for group, tasks in GROUPS.items():
-        print(f"\n{selectors[group]}")
-        runs = [decode(local, given.data, given.out, task, "test") for task in tasks]
+        print(f"\n```\n{selectors[group]}\n```")
+        runs = [decode(local, args, task, "test") for task in tasks]
         others = {name: one for name, one in selectors.items() if name != group}
         runs = [with_selectors(run, selectors[group], others) for run in runs]
-        print_table(f"{group}, held out", runs)
+        report(f"{group}, held out", runs)
         for task, run in zip(tasks, runs, strict=True):
             if task != group:
-                print_table(f"{task}, held out", [run])
+                report(f"{task}, held out", [run])
 
 
 if __name__ == "__main__":

@@ -3,13 +3,16 @@
 Run it on an otherwise idle machine, and compare ratios within one run only.
 """
 
-import argparse
 import platform
 import statistics
 from collections.abc import Callable
 from functools import partial
 
 import torch
+from common import (
+    SMOL_135M,
+    options,
+)
 from contenders import Backtrail, Setup, Stock, started
 from meter import Cost, peak_flops
 
@@ -46,12 +49,12 @@ def sums(count: int) -> list[str]:
     ]
 
 
-def time_gcot(stock: Run, ours: Run, count: int) -> None:
+def time_gcot(stock: Run, ours: Run, limit: int | None, count: int) -> None:
     """The two sides take turns, so that a slow spell of the machine hits both."""
     for name, questions in {"short": SHORT, "500-token": LONG}.items():
         print(f"\nGCoT, {name} prompts, {count} new tokens")
         ratios = []
-        for question in questions:
+        for question in questions[:limit]:
             one = stock("one greedy generate", "one", question, count)
             gcot = ours("GCoT", "gcot", question, count)
             ratios.append(gcot.seconds / one.seconds)
@@ -63,18 +66,20 @@ def time_gcot(stock: Run, ours: Run, count: int) -> None:
         print(f"  => GCoT / one generate: median {statistics.median(ratios):.2f} of {each}")
 
 
-def time_recroll(stock: Run, ours: Run) -> None:
+def time_recroll(stock: Run, ours: Run, limit: int | None) -> None:
     print("\nRecRoll, 8 rounds")
     loop = stock("a generate loop", "recroll", *sums(1))
-    for count in (1, 16):
+    for count in (1, limit or 16):
         cost = ours(f"RecRoll on {count}", "recroll", sums(count))
         ratio = (cost.generated / cost.seconds) / (loop.generated / loop.seconds)
         print(f"  => tokens a second, RecRoll on {count} / the loop: {ratio:.2f}")
 
 
-def time_scaling(stock: Run, ours: Run) -> None:
+def time_scaling(stock: Run, ours: Run, limit: int | None) -> None:
     print("\nTen times the work")
-    for what, sizes in {"questions": [(8, 1), (80, 1)], "rounds": [(1, 8), (1, 80)]}.items():
+    few = limit or 8
+    work = {"questions": [(few, 1), (10 * few, 1)], "rounds": [(1, few), (1, 10 * few)]}
+    for what, sizes in work.items():
         small, large = (
             ours(f"{questions} questions, {rounds} rounds", "recroll", sums(questions), rounds)
             for questions, rounds in sizes
@@ -83,7 +88,7 @@ def time_scaling(stock: Run, ours: Run) -> None:
         print(f"  => ten times the {what}: {times:.2f} the time, for {tokens:.2f} the tokens")
 
 
-PARTS: dict[str, Callable[[Run, Run], None]] = {
+PARTS: dict[str, Callable[[Run, Run, int | None], None]] = {
     "gcot64": partial(time_gcot, count=64),
     "gcot256": partial(time_gcot, count=256),
     "recroll": time_recroll,
@@ -92,8 +97,7 @@ PARTS: dict[str, Callable[[Run, Run], None]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser = options(__doc__, model=SMOL_135M, out=None)
     parser.add_argument("--embedder", default=DEFAULT_EMBEDDING_MODEL)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
@@ -116,7 +120,7 @@ def main() -> None:
 
     with started(Stock, setup) as stock, started(Backtrail, setup) as ours:
         for part in args.parts:
-            PARTS[part](partial(run, stock), partial(run, ours))
+            PARTS[part](partial(run, stock), partial(run, ours), args.limit)
 
 
 if __name__ == "__main__":

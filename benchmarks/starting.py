@@ -7,25 +7,24 @@ from pathlib import Path
 
 from meter import Cost
 
-from backtrail.llm_backends.transformers_backend import DEFAULT_MODEL
-
 QUESTION = "Which city is the capital of France?"
 _STOCK = f"""
+import sys
 from transformers import pipeline
 turns = [dict(role="user", content={QUESTION!r})]
-print(pipeline("text-generation", {DEFAULT_MODEL!r})(turns, max_new_tokens=1))
+print(pipeline("text-generation", sys.argv[1])(turns, max_new_tokens=1))
 """
 
 
-def ask() -> Cost:
+def ask(model: str) -> Cost:
     settings = ["k=2", "max_new_tokens=2", "max_answer_tokens=2"]
     options = [part for setting in settings for part in ("--set", setting)]
     command = Path(sys.executable).with_name("backtrail")
-    return _timed(command, "ask", QUESTION, "--method", "gcot_paper", *options)
+    return _timed(command, "ask", QUESTION, "--model", model, "--method", "gcot_paper", *options)
 
 
-def stock_pipeline() -> Cost:
-    return _timed(sys.executable, "-c", _STOCK)
+def stock_pipeline(model: str) -> Cost:
+    return _timed(sys.executable, "-c", _STOCK, model)
 
 
 def _timed(*command: str | Path) -> Cost:

@@ -4,16 +4,19 @@ The checker says only right or wrong. Two adapters learn from the same slips: on
 slip, and one to begin again. A stopped run resumes.
 """
 
-import argparse
 import random
 import re
-from pathlib import Path
-from statistics import mean
 from typing import Any
 
-from chains import MODEL, SHARED, SHORT, chain, print_scores, questions
+from chains import SHARED, SHORT, chain, print_scores, questions
+from common import (
+    SMOL_135M,
+    Row,
+    options,
+    print_table,
+)
 
-from backtrail.experiments import Results, evaluate
+from backtrail.experiments import Results, Task, evaluate
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.llm_backends import TransformersBackend
 from backtrail.nodes import Attempt
@@ -66,25 +69,25 @@ def first_slip(question: str, lines: list[str]) -> int:
     return next((index for index, line in sums if line != next(right, None)), len(lines) - 1)
 
 
-def print_aim(results: Results, name: str) -> None:
-    runs = [(one.question, results.result(name, one.id)["rounds"]) for one in UNSEEN]
+def aim(results: Results, task: Task, name: str) -> Row:
+    """Counts the wrong first tries, and those after which it went back to the slip."""
+    runs = [(one.question, results.result(name, one.id)["rounds"]) for one in task]
     hits = [
         rounds[0]["rollback_to"] == first_slip(question, rounds[0]["text"].splitlines())
         for question, rounds in runs
         if len(rounds) > 1
     ]
-    print(f"{name:18} went back to the slip in {mean(hits):.0%} of {len(hits)} wrong first tries")
+    return {"Method": name, "Wrong first tries": len(hits), "Went back to the slip": sum(hits)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = options(__doc__, model=SMOL_135M, out="tracebacks")
     parser.add_argument("--demonstrations", type=int, default=160)
     parser.add_argument("--bf16", action="store_true", help="Faster on a CPU that has it.")
     given = parser.parse_args()
     adapters = {
         traceback: train_recroll(
-            MODEL,
+            given.model,
             questions(range(10), SHORT),
             out=given.out / traceback,
             settings=SETTINGS.model_copy(update={"traceback": traceback}),
@@ -105,10 +108,10 @@ def main() -> None:
         "trained traceback": create_recroll(model, verifier=is_right),
         "least confident": create_recroll(model, verifier=is_right, traceback="least_confident"),
     }
-    results = evaluate(graphs, UNSEEN, out=given.out / "unseen")
-    print_scores(results, "start over")
-    for name in graphs:
-        print_aim(results, name)
+    task = UNSEEN[: given.limit]
+    results = evaluate(graphs, task, out=given.out / "unseen")
+    print_scores(f"{len(task)} chains", results, "start over")
+    print_table("Where each rolled back to", [aim(results, task, name) for name in graphs])
 
 
 if __name__ == "__main__":
