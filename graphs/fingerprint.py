@@ -92,7 +92,8 @@ def parts_of(function: object, *, skip_state: bool = False) -> Parts:
     if skip_state and not isinstance(function, Runnable | FunctionType):
         # A callable object's own options count, even those that its code never names.
         options = getattr(getattr(function, "__self__", function), "__dict__", {})
-        walk.named |= {name for name, one in options.items() if isinstance(one, _PLAIN)}
+        plain = (name for name, one in options.items() if isinstance(one, _PLAIN))
+        walk.named |= {name for name in plain if not name.startswith("__")}
     while True:  # a helper may name an attribute of an object that was visited before it
         known = len(walk.named), len(walk.caches), len(walk.changed)
         walk.seen.clear()

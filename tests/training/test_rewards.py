@@ -18,7 +18,7 @@ WORDING["traceback"] = "start"
 NOTES = {"A:": " 1", "Note:": {" good": 0.5, " bad": 0.5}, "[good]": " 7", "[bad]": " 2"}
 
 
-def player_on(script, **settings):
+def worker_on(script, **settings):
     settings = RecRollSettings(**{"max_rounds": 2, **WORDING, **settings})
     return RolloutWorker(create_recroll(ScriptedBackend(script), settings), TASK)
 
@@ -41,7 +41,7 @@ def paid(worker, runs, own=None, **training):
 @pytest.fixture(scope="module")
 def group():
     """One run that wrote the good note, and three that wrote the bad one."""
-    worker = player_on(NOTES)
+    worker = worker_on(NOTES)
     runs = worker.gather(worker.rollout(EXAMPLE, seed) for seed in range(16))
     good, bad = ([run for run in runs if run.result["answer"] == answer] for answer in "72")
     return worker, [good[0], *bad[:3]]
@@ -69,7 +69,7 @@ def test_without_credit_only_the_last_round_is_paid(group):
 
 @pytest.mark.parametrize(("fresh", "note", "value"), [(" 1", "good", 1), (" 7", "bad", -1)])
 def test_a_summary_earns_its_value_over_a_fresh_retry(fresh, note, value):
-    worker = player_on({**NOTES, "A:": fresh, "Note:": f" {note}"})
+    worker = worker_on({**NOTES, "A:": fresh, "Note:": f" {note}"})
     runs = worker.gather([worker.rollout(EXAMPLE, 0)])
     assert paid(worker, runs)[-1] == ("summary", value, [f" {note}"])
 
@@ -84,7 +84,7 @@ def test_a_rollback_point_earns_its_value_over_the_others():
         "[again]": " 2",
         "One.\n[again]": " 7",
     }
-    worker = player_on(script, traceback="model", segment_by="line")
+    worker = worker_on(script, traceback="model", segment_by="line")
     runs = worker.gather([worker.rollout(EXAMPLE, 0)])
     rewards = {texts[0]: v for name, v, texts in paid(worker, runs) if name == "traceback"}
     assert rewards == pytest.approx({" A": -1 / 3, " B": 2 / 3, " C": -1 / 3})
@@ -93,7 +93,7 @@ def test_a_rollback_point_earns_its_value_over_the_others():
 
 def test_the_criterion_learns_the_truth_about_each_answer():
     script = {**NOTES, "Note:": " good", "Yes or no:": {" Yes": 0.3, " No": 0.7}}
-    worker = player_on(script, criteria=("confident",))
+    worker = worker_on(script, criteria=("confident",))
     [run] = worker.gather([worker.rollout(EXAMPLE, 0)])
     tokenizer = worker.graph.backend.load_tokenizer()
     rows = [
