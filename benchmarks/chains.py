@@ -23,7 +23,6 @@ SETTINGS = RecRollSettings(
     traceback="start",
     summary_prompt="\nSummary:",
     summary_template="{summary}\n",
-    traceback="start",
     criteria=("confident",),
     min_confidence=0.5,
     temperature=0,
