@@ -34,7 +34,9 @@ def score_by_steps(
     check_scoring(context, ids, ranks, tokenizer := self.load_tokenizer())
     size = tokenizer.vocab_size
     first = min(max([TOP_COUNTS[0], *ranks]), size)
-    wider = [count for count in TOP_COUNTS if first < count < size] + [size] * (first < size)
+    # Listing the whole vocabulary takes megabytes, and a caller with `ranks` mostly wants those.
+    counts = TOP_COUNTS if ranks else (*TOP_COUNTS, size)
+    wider = sorted({min(count, size) for count in counts if min(count, size) > first})
 
     def step(place: int, count: int) -> Token:
         check_not_stopped()
