@@ -20,7 +20,7 @@ class Pieces:
     """A text as the pieces that its tokens add. It relates characters and tokens."""
 
     def __init__(self, pieces: Iterable[str] = ()) -> None:
-        self.pieces = list(pieces)
+        self.pieces: list[str] = list(pieces)
         """The text that each token adds. A character split over several belongs to the last."""
         self.text = "".join(self.pieces)
         self.offsets: list[int] = [0, *accumulate(map(len, self.pieces))]
