@@ -8,6 +8,7 @@ from typing import Any
 from ..graphs.fingerprint import same_fingerprint
 from ..graphs.methods import METHODS
 from ..llm_backends.common.identity import same_model
+from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.runtime.settings import Settings, recorded
 from ..nodes.runtime.upgrade import (
     before_adaptive,
@@ -33,12 +34,18 @@ def load_sections(folders: Iterable[Path]) -> list[Section]:
                 graph["model"] = full_names.get(graph["model"], graph["model"])
         for row in rows:
             row["result"] = row["result"] and upgraded_output(row["result"])
+            settings = header["methods"][row["method"]]["settings"]
+            is_papers = row["result"] and row["result"].get("algorithm") in (None, "summarising")
+            if is_papers and _has_only_wording(settings):
+                settings["traceback"] = "start"
     return sections
 
 
 def resumed_settings(settings: Settings, stored: Method) -> dict[str, Any]:
     """Returns the earlier defaults that a stored method began with, and must continue with."""
     oldest = {} if stored["own_seeds"] else before_adaptive(settings)
+    if _has_only_wording(recorded(settings)) and stored["settings"].get("traceback") == "start":
+        oldest["traceback"] = "start"
     return oldest | earlier_defaults(settings, stored["settings"])
 
 
@@ -66,6 +73,13 @@ def is_same_custom_task(task: Task, stored: TaskHeader, rows: Iterable[Row]) -> 
     asked = {example.id: (example.question, example.answers) for example in task}
     shared = [row for row in rows if row["id"] in asked]
     return bool(shared) and all(asked[r["id"]] == (r["question"], r["answers"]) for r in shared)
+
+
+def _has_only_wording(settings: dict[str, Any]) -> bool:
+    """Tells whether a summary is worded but no traceback named. That once meant "start"."""
+    fields, names = RecRollSettings.model_fields, {"summary_prompt", "summary_template"}
+    is_worded = any(settings[name] != fields[name].default for name in names & settings.keys())
+    return is_worded and settings.get("traceback") is None
 
 
 def _same_function(first: object, second: object) -> bool:

@@ -233,8 +233,9 @@ def test_shots_reach_the_prompt_and_a_scored_row_cannot_be_one():
         evaluate(methods(examples=[("b", "2")]), QUIZ)
 
 
-def with_recroll(task):
-    backend, settings = Recording(RETRY), RecRollSettings(**RETRY_SETTINGS, max_rounds=2)
+def with_recroll(task, traceback="start"):
+    backend = Recording(RETRY)
+    settings = RecRollSettings(**RETRY_SETTINGS | {"traceback": traceback}, max_rounds=2)
     return {
         "recroll": create_recroll(backend, settings),
         "gold": create_recroll(backend, settings, verifier=task.gold_verifier()),
@@ -261,12 +262,13 @@ def test_runs_of_every_format_open(version):
     assert [played["answer"] for played in results.result("recroll", 0)["rounds"]] == ["4", "5"]
 
 
+@pytest.mark.parametrize("traceback", ["start", None])
 @pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
-def test_runs_of_every_format_resume(tmp_path, version):
+def test_runs_of_every_format_resume(tmp_path, version, traceback):
     lines = (Path(__file__).parents[1] / f"samples/run-{version}" / FILE).read_text().splitlines()
     del lines[max(i for i, line in enumerate(lines) if line.startswith('{"method": "gold"'))]
     (tmp_path / FILE).write_text("\n".join([*lines, ""]))
-    graphs = methods() | with_recroll(load_task(QUIZ))
+    graphs = methods() | with_recroll(load_task(QUIZ), traceback)
     assert list(evaluate(graphs, QUIZ, out=tmp_path).summary().score) == [0.25, 0.5, 0, 0.25]
     assert (asked(graphs), len(graphs["gold"].backend.requests) > 0) == (set(), True)
     assert load_results(tmp_path).summary().missing.sum() == 0
