@@ -34,7 +34,7 @@ from backtrail.graphs import create_gcot, create_recroll
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
 
 NEVER = 10**6
-# Each constant that is not a limit: the value that turns its rule off, and the work that it affects.
+# Each tuned constant: the value that turns its rule off, and the work that it affects.
 TUNED: dict[str, tuple[Any, str]] = {
     "shared.auto_format._CLEAR_PRIOR": (inf, "turns"),
     "shared.auto_format._LIKELY_PRIOR": (inf, "turns"),

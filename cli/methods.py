@@ -12,7 +12,7 @@ from ..graphs.methods import method_named
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..llm_backends import Backend
 from ..nodes import Selector
-from ..nodes.runtime.arguments import check_can_abstain
+from ..nodes.runtime.checks import check_can_abstain
 from ..nodes.runtime.settings import Settings
 
 if TYPE_CHECKING:

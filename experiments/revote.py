@@ -12,7 +12,7 @@ from ..nodes.formats import format_of
 from ..nodes.gcot.cluster import recount
 from ..nodes.gcot.equations import fibonacci_ranks
 from ..nodes.gcot.strategies import Strategies
-from ..nodes.runtime.arguments import check_can_abstain, split_strategies
+from ..nodes.runtime.checks import check_can_abstain, split_strategies
 from ..nodes.runtime.settings import Settings, changed, recorded
 from ..nodes.shared.output import how_sure
 from ..nodes.voting.candidate import candidates_of

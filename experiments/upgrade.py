@@ -34,10 +34,9 @@ def load_sections(folders: Iterable[Path]) -> list[Section]:
                 graph["model"] = full_names.get(graph["model"], graph["model"])
         for row in rows:
             row["result"] = row["result"] and upgraded_output(row["result"])
-            settings = header["methods"][row["method"]]["settings"]
-            is_papers = row["result"] and row["result"].get("algorithm") in (None, "summarising")
-            if is_papers and _has_only_wording(settings):
-                settings["traceback"] = "start"
+            method = header["methods"][row["method"]]
+            if row["result"] and _wording_chose_the_policy(method, row["result"]):
+                method["settings"]["traceback"] = "start"
     return sections
 
 
@@ -73,6 +72,17 @@ def is_same_custom_task(task: Task, stored: TaskHeader, rows: Iterable[Row]) -> 
     asked = {example.id: (example.question, example.answers) for example in task}
     shared = [row for row in rows if row["id"] in asked]
     return bool(shared) and all(asked[r["id"]] == (r["question"], r["answers"]) for r in shared)
+
+
+def _wording_chose_the_policy(method: Method, result: dict[str, Any]) -> bool:
+    """Tells whether a summary's wording selected a result's policy, as it no longer does."""
+    given, policy = method["functions"].keys(), result.get("algorithm")
+    would_repair = given & {"verifier", "generate"} == {"verifier"}
+    is_unexplained = policy in (None, "summarising") or (
+        policy == "whole" and would_repair and result["answer_format"] != "labels"
+    )
+    has_own_loop = method["settings"].get("feedback") or given & {"traceback", "feedback"}
+    return is_unexplained and not has_own_loop and _has_only_wording(method["settings"])
 
 
 def _has_only_wording(settings: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from ..nodes.formats import Extractor
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.recroll.strategies import temperature_of
-from ..nodes.runtime.arguments import checked_settings
+from ..nodes.runtime.checks import checked_settings
 from ..nodes.runtime.settings import MAX_TOKENS, Settings, changed, non_default
 from ..nodes.voting.selector.model import GivenSelector
 from .gcot import wire_gcot

@@ -14,7 +14,7 @@ from ..nodes import ReasoningInput, RecRollNodes, RecRollOutput, RecRollState
 from ..nodes.formats import Extractor
 from ..nodes.recroll import strategies as user
 from ..nodes.recroll.settings import RecRollSettings
-from ..nodes.runtime.arguments import checked_settings
+from ..nodes.runtime.checks import checked_settings
 from ..nodes.runtime.settings import changed
 from ..nodes.voting.selector.model import GivenSelector
 from .gcot import create_gcot

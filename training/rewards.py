@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ..experiments import Example
 from ..graphs.fingerprint import innermost
-from ..nodes.runtime.arguments import check_kind
+from ..nodes.runtime.checks import check_kind
 from .rollouts import Rollout, ValueEstimator
 from .rows import Graph, Row, traceback_rows, written_rows
 from .settings import TrainingSettings

@@ -8,7 +8,7 @@ from ..experiments import Example, Task
 from ..graphs import ReasoningGraph, RecRollSettings
 from ..llm_backends import Tokenizer
 from ..nodes import RecRollState
-from ..nodes.decoding.probes import LETTERS
+from ..nodes.decoding.score import LETTERS
 from ..nodes.recroll.traceback import step_question
 from ..nodes.runtime.run import Run
 from .rollouts import Rollout

@@ -20,7 +20,7 @@ _ESCAPED = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 
 
 @dataclass(frozen=True)
-class Quoting:
+class QuoteStyle:
     """How a string is quoted and escaped."""
 
     opening: str
@@ -60,7 +60,7 @@ class Quoting:
 class Notation:
     """How a value is spelt, lists and objects included. The defaults are JSON's."""
 
-    strings: Quoting = Quoting('"', '"', "backslash")
+    strings: QuoteStyle = QuoteStyle('"', '"', "backslash")
     words: tuple[str, ...] = ("true", "false", "null")
     comma: str = ", "
     colon: str = ": "
@@ -134,7 +134,7 @@ class Members:
     around_text: tuple[str, str]
     around_value: tuple[str, str]
     """The text before and after a string (`around_text`), or any other value."""
-    strings: Quoting
+    strings: QuoteStyle
     words: tuple[str, ...]
     objects: Notation
     lists: Notation

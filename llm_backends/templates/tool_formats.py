@@ -8,8 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from .calls import HERMES as _HERMES
-from .calls import NAME, Call, ToolFormat
+from .calls import HERMES, NAME, Call, ToolFormat
 from .chat_format import (
     SAID,
     TAG,
@@ -21,7 +20,7 @@ from .chat_format import (
     between,
     shared_start,
 )
-from .notations import CONSTANTS, JSON, Members, Notation, Quoting
+from .notations import CONSTANTS, JSON, Members, Notation, QuoteStyle
 
 _ONE, _TWO, _ID, _PURPOSE = "zqone", "zqtwo", "zqid0000", "zqpurpose"
 _KEY, _LATER_KEY, _TEXT, _NUMBER = "zqa", "zqb", "zqtext", 31415
@@ -67,7 +66,7 @@ def find_tool_format(
     if not working:
         # Some templates describe the format to the model, and leave writing calls to their caller.
         is_described = _PURPOSE in prompt and re.search(r'<tool_call>\s*\{"name"', prompt)
-        return replace(_HERMES, template_writes_calls=False) if is_described else None
+        return replace(HERMES, template_writes_calls=False) if is_described else None
     probe, wordless = working[0], replace(working[0], content=None)
     # Some templates render empty content as a separate message, but not None.
     if _ONE in (shorter := wordless.rendered({})) and len(shorter) < len(probe.rendered({})):
@@ -106,7 +105,7 @@ class _Probe:
             for index, call in enumerate(_calls(*arguments))
         ]
         turn = {"role": "assistant", "content": self.content, "tool_calls": calls}
-        turn = replace(_HERMES, wants_arguments_as_text=self.as_text).for_the_template(turn)
+        turn = replace(HERMES, wants_arguments_as_text=self.as_text).for_the_template(turn)
         text, chat = after_the_question(self.render, turn, tools=_TOOLS), self.chat
         text = text.removeprefix(shared_start(text, after_the_question(self.render, tools=_TOOLS)))
         if chat.close_thinking in text:
@@ -173,7 +172,7 @@ class _Probe:
         )
         sample = {"zqc": _TEXT, "zqd": list(CONSTANTS)}
         for (strings, around), objects, lists in product(
-            _quotings(before_text, after_text, joiner[:1] + closing[:1]),
+            _quote_styles(before_text, after_text, joiner[:1] + closing[:1]),
             _notations(spelt(sample), sorts_keys),
             _notations(spelt([sample]), sorts_keys),
         ):
@@ -222,7 +221,7 @@ def _without_json(text: str) -> str:
 
 def _notations(sample: str, sorts_keys: bool) -> Iterator[Notation]:
     if found := _INNER.search(sample):
-        for strings, (rest, _) in _quotings(found["opening"], found["closing"], ",]}"):
+        for strings, (rest, _) in _quote_styles(found["opening"], found["closing"], ",]}"):
             yield Notation(
                 strings=replace(strings, opening=rest + strings.opening),
                 words=found.group("true", "false", "null"),
@@ -233,10 +232,12 @@ def _notations(sample: str, sorts_keys: bool) -> Iterator[Notation]:
             )
 
 
-def _quotings(before: str, after: str, followers: str) -> Iterator[tuple[Quoting, tuple[str, str]]]:
+def _quote_styles(
+    before: str, after: str, followers: str
+) -> Iterator[tuple[QuoteStyle, tuple[str, str]]]:
     """Yields each way to quote a string between two texts, and what is left of them."""
     if (quote := after[:1]) in ("'", '"') and before.endswith(quote):
         for escapes in ("backslash", "python"):
-            yield Quoting(quote, quote, escapes), (before[:-1], after[1:])
+            yield QuoteStyle(quote, quote, escapes), (before[:-1], after[1:])
     if after:
-        yield Quoting("", after, "none", followers if len(after) == 1 else ""), (before, "")
+        yield QuoteStyle("", after, "none", followers if len(after) == 1 else ""), (before, "")

@@ -1,5 +1,6 @@
-"""Scores a given continuation, by teacher forcing."""
+"""Reads the model's probabilities without having it write: of a given text, or of a few labels."""
 
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,11 @@ from ...llm_backends import Token
 from ...llm_backends.scoring import TOP_COUNTS
 from ..runtime.run import Run
 from .generate import peek
+
+LETTERS = string.ascii_uppercase
+
+# A label outside the likeliest tokens counts as probability 0.
+_MAX_RANKS = 50
 
 
 async def token_probs(run: Run[Any], context: Sequence[int], ids: Sequence[int]) -> list[float]:
@@ -25,3 +31,14 @@ async def top_tokens(
     if len(ids) < room:
         steps.append(await peek(run.unrecorded, [*context, *ids], ranks))
     return steps
+
+
+async def label_probs(run: Run[Any], context: Sequence[int], labels: Sequence[str]) -> list[float]:
+    """Returns the probability that each label comes next, with any spacing."""
+    ranks = range(1, min(_MAX_RANKS, run.tokenizer.vocab_size) + 1)
+    probs = dict.fromkeys(labels, 0.0)
+    for token in await peek(run, context, ranks):
+        text = run.tokenizer.decode([token.id]).strip()
+        if text in probs:
+            probs[text] += token.prob
+    return list(probs.values())

@@ -10,7 +10,7 @@ from typing import Any
 from langgraph.types import Overwrite
 
 from ...llm_backends.templates.chat_format import USUAL_FORMAT
-from ..decoding.probes import LETTERS, label_probs
+from ..decoding.score import LETTERS, label_probs
 from ..formats import format_of
 from ..prompt.encode import encode_request
 from ..runtime.checks import checked_integer, checked_list, checked_score

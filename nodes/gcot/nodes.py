@@ -7,7 +7,7 @@ from langchain_core.runnables import Runnable
 from langgraph.types import Send
 
 from ...llm_backends import Backend
-from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
+from ..runtime.checks import check_can_abstain, check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
 from ..runtime.settings import changed
 from ..runtime.upgrade import earlier_defaults

@@ -12,7 +12,7 @@ from ...llm_backends.templates.chat_format import Turn
 from ..decoding import thinking
 from ..decoding.forks import shared_length
 from ..decoding.transcript import spelt
-from ..runtime.arguments import stages_given
+from ..runtime.checks import stages_given
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask, Steering
 from ..text import english

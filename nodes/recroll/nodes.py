@@ -12,8 +12,13 @@ from pydantic import ValidationError
 from ...llm_backends import Backend
 from ...llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL, shared_word_ranker
 from ...llm_backends.common.training_record import RECORD_NAME, trained_settings
-from ..runtime.arguments import check_can_abstain, check_kind, checked_settings, split_strategies
-from ..runtime.checks import first_problem
+from ..runtime.checks import (
+    check_can_abstain,
+    check_kind,
+    checked_settings,
+    first_problem,
+    split_strategies,
+)
 from ..runtime.node import make_node
 from ..runtime.settings import changed, non_default, recorded
 from ..voting.selector.model import selector_of

@@ -2,7 +2,7 @@
 
 from langgraph.types import Overwrite
 
-from ..runtime.arguments import stages_given
+from ..runtime.checks import stages_given
 from ..runtime.state import FORMAT_VERSION, Update
 from ..shared.task import read_task
 from .policies import policy_for

@@ -1,7 +1,7 @@
 """The traceback node: has the attempt verified, and chooses how many of its segments to keep."""
 
 from ..decoding import thinking
-from ..decoding.probes import LETTERS, label_probs
+from ..decoding.score import LETTERS, label_probs
 from ..decoding.valleys import geometric_mean, valleys
 from ..formats import format_of
 from ..runtime.checks import checked_integer

@@ -11,7 +11,7 @@ from langgraph.runtime import get_runtime
 from ...llm_backends import Backend, Tokenizer
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from ...llm_backends.common.identity import former_default_advice
-from .arguments import check_can_abstain
+from .checks import check_can_abstain
 from .run import Run, event_writer, passing_events_up, run_blocking
 from .settings import Settings, changed, named_by
 from .state import FORMAT_VERSION, Update

@@ -15,7 +15,7 @@ from ..decoding.generate import new_transcript, write
 from ..decoding.score import token_probs
 from ..decoding.transcript import FinishReason, Transcript, spelt
 from ..prompt.encode import encode_request
-from ..runtime.arguments import stages_given
+from ..runtime.checks import stages_given
 from ..runtime.run import Run
 from ..sources.index import sources_of
 from ..text import english

@@ -15,8 +15,7 @@ import regex
 from langchain_core.documents import Document
 
 from ..decoding.forks import shared_length
-from ..decoding.probes import label_probs
-from ..decoding.score import token_probs
+from ..decoding.score import label_probs, token_probs
 from ..decoding.transcript import spelt
 from ..prompt.encode import TEXT_INPUTS, PromptTooLongError, check_size, encode_request
 from ..runtime.run import Run

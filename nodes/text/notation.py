@@ -10,10 +10,7 @@ from fractions import Fraction
 import regex
 
 from . import Span, english
-from .numbers import (
-    in_english_notation,
-    without_thousands_commas,  # noqa: F401 (moved)
-)
+from .numbers import in_english_notation
 
 _COMMANDS = {
     **dict.fromkeys(["le", "leq", "leqslant"], "≤"),

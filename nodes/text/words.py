@@ -9,14 +9,6 @@ import regex
 from . import english
 from .numbers import magnitudes
 
-# isort: split
-# Moved. Delete these once nothing imports them from here.
-from .dates import DATE, TIME  # noqa: F401
-from .dates import read_date as dates_spelt  # noqa: F401
-from .numbers import NUMBER  # noqa: F401
-from .numbers import find_numbers as numbers_in  # noqa: F401
-from .numbers import read_number as numbers_spelt  # noqa: F401
-
 WORDS_OF_A_RESULT = 12
 
 Words = tuple[str, ...]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..decoding import thinking
-from ..decoding.probes import label_probs
+from ..decoding.score import label_probs
 from ..formats import answer_room
 from ..runtime.run import Run
 from ..text import english

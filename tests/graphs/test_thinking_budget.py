@@ -13,8 +13,8 @@ from backtrail.graphs import (
     create_recroll,
 )
 from backtrail.graphs.baselines import BASELINES
+from backtrail.llm_backends.templates.calls import HERMES
 from backtrail.llm_backends.templates.chat_format import find_chat_format
-from backtrail.llm_backends.templates.tool_formats import _HERMES
 from support.endpoint import WEATHER, serving, user
 from support.scripts import ASKED, END, Recording, Vectors, says
 from support.thinkers import FAMILIES, thinker
@@ -184,7 +184,7 @@ def test_every_other_kind_of_answer_follows_the_closed_block(
 ):
     backend = thinker(family, THOUGHT, reply)
     tokenizer = backend.load_tokenizer()
-    tokenizer.chat_format = replace(tokenizer.chat_format, tool_calls=_HERMES)
+    tokenizer.chat_format = replace(tokenizer.chat_format, tool_calls=HERMES)
     message = method(backend, max_new_tokens=4, **settings).invoke({"messages": "Hi"})["messages"][
         -1
     ]

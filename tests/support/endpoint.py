@@ -9,8 +9,8 @@ import uvicorn
 
 from backtrail.adapters.endpoint.app import create_app
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
+from backtrail.llm_backends.templates.calls import HERMES
 from backtrail.llm_backends.templates.chat_format import ChatFormat
-from backtrail.llm_backends.templates.tool_formats import _HERMES
 from support.scripts import VALLEY, Recording, Vectors, says
 
 KEY = "a-key-for-tests"
@@ -54,7 +54,7 @@ def assistant():
         lines = (f"{t['role']} {t.get('name', '')}: {t['content']}\n" for t in turns)
         return tokenizer.encode("".join(lines) + "A:")
 
-    tokenizer.encode_chat, tokenizer.chat_format = encode_chat, ChatFormat(tool_calls=_HERMES)
+    tokenizer.encode_chat, tokenizer.chat_format = encode_chat, ChatFormat(tool_calls=HERMES)
     return backend
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from ....llm_backends import Tokenizer
 from ....llm_backends.common.grammars import can_enforce
 from ....llm_backends.templates.chat_format import ChatFormat
-from ....llm_backends.templates.notations import JSON, Members, Notation, Quoting
+from ....llm_backends.templates.notations import JSON, Members, Notation, QuoteStyle
 from .json_grammar import ARGUMENTS, Layout, Rules, scalar, without_lookarounds
 from .loader import Schema
 from .parts import Parts, counts, each
@@ -147,7 +147,7 @@ class _NotationRules(Rules):
     def _is_bare(self, parts: Parts) -> bool:
         return bool(self._members and ARGUMENTS in parts) or not self._notation.quotes_keys
 
-    def _string(self, quoting: Quoting, parts: Parts) -> str:
+    def _string(self, quoting: QuoteStyle, parts: Parts) -> str:
         if quoting == JSON.strings:
             return self._named(scalar("string", parts))
         if quoting.escapes != "none":
@@ -159,7 +159,7 @@ class _NotationRules(Rules):
             return self._named(" | ".join(ways), "STRING")
         return f"{_literal(quoting.opening, self._tokens)} {self._unescaped(quoting, parts)}"
 
-    def _unescaped(self, quoting: Quoting, parts: Parts) -> str:
+    def _unescaped(self, quoting: QuoteStyle, parts: Parts) -> str:
         """Returns Lark for a string and its closing: one lexeme, unless a marker closes it."""
         closing, text = json.dumps(quoting.closing), _text("(?s:.)", parts)
         ending = " | ".join(json.dumps(quoting.closing + c) for c in quoting.followers or [""])

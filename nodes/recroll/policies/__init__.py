@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ...formats import format_of
-from ...runtime.arguments import stages_given
+from ...runtime.checks import stages_given
 from ..settings import RecRollSettings
 from ..state import RecRollState
 from ..strategies import RecRollRun, has_own_feedback

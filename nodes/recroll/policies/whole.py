@@ -9,7 +9,7 @@ from ...decoding.fork_search import best_forks, fork_search
 from ...decoding.forks import forks_of
 from ...decoding.transcript import Transcript
 from ...formats import Answer, AnswerFormat, Start
-from ...runtime.arguments import stages_given
+from ...runtime.checks import stages_given
 from ...runtime.state import Evidence, Update
 from ...sources.evidence import evidence_of
 from ...sources.fields import ground
