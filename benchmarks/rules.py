@@ -23,7 +23,7 @@ import kinds_of_turn
 import pandas as pd
 import repairs
 import xquad
-from checked_problems import sql_problems
+from checked_problems import Problem, sql_problems
 from common import GRANITE, Row, options, print_table, resumed
 from documents import documents
 from extraction import schema_of
@@ -32,6 +32,7 @@ from harm_checks import is_right, read_cases
 from backtrail.experiments import field_scores, load_task
 from backtrail.graphs import create_gcot, create_recroll
 from backtrail.llm_backends import Backend, CachedBackend, TransformersBackend
+from backtrail.nodes import Attempt
 
 NEVER = 10**6
 # Each tuned constant: the value that turns its rule off, and the work that it affects.
@@ -40,9 +41,9 @@ TUNED: dict[str, tuple[Any, str]] = {
     "shared.auto_format._LIKELY_PRIOR": (inf, "turns"),
     "shared.auto_format._POSSIBLE_PRIOR": (inf, "turns"),
     "shared.auto_format._TRIAL_TOKENS": (256, "turns"),
-    "shared.auto_format._BRIEF_WORDS": (NEVER, "turns"),
     "text.words.WORDS_OF_A_RESULT": (NEVER, "turns"),
-    "text.extraction._MIN_RESTATED_WORDS": (NEVER, "reading"),
+    "text.words.WORDS_OF_A_PHRASE": (NEVER, "turns"),
+    "text.words.FEW_WORDS": (NEVER, "fields"),
     "gcot.review._FIRST_WAVE": (5, "paths"),
     "gcot.review._LATER_WAVES": (1, "paths"),
     "gcot.review._BRANCHES_AHEAD": (NEVER, "paths"),
@@ -50,17 +51,14 @@ TUNED: dict[str, tuple[Any, str]] = {
     "recroll.support._LIKELIHOOD_POWER": (0, "rounds"),
     "recroll.support._FLAW_WEIGHT": (1, "rounds"),
     "recroll.policies.base.REPEAT_TOKENS": (NEVER, "repairs"),
-    "recroll.policies.adaptive._LOOP_TURNS": (NEVER, "cut off"),
-    "recroll.policies.adaptive._RAMBLING_RATIO": (NEVER, "cut off"),
     "recroll.policies.repair._WEIGHT_OF_A_RESTART": (0, "repairs"),
+    "recroll.policies.repair_ranking._WEIGHT_OF_A_FULL_SCORE": (1, "repairs"),
     "decoding.forks.MIN_FORK_CHANCE": (0, "repairs"),
     "gcot.searches.tool_calls._RELEVANCE_ODDS": (1, "calls"),
     "sources.spans.NEGLIGIBLE": (1, "fields"),
     "sources.index.CONTEXT_LENGTH": (0, "fields"),
     "sources.ranking._SIMILAR": (0, "fields"),
     "sources.ranking._PROB_OF_A_GUESS": (0, "fields"),
-    "sources.ranking._WORDS_OF_PROSE": (inf, "values"),
-    "sources.evidence._WORDS_OF_A_SHORT_VALUE": (inf, "values"),
     "sources.evidence._TRUST_IN_AN_INVENTED_ID": (1, "calls"),
     "sources.evidence._TRUST_IN_UNSUPPORTED_FACTS": (1, "calls"),
     "sources.passages._GAIN_WEIGHT": (0, "passages"),
@@ -69,7 +67,6 @@ TUNED: dict[str, tuple[Any, str]] = {
     "sources.passages._GAIN_BY_TOPIC": (inf, "passages"),
     "sources.passages._FEWEST_TOKENS": (1, "passages"),
     "sources.passages._CHARACTERS_ALWAYS_READ": (0, "passages"),
-    "sources.passages._LETTERS_OF_A_STEM": (None, "passages"),
     "sources.passages._LEAST_SHARED": (1e-9, "passages"),
     "sources.passages._WEIGHT_OF_THE_QUESTION": (1, "passages"),
     "sources.passages._SLIGHT_DOUBT": (-inf, "passages"),
@@ -89,7 +86,8 @@ def job(graph: Any, given: Row, settings: Row, score: Callable[[Row], float]) ->
         reply = result["messages"][-1].text if result.get("messages") else ""
         scored = await asyncio.to_thread(score, {**result, "reply": reply})
         tokens = result["usage"]["generated_tokens"]
-        return {"score": float(scored), "confidence": result["confidence"], "tokens": tokens}
+        confidence = None if result["abstained"] else result["confidence"]
+        return {"score": float(scored), "confidence": confidence, "tokens": tokens}
 
     return run
 
@@ -131,10 +129,14 @@ def turns(backend: Backend, data: Path) -> Iterator[Job]:
 
 
 def repair_jobs(backend: Backend, data: Path) -> Iterator[Job]:
+    """A query that runs but gives the wrong rows gets half the score."""
+
+    def verdict(problem: Problem, attempt: Attempt) -> tuple[float, str]:
+        error = problem.check(attempt.answer)
+        return (0.5 * ("wrong result" in error) if error else 1), error
+
     for one in sql_problems("design"):
-        graph = create_recroll(
-            backend, repairs.SETTINGS, verifier=lambda a, o=one: (not (e := o.check(a.answer)), e)
-        )
+        graph = create_recroll(backend, repairs.SETTINGS, verifier=partial(verdict, one))
         yield job(graph, {"question": one.question}, {}, lambda r, o=one: not o.check(r["answer"]))
 
 
@@ -158,7 +160,7 @@ def passages(backend: Backend, data: Path) -> Iterator[Job]:
     async def run(case: xquad.Case) -> Row:
         row = await cited_answers.answer(backend, case, "gcot")
         score = float(row["is_right"] and (row["cites_it"] or not row["has_answer"]))
-        return {"score": score, "confidence": row["confidence"], "tokens": 0}
+        return {"score": score, "confidence": row["confidence"] or None, "tokens": 0}
 
     for language in ("en", "de"):
         yield from (partial(run, one) for one in xquad.cases(data, language, 24, for_design=True))
@@ -169,21 +171,9 @@ WORK: dict[str, Callable[[Backend, Path], Iterator[Job]]] = {
     "turns": turns,
     "paths": partial(sums, create_gcot),
     "rounds": partial(sums, create_recroll),
-    "cut off": partial(sums, create_recroll, max_new_tokens=64),
-    "reading": lambda backend, data: task_jobs(
-        create_gcot(backend),
-        data / "xquad.en.json",
-        slice(40),
-        answer_format="short",
-        k=3,
-        max_new_tokens=48,
-    ),
     "repairs": repair_jobs,
     "calls": calls,
     "fields": fields,
-    "values": lambda backend, data: harm_jobs(
-        backend, "plain_extraction", "untidy_extraction", "copied_calls"
-    ),
     "passages": passages,
 }
 
@@ -202,7 +192,7 @@ def turned_off(constant: str) -> Iterator[None]:
 
 def compared(before: pd.DataFrame, after: pd.DataFrame) -> Row:
     def brier(rows: pd.DataFrame) -> float:
-        return ((rows.confidence - rows.score) ** 2).mean()
+        return ((rows.confidence.astype(float) - rows.score) ** 2).mean()
 
     return {
         "Better": (after.score > before.score).sum(),

@@ -10,7 +10,7 @@ from .protocol import Backend, Request, Token, Tokenizer, check_request, check_t
 
 TOP_COUNTS = (20, 100, 2000)
 """How many of a step's likeliest tokens to ask for, in turn. The first is vLLM's default limit."""
-_MAX_THREADS = 64
+MAX_THREADS = 64
 
 
 def score(
@@ -57,7 +57,7 @@ def score_by_steps(
         prob = next((token.prob for token in top if token.id == id), 0.0)
         return Token(id, prob, found.gap, tuple(top[r - 1] for r in ranks if r <= len(top)))
 
-    with ThreadPoolExecutor(_MAX_THREADS) as pool, StopSwitch().governing():
+    with ThreadPoolExecutor(MAX_THREADS) as pool, StopSwitch().governing():
         futures = [pool.submit(copy_context().run, score_at, place) for place in range(len(ids))]
         return [future.result() for future in futures]
 

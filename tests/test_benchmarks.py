@@ -16,7 +16,6 @@ from support.scripts import Vectors
 from support.tools import TEMPLATES
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
-NOT_YET_COVERED = {"rules"}
 # With these as tokens, the chains' demonstrations fit their token limits.
 WORDS = [" Yes", " No", " After", " step", " the", " total", " is", " will", " redo"]
 
@@ -65,6 +64,7 @@ COMMANDS = {
         r"\| Method \| Score \| Gain of GCoT \|",
         r"\| 1.7B, greedy \|",
     ],
+    "rules DATA --limit 1": [r"\| `NEGLIGIBLE` \| fields, 1 \|", r"\| `GRAVE_DOUBT` \|"],
     "selectors_and_votes DATA --limit 2": ["xquad, held out", r"\| DeepConf \|", "less score"],
     "speed --limit 1 --parts gcot64 recroll scaling": [
         "GCoT / one generate",
@@ -161,7 +161,19 @@ def test_every_script_is_covered():
     scripts = {
         path.stem for path in BENCHMARKS.glob("*.py") if "__main__" in path.read_text("utf-8")
     }
-    assert scripts - NOT_YET_COVERED == {command.split()[0] for command in COMMANDS}
+    assert scripts == {command.split()[0] for command in COMMANDS}
+
+
+def test_each_constant_of_the_nodes_is_a_limit_or_is_measured(script):
+    nodes, found = BENCHMARKS.parent / "nodes", set()
+    for path in nodes.rglob("*.py"):
+        module = ".".join(path.relative_to(nodes).with_suffix("").parts)
+        for line in re.findall(r"(?m)^([A-Z_, ]+) = -?\d", path.read_text("utf-8")):
+            found |= {f"{module}.{name}" for name in line.split(", ")}
+    limit_format_or_papers = r"\._?(MAX|MIN)_|FORMAT|SAMPLING_TEMPERATURE"
+    tuned = {name for name in found if not re.search(limit_format_or_papers, name)}
+    assert tuned <= script("rules").TUNED.keys() <= found
+    assert sum("FORMAT" not in name for name in found) <= 80
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split(" -")[0][:20])

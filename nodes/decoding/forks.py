@@ -11,6 +11,8 @@ from ..runtime.run import Run
 from .generate import new_transcript, peek, write
 from .transcript import Transcript
 
+MIN_CHOICE = 0.1
+"""A token is a real choice if its runner-up is this likely. It is `min_choice`'s default."""
 WIDE_RANKS = range(1, 9)
 """The ranks that a text under a grammar reports at each step."""
 MIN_FORK_CHANCE = 0.03

@@ -11,7 +11,6 @@ from ...llm_backends import Token, Tokenizer
 FinishReason = Literal["stop", "length"]
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-_MAX_TOKENS_PER_CHARACTER = 4
 # A multiple of the three tokens that may spell U+FFFD itself, so that no cut falls inside one.
 _MAX_WINDOW_TOKENS = 12
 
@@ -220,7 +219,7 @@ def spelt(tokenizer: Tokenizer, text: str) -> list[int]:
 
 def _last_character(tokenizer: Tokenizer, context: Sequence[int]) -> list[int]:
     """Returns the fewest last tokens of `context` that decode whole."""
-    for count in range(1, _MAX_TOKENS_PER_CHARACTER + 1):
+    for count in range(1, _MAX_WINDOW_TOKENS + 1):
         if _INCOMPLETE not in tokenizer.decode(context[-count:]):
             return list(context[-count:])
     return []

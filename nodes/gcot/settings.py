@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
+from ..decoding.forks import MIN_CHOICE
 from ..runtime.settings import Settings
 
 _PUBLISHED = {
@@ -55,7 +56,7 @@ class GCoTSettings(Settings):
         default=1, ge=1, description="The token to branch on. Those before it are greedy."
     )
     min_choice: float = Field(
-        default=0.1,
+        default=MIN_CHOICE,
         ge=0,
         le=0.5,
         description="A thinking model branches at the first token whose runner-up has this "

@@ -16,6 +16,7 @@ from ..runtime.checks import stages_given
 from ..runtime.run import Run
 from ..runtime.state import PreparedTask, Steering
 from ..text import english
+from ..text.words import FEW_WORDS
 from .conversation import (
     alternating,
     as_text_turns,
@@ -30,7 +31,6 @@ from .conversation import (
 )
 from .instructions import callable_tools, named_format, with_instructions, with_passages
 
-_WORDS_OF_A_FOLLOW_UP = 3
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 # Beyond this, counting the tokens would itself take seconds.
 MAX_CHARACTERS = 2_000_000
@@ -64,7 +64,7 @@ def question_asked(state: Mapping[str, Any]) -> str:
     said = [turn["content"] for turn in turns if turn["role"] == "user"]
     if turns[-1]["role"] != "user":
         return ""
-    return " ".join(said[-2:]) if len(said[-1].split()) <= _WORDS_OF_A_FOLLOW_UP else said[-1]
+    return " ".join(said[-2:]) if len(said[-1].split()) <= FEW_WORDS else said[-1]
 
 
 def encode_input(

@@ -23,7 +23,7 @@ from typing_extensions import TypeVar
 from ...llm_backends import Backend, Request, Token, Tokenizer
 from ...llm_backends.common.cancellation import StopSwitch, check_not_stopped
 from ...llm_backends.common.lazy import Lazy
-from ...llm_backends.scoring import score
+from ...llm_backends.scoring import MAX_THREADS, score
 from ...llm_backends.templates.chat_format import ChatFormat, chat_format_of
 from .events import Event
 from .settings import S
@@ -32,9 +32,8 @@ from .state import ModelCall, PreparedTask, Steering
 T = TypeVar("T")
 U = TypeVar("U", default=Any)
 
-_MAX_GATHER_THREADS = 64
 # The event loop's own pool has too few threads for concurrent calls to share a forward pass.
-_scoring_threads = Lazy(partial(ThreadPoolExecutor, _MAX_GATHER_THREADS), per_process=True)
+_scoring_threads = Lazy(partial(ThreadPoolExecutor, MAX_THREADS), per_process=True)
 
 _outer_writer: ContextVar[Callable[[Event], None] | None] = ContextVar("writer", default=None)
 caller_is_sync: ContextVar[bool] = ContextVar("caller_is_sync", default=False)
@@ -167,7 +166,7 @@ async def _gather_tasks(bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 def _gather_threads(bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-    with ThreadPoolExecutor(_MAX_GATHER_THREADS) as pool, StopSwitch().governing():
+    with ThreadPoolExecutor(MAX_THREADS) as pool, StopSwitch().governing():
         futures = [pool.submit(copy_context().run, run_blocking, body) for body in bodies]
         for future in as_completed(futures):
             future.result()

@@ -26,7 +26,6 @@ _EARLIER_DEFAULTS = {
     "credit": "value",
     "summary_weight": 0.5,
 }
-_FIRST_ADAPTIVE_FORMAT = 4
 _BEFORE_ADAPTIVE = {"traceback": "start", "final_answer": "last", "temperature": 0.6}
 
 
@@ -76,7 +75,7 @@ def _runs_the_papers_loop(state: Mapping[str, Any]) -> bool:
 
     A summary's wording then selected the paper's loop, which shows in a round that has no move.
     """
-    if state["format_version"] < _FIRST_ADAPTIVE_FORMAT:
+    if state["format_version"] <= 3:  # the last format before `adaptive`
         return True
     lacks_a_move = state["round"] > 1 and "move" not in state["current"]
     return lacks_a_move and "algorithm" not in state["task"]

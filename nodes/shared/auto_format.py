@@ -20,15 +20,14 @@ from ..runtime.run import Run
 from ..sources.index import sources_of
 from ..text import english
 from ..text.numbers import magnitudes
-from ..text.words import WORDS_OF_A_RESULT, has_a_result, words_in
+from ..text.words import WORDS_OF_A_PHRASE, WORDS_OF_A_RESULT, has_a_result, words_in
 
 Kind = Literal["short", "code", "text"]
 
 _CLEAR_PRIOR, _LIKELY_PRIOR, _POSSIBLE_PRIOR = 0.7, 0.5, 0.35
-_PROB_FLOOR = 1e-12
+_MIN_PROB = 1e-12
 _MIN_CONTRAST = 1.0  # between the reference requests, in nats
 _TRIAL_TOKENS = 48
-_BRIEF_WORDS = 6
 _PAST_A_SENTENCE = re.compile(r"[^\s:].*\n|[.!?]\s|[\u3002\uff01\uff1f].")
 
 
@@ -151,7 +150,7 @@ class _Trial:
 
 
 def _is_brief(answer: str) -> bool:
-    return 0 < len(words_in(answer)) <= _BRIEF_WORDS
+    return 0 < len(words_in(answer)) <= WORDS_OF_A_PHRASE
 
 
 def _answer_lead(run: Run[Any]) -> list[int]:
@@ -161,4 +160,4 @@ def _answer_lead(run: Run[Any]) -> list[int]:
 
 
 def _log_prob(probs: Sequence[float]) -> float:
-    return math.fsum(math.log(max(prob, _PROB_FLOOR)) for prob in probs)
+    return math.fsum(math.log(max(prob, _MIN_PROB)) for prob in probs)

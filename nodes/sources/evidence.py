@@ -17,7 +17,7 @@ from ..formats.leaves import Leaf
 from ..runtime.run import Run
 from ..runtime.state import Evidence, Field
 from ..text import Span
-from ..text.words import WORD, word_count
+from ..text.words import WORD, WORDS_OF_A_PHRASE, word_count
 from ..voting.selector.features import Features, floored_log
 from ..voting.selector.model import applicable
 from ..voting.selector.values import Value, field_of
@@ -25,7 +25,6 @@ from .ids import is_invented
 from .index import BREAK, Sources, sources_of
 from .scorer import Likelihood
 
-_WORDS_OF_A_SHORT_VALUE = 5
 _TRUST_IN_AN_INVENTED_ID, _TRUST_IN_UNSUPPORTED_FACTS = 0.2, 0.5
 _LINE_END = re.compile(rf"[^\w\n{BREAK}]*(?:[\n{BREAK}]|\Z)")
 
@@ -49,7 +48,7 @@ def written_at(leaf: Leaf, text: Pieces, probs: Sequence[float]) -> Written:
 
 def is_long(value: object) -> bool:
     """Returns True for a string that is long enough to be composed rather than looked up."""
-    return isinstance(value, str) and word_count(value) > _WORDS_OF_A_SHORT_VALUE
+    return isinstance(value, str) and word_count(value) > WORDS_OF_A_PHRASE
 
 
 def evidence_of(

@@ -46,7 +46,6 @@ _SENTENCE = regex.compile(
     regex.DOTALL,
 )
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
-_LETTERS_OF_A_STEM = 5
 # The share of a sentence's words, weighed by their rarity, that its source must have.
 _LEAST_SHARED = 0.25
 _WEIGHT_OF_THE_QUESTION = 0.3
@@ -239,7 +238,7 @@ def cite_fields(fields: Iterable[Field], passages: Mapping[int, str]) -> list[Ci
 
 
 def _terms(text: str) -> set[str]:
-    """Returns the stems of a text's words, and pairs of characters in a script without spaces."""
+    """Returns a text's words, and pairs of characters in a script without spaces."""
     words = WORD.findall(text.casefold())
     pairs = (a + b for a, b in pairwise(words) if _UNSPACED.match(a))
-    return {word[:_LETTERS_OF_A_STEM] if word.isalpha() else word for word in words}.union(pairs)
+    return {*words, *pairs}

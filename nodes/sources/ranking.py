@@ -18,7 +18,7 @@ from ..runtime.run import Run
 from ..text import Span
 from ..text.dates import DATE
 from ..text.notation import BROKEN
-from ..text.words import WORD, bare
+from ..text.words import FEW_WORDS, WORD, bare
 from ..voting.selector.features import Features
 from ..voting.selector.values import Value
 from . import evidence
@@ -42,7 +42,6 @@ _WEIGHTS_WITH_A_QUESTION = _WEIGHTS | {
 }
 _SIMILAR = 0.7
 _PROB_OF_A_GUESS = 0.3
-_WORDS_OF_PROSE = 3
 
 
 class _Option(NamedTuple):
@@ -162,7 +161,7 @@ class Ranking:
             return bool(DATE.search(text))
         added = [w for w in WORD.findall(text) if w.isalpha() and w.islower() and w not in own]
         # A name in place of an email address would hide that the address is made up.
-        return len(added) < _WORDS_OF_PROSE and ("@" in text or "@" not in own)
+        return len(added) < FEW_WORDS and ("@" in text or "@" not in own)
 
     def _is_own(self, option: _Option) -> bool:
         """Returns True for the own value in another spelling, as 27.50 in (27.50) is of -27.5."""

@@ -31,7 +31,8 @@ _EXCLAIMED = re.compile(r"(?<=[a-z] )(\d+)!$")  # no factorial
 _RESULT = re.compile(r"(?<![=<>])= ?(?=-?\$?\.?\d[\d,./]*+(?! ?[-+*/^=(\\!]|[a-z]\b))")
 _ARITHMETIC = re.compile(r"\d[^\d=]{0,30}?(?:[-+*/]|\bx\b) ?[$(]?\d[^=,;]{0,60}$")
 _VARIABLE = re.compile(r"(?<![A-Za-z'])(?!a |I |x \d)[A-Za-z](?![A-Za-z'])")
-_MAX_UNORDERED = 32
+MAX_COMPARED = 32
+"""Bounds the time: the most values, members or clusters that one answer is compared with."""
 _LIST = re.compile(r", \w+(?:,|$)|\bthen\b|→")
 
 
@@ -185,7 +186,7 @@ def same_quantities(x: Reading, y: Reading) -> bool:
     if len(x.quantities) <= 1 and len(y.quantities) <= 1:
         return False
     (ours, our_order), (theirs, their_order) = _listed(x), _listed(y)
-    if len(ours) != len(theirs) or len(ours) > _MAX_UNORDERED:
+    if len(ours) != len(theirs) or len(ours) > MAX_COMPARED:
         return False
     is_ordered = "fixed" in (our_order, their_order) or our_order == their_order == "written"
     is_choice = is_ordered and ("or" in x.stems) != ("or" in y.stems)
@@ -197,7 +198,7 @@ def lookup_keys(reading: Reading, asked: frozenset[str]) -> set[Hashable]:
     keys: set[Hashable] = {reading.option, reading.verdict, reading.text.casefold()} - {None}
     if not reading.quantities:
         return {*keys, reading.stems - asked or reading.words}
-    for quantity in reading.quantities[:_MAX_UNORDERED]:
+    for quantity in reading.quantities[:MAX_COMPARED]:
         for value in [*quantity.readings, quantity.in_base_unit or quantity.value]:
             keys.update(("value", key) for key in value_keys(value))
     return keys

@@ -8,7 +8,7 @@ import regex
 from . import Span, english
 from .notation import without_emphasis
 from .numbers import terms
-from .words import words_in
+from .words import FEW_WORDS, words_in
 
 MAX_PATTERN_SECONDS = 2.0
 
@@ -29,7 +29,6 @@ _STATED = re.compile(rf"\b{english.ANSWER_IS}\**\s*(\S.*?)(?=[.!?](?:\s|$)|\n|$)
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s|$)|[\u3002\uff01\uff1f]|(?=\n)|$)")
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 _SENTENCE_ENDS = (".", "!", "\u3002", "\uff01")
-_MIN_RESTATED_WORDS = 4
 _CORRECTION = re.compile(rf"(?:[.!?,;…\n\u2014-]|\bbut)[ $}}]{{0,4}}{english.CORRECTION}", re.I)
 _CHATTER = re.compile(
     rf"(?<=[.!)]) (?:{english.CHATTER})\b|(?<=\S)\s++(?:{english.HEADING}):|(?<=.)<\|\w{{1,20}}\|>"
@@ -134,7 +133,7 @@ def without_restatement(answer: str, question: str) -> str:
 def _asks_again(sentence: str, words: list[str], asked: list[str]) -> bool:
     if sentence.endswith(_QUESTION_MARKS):
         return 2 * len(set(words) & set(asked)) > len(set(words))
-    return words == asked or (len(words) >= _MIN_RESTATED_WORDS and asked[: len(words)] == words)
+    return words == asked or (len(words) > FEW_WORDS and asked[: len(words)] == words)
 
 
 def _boxes(text: str, start: int) -> Iterator[Span]:

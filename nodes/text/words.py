@@ -9,6 +9,10 @@ import regex
 from . import english
 from .numbers import magnitudes
 
+FEW_WORDS = 3
+"""So few words say nothing by themselves, as in "And on Sunday?"."""
+WORDS_OF_A_PHRASE = 5
+"""A value or an answer of more words is composed, and not looked up."""
 WORDS_OF_A_RESULT = 12
 
 Words = tuple[str, ...]

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from ...llm_backends.auxiliary.embeddings import embed
 from ..text.equivalence import (
+    MAX_COMPARED,
     Reading,
     add_the_same,
     are_in_conflict,
@@ -22,9 +23,6 @@ from ..text.equivalence import (
 )
 from ..text.words import asking_part, without_question_words
 from .tally import Groups, group_by
-
-# Bounds the time: a new answer meets this many members of a cluster, and clusters per lookup key.
-_MAX_COMPARED = 32
 
 
 class Cluster(TypedDict):
@@ -131,10 +129,10 @@ class Answers:
             leader = cluster_for(
                 new, reading, sorted(set().union(*(leaders_with[key] for key in keys)))
             )
-            if len(members[leader]) < _MAX_COMPARED:
+            if len(members[leader]) < MAX_COMPARED:
                 members[leader].append(reading)
             for key in keys:
-                if len(leaders_with[key]) < _MAX_COMPARED:
+                if len(leaders_with[key]) < MAX_COMPARED:
                     leaders_with[key].add(leader)
             in_prose += [new] if leader == new and not reading.quantities else []
             yield leader

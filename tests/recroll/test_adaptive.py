@@ -197,10 +197,8 @@ def test_work_that_outgrows_its_room_is_summarised_and_resumes_at_its_last_lines
     )
 
 
-def test_a_loop_or_a_ramble_is_not_continued():
+def test_a_loop_is_not_continued():
     assert column(run({"": "la "}, max_new_tokens=40, max_rounds=2), "move") == [None, "restart"]
-    rambling = {**openings(*"123"), **says(" b.", *"cdefghijk")}
-    assert column(run(rambling, max_new_tokens=8, max_rounds=3), "move")[2] == "restart"
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -33,8 +33,10 @@ from .parts import (
 
 # An object's rules have a parameter of 64 bits: a flag for each optional property that has been
 # written, then a count of the required properties, and a count of all the others.
-_MAX_FLAGS, _REQUIRED, _OTHERS = 40, "[40:54]", "[54:64]"
-_MAX_OTHERS = 2**10 - 1
+_MAX_FLAGS = 40
+_REQUIRED, _OTHERS = "[40:54]", "[54:64]"
+MAX_COUNT = 2**10 - 1
+"""The most that a grammar counts. A higher bound is left to the validator."""
 _MAX_CONDITIONS = 10  # on one scalar: each may cost a compilation, and the rest are validated later
 
 # The layout is fixed, so that all the model's choices are about values.
@@ -196,8 +198,8 @@ class Rules:
         ]
         others = self._unnamed(parts, names, is_needed=least > len(optional)) if most > 0 else []
         most = max(0, most if others else min(most, len(optional)))
-        least = max(0, min(least, most, _MAX_OTHERS))
-        has_room = f"lt({_OTHERS}, {most})" if most <= _MAX_OTHERS else "true"
+        least = max(0, min(least, most, MAX_COUNT))
+        has_room = f"lt({_OTHERS}, {most})" if most <= MAX_COUNT else "true"
         steps += [f"{other} {name}_spare::_ %if {has_room}" for other in others]
         for flag, key in enumerate(optional if most else []):
             once = f"set_bit({flag}) %if and(bit_clear({flag}), {has_room})"

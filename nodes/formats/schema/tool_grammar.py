@@ -10,7 +10,7 @@ from ....llm_backends import Tokenizer
 from ....llm_backends.common.grammars import can_enforce
 from ....llm_backends.templates.chat_format import ChatFormat
 from ....llm_backends.templates.notations import JSON, Members, Notation, QuoteStyle
-from .json_grammar import ARGUMENTS, Layout, Rules, scalar, without_lookarounds
+from .json_grammar import ARGUMENTS, MAX_COUNT, Layout, Rules, scalar, without_lookarounds
 from .loader import Schema
 from .parts import Parts, counts, each
 
@@ -19,7 +19,6 @@ _ANYTHING = "/(?s:.*)/"
 _BARE_KEY = r"/[\w.-]+( [\w.-]+)*/"
 _ESCAPED = r"[^{0}\\\x00-\x08\x0a-\x1f]|\\[\\'\x22nrt]"
 _WORDS = {"boolean": slice(2), "null": slice(2, 3)}
-_MAX_COUNTED_LENGTH = 1000  # a longer bound on a string is left to the validator
 # llguidance's own formats work only inside a JSON string.
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])"
@@ -193,7 +192,7 @@ def _literal(text: str, tokens: Mapping[str, int], *, apart: bool = False) -> st
 def _text(character: str, parts: Parts) -> str:
     """Returns Lark for a string's content, within its length and any enforceable patterns."""
     least, most = counts(parts, "Length")
-    times = f"{min(least, _MAX_COUNTED_LENGTH)},{'' if most > _MAX_COUNTED_LENGTH else most}"
+    times = f"{min(least, MAX_COUNT)},{'' if most > MAX_COUNT else most}"
     return "(" + " & ".join([f"/({character}){{{times}}}/", *_patterns(parts)]) + ")"
 
 

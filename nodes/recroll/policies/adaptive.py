@@ -16,7 +16,7 @@ from itertools import chain, pairwise
 
 from ....llm_backends.protocol import Token, is_partial
 from ...decoding.fork_search import fork_search
-from ...decoding.forks import Fork, forks_at, up_to_a_choice
+from ...decoding.forks import MIN_CHOICE, Fork, forks_at, up_to_a_choice
 from ...decoding.generate import new_transcript
 from ...decoding.transcript import Transcript
 from ...formats import AnswerFormat
@@ -42,15 +42,10 @@ from ..state import (
 )
 from ..strategies import RecRollRun, temperature_of, uses_default_loop
 from ..summary import fit, removed_text, write_summary
-from ..support import attempts
 from ..trace import cut_back, most_that_fits, roll_back
 from .base import MAX_BREADTH, MAX_RETRIES, REPEAT_TOKENS, Policy, findings
 
 _RANKS = range(1, 11)
-# A thought restarts at its first token whose runner-up is this likely, as all open alike.
-_MIN_CHOICE = 0.1
-_LOOP_TURNS = 3
-_RAMBLING_RATIO = 2
 
 
 class AdaptivePolicy(Policy):
@@ -184,7 +179,8 @@ class AdaptivePolicy(Policy):
     async def _new_opening(self) -> list[Token]:
         """Returns the likeliest way to begin that no round has taken, if any is left."""
         run = self.run
-        trunk = await up_to_a_choice(run, _MIN_CHOICE) if run.task["thinking"] else []
+        # Every thought opens alike, so it restarts at its first real choice.
+        trunk = await up_to_a_choice(run, MIN_CHOICE) if run.task["thinking"] else []
         forks = await self._forks(run.task["token_ids"], trunk, [len(trunk)])
         return self._first_untried([], forks)
 
@@ -226,14 +222,8 @@ class AdaptivePolicy(Policy):
     # Work that the token limit has cut off goes on, or is summarised.
 
     def _is_unfinished(self) -> bool:
-        """Tells whether the limit cut off work that is likely to end.
-
-        Work that loops, or is twice as long as any attempt that ended, counts as finished.
-        """
-        *earlier, latest = attempts(self.rounds)
-        ended = [len(attempt["text"]) for attempt in earlier if attempt["finish_reason"] == "stop"]
-        rambles = bool(ended) and len(latest["text"]) > _RAMBLING_RATIO * max(ended)
-        return latest["finish_reason"] == "length" and not (rambles or self._loops())
+        """Tells whether the token limit cut off work that does not loop."""
+        return self.rounds[-1]["finish_reason"] == "length" and not self._loops()
 
     def _loops(self) -> bool:
         """Tells whether the trace ends in a passage that it has had twice before.
@@ -243,8 +233,8 @@ class AdaptivePolicy(Policy):
         ids = trace_ids(self.state["trace"])
         end = ids[-REPEAT_TOKENS:]
         starts = [start for start in range(len(ids)) if ids[start : start + REPEAT_TOKENS] == end]
-        turns = {tuple(ids[start:stop]) for start, stop in pairwise(starts[-_LOOP_TURNS:])}
-        return len(starts) >= _LOOP_TURNS and (len(turns) == 1 or not self.run.task["thinking"])
+        turns = {tuple(ids[start:stop]) for start, stop in pairwise(starts[-MAX_RETRIES:])}
+        return len(starts) >= MAX_RETRIES and (len(turns) == 1 or not self.run.task["thinking"])
 
     def _may_grow(self) -> bool:
         """Tells whether the trace may take another round of work, if the window has room for it.

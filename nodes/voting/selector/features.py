@@ -20,20 +20,21 @@ Features = dict[str, float]
 OF_THE_VOTE = ("confidence", "backers")
 """The other features of a vote are those of its leader."""
 
-_WINDOW = 16
-_LEAST, _SUREST = 1e-6, 0.99
+# Stored selectors were fitted on these features, so their bounds cannot change.
+_MAX_STRETCH = 16
+_MIN_PROB, _MAX_PROB = 1e-6, 0.99
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,15})?")
 _NEGATIVE = re.compile(r"(?:^|[a-z=] )-\d")
 # More numbers can be combined into almost any answer, and still more suggest a passage, not a sum.
 _MAX_COMBINED, _MAX_OPERANDS = 4, 6
-_DIGITS = 6
+_MAX_DECIMALS = 6
 
 
 def vote_features(vote: Vote) -> Features:
     """Describes how clear the vote was, and how good its leader looks by itself."""
     features = candidate_features(vote.question, [one.record for one in vote.candidates])
     return {
-        "confidence": log_odds(vote.confidence, _SUREST),
+        "confidence": log_odds(vote.confidence, _MAX_PROB),
         "backers": math.log(len(vote.backers)),
         **features[vote.leader],
     }
@@ -56,7 +57,7 @@ def candidate_features(question: str, candidates: Sequence[Record]) -> list[Feat
 
 def lowest_window(values: Sequence[float]) -> float:
     """Returns the mean of the lowest stretch of a path, as DeepConf does."""
-    size, sums = min(_WINDOW, len(values)), [0.0, *accumulate(values)]
+    size, sums = min(_MAX_STRETCH, len(values)), [0.0, *accumulate(values)]
     return min(end - start for start, end in zip(sums, sums[size:], strict=False)) / max(1, size)
 
 
@@ -64,12 +65,14 @@ def _of_probabilities(candidate: Record) -> Features:
     logs = [floored_log(prob) for prob in candidate.get("probs", [])] or [0.0]
     # The first token's rank was forced, and says little about the rest.
     own = logs[1:] or logs
-    answer = [floored_log(prob) for prob in candidate.get("answer_probs", [])] or own[-_WINDOW:]
+    answer = [floored_log(prob) for prob in candidate.get("answer_probs", [])] or own[
+        -_MAX_STRETCH:
+    ]
     return {
         "first_token": logs[0],
         "mean_token": fmean(own),
         "lowest_window": lowest_window(own),
-        "last_window": fmean(own[-_WINDOW:]),
+        "last_window": fmean(own[-_MAX_STRETCH:]),
         "mean_answer_token": fmean(answer),
         "lowest_answer_token": min(answer),
         "length": math.log(len(logs)),
@@ -110,7 +113,7 @@ def arithmetic_features(question: str, text: str, answer: str) -> dict[str, floa
         "reused_operands": min(2, reused),
         "idle_numbers": min(2, idle),
         "is_last_result": float(any(one.result in stated for one in sums[-1:])),
-        "combines_all_numbers": float(any(round(n, _DIGITS) in possible for n in stated)),
+        "combines_all_numbers": float(any(round(n, _MAX_DECIMALS) in possible for n in stated)),
         "is_not_positive": float(bool(_NEGATIVE.search(answer)) or stated == [0]),
         "magnitude": math.log1p(min(sum(stated), 1e4)),
     }
@@ -126,7 +129,7 @@ def _results_of(numbers: tuple[float, ...]) -> frozenset[float]:
         a, b = numbers[first], numbers[second]
         rest = [number for place, number in enumerate(numbers) if place not in (first, second)]
         for value in {a + b, abs(a - b), a * b, *([a / b, b / a] if a and b else [])}:
-            results |= _results_of(tuple(sorted([*rest, round(value, _DIGITS)])))
+            results |= _results_of(tuple(sorted([*rest, round(value, _MAX_DECIMALS)])))
     return frozenset(results)
 
 
@@ -182,7 +185,7 @@ def _words(text: str) -> set[str]:
 
 
 def floored_log(prob: float) -> float:
-    return math.log(max(prob, _LEAST))
+    return math.log(max(prob, _MIN_PROB))
 
 
 def log_odds(share: float, surest: float) -> float:

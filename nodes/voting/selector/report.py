@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FEWEST_QUESTIONS = 100
+MIN_QUESTIONS = 100
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -47,10 +47,10 @@ class FitReport(Frozen):
     @property
     def warnings(self) -> list[str]:
         found = []
-        if self.questions < FEWEST_QUESTIONS:
+        if self.questions < MIN_QUESTIONS:
             found.append(
                 f"{self.questions} questions are too few to trust these figures or the "
-                f"probability. Use at least {FEWEST_QUESTIONS}."
+                f"probability. Use at least {MIN_QUESTIONS}."
             )
         if self.score <= self.default:
             found.append(

@@ -10,6 +10,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from ...decoding.forks import MIN_FORK_CHANCE
 from ...runtime.state import Alternative, Field
 from ...text.words import bare
 from ..candidate import Candidate
@@ -22,7 +23,8 @@ MEASURES = (
     *("is_taken", "is_elsewhere", "unlikeness"),
     *("starts_line", "ends_line", "follows_comma", "precedes_comma", "holds_label"),
 )
-_MAX_ALTERNATIVES, _LEAST_ALTERNATIVE, _SUREST = 4, 0.01, 0.999
+_MAX_ALTERNATIVES = 4
+_MAX_PROB = 0.999
 
 
 class Value(TypedDict):
@@ -53,9 +55,9 @@ def choice_features(pointer: str, values: Sequence[Value], shares: Sequence[floa
     before = rank_values(values, [value["confidence"] for value in values])
     unfitted = next(group.weight for group in before if group.members == winner.members)
     return {
-        "confidence": log_odds(winner.weight, _SUREST),
-        "unfitted": log_odds(unfitted, _SUREST),
-        "any_fits": log_odds(sum(group.weight for group in before), _SUREST),
+        "confidence": log_odds(winner.weight, _MAX_PROB),
+        "unfitted": log_odds(unfitted, _MAX_PROB),
+        "any_fits": log_odds(sum(group.weight for group in before), _MAX_PROB),
         **{name: values[winner.leader]["measures"].get(name, 0.0) for name in MEASURES},
         _hashed(pointer, ""): 1.0,
     }
@@ -92,7 +94,7 @@ def field_of(values: Sequence[Value], shares: Sequence[float], probability: floa
     alternatives = [
         Alternative(value=values[one.leader]["value"], confidence=min(1.0, one.weight) * scale)
         for one in others
-        if one.weight >= _LEAST_ALTERNATIVE or values[one.leader]["measures"].get("is_own")
+        if one.weight >= MIN_FORK_CHANCE or values[one.leader]["measures"].get("is_own")
     ]
     return Field(
         value=values[winner.leader]["value"],
