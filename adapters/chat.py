@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from ..graphs.recroll import create_recroll
 from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings, changed, non_default
 from ..nodes.runtime.state import Steering
+from ..nodes.shared.output import VERDICT
 from .options import as_json_schema, as_settings
 from .stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
 from .structured_output import has_validators, parsed, validate
@@ -155,7 +156,7 @@ class ChatReasoner(BaseChatModel):
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
         with set_config_context({}) as apart:
             result = apart.run(self.graph.invoke, self._input(messages, kwargs), context=context)
-        return self._reply(result["messages"][-1], context)
+        return self._reply(result, context)
 
     async def _agenerate(
         self,
@@ -168,7 +169,7 @@ class ChatReasoner(BaseChatModel):
         with set_config_context({}) as apart:
             run = self.graph.ainvoke(self._input(messages, kwargs), context=context)
             result = await asyncio.create_task(run, context=apart)
-        return self._reply(result["messages"][-1], context)
+        return self._reply(result, context)
 
     def _stream(
         self,
@@ -221,7 +222,7 @@ class ChatReasoner(BaseChatModel):
         yield self._last_chunk(text, context)
 
     def _last_chunk(self, text: StreamFilter, context: Settings) -> ChatGenerationChunk:
-        reply = self._reply(text.state["messages"][-1], context).generations[0].message
+        reply = self._reply(text.state, context).generations[0].message
         rest = text.rest(str(reply.text), reply.additional_kwargs.get(REASONING, ""))
         fields = reply.model_dump(exclude={"type", "content", "additional_kwargs"})
         return _as_chunk(rest, **fields, chunk_position="last")
@@ -241,7 +242,11 @@ class ChatReasoner(BaseChatModel):
         copies = [message.model_copy(update={"id": None}) for message in messages]
         return {"messages": copies, "steering": self._steering(of_call)}
 
-    def _reply(self, reply: AIMessage, context: Settings) -> ChatResult:
+    def _reply(self, output: Mapping[str, Any], context: Settings) -> ChatResult:
+        reply = output["messages"][-1]
+        if not isinstance(reply, AIMessage):  # the user's own last node has added no message
+            verdict = {key: output[key] for key in VERDICT if key in output}
+            reply = AIMessage(output["answer"], response_metadata=verdict)
         text = reply.text
         if reply.response_metadata.get("answer_format", "short") == "short":
             for stop in context.stop:  # the answer template is ours, and may hold one

@@ -73,7 +73,9 @@ def as_tool(graph: Graph, *, name: str = "think_hard", description: str = _DESCR
 
 
 def _report(result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    text = f"Answer: {result['answer']}\nConfidence: {result['confidence']:.2f}"
+    text = f"Answer: {result['answer']}"
+    if "confidence" in result:  # the user's own last node may give none
+        text += f"\nConfidence: {result['confidence']:.2f}"
     if (probability := result.get("probability")) is not None:
         text += f"\nProbability that it is right: {probability:.2f}"
     if result.get("abstained"):

@@ -1,7 +1,7 @@
 """Provides the models behind the graphs. Importing this loads neither torch nor any weights."""
 
 from .cached_backend import CachedBackend
-from .protocol import Backend, Request, Token, Tokenizer
+from .protocol import Backend, Grammar, Request, Token, Tokenizer
 from .scoring import score_by_steps
 from .scripted import ScriptedBackend
 from .server_backend import ServerBackend
@@ -13,6 +13,7 @@ Backend.score = score_by_steps  # type: ignore[attr-defined]
 __all__ = [
     "Backend",
     "CachedBackend",
+    "Grammar",
     "Request",
     "ScriptedBackend",
     "ServerBackend",

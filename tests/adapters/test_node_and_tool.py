@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from typing_extensions import TypedDict
 
 from backtrail.adapters import ChatReasoner, ReasoningMiddleware, as_node, as_tool
-from backtrail.graphs import GCoTSettings, create_gcot
-from support.scripts import both_ways, thread
+from backtrail.graphs import GCoTSettings, ReasoningGraph, create_gcot
+from backtrail.nodes import GCoTState, ReasoningInput
+from support.scripts import Recording, both_ways, thread
 
 QUESTION = {"question": "Who?"}
 
@@ -90,3 +91,14 @@ def test_the_adapters_on_the_real_model(smol_backend):
     question = "What is the capital of France?"
     assert "Paris" in as_tool(graph).invoke(question)
     assert "Paris" in ChatReasoner(graph=graph).invoke(question, reply="answer").text
+
+
+def test_wiring_whose_last_node_adds_no_message_still_replies():
+    wiring = StateGraph(GCoTState, GCoTSettings, input_schema=ReasoningInput)
+    wiring.add_node("mine", lambda state: {"answer": "Paris"}).add_edge(START, "mine")
+    graph = ReasoningGraph.of(wiring.compile(), Recording({}), GCoTSettings())
+    model = ChatReasoner(graph=graph)
+    reply = model.invoke("Where?")
+    assert (reply.type, reply.text, reply.response_metadata["answer"]) == ("ai", "Paris", "Paris")
+    assert "".join(chunk.text for chunk in model.stream("Where?")) == "Paris"
+    assert as_tool(graph).invoke(QUESTION) == "Answer: Paris"

@@ -355,3 +355,16 @@ def test_a_run_from_before_the_waves_goes_on_without_them(tmp_path):
 
 if __name__ == "__main__":
     evaluate(methods(Dying(SCRIPT)), QUIZ, out=sys.argv[1], concurrency=1)
+
+
+def test_code_whose_wording_chose_its_policy_goes_on_being_written_whole(tmp_path):
+    def graph(**settings):
+        settings = RecRollSettings(answer_format="code", summary_prompt="So:", **settings)
+        backend = Recording({"A:": {"min": 0.6, "max": 0.3}})
+        return create_recroll(backend, settings, verifier=lambda attempt: True)
+
+    evaluate(graph(traceback="start"), load_task(QUIZ, limit=2), out=tmp_path)
+    path = tmp_path / FILE
+    path.write_text(path.read_text().replace('"traceback": "start"', '"traceback": null'))
+    results = evaluate(graph(), QUIZ, out=tmp_path)
+    assert {results.result("recroll", one.id)["algorithm"] for one in load_task(QUIZ)} == {"whole"}
