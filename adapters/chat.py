@@ -24,6 +24,7 @@ from ..graphs.interruption import stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
 from ..nodes.prompt.instructions import callable_tools
+from ..nodes.runtime.run import steered
 from ..nodes.runtime.settings import Settings, changed, non_default
 from ..nodes.runtime.state import Steering
 from ..nodes.shared.output import VERDICT
@@ -154,8 +155,8 @@ class ChatReasoner(BaseChatModel):
     ) -> ChatResult:
         context = self._context(stop, kwargs)
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
-        with set_config_context({}) as apart:
-            result = apart.run(self.graph.invoke, self._input(messages, kwargs), context=context)
+        with set_config_context(steered(self._steering(kwargs))) as apart:
+            result = apart.run(self.graph.invoke, _input(messages), context=context)
         return self._reply(result, context)
 
     async def _agenerate(
@@ -166,8 +167,8 @@ class ChatReasoner(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         context = self._context(stop, kwargs)
-        with set_config_context({}) as apart:
-            run = self.graph.ainvoke(self._input(messages, kwargs), context=context)
+        with set_config_context(steered(self._steering(kwargs))) as apart:
+            run = self.graph.ainvoke(_input(messages), context=context)
             result = await asyncio.create_task(run, context=apart)
         return self._reply(result, context)
 
@@ -180,10 +181,8 @@ class ChatReasoner(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         context = self._context(stop, kwargs)
         text, options = StreamFilter(self.graph, context), {"stream_mode": STREAM_MODES}
-        with set_config_context({}) as apart:
-            run: Any = apart.run(
-                self.graph.stream, self._input(messages, kwargs), context=context, **options
-            )
+        with set_config_context(steered(self._steering(kwargs))) as apart:
+            run: Any = apart.run(self.graph.stream, _input(messages), context=context, **options)
             try:
                 while item := apart.run(next, run, None):
                     if new := text.add(*item):
@@ -203,14 +202,12 @@ class ChatReasoner(BaseChatModel):
         text, pieces = StreamFilter(self.graph, context), asyncio.Queue[dict[str, str]]()
 
         async def follow() -> None:
-            run = self.graph.astream(
-                self._input(messages, kwargs), context=context, stream_mode=STREAM_MODES
-            )
+            run = self.graph.astream(_input(messages), context=context, stream_mode=STREAM_MODES)
             async for item in run:
                 if new := text.add(*item):
                     pieces.put_nowait(new)
 
-        with set_config_context({}) as apart:
+        with set_config_context(steered(self._steering(kwargs))) as apart:
             work = asyncio.create_task(follow(), context=apart)
             work.add_done_callback(lambda _: pieces.put_nowait({}))
             try:
@@ -237,11 +234,6 @@ class ChatReasoner(BaseChatModel):
         is_a_bound = {**(self.model_extra or {}), **of_call}.get("max_tokens")
         return {**self.steering, "fit_window": True} if is_a_bound else self.steering
 
-    def _input(self, messages: list[BaseMessage], of_call: dict[str, Any]) -> dict[str, Any]:
-        # `add_messages` would merge messages that share an id, as one given twice does.
-        copies = [message.model_copy(update={"id": None}) for message in messages]
-        return {"messages": copies, "steering": self._steering(of_call)}
-
     def _reply(self, output: Mapping[str, Any], context: Settings) -> ChatResult:
         reply = output["messages"][-1]
         if not isinstance(reply, AIMessage):  # the user's own last node has added no message
@@ -256,6 +248,11 @@ class ChatReasoner(BaseChatModel):
             update={"content": text, "id": None, "response_metadata": metadata}
         )
         return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def _input(messages: list[BaseMessage]) -> dict[str, Any]:
+    # `add_messages` would merge messages that share an id, as one given twice does.
+    return {"messages": [message.model_copy(update={"id": None}) for message in messages]}
 
 
 def _as_chunk(new: dict[str, str], **fields: Any) -> ChatGenerationChunk:

@@ -13,11 +13,12 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langgraph.constants import TAG_NOSTREAM
 
 from ..graphs import ReasoningGraph
+from ..llm_backends.common.blocking import run_blocking
 from ..nodes.formats import answer_room
 from ..nodes.prompt.conversation import awaits_reply, last_question, to_turns
 from ..nodes.prompt.encode import PromptTooLongError
 from ..nodes.prompt.instructions import named_format
-from ..nodes.runtime.run import Run, run_blocking
+from ..nodes.runtime.run import Run
 from ..nodes.shared.task import with_prompt
 from .evidence import overrules
 from .wrappers import Graph, check_graph

@@ -43,7 +43,7 @@ class Rival:
     settings = Settings()
 
     def __init__(self, given: GivenRival) -> None:
-        self._given = given
+        self._given, self.functions = given, [given]
 
     def warm_up(self) -> bool:
         return True

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from ..graphs import ReasoningGraph
 from ..graphs.description import describe_method
+from ..graphs.fingerprint import unchanged_by_running
 from ..llm_backends import CachedBackend, Request, TransformersBackend
 from ..llm_backends.local.engine.scheduler import MAX_JOBS
 from ..nodes.decoding.generate import derive_seed
@@ -99,15 +100,18 @@ def evaluate(
             if waiting := [example for example in examples if example.id not in finished]:
                 own_seeds = header["methods"][name]["own_seeds"]
                 batch = _Batch(name, method, contexts[name], task, own_seeds, method.warm_up())
-                with tqdm(
-                    desc=name if name.isprintable() else ascii(name),
-                    total=len(examples),
-                    initial=len(examples) - len(waiting),
-                    unit="question",
-                    smoothing=0,  # questions finish in bursts
-                    mininterval=0.2 if sys.stderr.isatty() else 10,
-                    disable=not progress,
-                ) as bar:
+                with (
+                    unchanged_by_running([task._scorer, *method.functions]),
+                    tqdm(
+                        desc=name if name.isprintable() else ascii(name),
+                        total=len(examples),
+                        initial=len(examples) - len(waiting),
+                        unit="question",
+                        smoothing=0,  # questions finish in bursts
+                        mininterval=0.2 if sys.stderr.isatty() else 10,
+                        disable=not progress,
+                    ) as bar,
+                ):
                     width = concurrency or method.concurrency
                     run_on_a_thread(batch.run(waiting, width, record, bar))
     ids = {example.id for example in examples}
@@ -122,6 +126,7 @@ class _Graph:
     def __init__(self, graph: ReasoningGraph[Any]) -> None:
         # The run's folder is its checkpoint, and a checkpointer would want a thread for each call.
         self._graph, self.settings = graph.copy({"checkpointer": None}), graph.settings
+        self.functions = [one for one in graph._given.values() if callable(one)]
         paths = paths_in_flight(self.settings) if isinstance(self.settings, GCoTSettings) else 1
         self.concurrency = min(64, max(4, MAX_JOBS // paths))
 

@@ -86,7 +86,7 @@ def _wording_chose_the_policy(method: Method, result: dict[str, Any]) -> bool:
 
 
 def _has_only_wording(settings: dict[str, Any]) -> bool:
-    """Tells whether a summary is worded but no traceback named. That once meant "start"."""
+    """Tells whether the summary's wording is changed and `traceback` unset, which meant "start"."""
     fields, names = RecRollSettings.model_fields, {"summary_prompt", "summary_template"}
     is_worded = any(settings[name] != fields[name].default for name in names & settings.keys())
     return is_worded and settings.get("traceback") is None

@@ -11,8 +11,8 @@ import inspect
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import cached_property, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType
@@ -54,6 +54,8 @@ _MUTATORS = re.compile(r"(append|extend|pop)(left|item)?|clear|discard|insert|re
 _LIBRARIES = ("langchain", "langgraph", "backtrail.")
 _MAX_DEPTH = 40
 _MAX_CONTAINER_PARTS = 64
+_before_its_run: dict[str, str] = {}
+"""For a fingerprint that a function came to have by running, the one that it had before."""
 
 
 def fingerprint_of(value: Any) -> str:
@@ -73,7 +75,20 @@ def fingerprint_of(value: Any) -> str:
     is_built_in = str(getattr(code, "__module__", "")).startswith("backtrail.")
     if not isinstance(value, Runnable) and (is_built_in or not callable(value)):
         return name
-    return f"{name} {digest_of(sorted(parts_of(value, skip_state=True).items()))}@{_VERSION}"
+    found = f"{name} {digest_of(sorted(parts_of(value, skip_state=True).items()))}@{_VERSION}"
+    return _before_its_run.get(found, found)
+
+
+@contextmanager
+def unchanged_by_running(functions: Sequence[object]) -> Generator[None]:
+    """Keeps the fingerprints of functions that change in the block, as one with a cache may."""
+    before = list(map(fingerprint_of, functions))
+    try:
+        yield
+    finally:
+        for old, new in zip(before, map(fingerprint_of, functions), strict=True):
+            if new != old:
+                _before_its_run[new] = old
 
 
 def same_fingerprint(first: str, second: str) -> bool:

@@ -16,7 +16,7 @@ from .common.lazy import Lazy
 from .common.token_cache import TokenCache
 from .common.training_record import trained_settings
 from .protocol import Backend, Request, Token, Tokenizer, check_request
-from .scoring import check_scoring, score
+from .scoring import check_scoring, own_score, score_by_steps
 
 # Part of every key, so entries of another layout are never found, and are decoded again.
 _LAYOUT = 1
@@ -83,7 +83,8 @@ class CachedBackend:
         stored = (self._cache.get(key, ranks) for key in keys)
         tokens = list(filter(None, takewhile(bool, stored)))
         if (known := len(tokens)) < len(ids):
-            tokens += score(self._backend, [*context, *ids[:known]], ids[known:], ranks)
+            score = own_score(self._backend) or partial(score_by_steps, self._backend)
+            tokens += score([*context, *ids[:known]], ids[known:], ranks=ranks)
             self._cache.put(list(zip(keys, tokens, strict=True))[known:], ranks)
         return tokens
 

@@ -1,11 +1,14 @@
 """Scores a given continuation by teacher forcing, also on a backend that can only generate."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
+from functools import partial
 
+from .common.blocking import run_blocking
 from .common.cancellation import StopSwitch, check_not_stopped
+from .common.lazy import Lazy
 from .protocol import Backend, Request, Token, Tokenizer, check_request, check_token_ids
 
 TOP_COUNTS = (20, 100, 2000)
@@ -13,13 +16,7 @@ TOP_COUNTS = (20, 100, 2000)
 MAX_THREADS = 64
 
 
-def score(
-    backend: Backend, context: Sequence[int], ids: Sequence[int], ranks: Sequence[int]
-) -> list[Token]:
-    """Calls the backend's own `score`, or the fallback if it has none."""
-    if own := getattr(backend, "score", None):
-        return own(context, ids, ranks=ranks)
-    return score_by_steps(backend, context, ids, ranks=ranks)
+_threads = Lazy(partial(ThreadPoolExecutor, MAX_THREADS), per_process=True)
 
 
 def score_by_steps(
@@ -32,34 +29,57 @@ def score_by_steps(
     gets probability 0.
     """
     check_scoring(context, ids, ranks, tokenizer := self.load_tokenizer())
-    size = tokenizer.vocab_size
-    first = min(max([TOP_COUNTS[0], *ranks]), size)
-    # Listing the whole vocabulary takes megabytes, and a caller with `ranks` mostly wants those.
-    counts = TOP_COUNTS if ranks else (*TOP_COUNTS, size)
-    wider = sorted({min(count, size) for count in counts if min(count, size) > first})
 
-    def step(place: int, count: int) -> Token:
+    async def first_token(request: Request) -> Token | None:
         check_not_stopped()
-        request = Request([*context, *ids[:place]], max_new_tokens=1, ranks=range(1, count + 1))
         with closing(self.stream(request)) as tokens:
-            if token := next(tokens, None):
-                return token
-        raise RuntimeError(f"{type(self).__name__}.stream yielded no token.")
+            return next(tokens, None)
 
     def score_at(place: int) -> Token:
-        id, found = ids[place], step(place, first)
-        top = found.alternatives
-        with suppress(LookupError, ValueError):  # the backend cannot list that many
-            for count in wider:
-                if not (top and top[-1].prob) or any(token.id == id for token in top):
-                    break
-                top = step(place, count).alternatives
-        prob = next((token.prob for token in top if token.id == id), 0.0)
-        return Token(id, prob, found.gap, tuple(top[r - 1] for r in ranks if r <= len(top)))
+        before = [*context, *ids[:place]]
+        return run_blocking(score_one(first_token, before, ids[place], ranks, tokenizer.vocab_size))
 
-    with ThreadPoolExecutor(MAX_THREADS) as pool, StopSwitch().governing():
-        futures = [pool.submit(copy_context().run, score_at, place) for place in range(len(ids))]
+    with StopSwitch().governing():
+        submit = _threads().submit
+        futures = [submit(copy_context().run, score_at, place) for place in range(len(ids))]
         return [future.result() for future in futures]
+
+
+async def score_one(
+    first_token: Callable[[Request], Awaitable[Token | None]],
+    context: Sequence[int],
+    id: int,
+    ranks: Sequence[int],
+    vocab_size: int,
+) -> Token:
+    """Looks for `id` among ever more of the likeliest next tokens."""
+
+    async def step(count: int) -> Token:
+        if token := await first_token(
+            Request(context, max_new_tokens=1, ranks=range(1, count + 1))
+        ):
+            return token
+        raise RuntimeError("The backend's stream yielded no token.")
+
+    found = await step(first := min(max([TOP_COUNTS[0], *ranks]), vocab_size))
+    top = found.alternatives
+    # Listing the whole vocabulary takes megabytes, and a caller with `ranks` mostly wants those.
+    counts = {
+        min(count, vocab_size) for count in (TOP_COUNTS if ranks else (*TOP_COUNTS, vocab_size))
+    }
+    with suppress(LookupError, ValueError):  # the backend cannot list that many
+        for count in sorted(count for count in counts if count > first):
+            if not (top and top[-1].prob) or any(token.id == id for token in top):
+                break
+            top = (await step(count)).alternatives
+    prob = next((token.prob for token in top if token.id == id), 0.0)
+    return Token(id, prob, found.gap, tuple(top[r - 1] for r in ranks if r <= len(top)))
+
+
+def own_score(backend: Backend) -> Callable[..., list[Token]] | None:
+    """Returns the backend's `score`, unless it has none or only the default."""
+    own = getattr(backend, "score", None)
+    return None if getattr(own, "__func__", None) is score_by_steps else own
 
 
 def check_scoring(

@@ -2,8 +2,9 @@
 
 from itertools import repeat
 
+from backtrail.llm_backends.common.blocking import run_blocking
 from backtrail.nodes.decoding.fork_search import fork_search
-from backtrail.nodes.runtime.run import Run, run_blocking
+from backtrail.nodes.runtime.run import Run
 
 
 async def itself(start):

@@ -66,10 +66,10 @@ class TrainingSettings(BaseModel):
     score_steps: int = Field(
         default=10, ge=1, description="The steps of reinforcement learning between held-out scores."
     )
-    keep: Literal["best", "last"] = Field(
-        default="best",
+    keep: Literal["best", "last"] | None = Field(
+        default=None,
         description="Keep the adapter with the best held-out score, and stop if training does "
-        "harm; or take every step, and keep the last.",
+        "harm; or take every step, and keep the last. Unset: as the folder began, else best.",
     )
     save_steps: int = Field(default=10, ge=1, description="The steps between two checkpoints.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Of the adapter and of all sampling.")
@@ -80,4 +80,5 @@ class TrainingSettings(BaseModel):
 
 def as_begun(training: TrainingSettings, recorded: Mapping[str, Any]) -> TrainingSettings:
     """Returns the settings with the older defaults, if any, that a folder's training began with."""
-    return training.model_copy(update=earlier_defaults(training, recorded))
+    keep = training.keep or recorded.get("keep", "last")  # before that setting, the last was kept
+    return training.model_copy(update={**earlier_defaults(training, recorded), "keep": keep})

@@ -78,7 +78,7 @@ class _Stages(TrainerCallback):
 
     def __init__(self, job: Job, policy: Policy, folder: TrainingFolder) -> None:
         self._job, self._policy, self._folder = job, policy, folder
-        self._keeps_best = job.training.keep == "best"
+        self._keeps_best = job.training.keep != "last"
         self._supervised = "distilled" if job.begun_by == "distil" else "cold start"
 
     def run(self, done: int, checkpoint: Path | None) -> None:

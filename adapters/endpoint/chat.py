@@ -20,9 +20,9 @@ def chat_jobs(
     # Probabilities say little about an answer that has been taken out of its reasoning.
     defaults = {"reply": "own"} if prefers_own_text or asked.ranks is not None else {}
     each, steering = asked.applied_to(graph, defaults)
-    given = {"messages": to_langchain(asked.messages), "steering": steering}
+    given = {"messages": to_langchain(asked.messages)}
     run = partial(run_graph, graph, is_streamed=bool(asked.stream), top_logprobs=asked.ranks)
-    return [partial(run, given, settings) for settings in each]
+    return [partial(run, given, settings, steering) for settings in each]
 
 
 class Chat(Exchange):

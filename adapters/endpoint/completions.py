@@ -105,8 +105,8 @@ async def _job(
         yield reply
         return
     options = {"is_streamed": bool(asked.stream), "top_logprobs": asked.logprobs}
-    given = {"prompt_ids": ids, "steering": steering}
-    async with aclosing(run_graph(graph, given, settings, **options)) as progress:
+    given = {"prompt_ids": ids}
+    async with aclosing(run_graph(graph, given, settings, steering, **options)) as progress:
         async for item in progress:
             yield item
 

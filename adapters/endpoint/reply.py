@@ -11,7 +11,9 @@ from langchain_core.messages import AIMessage
 from ...graphs import ReasoningGraph
 from ...nodes.formats import CutOffError
 from ...nodes.recroll.finish import own_text
+from ...nodes.runtime.run import steered
 from ...nodes.runtime.settings import Settings
+from ...nodes.runtime.state import Steering
 from ...nodes.shared.output import VERDICT
 from ...nodes.sources.index import Sources
 from ...nodes.voting.candidate import candidates_of, winner_of
@@ -50,13 +52,17 @@ async def run_graph(
     graph: ReasoningGraph[Any],
     given: Mapping[str, Any],
     settings: Settings,
+    steering: Steering,
     *,
     is_streamed: bool,
     top_logprobs: int | None,
 ) -> Progress:
     text, message = StreamFilter(graph, settings), None
     run: Any = graph.astream(
-        given, context=settings, stream_mode=STREAM_MODES if is_streamed else ["values"]
+        given,
+        steered(steering),
+        context=settings,
+        stream_mode=STREAM_MODES if is_streamed else ["values"],
     )
     try:
         async with aclosing(run):

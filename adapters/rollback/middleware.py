@@ -23,7 +23,8 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
 
-from ...nodes.runtime.run import call_blocking, run_blocking
+from ...llm_backends.common.blocking import run_blocking
+from ...nodes.runtime.run import call_blocking
 from ..middleware import unstreamed
 from .arguments import Arguments
 from .history import last_before_the_turn, steps_in

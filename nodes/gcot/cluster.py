@@ -9,13 +9,14 @@ from typing import Any
 
 from langgraph.types import Overwrite
 
+from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.templates.chat_format import USUAL_FORMAT
 from ..decoding.score import LETTERS, label_probs
 from ..formats import format_of
 from ..prompt.encode import encode_request
 from ..runtime.checks import checked_integer, checked_list, checked_score
 from ..runtime.events import ClusterEvent
-from ..runtime.run import call_blocking, run_blocking
+from ..runtime.run import call_blocking
 from ..runtime.state import Update
 from ..shared.output import conclude
 from ..text import english
@@ -25,6 +26,7 @@ from ..voting.confidence import Vote, decide
 from ..voting.selector.model import applicable
 from ..voting.tally import Group, Groups, keys_of, tally
 from .equations import kept_before_valley
+from .review import no_review
 from .searches import search_of
 from .settings import GCoTSettings
 from .state import AnsweredDraft, GCoTState, Path, Saved
@@ -33,6 +35,8 @@ from .weights import are_samples, group_answers, score_path, weigh
 
 
 async def cluster(state: GCoTState, run: GCoTRun) -> Update:
+    if state["wave"] and (state["queued"] or state["deferred"]):
+        raise no_review()
     task = {**run.task, "algorithm": search_of(run).name}
     has_judge = run.settings.aggregation == "judge" or run.strategies.judge
     judge = partial(_judge, run) if has_judge else None

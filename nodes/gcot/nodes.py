@@ -17,7 +17,7 @@ from .branch import branch
 from .cluster import cluster
 from .extract_answer import extract_answer
 from .prepare import prepare
-from .review import review
+from .review import no_review, review
 from .settings import GCoTSettings
 from .state import BranchState, GCoTState
 from .strategies import Strategies
@@ -64,10 +64,7 @@ class GCoTNodes:
 
     def after_prepare(self, state: GCoTState) -> list[Send]:
         if "review" not in vars(self):  # never read, so the vote would be among the first wave only
-            raise ValueError(
-                "The graph lacks GCoTNodes.review, which sends the later branches. Put that node "
-                "after 'explore', with after_review as its router."
-            )
+            raise no_review()
         return _send("explore", state, stem=state["wave"])
 
     def after_review(self, state: GCoTState) -> list[Send] | Literal["cluster"]:

@@ -75,3 +75,10 @@ def _votes_ahead(run: GCoTRun, answered: Sequence[AnsweredDraft]) -> float:
         candidates.append(Candidate(path, key, weight, voter=path["ranks"][0]))
     first, second, *_ = [*(group.weight for group in tally(candidates)), 0.0, 0.0]
     return first - second
+
+
+def no_review() -> ValueError:
+    return ValueError(
+        "The graph lacks GCoTNodes.review, which sends the later branches. Put that node after "
+        "'explore', with after_review as its router."
+    )

@@ -14,7 +14,7 @@ from ..decoding.forks import shared_length
 from ..decoding.transcript import spelt
 from ..runtime.checks import stages_given
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask, Steering
+from ..runtime.state import PreparedTask
 from ..text import english
 from ..text.words import FEW_WORDS
 from .conversation import (
@@ -75,7 +75,6 @@ def encode_input(
     The task has no `answer_format` yet if only the model can tell it.
     """
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
-    steering: Steering = state.get("steering") or {}
     if callable_tools(settings) and (cause := run.chat.why_no_tools):
         raise ValueError(
             f"This model's chat template has a format for tool calls that backtrail cannot "
@@ -91,7 +90,7 @@ def encode_input(
             )
         question, ids = encode_verbatim(kind, state[kind], tokenizer)
         stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
-        turns, shown, sources = [], [], steering.get("sources") or [question]
+        turns, shown, sources = [], [], run.steering.get("sources") or [question]
     else:
         given = state[kind]
         if kind == "question":
@@ -117,8 +116,8 @@ def encode_input(
     )
     if (named := named_format(settings, stages_given(run.strategies))) or not turns:
         task["answer_format"] = named or "short"
-    if steering:
-        task["steering"] = steering
+    if run.steering:
+        task["steering"] = run.steering
     if passages is not None:
         task["passages"] = passages
     if sources != [question]:

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langgraph.config import get_config
+
 from ...llm_backends import Token, Tokenizer
 from ..decoding import thinking
 from ..decoding.generate import new_transcript, record, stream
 from ..decoding.transcript import FinishReason
 from ..formats import Answer, format_of
+from ..runtime.run import steered
 from ..runtime.settings import changed
-from ..runtime.state import ModelCall
+from ..runtime.state import ModelCall, Steering
 from .rounds import Written, draw_answer, round_label, round_seed
 from .settings import RecRollSettings
 from .state import RecRollState, planned_tokens, trace_ids
@@ -41,9 +44,9 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
         changes["record_calls"] = True
     context = text.prefix(len(text.tokens))
     sources = run.task.get("sources") or [run.task["question"]]
-    steering = {**run.steering, "sources": sources, "fit_window": False, "grow_to": 0}
-    given = {"prompt_ids": context, "steering": steering}
-    result = await run.invoke(graph, given, context=changed(inner, changes))
+    steering: Steering = {**run.steering, "sources": sources, "fit_window": False, "grow_to": 0}
+    given, config = {"prompt_ids": context}, steered(steering, get_config())
+    result = await run.invoke(graph, given, config, context=changed(inner, changes))
     tokens, reason = _winning_tokens(result, len(context), run.tokenizer)
     text.finish_reason = text.replay(tokens).finish_reason or reason
     stream(run, text, round_label(state))

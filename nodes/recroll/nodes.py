@@ -117,6 +117,8 @@ def _as_trained(
         if getattr(settings, name) != (value := getattr(trained, name)):
             _log.warning("The model was trained with %s=%r, and may do worse.", name, value)
     left_alone = given | _OF_ONE_RUN | ({"criteria"} if strategies.criteria else set())
+    if settings.criteria == ("never",):  # as in `.paper()`, whose rounds all run
+        left_alone.add("max_rounds")
     missing = {
         name: value
         for name, value in recorded(trained).items()

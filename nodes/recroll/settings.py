@@ -44,8 +44,8 @@ class RecRollSettings(Settings):
         ge=1,
         le=MAX_ROUNDS,
         description="The most summaries in the trace at once. Under adaptive, the most rounds of "
-        "unfinished work that it holds before they are summarised. Unset: 4, but a thought "
-        "is summarised only when the context window is full.",
+        "unfinished work that it holds before they are summarised. Unset: 4, but a thinking "
+        "model's work is summarised only when the context window is full.",
     )
     max_summary_tokens: int = Field(
         default=96, ge=1, le=MAX_TOKENS, description="The most tokens in the model's summary."

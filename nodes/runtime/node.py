@@ -5,16 +5,18 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableLambda
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import get_runtime
 
 from ...llm_backends import Backend, Tokenizer
+from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from ...llm_backends.common.identity import former_default_advice
 from .checks import check_can_abstain
-from .run import Run, event_writer, passing_events_up, run_blocking
+from .run import Run, event_writer, passing_events_up
 from .settings import Settings, changed, named_by
-from .state import FORMAT_VERSION, Update
+from .state import FORMAT_VERSION, STEERING_KEY, Update
 from .upgrade import upgraded_state
 
 
@@ -46,7 +48,8 @@ def make_node(
         chosen = changed(settings, {**context, **(fixed or {})}) if context else settings
         check_can_abstain(chosen, strategies.selector)
         calls = [] if getattr(chosen, "record_calls", False) else None
-        task: Any = {"context": context} if starts_run else state["task"]
+        steering = get_config().get("configurable", {}).get(STEERING_KEY, {})
+        task: Any = {"context": context, "steering": steering} if starts_run else state["task"]
         run = Run(backend, tokenizer, chosen, strategies, task, event_writer(), is_async, calls)
         return body(state, run)
 

@@ -21,13 +21,14 @@ from langgraph.runtime import get_runtime
 from typing_extensions import TypeVar
 
 from ...llm_backends import Backend, Request, Token, Tokenizer
+from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.common.cancellation import StopSwitch, check_not_stopped
 from ...llm_backends.common.lazy import Lazy
-from ...llm_backends.scoring import MAX_THREADS, score
+from ...llm_backends.scoring import MAX_THREADS, own_score, score_one
 from ...llm_backends.templates.chat_format import ChatFormat, chat_format_of
 from .events import Event
 from .settings import S
-from .state import ModelCall, PreparedTask, Steering
+from .state import STEERING_KEY, ModelCall, PreparedTask, Steering
 
 T = TypeVar("T")
 U = TypeVar("U", default=Any)
@@ -50,7 +51,7 @@ class Run(Generic[S, U]):
     strategies: U
     """The user's own functions and models."""
     task: PreparedTask
-    """In `prepare` it holds only `context`, until `read_task` returns a run with the rest."""
+    """In `prepare` it has only `context` and `steering`, until `read_task` adds the rest."""
     emit: Callable[[Event], None] = lambda event: None
     is_async: bool = False
     calls: list[ModelCall] | None = None
@@ -96,12 +97,22 @@ class Run(Generic[S, U]):
     ) -> list[Token]:
         """Returns the model's `Token` for each of `ids`, by teacher forcing."""
         check_not_stopped()
-        blocking = partial(score, self.backend, context, ids, ranks)
+        if not (own := own_score(self.backend)):
+            step = partial(
+                score_one, self._first_token, ranks=ranks, vocab_size=self.tokenizer.vocab_size
+            )
+            return await self.gather([step([*context, *ids[:i]], id) for i, id in enumerate(ids)])
+        blocking = partial(own, context, ids, ranks=ranks)
         if not self.is_async:
             return blocking()
         with StopSwitch().governing():  # so that cancelling this task stops the thread's work
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(_scoring_threads(), copy_context().run, blocking)
+
+    async def _first_token(self, request: Request) -> Token | None:
+        tokens = list[Token]()
+        await self.decode(request, lambda token: tokens.append(token) or False)
+        return next(iter(tokens), None)
 
     async def gather(self, bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
         """Runs coroutines at once, so that they share passes. A failure stops the rest."""
@@ -109,9 +120,15 @@ class Run(Generic[S, U]):
             return [await body for body in bodies]
         return await _gather_tasks(bodies) if self.is_async else _gather_threads(bodies)
 
-    async def invoke(self, runnable: Runnable[Any, T], given: object, **options: Any) -> T:
+    async def invoke(
+        self,
+        runnable: Runnable[Any, T],
+        given: object,
+        config: RunnableConfig | None = None,
+        **options: Any,
+    ) -> T:
         """Calls a chat model or a graph, and keeps its messages out of the user's stream."""
-        config: RunnableConfig = {"tags": [TAG_NOSTREAM]}
+        config = {**(config or {}), "tags": [TAG_NOSTREAM]}
         blocking = partial(runnable.invoke, given, config, **options)
         with passing_events_up():
             # A chat model's async client would outlive the loop that a sync caller's run is on.
@@ -133,6 +150,11 @@ async def call_blocking(function: Callable[..., T | Awaitable[T]], *args: object
     return _wait_for(result) if inspect.isawaitable(result) else cast(T, result)
 
 
+def steered(steering: Steering, config: RunnableConfig | None = None) -> RunnableConfig:
+    """Returns a config that gives a graph `steering`, beside what `config` makes configurable."""
+    return {"configurable": {**(config or {}).get("configurable", {}), STEERING_KEY: steering}}
+
+
 def event_writer() -> Callable[[Event], None]:
     return _outer_writer.get() or get_runtime().stream_writer
 
@@ -145,15 +167,6 @@ def passing_events_up() -> Generator[None]:
         yield
     finally:
         _outer_writer.reset(token)
-
-
-def run_blocking(body: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine that never suspends to its end, without an event loop."""
-    try:
-        body.send(None)
-    except StopIteration as finished:
-        return finished.value
-    raise RuntimeError("A node awaited something other than its Run.")
 
 
 async def _gather_tasks(bodies: Sequence[Coroutine[Any, Any, T]]) -> list[T]:

@@ -6,17 +6,17 @@ from langchain_core.documents import Document
 from langchain_core.messages import AnyMessage
 from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
-from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 FORMAT_VERSION = 9
+STEERING_KEY = "backtrail_steering"
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
 
 
 class Steering(TypedDict, total=False):
-    """Arguments that our adapters and RecRoll give a graph beside its input. Users give none."""
+    """Arguments that our adapters and RecRoll give a graph, in its config. Users give none."""
 
     tried: list[dict[str, Any]]
     """Calls that are not to be made again, each with its `name`, `arguments` and `error`."""
@@ -29,7 +29,7 @@ class Steering(TypedDict, total=False):
     fit_window: bool
     """Whether `max_new_tokens` falls to what the prompt leaves room for."""
     grow_to: int
-    """What `max_new_tokens` first rises to, unless paths of reasoning are to be compared."""
+    """A higher `max_new_tokens` for a reply that has one path. A search keeps the setting."""
 
 
 class ReasoningInput(TypedDict, total=False):
@@ -41,7 +41,6 @@ class ReasoningInput(TypedDict, total=False):
     prompt: Annotated[str, EphemeralValue]
     prompt_ids: Annotated[list[int], EphemeralValue]
     passages: Annotated[list[str | Document], EphemeralValue]
-    steering: Annotated[SkipJsonSchema[Steering], EphemeralValue]
 
 
 class PreparedTask(TypedDict):

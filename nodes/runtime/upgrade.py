@@ -5,49 +5,53 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from .settings import non_default
+
 _REMOVED_SETTINGS = ("coverage", "keep_paths")
-# For a setting that a file may lack: another setting of its class, and how it then behaved.
-_ADDED_SETTINGS = {
-    "grounding": ("max_new_tokens", "off"),
-    "early_stop": ("branching", False),
-    "keep": ("learning_rate", "last"),
-}
-_EARLIER_DEFAULTS = {
-    "grounding": "off",
-    # GCoT
-    "branching": "fibonacci",
-    "prior": "likely",
-    "early_stop": False,
-    # Training
-    "keep": "last",
-    "learning_rate": 5e-5,
-    "questions_per_step": 2,
-    "group_size": 8,
-    "credit": "value",
-    "summary_weight": 0.5,
-}
+# Settings whose defaults changed together: their earlier values, and a setting that came with them.
+_EARLIER_DEFAULTS = [
+    ({"grounding": "off"}, "grounding"),
+    ({"branching": "fibonacci", "prior": "likely", "early_stop": False}, "user_prompt"),
+    (
+        {
+            "learning_rate": 5e-5,
+            "questions_per_step": 2,
+            "group_size": 8,
+            "credit": "value",
+            "summary_weight": 0.5,
+        },
+        "keep",
+    ),
+]
 _BEFORE_ADAPTIVE = {"traceback": "start", "final_answer": "last", "temperature": 0.6}
 
 
 def upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns stored settings without those that are gone, and with those that came later."""
-    added = {name: value for name, (beside, value) in _ADDED_SETTINGS.items() if beside in recorded}
-    return {k: v for k, v in {**added, **recorded}.items() if k not in _REMOVED_SETTINGS}
+    """Returns stored settings as today's code would write them, but for any that it has added."""
+    settings = {name: value for name, value in recorded.items() if name not in _REMOVED_SETTINGS}
+    if "branching" in settings:
+        settings.setdefault("early_stop", False)
+    if "keep_paths" in recorded and settings.get("wave_size"):  # it then also meant to stop early
+        settings["early_stop"] = None if settings["early_stop"] is None else True
+    return settings
 
 
 def earlier_defaults(settings: BaseModel, recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the earlier defaults in `recorded`, of the settings that are at today's default.
+    """Returns the earlier defaults that a stored run, selector or training is to go on with.
 
-    A stored run, selector or training goes on under them, as it began.
+    They replace only today's defaults. A record has them if it is older than their change, or has
+    all that changed together. One of them alone in a newer record was the user's choice.
     """
-    fields, then = type(settings).model_fields, upgraded_settings(recorded)
-    return {
-        name: value
-        for name, value in _EARLIER_DEFAULTS.items()
-        if name in fields
-        and getattr(settings, name) == fields[name].default
-        and then.get(name) == value
-    }
+    then, chosen, kept = (
+        {"grounding": "off", **upgraded_settings(recorded)},
+        non_default(settings),
+        {},
+    )
+    for earlier, added in _EARLIER_DEFAULTS:
+        same = {name: value for name, value in earlier.items() if then.get(name) == value}
+        if added not in recorded or (same == earlier and added not in earlier):
+            kept |= same
+    return {name: kept[name] for name in kept.keys() - chosen if hasattr(settings, name)}
 
 
 def before_adaptive(settings: BaseModel) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from backtrail.llm_backends import (
     ServerBackend,
     TransformersBackend,
 )
+from backtrail.llm_backends.common.blocking import run_blocking
 from backtrail.nodes.decoding.score import token_probs, top_tokens
-from backtrail.nodes.runtime.run import Run, run_blocking
+from backtrail.nodes.runtime.run import Run
 from support.models import END, VOCAB_SIZE, count_passes, tiny_model, tiny_tokenizer, wait_until
 from support.stand_in_server import StandIn
 

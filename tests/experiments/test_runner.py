@@ -1,4 +1,5 @@
 import asyncio
+import heapq
 import json
 import os
 import re
@@ -353,10 +354,6 @@ def test_a_run_from_before_the_waves_goes_on_without_them(tmp_path):
     assert '"prior": "sure"' not in (tmp_path / FILE).read_text()
 
 
-if __name__ == "__main__":
-    evaluate(methods(Dying(SCRIPT)), QUIZ, out=sys.argv[1], concurrency=1)
-
-
 def test_code_whose_wording_chose_its_policy_goes_on_being_written_whole(tmp_path):
     def graph(**settings):
         settings = RecRollSettings(answer_format="code", summary_prompt="So:", **settings)
@@ -368,3 +365,42 @@ def test_code_whose_wording_chose_its_policy_goes_on_being_written_whole(tmp_pat
     path.write_text(path.read_text().replace('"traceback": "start"', '"traceback": null'))
     results = evaluate(graph(), QUIZ, out=tmp_path)
     assert {results.result("recroll", one.id)["algorithm"] for one in load_task(QUIZ)} == {"whole"}
+
+
+@pytest.mark.parametrize("change", [{"branching": "consecutive"}, {"grounding": "prefer"}])
+def test_a_change_to_todays_default_is_not_taken_for_an_earlier_default(tmp_path, change):
+    def graph(**values):
+        settings = GCoTSettings.paper(k=2, **values)
+        return create_gcot(Recording(SCRIPT), settings, embeddings=Vectors())
+
+    evaluate(graph(), load_task(QUIZ, limit=2), out=tmp_path)
+    with pytest.raises(ValueError, match=f"{next(iter(change))} is"):
+        evaluate(graph(**change), QUIZ, out=tmp_path)
+
+
+def test_a_stored_wave_size_also_meant_to_stop_early(tmp_path):
+    def graph(**values):
+        settings = GCoTSettings.paper(k=2, wave_size=1, **values)
+        return create_gcot(Recording(SCRIPT), settings, embeddings=Vectors())
+
+    evaluate(graph(), load_task(QUIZ, limit=2), out=tmp_path)
+    path = tmp_path / FILE
+    path.write_text(path.read_text().replace('"tau":', '"keep_paths": 5, "tau":'))
+    with pytest.raises(ValueError, match="early_stop is True"):
+        evaluate(graph(), QUIZ, out=tmp_path)
+    assert evaluate(graph(early_stop=True), QUIZ, out=tmp_path).summary().n.tolist() == [4]
+
+
+def test_a_function_that_changes_by_running_still_resumes(tmp_path):
+    seen = []
+
+    def rival(question):
+        heapq.heappush(seen, question)
+        return "1"
+
+    evaluate(rival, load_task(QUIZ, limit=2), out=tmp_path)
+    assert evaluate(rival, QUIZ, out=tmp_path).summary().n.tolist() == [4]
+
+
+if __name__ == "__main__":
+    evaluate(methods(Dying(SCRIPT)), QUIZ, out=sys.argv[1], concurrency=1)

@@ -60,3 +60,11 @@ def test_writing_out_defaults_changes_nothing(name, data):
         return result, replies, graph.settings.model_dump(), sorted(backend.contexts)
 
     assert outcome(written | chosen) == outcome(chosen)
+
+
+def test_the_published_rounds_all_run_on_a_model_that_was_trained_for_fewer(monkeypatch):
+    monkeypatch.setattr(
+        "backtrail.nodes.recroll.nodes.trained_settings", lambda _: {"max_rounds": 3}
+    )
+    assert create_recroll(Recording(RETRY)).settings.max_rounds == 3
+    assert create_recroll(Recording(RETRY), RecRollSettings.paper()).settings.max_rounds == 8

@@ -7,6 +7,10 @@ from langchain_core.runnables import RunnablePassthrough
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 
+from backtrail.graphs import GCoTSettings, create_gcot
+from backtrail.nodes import GCoTNodes, GCoTState
+from support.scripts import VALLEY, Recording, Vectors
+
 QUESTION = {"question": "Who?"}
 
 
@@ -89,3 +93,38 @@ def test_both_methods_side_by_side_in_a_parent_with_its_own_context(gcot, recrol
     assert {name for name, _ in parent.compile().get_subgraphs()} == {"gcot", "recroll"}
     result = parent.compile().invoke({"messages": ["Who?"]}, context=Context(k=1))
     assert [message.content.split()[-1] for message in result["messages"]] == ["Who?", "no", "5"]
+
+
+def test_a_parents_own_key_named_steering_is_not_ours(create):
+    class State(MessagesState):
+        steering: str
+
+    parent = StateGraph(State).add_node("think", create()).add_edge(START, "think").compile()
+    assert (
+        parent.invoke({"messages": "Who?", "steering": "Be formal."})["messages"][-1].type == "ai"
+    )
+
+
+def test_a_review_that_never_sends_the_later_branches_is_refused():
+    nodes = GCoTNodes(Recording(VALLEY), GCoTSettings(k=3, wave_size=1, early_stop=False))
+    graph = StateGraph(GCoTState, GCoTSettings).add_node("prepare", nodes.prepare)
+    steps = [("explore", lambda job: {}), ("review", nodes.review), ("cluster", nodes.cluster)]
+    graph.add_sequence(steps).add_edge(START, "prepare")
+    graph.add_conditional_edges("prepare", nodes.after_prepare, ["explore"])
+    with pytest.raises(ValueError, match="after_review"):
+        graph.compile().invoke({"question": "Who?"}, context={"answer_format": "short"})
+
+
+def test_a_backend_without_score_is_asked_by_astream_in_a_batch():
+    class OnlyAsync:
+        def __init__(self):
+            self.inner = Recording(VALLEY)
+            self.load_tokenizer, self.astream = self.inner.load_tokenizer, self.inner.astream
+
+        def stream(self, request):
+            raise AssertionError("a sync request takes a thread")
+
+    backend = OnlyAsync()
+    [result] = create_gcot(backend, GCoTSettings(k=1), embeddings=Vectors()).batch([QUESTION])
+    assert result["answer"]
+    assert any(len(request.ranks) > 2 for request in backend.inner.requests)

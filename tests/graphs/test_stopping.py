@@ -15,10 +15,11 @@ from backtrail.adapters import as_node, as_tool
 from backtrail.graphs import GCoTSettings, ReasoningGraph, create_gcot
 from backtrail.graphs.interruption import stopping_on_interrupt
 from backtrail.llm_backends import Request
+from backtrail.llm_backends.common.blocking import run_blocking
 from backtrail.nodes import GCoTState
 from backtrail.nodes.gcot.strategies import Strategies
 from backtrail.nodes.runtime.node import make_node
-from backtrail.nodes.runtime.run import Run, run_blocking
+from backtrail.nodes.runtime.run import Run
 from support.models import count_passes, wait_until
 from support.scripts import both_ways, thread
 

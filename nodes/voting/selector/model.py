@@ -199,8 +199,9 @@ def applicable(selector: Selector | None, settings: Settings, task: Record) -> S
         )
         return None
     now, then = recorded(settings), upgraded_settings(selector.settings)
-    if kind not in ("json", "tools", "text"):  # grounding changes only these
-        then.pop("grounding", None)
+    grounding = then.pop("grounding", "off")
+    if kind in ("json", "tools", "text"):  # it changes only these
+        then["grounding"] = grounding
     if then.keys() - now.keys():
         _warn_once(f"on {selector.method}, and this is another method")
     elif names := [name for name in then if then[name] != now[name]]:
