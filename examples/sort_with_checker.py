@@ -31,7 +31,9 @@ def check(attempt: Attempt) -> tuple[float, str]:
 
 if __name__ == "__main__":
     question = WORDS + ", ".join(sys.argv[1:] or ["queen", "lemon", "stone", "ocean", "island"])
-    graph = create_recroll(TransformersBackend(), SETTINGS, verifier=check)
+    graph = create_recroll(
+        TransformersBackend("HuggingFaceTB/SmolLM2-360M-Instruct"), SETTINGS, verifier=check
+    )
     print(question)
     for played in graph.invoke({"question": question})["rounds"]:
         move, verdict = played.get("move", "greedy"), played["verdict"]["message"]

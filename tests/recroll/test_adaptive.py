@@ -326,8 +326,16 @@ def test_a_loop_that_its_wording_chose_goes_on_though_its_task_names_no_policy(s
 
 def test_repairs_go_on_while_they_gain_nothing_and_reach_unlikely_tokens():
     script = {"A:": "It is", "It is": {" 1": 0.97, " 2": 0.02, " 3": 0.006, " 4": 0.004}}
-    result = run(script, verifier=lambda a: a.answer == "4", answer_pattern=r"\d")
-    assert column(result, "move") == [None, "repair", "repair", "repair"]
+
+    def moves(message):
+        def verifier(attempt):
+            return attempt.answer == "4", f"{attempt.answer} is {message}."
+
+        return column(run(script, verifier=verifier, answer_pattern=r"\d", max_rounds=4), "move")
+
+    assert moves("too low") == [None, "repair", "repair", "repair"]
+    # A bare no may be about any step.
+    assert moves("wrong") == [None, "repair", "restart", "repair"]
 
 
 @given(

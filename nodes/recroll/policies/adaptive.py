@@ -132,8 +132,12 @@ class AdaptivePolicy(Policy):
             return [] if trace[named]["is_summary"] else [(named, quoted), (named, None)]
         if goes_on:  # the answer to unfinished work is a guess, and its failure faults no step
             return []
+        # A bare no does not say that the fault is in the answer, so it gets one repair in a row.
+        is_bare = not findings([current])
+        if is_bare and current.get("move") == "repair":
+            return []
         words = _key_words(current["answer"], verdict["message"])
-        if not (words or findings([current])):
+        if is_bare and not words:
             words = _key_words(current["answer"])
         return [
             (i, words) for i, segment in enumerate(trace) if words and not segment["is_summary"]
