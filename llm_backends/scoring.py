@@ -14,8 +14,6 @@ from .protocol import Backend, Request, Token, Tokenizer, check_request, check_t
 TOP_COUNTS = (20, 100, 2000)
 """How many of a step's likeliest tokens to ask for, in turn. The first is vLLM's default limit."""
 MAX_THREADS = 64
-
-
 _threads = Lazy(partial(ThreadPoolExecutor, MAX_THREADS), per_process=True)
 
 
@@ -55,20 +53,18 @@ async def score_one(
     """Looks for `id` among ever more of the likeliest next tokens."""
 
     async def step(count: int) -> Token:
-        if token := await first_token(
-            Request(context, max_new_tokens=1, ranks=range(1, count + 1))
-        ):
+        request = Request(context, max_new_tokens=1, ranks=range(1, count + 1))
+        if token := await first_token(request):
             return token
         raise RuntimeError("The backend's stream yielded no token.")
 
     found = await step(first := min(max([TOP_COUNTS[0], *ranks]), vocab_size))
     top = found.alternatives
     # Listing the whole vocabulary takes megabytes, and a caller with `ranks` mostly wants those.
-    counts = {
-        min(count, vocab_size) for count in (TOP_COUNTS if ranks else (*TOP_COUNTS, vocab_size))
-    }
+    most = min(TOP_COUNTS[-1], vocab_size) if ranks else vocab_size
+    wider = sorted(count for count in {*TOP_COUNTS, most} if first < count <= most)
     with suppress(LookupError, ValueError):  # the backend cannot list that many
-        for count in sorted(count for count in counts if count > first):
+        for count in wider:
             if not (top and top[-1].prob) or any(token.id == id for token in top):
                 break
             top = (await step(count)).alternatives

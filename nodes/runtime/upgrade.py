@@ -1,4 +1,4 @@
-"""Reads what earlier releases stored. No other module of the nodes knows an older format."""
+"""Upgrades the settings, states and outputs that earlier releases stored."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,16 +42,13 @@ def earlier_defaults(settings: BaseModel, recorded: Mapping[str, Any]) -> dict[s
     They replace only today's defaults. A record has them if it is older than their change, or has
     all that changed together. One of them alone in a newer record was the user's choice.
     """
-    then, chosen, kept = (
-        {"grounding": "off", **upgraded_settings(recorded)},
-        non_default(settings),
-        {},
-    )
+    then, kept = {"grounding": "off", **upgraded_settings(recorded)}, {}
     for earlier, added in _EARLIER_DEFAULTS:
         same = {name: value for name, value in earlier.items() if then.get(name) == value}
         if added not in recorded or (same == earlier and added not in earlier):
             kept |= same
-    return {name: kept[name] for name in kept.keys() - chosen if hasattr(settings, name)}
+    at_default = type(settings).model_fields.keys() - non_default(settings)
+    return {name: value for name, value in kept.items() if name in at_default}
 
 
 def before_adaptive(settings: BaseModel) -> dict[str, Any]:
