@@ -212,6 +212,7 @@ class _Walk:
             is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 read.add(value)
+                self.named |= {value} & {"super"}
             elif is_attribute or (step.opcode in dis.hasconst and isinstance(value, str)):
                 self.named.add(value)  # a string may be meant for getattr
             if isinstance(value, CodeType):
@@ -225,7 +226,7 @@ class _Walk:
         """Notes the outer variables, attributes and containers that the code changes."""
         # In `cache[key] = …` and `cache.add(…)`, the change starts where the container's name does.
         name_at = dict[object, str]()
-        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
         for step in dis.get_instructions(code):
             op, value = step.opname, step.argval
             start = step.positions and (step.positions.lineno, step.positions.col_offset)
@@ -237,6 +238,8 @@ class _Walk:
                 self.changed.add(name_at.get(start, "?"))
             elif is_attribute or op in ("LOAD_GLOBAL", "LOAD_DEREF"):
                 name_at[start] = value
+            elif op == "STORE_FAST":  # after `a = a.split()`, the name is no longer the caller's
+                arguments.discard(value)
             elif op.startswith("LOAD_FAST") and value in arguments:
                 name_at[start] = "*"
             elif (
@@ -248,14 +251,17 @@ class _Walk:
 
     def _attributes(self, value: Any) -> dict[str, Any]:
         """Returns the attributes that the code names, without running any property."""
-        found = dict[str, Any]()
+        found, overridden = dict[str, Any](), dict[str, Any]()
         for kind in reversed((value if isinstance(value, type) else type(value)).__mro__):
             if self._is_own_class(kind):
+                if "super" in self.named:
+                    shared = sorted(self.named & found.keys() & vars(kind).keys())
+                    overridden |= {f"{name} before {kind.__name__}": found[name] for name in shared}
                 found |= vars(kind)
         if not isinstance(value, type):
             with suppress(AttributeError):
                 found |= object.__getattribute__(value, "__dict__")
-        return {
+        return overridden | {
             name: getattr(value, name, None) if isinstance(one, MemberDescriptorType) else one
             for name in sorted(self.named & found.keys())
             for one in [found[name]]

@@ -219,3 +219,32 @@ def test_each_reward_gets_a_name_of_its_own():
         "Limit": 0,
         "Limit_2": 0,
     }
+
+
+def test_sorting_a_copy_of_an_argument_hides_no_list():
+    def metric_for(gold):
+        def metric(answer, example):
+            answer = answer.split()
+            answer.sort()
+            return answer == gold
+
+        return metric
+
+    assert fingerprint_of(metric_for(["a"])) == fingerprint_of(metric_for(["a"]))
+    assert fingerprint_of(metric_for(["a"])) != fingerprint_of(metric_for(["b"]))
+
+
+def test_a_method_that_is_reached_by_super_counts():
+    def verifier_for(limit):
+        class Base:
+            def __call__(self, attempt):
+                return len(attempt.answer) < limit
+
+        class Own(Base):
+            def __call__(self, attempt):
+                return super().__call__(attempt)
+
+        return Own()
+
+    assert fingerprint_of(verifier_for(1)) == fingerprint_of(verifier_for(1))
+    assert fingerprint_of(verifier_for(1)) != fingerprint_of(verifier_for(2))
