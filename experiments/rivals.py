@@ -17,6 +17,7 @@ from ..graphs import ReasoningGraph
 from ..graphs.fingerprint import fingerprint_of
 from ..nodes.formats.schema.faults import as_json
 from ..nodes.prompt.conversation import to_turns
+from ..nodes.prompt.examples import nearest_examples
 from ..nodes.prompt.instructions import with_instructions
 from ..nodes.runtime.settings import Settings
 from .store import Method
@@ -70,6 +71,8 @@ class Rival:
         model = _first_step(runnable)
         settings = Settings(**{k: v for k, v in context.items() if k in Settings.model_fields})
         asked = [*example._earlier_messages, {"role": "user", "content": example.question}]
+        shown = await asyncio.to_thread(nearest_examples, example.question, settings, None)
+        settings = settings.model_copy(update={"examples": shown})
         messages = with_instructions(to_turns(convert_to_messages(asked)), settings)
         given: object = example.question
         if isinstance(model, BaseChatModel):

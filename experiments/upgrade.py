@@ -9,7 +9,7 @@ from ..graphs.fingerprint import same_fingerprint
 from ..graphs.methods import METHODS
 from ..llm_backends.common.identity import same_model
 from ..nodes.recroll.settings import RecRollSettings
-from ..nodes.runtime.settings import Settings, recorded
+from ..nodes.runtime.settings import MAX_EXAMPLES, Settings, recorded
 from ..nodes.runtime.upgrade import (
     before_adaptive,
     earlier_defaults,
@@ -45,6 +45,9 @@ def resumed_settings(settings: Settings, stored: Method) -> dict[str, Any]:
     oldest = {} if stored["own_seeds"] else before_adaptive(settings)
     if _has_only_wording(recorded(settings)) and stored["settings"].get("traceback") == "start":
         oldest["traceback"] = "start"
+    then = stored["settings"]
+    if "max_examples" not in then and len(then.get("examples", ())) > settings.max_examples:
+        oldest["max_examples"] = MAX_EXAMPLES  # every prompt showed them all
     return oldest | earlier_defaults(settings, stored["settings"])
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Checkpointer
@@ -32,6 +33,7 @@ def create_recroll(
     traceback: user.Traceback | str | None = None,
     criteria: user.Criteria | str | Sequence[user.Criteria | str] | None = None,
     feedback: user.Feedback | BaseChatModel | str | None = None,
+    embeddings: Embeddings | None = None,
     selector: GivenSelector | None = None,
     nli_model: str | os.PathLike[str] = DEFAULT_NLI_MODEL,
     checkpointer: Checkpointer = None,
@@ -42,7 +44,8 @@ def create_recroll(
     `Attempt`, sync or async; docs/recroll.md has the signatures. With none of the options it
     goes on with unfinished work, repairs what the verifier faults, and else starts anew;
     `RecRollSettings.paper()` gives Algorithm 2. A `selector` from `fit_selector`, or the path of
-    its file, chooses among the rounds' answers and gives the `probability`.
+    its file, chooses among the rounds' answers and gives the `probability`. `embeddings` compares
+    the question with `examples` and `labels`.
     """
     given = options_among(locals())
     nodes = RecRollNodes(backend, settings, **given)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from ..decoding.forks import MIN_CHOICE
-from ..runtime.settings import Settings
+from ..runtime.settings import MAX_EXAMPLES, Settings
 
 _PUBLISHED = {
     "k": 10,
@@ -27,6 +27,7 @@ _PUBLISHED = {
     "answer_format": "short",
     "reply": "full",
     "grounding": "off",
+    "max_examples": MAX_EXAMPLES,
 }
 
 MAX_BRANCHES = 64

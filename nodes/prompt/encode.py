@@ -14,6 +14,7 @@ from ..decoding.forks import shared_length
 from ..decoding.transcript import spelt
 from ..runtime.checks import stages_given
 from ..runtime.run import Run
+from ..runtime.settings import Shot
 from ..runtime.state import PreparedTask
 from ..text import english
 from ..text.words import FEW_WORDS
@@ -29,6 +30,7 @@ from .conversation import (
     with_described_tools,
     without_overruled_switches,
 )
+from .examples import nearest_examples
 from .instructions import callable_tools, named_format, with_instructions, with_passages
 
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
@@ -65,6 +67,14 @@ def question_asked(state: Mapping[str, Any]) -> str:
     if turns[-1]["role"] != "user":
         return ""
     return " ".join(said[-2:]) if len(said[-1].split()) <= FEW_WORDS else said[-1]
+
+
+def examples_for(state: Mapping[str, Any], run: Run[Any]) -> tuple[Shot, ...]:
+    """Returns the examples to show. They stay the same while an agent works on one question."""
+    if not run.settings.examples or _input_kind(state) not in ("question", "messages"):
+        return run.settings.examples
+    question = question_asked(state) or last_question(to_turns(state["messages"]))
+    return nearest_examples(question, run.settings, run.embeddings)
 
 
 def encode_input(

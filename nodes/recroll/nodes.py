@@ -76,11 +76,13 @@ def _read_options(
     generate: object = None,
     criteria: object = None,
     feedback: object = None,
+    embeddings: Any = None,
     nli_model: str | os.PathLike[str] = DEFAULT_NLI_MODEL,
     **others: object,
 ) -> tuple[RecRollSettings, Strategies]:
     if generate is not None and getattr(generate, "backend", None) is not backend:
         raise TypeError("generate must be one of backtrail's graphs, built on the same backend.")
+    check_kind("embeddings", embeddings, "embed_documents", "a LangChain Embeddings")
     summariser = feedback if isinstance(feedback, BaseChatModel) else None
     listed = criteria if isinstance(criteria, list | tuple) else [criteria] if criteria else []
     tests: list[Any] = [test for test in listed if not isinstance(test, str)]
@@ -96,6 +98,7 @@ def _read_options(
         **{**functions, "criteria": tests},
         generate=generate,
         summariser=summariser,
+        embeddings=embeddings,
         rank_words=shared_word_ranker(os.fspath(nli_model)),
     )
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator
 
-from ..runtime.settings import MAX_TOKENS, Settings
+from ..runtime.settings import MAX_EXAMPLES, MAX_TOKENS, Settings
 
 SUMMARY_PLACEHOLDER = "{summary}"
 MAX_ROUNDS = 1_000_000
@@ -28,6 +28,7 @@ _PUBLISHED = {
     "answer_format": "short",
     "reply": "full",
     "grounding": "off",
+    "max_examples": MAX_EXAMPLES,
 }
 
 

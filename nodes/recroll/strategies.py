@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 
 from ..formats import Extractor
@@ -33,6 +34,7 @@ class Strategies:
     criteria: Sequence[Criteria] = ()
     feedback: Feedback | None = None
     summariser: BaseChatModel | None = None
+    embeddings: Embeddings | None = None
     selector: Selector | None = None
 
 

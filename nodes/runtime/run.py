@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Self, cast
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
@@ -62,6 +63,11 @@ class Run(Generic[S, U]):
         chat, settings = chat_format_of(self.tokenizer), self.settings
         may_call = settings.tools and settings.tool_choice != "none"
         return chat.before_calls() if chat.reply_header and may_call else chat
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        """The user's embedder, or None for the default one."""
+        return getattr(self.strategies, "embeddings", None)
 
     @property
     def steering(self) -> Steering:

@@ -15,6 +15,7 @@ from pydantic import (
 
 MAX_TOKENS = 1_000_000
 MAX_LABELS = 256
+MAX_EXAMPLES = 10_000
 MAX_SCHEMA_DEPTH = 100
 
 
@@ -74,7 +75,15 @@ class Settings(BaseModel):
         description="Goes after the user's last message, or around it if it holds {question}.",
     )
     examples: tuple[Shot, ...] = Field(
-        default=(), description="Questions with worked answers, shown before the user's."
+        default=(),
+        max_length=MAX_EXAMPLES,
+        description="Questions with their answers, shown before the user's.",
+    )
+    max_examples: int = Field(
+        default=8,
+        ge=0,
+        le=MAX_EXAMPLES,
+        description="Of more examples than this, a prompt shows those nearest to its question.",
     )
     template_args: dict[str, JsonValue] = Field(
         default={}, description='Chat template variables, such as {"enable_thinking": false}.'

@@ -8,7 +8,13 @@ from typing import Any, TypeVar
 
 from ..decoding import thinking
 from ..formats import format_of
-from ..prompt.encode import PromptTooLongError, encode_input, question_asked, room_after
+from ..prompt.encode import (
+    PromptTooLongError,
+    encode_input,
+    examples_for,
+    question_asked,
+    room_after,
+)
 from ..runtime.run import Run
 from ..runtime.settings import changed
 from ..sources.passages import asks_something, passages_that_answer, read_passages
@@ -38,10 +44,20 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
     settings, passages = run.settings, read_passages(state)
     question = await run.call(question_asked, state) if passages else ""
     is_question = bool(question) and await asks_something(run, question)
+    examples = await run.call(examples_for, state, run)
 
     async def prompted(shown: list[str] | None, **more: Any) -> R:
-        task, may_think = await run.call(encode_input, state, run, shown, is_question)
-        return await _with_format(replace(run, task=task | more), may_think, room, lower)
+        nearest = examples
+        while True:
+            showing = replace(run, settings=settings.model_copy(update={"examples": nearest}))
+            try:
+                task, may_think = await run.call(encode_input, state, showing, shown, is_question)
+                return await _with_format(replace(run, task=task | more), may_think, room, lower)
+            except PromptTooLongError:
+                # The user's own few are never dropped, but our choice among many may be halved.
+                if not nearest or nearest is settings.examples:
+                    raise
+                nearest = nearest[(len(nearest) + 1) // 2 :]
 
     if not (passages and is_question):
         return await prompted(passages)

@@ -34,7 +34,7 @@ MAX_FILE_BYTES = 1_000_000
 # Settings that a selector does not store: they leave the vote alone, or vary by question.
 UNRECORDED_SETTINGS = {
     *("answer_format", "labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"),
-    *("examples", "min_probability", "record_calls", "reply", "seed", "stop"),
+    *("examples", "max_examples", "min_probability", "record_calls", "reply", "seed", "stop"),
 }
 
 _log = logging.getLogger("backtrail")
