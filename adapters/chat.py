@@ -137,7 +137,7 @@ class ChatReasoner(BaseChatModel):
         shared = Settings.model_fields.keys() - {"min_probability"} | {"max_rounds"}
         options = settings.model_dump(include=shared, exclude_defaults=True)
         if self._steering(of_call).get("fit_window"):
-            options["max_tokens"] = options.pop("max_new_tokens", settings.max_new_tokens)
+            options["max_tokens"] = options.pop("max_new_tokens", settings.token_limit)
         graph = create_recroll(self.graph.backend, verifier=partial(validate, schema))
         # LangChain's response cache cannot tell two classes' validators apart.
         return ChatReasoner(graph=graph, cache=False, callbacks=self.callbacks).bind(**options)

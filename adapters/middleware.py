@@ -93,7 +93,7 @@ class ReasoningMiddleware(AgentMiddleware[Any, Any]):
 
 
 def _room_for_a_path(run: Run[Any]) -> int:
-    return run.settings.max_new_tokens + answer_room(run)
+    return run.settings.token_limit + answer_room(run)
 
 
 def unstreamed() -> RunnableConfig:

@@ -78,6 +78,6 @@ def create_baseline(
 def _from_recroll(settings: RecRollSettings, *, whole_budget: bool) -> GCoTSettings:
     shared = settings.model_dump(include=set(Settings.model_fields), exclude_defaults=True)
     if whole_budget:
-        per_round = settings.max_new_tokens + settings.max_summary_tokens
+        per_round = settings.token_limit + settings.max_summary_tokens
         shared["max_new_tokens"] = min(settings.max_rounds * per_round, MAX_TOKENS)
     return GCoTSettings(**shared, temperature=temperature_of(settings))

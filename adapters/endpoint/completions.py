@@ -124,7 +124,7 @@ async def _echoed(
         raise ValueError("The prompt is empty.")
     room = room_after(len(ids), run.tokenizer)
     more = Transcript(
-        run.tokenizer, ids, max_tokens=min(settings.max_new_tokens, room), stop=settings.stop
+        run.tokenizer, ids, max_tokens=min(settings.token_limit, room), stop=settings.stop
     )
     if asked.max_tokens != 0:
         await write(run, more, {"part": "reasoning"})

@@ -111,7 +111,7 @@ class ApiRequest(BaseModel):
         room = (
             limits.MAX_RESPONSE_TOKENS // (self.n or 1) // (1 + (self.ranks or 0)) - echoed
         ) // prompts
-        if room < (0 if self.max_tokens == 0 else result.max_new_tokens):
+        if room < (0 if self.max_tokens == 0 else result.token_limit):
             raise ApiError(
                 f"The response could hold more than the limit of {limits.MAX_RESPONSE_TOKENS} "
                 "tokens, counting each reply, echoed prompt and alternative in logprobs. Ask for "
@@ -189,9 +189,9 @@ class ChatRequest(ApiRequest):
 
 def _check_limits(asked: Settings, of_server: Settings) -> None:
     for name in limits.MAX_SETTINGS:
-        if (value := getattr(asked, name, 0)) > (limit := _limit(name, of_server)):
+        if (value := getattr(asked, name, 0) or 0) > (limit := _limit(name, of_server)):
             raise ApiError(f"{name} is {value}, and the limit is {limit}.", param=name)
 
 
 def _limit(name: str, of_server: Settings) -> int:
-    return max(limits.MAX_SETTINGS[name], getattr(of_server, name, 0))
+    return max(limits.MAX_SETTINGS[name], getattr(of_server, name, 0) or 0)

@@ -89,7 +89,7 @@ async def up_to_a_choice(run: Run[Any], least: float) -> list[Token]:
         return round(token.prob - token.gap, 6)
 
     stop = [run.chat.close_thinking] if run.task["thinking"] else []
-    text = new_transcript(run, [], run.settings.max_new_tokens, stop=stop)
+    text = new_transcript(run, [], run.settings.token_limit, stop=stop)
     quiet = run.quiet  # each path streams these tokens as its own
     await write(quiet, text, {"part": "trunk"}, pause=lambda: runner_up(text.tokens[-1]) >= least)
     return text.tokens[: text.tokens.index(max(text.tokens, key=runner_up))] if text.tokens else []

@@ -31,6 +31,7 @@ def new_transcript(
         [*run.task["token_ids"], *after],
         max_tokens=max_tokens,
         stop=[*run.task["stop"], *run.chat.stop, *users, *stop],
+        ends_loops=run.task.get("is_open_ended", False),
         **options,
     )
 

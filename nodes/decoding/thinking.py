@@ -66,7 +66,7 @@ def skipping(run: Run[Any], ids: Sequence[int]) -> list[int]:
 async def think_first(run: Run[Any]) -> PreparedTask:
     """Has the model think once, greedily, and returns a task whose prompt ends after the block."""
     tags = [run.chat.close_thinking]
-    thought = new_transcript(run, [], run.settings.max_new_tokens, stop=tags)
+    thought = new_transcript(run, [], run.settings.token_limit, stop=tags)
     await write(run, thought, {"path": [1], "part": "thinking"})
     ids = thought.token_ids[: thought.boundaries[-1]]
     # The closing has its own line break.
@@ -83,7 +83,7 @@ def reply_room(run: Run[Any], length: int, reserved: int) -> int:
     """
     wanted = run.settings.max_reply_tokens
     free = run.tokenizer.context_window - len(run.task["token_ids"]) - length - reserved
-    limit = min(run.settings.max_new_tokens if wanted is None else wanted, free)
+    limit = min(run.settings.token_limit if wanted is None else wanted, free)
     return max(0, limit) if run.task["thinking"] else 0
 
 

@@ -13,6 +13,7 @@ FinishReason = Literal["stop", "length"]
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 # A multiple of the three tokens that may spell U+FFFD itself, so that no cut falls inside one.
 _MAX_WINDOW_TOKENS = 12
+_MIN_LOOP_CHARACTERS = 600
 
 
 class Pieces:
@@ -44,7 +45,8 @@ class Transcript(Pieces):
 
     `tokens` holds neither the end token nor any part of a stop string. `ends_before` sees each
     new token in place, and may end the transcript without it. `reply_stop` is like `stop`, but
-    ends only the reply that follows `thought_end`.
+    ends only the reply that follows `thought_end`. With `ends_loops`, a text that only repeats
+    itself is cut off as if by its limit.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Transcript(Pieces):
         reply_stop: Sequence[str] = (),
         thought_end: str = "",
         ends_before: Callable[["Transcript"], FinishReason | None] = lambda _: None,
+        ends_loops: bool = False,
     ) -> None:
         super().__init__()
         self.context = context
@@ -70,7 +73,7 @@ class Transcript(Pieces):
         """The token counts at which a character ends."""
         self._tokenizer = tokenizer
         self._stop, self._reply_stop, self._thought_end = stop, reply_stop, thought_end
-        self._ends_before = ends_before
+        self._ends_before, self._ends_loops = ends_before, ends_loops
         # A token's text depends on the one before, so each is decoded behind its predecessors.
         self._window = _last_character(tokenizer, context)
         self._window_offset = len(tokenizer.decode(self._window))
@@ -142,6 +145,8 @@ class Transcript(Pieces):
             self._finish_at("stop", min(offsets))
         elif reason := self._ends_before(self):
             self._finish(reason, len(self.tokens) - 1)
+        elif self._ends_loops and is_looping(self.text):
+            self._finish("length", self.boundaries[-1])
         elif len(self.tokens) == self.max_tokens:
             # A cut-off "\nQ" would still lead the model into a new question.
             offset = self._partial_stop_offset()
@@ -209,6 +214,18 @@ class Transcript(Pieces):
         del self.tokens[keep:], self.pieces[keep:], self.offsets[keep + 1 :]
         del self.boundaries[bisect_right(self.boundaries, keep) :]
         self.text = "".join(self.pieces)
+
+
+def is_looping(text: str) -> bool:
+    """Tells whether a text ends with one passage three times running, and a long stretch of it.
+
+    A thought restates its lists and grids as it works, but with other text between them.
+    """
+    end = text[-_MIN_LOOP_CHARACTERS:]
+    if (earlier := text.rfind(end, 0, -1)) < 0:
+        return False
+    period = len(text) - len(end) - earlier
+    return text.endswith(text[-period:] * 3)
 
 
 def spelt(tokenizer: Tokenizer, text: str) -> list[int]:

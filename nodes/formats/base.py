@@ -113,7 +113,7 @@ class AnswerFormat:
 
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
         """Has the model complete `start`. `options` go into the request."""
-        text = new_transcript(run, [], run.settings.max_new_tokens)
+        text = new_transcript(run, [], run.settings.token_limit)
         await write(run, text.replay(start.tokens), label, **options)
         return text
 

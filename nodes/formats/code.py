@@ -82,7 +82,7 @@ class Code(AnswerFormat):
             is_past = may_close and _closed_blocks(before) > closed
             return "stop" if is_past else None
 
-        text = new_transcript(run, [], run.settings.max_new_tokens, ends_before=past_the_block)
+        text = new_transcript(run, [], run.settings.token_limit, ends_before=past_the_block)
         await write(run, text.replay(start.tokens), label, **options)
         return text
 

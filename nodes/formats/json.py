@@ -170,7 +170,7 @@ def schema_of_reply(run: Run[Any]) -> Schema:
 
 def unstopped(run: Run[Any]) -> Transcript:
     """Returns an empty transcript without stop strings, which would cut an answer in half."""
-    return Transcript(run.tokenizer, run.task["token_ids"], max_tokens=run.settings.max_new_tokens)
+    return Transcript(run.tokenizer, run.task["token_ids"], max_tokens=run.settings.token_limit)
 
 
 def _canonical(text: str) -> str:

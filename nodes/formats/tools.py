@@ -109,7 +109,7 @@ class ToolCalls(JsonValue):
         if start.is_constrained:
             return await super().write(run, start, label, **options)
         marker = run.chat.calls.markers[:1]
-        words = new_transcript(run, [], run.settings.max_new_tokens, stop=marker)
+        words = new_transcript(run, [], run.settings.token_limit, stop=marker)
         await write(run, words.replay(start.tokens), label, **options)
         if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
             return words
@@ -218,7 +218,7 @@ async def _call_or_words(run: Run[Any], grammar: str) -> tuple[float, Sequence[T
 
 async def _begun_words(run: Run[Any], first: Token) -> list[Token]:
     """Decodes greedily until the text is clearly words or a call. Returns [] for a call."""
-    text = new_transcript(run, [], run.settings.max_new_tokens).replay([first])
+    text = new_transcript(run, [], run.settings.token_limit).replay([first])
     names = list(_schemas(run))
 
     def is_a_call() -> bool | None:

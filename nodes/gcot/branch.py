@@ -28,7 +28,7 @@ async def branch(job: StemJob, run: GCoTRun) -> Update:
 
     # Decode the path. A fork replaces the token before a valley, and never the branching token.
     earliest = len(stem["token_ids"]) + 2 if is_greedy else 3
-    path = new_transcript(run, [], settings.max_new_tokens).replay(start_of(stem).tokens)
+    path = new_transcript(run, [], settings.token_limit).replay(start_of(stem).tokens)
     pauses, ranks = is_greedy and _forks_once(run), fibonacci_ranks(settings.k_backtrack)
     pause = _has_valley(path, earliest, settings.delta) if pauses else lambda: False
     await write(run, path, label(stem), pause=pause, ranks=ranks, **options)

@@ -33,7 +33,7 @@ async def _answer_of(run: GCoTRun, draft: Draft) -> tuple[Draft, Answer]:
     """Returns the path and its answer. If a thought was cut off, the model first replies."""
     is_cut_off, reply_start = draft["finish_reason"] == "length", 0
     if is_cut_off and run.task["thinking"]:
-        reserved = room_needed(run) - run.settings.max_new_tokens
+        reserved = room_needed(run) - run.settings.token_limit
         if replied := await let_reply(run, [], start_of(draft).tokens, label(draft), reserved):
             path, reply_start = replied
             draft, is_cut_off = make_draft(draft, path), path.finish_reason == "length"

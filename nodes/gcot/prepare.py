@@ -50,7 +50,7 @@ async def _branches(run: GCoTRun, ranks: list[int]) -> list[Stem]:
 
 def room_needed(run: GCoTRun) -> int:
     after_path = check_room if run.settings.self_check else answer_room
-    return run.settings.max_new_tokens + after_path(run)
+    return run.settings.token_limit + after_path(run)
 
 
 async def _checked_ranks(run: GCoTRun) -> list[int]:
@@ -70,7 +70,7 @@ async def _checked_ranks(run: GCoTRun) -> list[int]:
     _fibonacci_within(size, "k_backtrack", settings.k_backtrack)
     if (most := settings.max_paths) and most < len(ranks):
         raise ValueError(f"max_paths={most} is less than the {len(ranks)} branches.")
-    if (step := settings.branch_step) > (limit := settings.max_new_tokens):
+    if (step := settings.branch_step) > (limit := settings.token_limit):
         raise ValueError(f"branch_step={step} is past max_new_tokens={limit}.")
     return ranks
 

@@ -10,6 +10,7 @@ from ..runtime.settings import MAX_EXAMPLES, Settings
 _PUBLISHED = {
     "k": 10,
     "min_choice": 0.0,
+    "max_new_tokens": 256,
     "max_reply_tokens": 0,
     "k_backtrack": 2,
     "delta": 0.2,

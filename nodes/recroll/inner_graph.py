@@ -25,7 +25,7 @@ _CONSTRAINTS = {
 
 
 async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
-    graph, limit = run.strategies.generate, run.settings.max_new_tokens
+    graph, limit = run.strategies.generate, run.settings.token_limit
     after = trace_ids(state["trace"])
     # Its winner may have had to reply past the budget.
     reserved = round_room(run, partial=True) - limit
@@ -35,7 +35,7 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     changes = {
         "seed": round_seed(state, run),
         "stop": [*run.task["stop"], *run.settings.stop, *inner.stop],
-        "max_new_tokens": min(inner.max_new_tokens, limit - len(text.tokens)),
+        "max_new_tokens": min(inner.token_limit, limit - len(text.tokens)),
         **run.settings.model_dump(include=_CONSTRAINTS),
     }
     if not (form := format_of(run.task)).must_be_whole:  # the others follow from the constraints

@@ -58,7 +58,7 @@ async def write_reasoning(
     A thought that is cut off is closed and made to reply, unless it `may_go_on` in the next round.
     """
     written, settings = trace_ids(state["trace"]), run.settings
-    text = new_transcript(run, written, settings.max_new_tokens).replay(start)
+    text = new_transcript(run, written, settings.token_limit).replay(start)
     given, label = len(text.tokens), round_label(state)
     await write(run.unrecorded, text, label, temperature=temperature, seed=round_seed(state, run))
     # The model did not choose the start, so that counts as context.
@@ -66,7 +66,7 @@ async def write_reasoning(
 
     half_thought, is_cut_off = 0, text.finish_reason == "length"
     if is_cut_off and not may_go_on:
-        reserved = round_room(run, partial=True) - settings.max_new_tokens
+        reserved = round_room(run, partial=True) - settings.token_limit
         replied = await thinking.let_reply(run, written, text.tokens, label, reserved)
         text, half_thought = replied or (text, 0)
     is_watched = run.strategies.verifier or run.strategies.criteria or settings.criteria

@@ -19,6 +19,7 @@ FeedbackName = Literal["summary", "informed_summary", "verifier", "carry_over", 
 
 _PUBLISHED = {
     "max_rounds": 8,
+    "max_new_tokens": 256,
     "max_reply_tokens": 0,
     "temperature": SAMPLING_TEMPERATURE,
     "traceback": "start",

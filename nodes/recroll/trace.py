@@ -144,10 +144,10 @@ def inner_settings(run: RecRollRun) -> Settings:
 
     It inherits what it leaves at the default, and no path outgrows a round.
     """
-    inner, limit = run.strategies.generate.settings, run.settings.max_new_tokens
+    inner, limit = run.strategies.generate.settings, run.settings.token_limit
     inherited = run.settings.model_dump(include=_INHERITED - non_default(inner).keys())
     inner = changed(inner, {**inherited, **run.settings.generate_context})
-    return changed(inner, {"max_new_tokens": min(inner.max_new_tokens, limit)})
+    return changed(inner, {"max_new_tokens": min(inner.token_limit, limit)})
 
 
 def round_room(run: RecRollRun, *, partial: bool) -> int:
@@ -166,7 +166,7 @@ def round_room(run: RecRollRun, *, partial: bool) -> int:
         if isinstance(inner.settings, RecRollSettings):
             own = summary_room(inner) + request_room(inner, partial=False, informed=True)
             after.append(own + check_room(inner))
-    return run.settings.max_new_tokens + max(after)
+    return run.settings.token_limit + max(after)
 
 
 def _trace_room(run: RecRollRun, *, partial: bool) -> int:

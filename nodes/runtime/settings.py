@@ -37,11 +37,15 @@ class Shot(BaseModel):
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    USUAL: ClassVar[Mapping[str, Any]] = {"reply": "answer"}
+    USUAL: ClassVar[Mapping[str, Any]] = {"reply": "answer", "max_new_tokens": 256}
     """What an unset setting usually comes to, and is stored as."""
 
-    max_new_tokens: int = Field(
-        default=256, ge=1, le=MAX_TOKENS, description="The most tokens in one path or round."
+    max_new_tokens: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_TOKENS,
+        description="The most tokens in one path or round. Unset: 256, but a thinking model has "
+        "as many as the window allows, up to 32,768, unless it loops.",
     )
     max_reply_tokens: int | None = Field(
         default=None,
@@ -135,6 +139,10 @@ class Settings(BaseModel):
     def resolved(self, name: str) -> Any:
         """Returns a setting, or its `USUAL` value if it is unset."""
         return self.USUAL.get(name) if (value := getattr(self, name)) is None else value
+
+    @property
+    def token_limit(self) -> int:
+        return self.resolved("max_new_tokens")
 
     @field_validator("labels")
     @classmethod

@@ -65,7 +65,9 @@ class PreparedTask(TypedDict):
     algorithm: NotRequired[str]
     """The name of GCoT's search or RecRoll's policy. Absent before checkpoint format 6."""
     max_new_tokens: NotRequired[int]
-    """That setting, if it has been fitted to the context window."""
+    """That setting, if it has been raised, or fitted to the context window."""
+    is_open_ended: NotRequired[bool]
+    """Whether the user set no limit and it has been raised, so that a text that loops must end."""
     thought: NotRequired[list[int]]
     """What the model thought before any answer but a short one. `token_ids` includes it."""
     sources: NotRequired[list[str]]

@@ -125,7 +125,7 @@ class _Trial:
     async def _reply_and_answer(self) -> tuple[str, str]:
         """Returns how the greedy reply begins, and the answer that the template draws from that."""
         run = self.run
-        reply = new_transcript(run, [], min(_TRIAL_TOKENS, run.settings.max_new_tokens))
+        reply = new_transcript(run, [], min(_TRIAL_TOKENS, run.settings.token_limit))
         await write(run, reply, {"part": "trunk"})
         self.tokens += len(reply.tokens)
         template = run.tokenizer.encode(run.settings.answer_template)

@@ -83,7 +83,7 @@ async def conclude(
     if is_missing:
         error = CutOffError(
             f"The model did not finish its answer within max_new_tokens="
-            f"{run.settings.max_new_tokens}. Raise that, or bound the schema's strings, numbers "
+            f"{run.settings.token_limit}. Raise that, or bound the schema's strings, numbers "
             f"and arrays. It began {written[:200]!r}."
         )
         error.reply = output.get("messages", [None])[0]

@@ -22,6 +22,9 @@ from .auto_format import kind_of_turn
 
 R = TypeVar("R", bound=Run[Any])
 
+MAX_OPEN_TOKENS = 32_768
+"""The limit of a text that needs room, if the user has set none."""
+
 
 async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], lower: str) -> R:
     """Returns the run with its task: the encoded input, and any thinking that comes first.
@@ -87,14 +90,24 @@ async def _with_format(run: R, may_think: bool, room: Callable[[R], int], lower:
         kind, task["trial_tokens"] = await kind_of_turn(run)
         # Only sentences can be cited.
         task["answer_format"] = "text" if kind == "short" and "passages" in task else kind
-    # A search keeps its lower limit, since it would wait for every path that rambles.
-    is_searched = format_of(task).follows_reasoning and getattr(run.settings, "k", None) != 1
-    if (most := run.steering.get("grow_to", 0)) > run.settings.max_new_tokens and not is_searched:
-        task["max_new_tokens"] = most
-        run = await run.call(_with_room, _limited_to(run, most), room, lower)
-    if _thinks_first(run):
-        run = await run.call(_with_room, run, lambda r: room(r) + r.settings.max_new_tokens, lower)
-    return run
+
+    def whole_room(run: R) -> int:
+        return room(run) + run.settings.token_limit * _thinks_first(run)
+
+    return await run.call(_with_more_room, run, whole_room, lower)
+
+
+def _with_more_room(run: R, room: Callable[[R], int], lower: str) -> R:
+    """Raises a limit that the user has not set, where the text would be of no use if cut off."""
+    most, form = run.steering.get("grow_to", 0), format_of(run.task)
+    if run.settings.max_new_tokens is None and run.task["thinking"]:
+        most, run.task["is_open_ended"] = most or MAX_OPEN_TOKENS, True
+    elif form.follows_reasoning and getattr(run.settings, "k", None) != 1:
+        most = 0  # a search would wait for every path that rambles
+    if most <= run.settings.token_limit:
+        return _with_room(run, room, lower)
+    run.task["max_new_tokens"] = most
+    return _with_room(_limited_to(run, most), room, lower, may_shrink=True)
 
 
 def _thinks_first(run: Run[Any]) -> bool:
@@ -106,14 +119,16 @@ def _limited_to(run: R, tokens: int) -> R:
     return replace(run, settings=changed(run.settings, {"max_new_tokens": tokens}))
 
 
-def _with_room(run: R, room: Callable[[R], int], settings_to_lower: str) -> R:
+def _with_room(
+    run: R, room: Callable[[R], int], settings_to_lower: str, *, may_shrink: bool = False
+) -> R:
     length, window = len(run.task["token_ids"]), run.tokenizer.context_window
     advice = f" {getattr(run.tokenizer, 'window_advice', '')}".rstrip()
     free = room_after(length, run.tokenizer, advice)
     if (needed := room(run)) <= free:
         return run
-    if run.steering.get("fit_window"):
-        limits = range(1, run.settings.max_new_tokens)
+    if may_shrink or run.steering.get("fit_window"):
+        limits = range(1, run.settings.token_limit)
         if most := bisect_right(limits, free, key=lambda n: room(_limited_to(run, n))):
             run.task["max_new_tokens"] = most
             return _limited_to(run, most)

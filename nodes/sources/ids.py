@@ -77,13 +77,13 @@ async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Tra
     if not (names := await run.call(_arguments_to_ask_for, run, call.text)):
         return None
     prompt = await run.call(with_a_note, run, english.ASK_FOR_A_VALUE.format("` and `".join(names)))
-    if len(prompt) + settings.max_new_tokens > run.tokenizer.context_window:
+    if len(prompt) + settings.token_limit > run.tokenizer.context_window:
         return None
     told = replace(run, task={**run.task, "token_ids": prompt})
     starts = await form.starts(told, is_greedy=False)
     if not (replies := [start for start in starts if not start.is_constrained]):
         return None
-    said = new_transcript(told, [], settings.max_new_tokens, stop=run.chat.calls.markers[:1])
+    said = new_transcript(told, [], settings.token_limit, stop=run.chat.calls.markers[:1])
     await write(told, said.replay(replies[0].tokens), label)
     # What the model said before its call is kept, since it may have been streamed.
     before = call.text[: (form.region(run, call.text) or (0, 0))[0]].rstrip()

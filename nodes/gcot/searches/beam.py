@@ -51,7 +51,7 @@ async def _beam_search(run: GCoTRun) -> tuple[tuple[Token, ...], int]:
         text = tokenizer.decode(beam.ids) if stops else ""
         return (
             beam.tokens[-1].id in tokenizer.end_ids
-            or len(beam.tokens) == run.settings.max_new_tokens
+            or len(beam.tokens) == run.settings.token_limit
             or any(stop in text for stop in stops)
         )
 

@@ -251,12 +251,12 @@ class AdaptivePolicy(Policy):
         if run.task["thinking"] and (is_replying or settings.max_depth is None):
             return True
         work = trace_ids(without_summaries(trace))
-        return len(work) <= (settings.resolved("max_depth") - 1) * settings.max_new_tokens
+        return len(work) <= (settings.resolved("max_depth") - 1) * settings.token_limit
 
     def _last_lines(self) -> list[Token]:
         """Returns the trace's end, of half a round at most, so that work resumes in mid-step."""
         tokenizer, tokens = self.run.tokenizer, tokens_in(without_summaries(self.state["trace"]))
-        tokens = tokens[max(0, len(tokens) - self.settings.max_new_tokens // 2) :]
+        tokens = tokens[max(0, len(tokens) - self.settings.token_limit // 2) :]
         pieces = [tokenizer.decode([token.id]) for token in tokens[: len(tokens) // 2]]
         lines = (i + 1 for i, piece in enumerate(pieces) if piece.endswith("\n"))
         characters = (i for i, token in enumerate(tokens) if not is_partial(token.id, tokenizer))

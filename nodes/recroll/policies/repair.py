@@ -251,5 +251,5 @@ class _ReplySearch:
 
 
 def _limited(run: RecRollRun, tokens: int) -> RecRollRun:
-    limit = min(tokens, run.settings.max_new_tokens)
+    limit = min(tokens, run.settings.token_limit)
     return replace(run, settings=changed(run.settings, {"max_new_tokens": limit}))
