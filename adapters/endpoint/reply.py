@@ -98,7 +98,8 @@ def _for_the_client(verdict: Mapping[str, Any], given: Mapping[str, Any]) -> dic
 
     def kept(field: Mapping[str, Any]) -> dict[str, Any]:
         others = [one for one in field["alternatives"] if sent.find(one["value"])]
-        return {**field, "alternatives": others, "source": sent.quote(field["value"])}
+        source = None if field["message"] is None else field["source"]
+        return {**field, "alternatives": others, "source": source}
 
     return {**verdict, "fields": {name: kept(one) for name, one in verdict["fields"].items()}}
 

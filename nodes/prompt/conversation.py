@@ -6,13 +6,14 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import accumulate, product
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from ...llm_backends.templates.calls import ToolFormat
 from ...llm_backends.templates.chat_format import Turn
+from ..runtime.state import Origin
 from ..text import english
 
 REWORDINGS = tuple(text.partition("{")[0] for text in (english.TOOL_CALL, english.TOOL_RESULT))
@@ -101,10 +102,23 @@ def awaits_reply(messages: Sequence[BaseMessage]) -> bool:
     return bool(messages) and _role(messages[-1]) in ("user", "tool")
 
 
+def texts_told(messages: Sequence[BaseMessage]) -> Iterator[tuple[str, Origin]]:
+    """Yields the text of each message that is not the model's own, and where it came from."""
+    for index, message in enumerate(messages):
+        if _role(message) != "assistant" and "".join(texts := _texts(message)).strip():
+            joins = [end - 1 for end in accumulate(len(text) + 1 for text in texts[:-1])]
+            origin = Origin(message=index, joins=joins) if joins else Origin(message=index)
+            yield "\n".join(texts), origin
+
+
+def _texts(message: BaseMessage) -> list[str]:
+    blocks: list[Any] = message.content_blocks
+    return [_block_text(block) for block in blocks if _kind(block) not in _NOT_CONTENT]
+
+
 def _turn(message: BaseMessage) -> Turn:
     blocks: list[Any] = message.content_blocks
-    texts = [_block_text(block) for block in blocks if _kind(block) not in _NOT_CONTENT]
-    turn = Turn(role=_role(message), content="\n".join(texts))
+    turn = Turn(role=_role(message), content="\n".join(_texts(message)))
     if thoughts := [block.get("reasoning", "") for block in blocks if block["type"] == "reasoning"]:
         turn["reasoning_content"] = "\n".join(thoughts)
     calls = [block for block in blocks if block["type"] == "tool_call"]

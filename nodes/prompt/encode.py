@@ -15,7 +15,7 @@ from ..decoding.transcript import spelt
 from ..runtime.checks import stages_given
 from ..runtime.run import Run
 from ..runtime.settings import Shot
-from ..runtime.state import PreparedTask
+from ..runtime.state import Origin, PreparedTask
 from ..text import english
 from ..text.words import FEW_WORDS
 from .conversation import (
@@ -23,6 +23,7 @@ from .conversation import (
     as_text_turns,
     last_question,
     shapes,
+    texts_told,
     thinking_switch,
     to_turns,
     uses_tools,
@@ -100,7 +101,9 @@ def encode_input(
             )
         question, ids = encode_verbatim(kind, state[kind], tokenizer)
         stop, is_open, template_thinks = [], run.chat.is_thinking(question), False
-        turns, shown, sources = [], [], run.steering.get("sources") or [question]
+        turns, shown = [], []
+        told = [(text, Origin()) for text in run.steering.get("sources", [])]
+        told = told or [(question, Origin(message=0))]
     else:
         given = state[kind]
         if kind == "question":
@@ -109,9 +112,11 @@ def encode_input(
         question = last_question(turns)
         shown = with_passages(turns, passages or [], is_question=is_question)
         ids, stop = _encode_conversation(shown, run)
-        prompts = settings.system_prompt, settings.user_prompt
-        told = (turn["content"] for turn in turns if turn["role"] != "assistant")
-        sources = list(filter(None, [*(passages or []), *prompts, *told]))
+        told = [
+            *((text, Origin(passage=index)) for index, text in enumerate(passages or []) if text),
+            *texts_told(given),
+            *((text, Origin()) for text in (settings.system_prompt, settings.user_prompt) if text),
+        ]
         is_open = thinking.ends_in_open_block(run, ids)
         template_thinks = thinking.is_left_to_the_model(run, ids, settings.template_args)
     task = PreparedTask(
@@ -130,8 +135,10 @@ def encode_input(
         task["steering"] = run.steering
     if passages is not None:
         task["passages"] = passages
-    if sources != [question]:
+    if (sources := [text for text, _ in told]) != [question]:
         task["sources"] = sources
+    if (origins := [origin for _, origin in told]) != [{"message": 0}]:
+        task["origins"] = origins
     is_asked = turns and turns[-1]["role"] == "user" and not settings.tools
     if is_asked and task.get("answer_format") == "json" and settings.grounding == "prefer":
         task["before_schema"] = shared_length(ids, _encode_conversation(shown, run, "0")[0])

@@ -43,6 +43,15 @@ class ReasoningInput(TypedDict, total=False):
     passages: Annotated[list[str | Document], EphemeralValue]
 
 
+class Origin(TypedDict, total=False):
+    """The part of the input that a source is. It is empty for a prompt in the settings."""
+
+    message: int
+    passage: int
+    joins: list[int]
+    """Where the source has a line break between two blocks, which the message's text lacks."""
+
+
 class PreparedTask(TypedDict):
     """The input, made ready for the model. The state keeps it under `task`."""
 
@@ -72,6 +81,8 @@ class PreparedTask(TypedDict):
     """What the model thought before any answer but a short one. `token_ids` includes it."""
     sources: NotRequired[list[str]]
     """The texts that values may be quoted from. Absent if that is only the question."""
+    origins: NotRequired[list[Origin]]
+    """One for each of `sources`. Absent if the only source is the whole of the first message."""
     passages: NotRequired[list[str]]
     """The input's, with a blank in place of each that the prompt leaves out."""
     support: NotRequired[float]
@@ -112,11 +123,22 @@ class Field(TypedDict):
     alternatives: list[Alternative]
     source: str | None
     """The text that it was quoted or converted from."""
+    start: NotRequired[int | None]
+    """With `end`, where `source` stands in the `message` or `passage` of that index."""
+    end: NotRequired[int | None]
+    message: NotRequired[int | None]
+    passage: NotRequired[int | None]
+
+
+NOWHERE = dict.fromkeys(("start", "end", "message", "passage"))
+"""The offsets of a field whose source is not in the input. Only an output's fields have offsets."""
 
 
 class Citation(TypedDict):
     passage: int
     quote: str
+    start: int
+    end: int
 
 
 class Evidence(TypedDict, total=False):

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from .settings import non_default
+from .state import NOWHERE
 
 _REMOVED_SETTINGS = ("coverage", "keep_paths")
 # Settings whose defaults changed together: their earlier values, and a setting that came with them.
@@ -87,6 +88,8 @@ def upgraded_output(output: Mapping[str, Any]) -> dict[str, Any]:
     if "answer" in output:
         output = {"probability": None, "abstained": False, "algorithm": None, **output}
         output = {"fields": {}, "unsupported": [], "citations": [], **output}
+        output["fields"] = {name: NOWHERE | field for name, field in output["fields"].items()}
+        output["citations"] = [{"start": None, "end": None, **one} for one in output["citations"]]
     if "decoded_by" in output:
         return dict(output)
     short = {"parsed": None, "tool_calls": [], "answer_format": "short", **output}

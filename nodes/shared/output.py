@@ -11,6 +11,7 @@ from ..formats import CutOffError, format_of
 from ..runtime.run import Run
 from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Update, Usage
+from ..sources.offsets import with_offsets
 from ..sources.passages import cited
 from ..text import english
 from ..text.extraction import is_marked
@@ -59,7 +60,7 @@ async def conclude(
         **result,
         "answer": answer,
         **await run.call(how_sure, vote, run.strategies.selector, run.settings, run.task),
-        "fields": evidence.get("fields", {}),
+        "fields": await run.call(with_offsets, evidence.get("fields", {}), run.task),
         "unsupported": evidence.get("unsupported", []),
         "citations": [],
         "reasoning": reasoning,

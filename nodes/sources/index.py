@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import regex
@@ -41,16 +42,19 @@ class Sources:
 
     def find(self, value: object) -> Span | None:
         """Finds a string in any case and spacing, and a number or a date in any notation."""
-        if isinstance(value, bool) or not isinstance(value, str | int | float):
-            return None
-        if not isinstance(value, str):
-            return self._numbers.get(Decimal(str(value)))
-        found = self._find_string(value)
-        if not found and DATE.fullmatch(value):
-            return next(filter(None, map(self._dates.get, sorted(read_date(value)))), None)
-        if not found and NUMBER.fullmatch(value) and not value.startswith("0"):
-            return next(filter(None, map(self._numbers.get, read_number(value))), None)
-        return found
+        return next(self._occurrences(value), None)
+
+    def find_all(self, value: object) -> list[Span]:
+        """Like `find`, for every place where the value stands. The closest spellings come first."""
+        by_start: dict[int, Span] = {}
+        for span in self._occurrences(value):
+            by_start.setdefault(span[0], span)
+        return list(by_start.values())
+
+    def locate(self, span: Span) -> tuple[int, int, int]:
+        """Returns the index of the source that holds a span, and its start and end in that."""
+        index = bisect_right(self._starts, span[0]) - 1
+        return index, span[0] - self._starts[index], span[1] - self._starts[index]
 
     def quote(self, value: object) -> str | None:
         return self.text[slice(*span)] if (span := self.find(value)) else None
@@ -101,23 +105,33 @@ class Sources:
     def _lowered(self) -> str:
         return self.text.replace("\u0130", "i").lower()  # lowering İ would shift later places
 
-    def _find_string(self, value: str) -> Span | None:
-        if not value.strip() or BREAK in value:
-            return None
-        if found := self._first_match(value, self.text, lambda span: span):
-            return found
-        plain, text = Normalised(value).text, self._normalised
-        if not plain.strip() or (plain, text.text) == (value, self.text):
-            return None
-        return self._first_match(plain, text.text, text.in_the_original)
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(len(text) + len(BREAK) for text in self.texts[:-1])]
 
-    def _first_match(self, value: str, text: str, placed: Callable[[Span], Span]) -> Span | None:
+    def _occurrences(self, value: object) -> Iterator[Span]:
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            return
+        if not isinstance(value, str):
+            yield from self._numbers.get(Decimal(str(value)), ())
+            return
+        if not value.strip() or BREAK in value:
+            return
+        yield from self._matches(value, self.text, lambda span: span)
+        plain, text = Normalised(value).text, self._normalised
+        if plain.strip() and (plain, text.text) != (value, self.text):
+            yield from self._matches(plain, text.text, text.in_the_original)
+        if DATE.fullmatch(value):
+            yield from (s for date in sorted(read_date(value)) for s in self._dates.get(date, ()))
+        elif NUMBER.fullmatch(value) and not value.startswith("0"):
+            yield from (s for number in read_number(value) for s in self._numbers.get(number, ()))
+
+    def _matches(self, value: str, text: str, placed: Callable[[Span], Span]) -> Iterator[Span]:
         for found in (one for pattern in _spellings(value) for one in re.finditer(pattern, text)):
             if _STARTS_A_WORD.match(text, found.start()) and _ENDS_A_WORD.match(text, found.end()):
                 span = placed(found.span())
                 if not (NUMBER.fullmatch(found[0]) and self.splits_a_number(span)):
-                    return span
-        return None
+                    yield span
 
     @cached_property
     def _normalised(self) -> Normalised:
@@ -128,17 +142,22 @@ class Sources:
         return list(self.numbers)
 
     @cached_property
-    def _numbers(self) -> dict[Decimal, Span]:
-        found: dict[Decimal, Span] = {}
-        for number in sorted(find_numbers(self._normalised.text), key=lambda one: not one.is_whole):
+    def _numbers(self) -> dict[Decimal, list[Span]]:
+        """Lists the places of each value. A part of a number counts only if no whole one does."""
+        whole, parts = dict[Decimal, list[Span]](), dict[Decimal, list[Span]]()
+        for number in find_numbers(self._normalised.text):
+            span = self._normalised.in_the_original(number.span)
             for value in number.values:
-                found.setdefault(value, self._normalised.in_the_original(number.span))
-        return found
+                (whole if number.is_whole else parts).setdefault(value, []).append(span)
+        return parts | whole
 
     @cached_property
-    def _dates(self) -> dict[datetime, Span]:
-        dates = reversed(list(DATE.finditer(self.text, overlapped=True)))
-        return {date: found.span() for found in dates for date in read_date(found[0])}
+    def _dates(self) -> dict[datetime, list[Span]]:
+        dates: dict[datetime, list[Span]] = {}
+        for found in DATE.finditer(self.text, overlapped=True):
+            for date in read_date(found[0]):
+                dates.setdefault(date, []).append(found.span())
+        return dates
 
 
 def sources_of(task: Mapping[str, Any]) -> Sources:

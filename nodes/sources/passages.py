@@ -7,7 +7,7 @@ how much it raises the mean log probability of the question's own tokens.
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
@@ -19,11 +19,10 @@ from ..decoding.score import label_probs, token_probs
 from ..decoding.transcript import spelt
 from ..prompt.encode import TEXT_INPUTS, PromptTooLongError, check_size, encode_request
 from ..runtime.run import Run
-from ..runtime.state import Citation, Field, Update
+from ..runtime.state import Citation, Update
 from ..text import english
 from ..text.words import UNSPACED, WORD
 from ..voting.selector.features import floored_log
-from .index import Sources
 
 MAX_PASSAGES = 256
 _MAX_QUESTION_TOKENS = 64
@@ -152,7 +151,7 @@ async def cited(run: Run[Any], output: Mapping[str, Any], *, is_kept: bool) -> U
     fields = output["fields"].values()
     is_looked_up = any(isinstance(f["value"], str) or f["source"] for f in fields)
     if is_looked_up or output["tool_calls"]:
-        citations = cite_fields(fields, passages)
+        citations = cite_fields(fields)
     else:
         citations = cite_words(output["answer"], task["question"], passages)
         if task.get("support", 0.0) >= 0.5 and output["answer"]:
@@ -168,7 +167,7 @@ async def _checked(run: Run[Any], reply: str, citations: list[Citation]) -> list
     """Asks the model about a reply that may be a paraphrase, or may have swapped its subject."""
     if not citations:
         passages = enumerate(run.task.get("passages", []))
-        read = [Citation(passage=index, quote=text) for index, text in passages if text.strip()]
+        read = [_citation(index, text, 0) for index, text in passages if text.strip()]
         doubts = await run.gather([_doubt_of(run, reply, one["quote"]) for one in read])
         best = min((one for one in doubts if one is not None), default=math.inf)
         return [read[doubts.index(best)]] if best < _SLIGHT_DOUBT else []
@@ -197,8 +196,8 @@ def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[C
 
     The question's words count too, but less, so that a bare yes has a citation.
     """
-    quotes = [(i, quote) for i, text in passages.items() for quote in _SENTENCE.findall(text)]
-    sentences = [(Citation(passage=i, quote=quote), _terms(quote)) for i, quote in quotes]
+    quotes = [(i, quote) for i, text in passages.items() for quote in _SENTENCE.finditer(text)]
+    sentences = [(_citation(i, quote[0], quote.start()), _terms(quote[0])) for i, quote in quotes]
     counts = Counter(term for _, terms in sentences for term in terms)
     asked, found = _terms(question), list[Citation]()
 
@@ -216,7 +215,8 @@ def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[C
         # A sentence of a summary may join several, so it also cites any that it mostly repeats.
         repeated = ((one, own) for one, own in sentences if len(said & own) > 1)
         found += [one for one, own in repeated if weight(own & said) > weight(own - said)]
-    return [one for index, one in enumerate(found) if one not in found[:index]]
+    keys = [(one["passage"], one["quote"]) for one in found]
+    return [one for index, one in enumerate(found) if keys[index] not in keys[:index]]
 
 
 def _swaps_words(reply: str, question: str, source: str) -> bool:
@@ -228,13 +228,14 @@ def _swaps_words(reply: str, question: str, source: str) -> bool:
     return bool(said & _terms(question) - own) and len(own) / 2 <= len(said & own) < len(own)
 
 
-def cite_fields(fields: Iterable[Field], passages: Mapping[int, str]) -> list[Citation]:
+def cite_fields(fields: Iterable[Mapping[str, Any]]) -> list[Citation]:
     """Cites the source of each field that was quoted from a passage."""
-    found, each = list[Citation](), {index: Sources((text,)) for index, text in passages.items()}
-    for value in (field["value"] for field in fields if field["source"]):
-        quotes = (Citation(passage=i, quote=q) for i in each if (q := each[i].quote(value)))
-        found += [one for one in islice(quotes, 1) if one not in found]
-    return found
+    places = ((f["passage"], f["source"], f["start"]) for f in fields if f["passage"] is not None)
+    return [_citation(*place) for place in dict.fromkeys(places)]
+
+
+def _citation(passage: int, quote: str, start: int) -> Citation:
+    return Citation(passage=passage, quote=quote, start=start, end=start + len(quote))
 
 
 def _terms(text: str) -> set[str]:

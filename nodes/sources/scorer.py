@@ -12,7 +12,7 @@ from ..formats.leaves import Leaf
 from ..prompt.encode import asked_instead
 from ..runtime.run import Run
 from ..text import english
-from ..text.words import word_count
+from ..text.words import word_count, words_of_a_name
 from ..voting.selector.features import floored_log
 
 Ids = tuple[int, ...]
@@ -117,7 +117,7 @@ def question_scorer(run: Run[Any], leaf: Leaf) -> Scorer | None:
     is_named = leaf.path and all(isinstance(step, str) for step in leaf.path)
     if not is_named or _QUESTION_MARK.search(run.task["question"]):
         return None
-    name = re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z])", " ", " ".join(map(str, leaf.path))).lower()
+    name = " ".join(words_of_a_name(" ".join(map(str, leaf.path))))
     described = leaf.description and f" ({leaf.description})"
     if not (prompt := asked_instead(run, english.FIELD_QUESTION.format(name) + described)):
         return None

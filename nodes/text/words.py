@@ -75,6 +75,11 @@ def words_in(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 
+def words_of_a_name(name: str) -> list[str]:
+    """Splits a key or a JSON Pointer, in snake case or camel case, into lower-case words."""
+    return regex.sub(r"[_/\s]+|(?<=\p{Ll})(?=\p{Lu})", " ", name).lower().split()
+
+
 def stem(word: str) -> str:
     """Drops an English word's inflection, and the differences of British spelling."""
     word = re.sub(r"(?<=...)(?:ing|ed|es|e|(?<![su])s)$", "", word)

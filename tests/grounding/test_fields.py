@@ -337,7 +337,9 @@ def test_on_a_random_model_every_source_and_quote_is_in_its_text(passages):
     assert any(result["parsed"]["q"] in text for text in texts)
     for pointer, field in result["fields"].items():
         assert field["value"] == result["parsed"][pointer[1:]]
-        assert field["source"] is None or any(field["source"] in text for text in texts)
+        if field["source"] is not None:
+            text = "Go on" if field["message"] == 0 else passages[field["passage"]]
+            assert text[field["start"] : field["end"]] == field["source"]
         shares = [field["confidence"], *(one["confidence"] for one in field["alternatives"])]
         assert 0 <= math.fsum(shares) <= 1 + 1e-6
     assert all(one["quote"] in passages[one["passage"]] for one in result["citations"])

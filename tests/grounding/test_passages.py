@@ -30,7 +30,8 @@ def test_only_the_answering_passage_is_read_and_cited(create, call):
     given = {"question": "How long?", "passages": [HOURS, "", Document(RETURNS)]}
     result = call(create(backend), given)
     assert (result["answer"], result["abstained"]) == ("30 days.", False)
-    assert result["citations"] == [{"passage": 2, "quote": "Returns take 30 days."}]
+    quote = "Returns take 30 days."
+    assert result["citations"] == [{"passage": 2, "quote": quote, "start": 9, "end": 30}]
     assert backend.contexts[-1] == f"Q: {RETURNS}\n\n{LEAD}How long?\nA:"
     odds = 2.2 * math.log(0.5 / 0.001) / 4 + 0.8 * math.log(0.1 / 0.8)
     assert result["confidence"] == pytest.approx(1 / (1 + math.exp(-odds)), abs=1e-3)
@@ -67,7 +68,7 @@ def test_an_objects_fields_are_cited():
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     graph = create_gcot(Recording(says('"n": ', "30", "}")), GCoTSettings(response_schema=schema))
     result = graph.invoke({"question": "Days?", "passages": [HOURS, RETURNS]})
-    assert result["citations"] == [{"passage": 1, "quote": "30"}]
+    assert result["citations"] == [{"passage": 1, "quote": "30", "start": 22, "end": 24}]
     result = graph.invoke({"question": "Days?", "passages": [HOURS]})
     assert (result["parsed"], result["abstained"]) == ({"n": 30}, True)
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from backtrail.nodes.sources.ids import invented_ids
 from backtrail.nodes.sources.index import Sources
-from backtrail.nodes.sources.passages import cite_fields, cite_words
+from backtrail.nodes.sources.passages import cite_words
 
 TEXT = (
     "No. 12,\nMain St. costs RM39.00 or 1.190,50 € on 5 March 2024; ask ann@x.org, TRK55012 [3,4,5]"
@@ -74,7 +74,8 @@ def test_what_comes_from_nowhere(reply, unsupported, invented):
 )
 def test_the_sentence_that_is_cited(reply, passage, quote):
     found = cite_words(reply, "Warranty abroad?", {0: "Nothing here", 1: passage})
-    assert found == [{"passage": 1, "quote": quote}]
+    start = passage.index(quote)
+    assert found == [{"passage": 1, "quote": quote, "start": start, "end": start + len(quote)}]
 
 
 @pytest.mark.parametrize(
@@ -121,12 +122,6 @@ def test_other_ways_to_write_a_value(text, value, source):
     assert Sources((text,)).quote(value) == source
 
 
-def test_a_field_cites_the_passage_that_has_it_as_a_word():
-    fields = [{"value": 5, "source": "5"}, {"value": "Ann", "source": "Ann"}]
-    found = cite_fields(fields, {0: "Annual report 2015", 1: "Ann is 5"})
-    assert [one["passage"] for one in found] == [1, 1]
-
-
 def test_one_sentence_may_cite_several():
     passages = dict(enumerate(["Okafor keeps the cold room key.", "Gloves are in cabinet 3."]))
     reply = "We open early each day, Okafor holds the cold room key, and gloves are in cabinet 3."
@@ -145,4 +140,4 @@ def test_every_source_and_quote_is_in_its_text(passages, other, data):
             assert any(source in passage for passage in passages)
     for one in cite_words(passages[0][start:], other, dict(enumerate(passages))):
         assert one["quote"].strip()
-        assert one["quote"] in passages[one["passage"]]
+        assert one["quote"] == passages[one["passage"]][one["start"] : one["end"]]
