@@ -12,6 +12,7 @@ from langgraph.types import Checkpointer
 from ..llm_backends import Backend
 from ..nodes import BranchOutput, BranchState, GCoTNodes, GCoTOutput, GCoTState, ReasoningInput
 from ..nodes.formats import Extractor
+from ..nodes.gcot import headlines
 from ..nodes.gcot import strategies as user
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.runtime.node import inline_subgraph
@@ -83,4 +84,4 @@ def _explorer(nodes: GCoTNodes) -> Runnable[Any, Any]:
     graph.add_conditional_edges("branch", nodes.after_branch, ["backtrack", "extract_answer"])
     graph.add_conditional_edges("backtrack", nodes.after_backtrack, ["extract_answer"])
     graph.add_edge("extract_answer", END)
-    return inline_subgraph(graph.compile(name="explore"))
+    return inline_subgraph(graph.compile(name="explore"), headlines.explore)

@@ -23,6 +23,8 @@ DEFAULT_LIMITS: RunnableConfig = {
     "recursion_limit": 5 * MAX_ROUNDS,
 }
 
+# Checkpoints hold these, but streams and `get_state` leave them out.
+_SCRATCH_KEYS = ("deferred", "paused", "search_tokens", "plan")
 _FILLED_IN_BY_LANGCHAIN = {"tags", "metadata", "callbacks", "configurable"}
 
 
@@ -62,6 +64,8 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
             vars(graph), backend=backend, settings=settings, fixed={}, _given=given
         )
         adopted.config = {**DEFAULT_LIMITS, **(graph.config or {})}
+        if isinstance(keys := graph.stream_channels, list):
+            adopted.stream_channels = [key for key in keys if key not in _SCRATCH_KEYS]
         return adopted
 
     def settings_under(self, context: Mapping[str, Any]) -> S:

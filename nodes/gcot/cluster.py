@@ -53,8 +53,8 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     result |= {"saved": saved, "decoded_by": "gcot", "algorithm": task["algorithm"]}
     agreeing = [path for path in paths if path["cluster"] == winner["cluster"]]
     texts = [winner["text"], *(p["text"] for p in agreeing if p["finish_reason"] == "stop")]
-    output = await conclude(run, vote, result, generated + state["search_tokens"], texts)
-    return {**output, "answered": Overwrite([])}
+    output = await conclude(run, vote, result, generated + state.get("search_tokens", 0), texts)
+    return {**output, "answered": Overwrite([]), "queued": []}
 
 
 def recount(settings: GCoTSettings, strategies: Strategies, output: Record) -> tuple[Vote, Update]:

@@ -12,6 +12,7 @@ from ..runtime.node import make_node
 from ..runtime.settings import changed
 from ..runtime.upgrade import earlier_defaults
 from ..voting.selector.model import selector_of
+from . import headlines
 from .backtrack import backtrack
 from .branch import branch
 from .cluster import cluster
@@ -51,12 +52,12 @@ class GCoTNodes:
             **functions, embeddings=embeddings, judge=judge, selector=self.selector
         )
         node = partial(make_node, backend, self.settings, strategies, fixed=fixed)
-        self.prepare = node(prepare, starts_run=True)
-        self.branch = node(branch)
-        self.backtrack = node(backtrack)
-        self.extract_answer = node(extract_answer)
-        self._review = node(review)
-        self.cluster = node(cluster)
+        self.prepare = node(prepare, headlines.prepare, starts_run=True)
+        self.branch = node(branch, headlines.branch)
+        self.backtrack = node(backtrack, headlines.backtrack)
+        self.extract_answer = node(extract_answer, headlines.extract_answer)
+        self._review = node(review, headlines.review)
+        self.cluster = node(cluster, headlines.cluster)
 
     @cached_property
     def review(self) -> Runnable[Any, Any]:

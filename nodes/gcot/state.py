@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from ..decoding.transcript import FinishReason
+from ..runtime.headline import Headlined
 from ..runtime.state import Evidence, Output, Prepared, ReasoningInput
 from ..voting.clusters import Cluster
 
@@ -78,7 +79,7 @@ class GCoTOutput(Output):
     saved: Saved
 
 
-class BranchOutput(TypedDict):
+class BranchOutput(Headlined):
     answered: Annotated[list[AnsweredDraft], operator.add]
     deferred: Annotated[list[Stem], operator.add]
     """Forks that wait for their share of `max_paths`."""
@@ -86,7 +87,7 @@ class BranchOutput(TypedDict):
     """Unfinished paths, in a checkpoint before format 9. The review has them finished."""
 
 
-class GCoTState(GCoTOutput, BranchOutput, ReasoningInput, Prepared):
+class GCoTState(Headlined, GCoTOutput, BranchOutput, ReasoningInput, Prepared):
     wave: list[Stem]
     queued: list[Stem]
     search_tokens: int

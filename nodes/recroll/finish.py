@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from langgraph.types import Overwrite
+
 from ..formats import format_of
 from ..runtime.state import Update
 from ..shared.output import conclude
@@ -35,7 +37,9 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
         texts.append(rounds[0]["text"])
     output = await conclude(run, vote, result, generated, texts)
     rounds = [{key: value for key, value in one.items() if key != "reply"} for one in rounds]
-    return {**output, **edits, "rounds": rounds}
+    # The rounds now hold every token, so the working copies go.
+    cleared = {"history": Overwrite([]), "current": None, "trace": [], "plan": None}
+    return {**output, **edits, "rounds": rounds, **cleared}
 
 
 def choose_round(

@@ -22,6 +22,7 @@ from ..runtime.checks import (
 from ..runtime.node import make_node
 from ..runtime.settings import changed, non_default, recorded
 from ..voting.selector.model import selector_of
+from . import headlines
 from .criteria import criteria
 from .feedback import feedback
 from .finish import finish
@@ -55,12 +56,12 @@ class RecRollNodes:
         self.settings = _as_trained(backend, settings, strategies)
         strategies = replace(strategies, selector=self.selector)
         node = partial(make_node, backend, self.settings, strategies)
-        self.prepare = node(prepare, starts_run=True)
-        self.generate = node(generate)
-        self.traceback = node(traceback)
-        self.criteria = node(criteria)
-        self.feedback = node(feedback)
-        self.finish = node(finish)
+        self.prepare = node(prepare, headlines.prepare, starts_run=True)
+        self.generate = node(generate, headlines.generate)
+        self.traceback = node(traceback, headlines.traceback)
+        self.criteria = node(criteria, headlines.criteria)
+        self.feedback = node(feedback, headlines.feedback)
+        self.finish = node(finish, headlines.finish)
 
     def after_criteria(self, state: RecRollState) -> Literal["feedback", "finish"]:
         return "finish" if state["stop_reason"] else "feedback"

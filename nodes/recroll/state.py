@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from ...llm_backends import Token
 from ..decoding.transcript import FinishReason
+from ..runtime.headline import Headlined
 from ..runtime.state import Evidence, ModelCall, Output, Prepared, ReasoningInput
 from .settings import Test
 
@@ -131,7 +132,7 @@ def add_rounds(rounds: list[Round], writes: Sequence[list[Round]]) -> list[Round
     return rounds
 
 
-class RecRollState(RecRollOutput, ReasoningInput, Prepared):
+class RecRollState(Headlined, RecRollOutput, ReasoningInput, Prepared):
     round: int
     current: Round
     rollback_to: int

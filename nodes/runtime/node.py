@@ -14,6 +14,7 @@ from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from ...llm_backends.common.identity import former_default_advice
 from .checks import check_can_abstain
+from .headline import Describe
 from .run import Run, event_writer, passing_events_up
 from .settings import Settings, changed, named_by
 from .state import FORMAT_VERSION, STEERING_KEY, Update
@@ -25,16 +26,17 @@ def make_node(
     settings: Settings,
     strategies: Any,
     body: Callable[..., Coroutine[Any, Any, Update]],
+    describe: Describe | None = None,
     *,
     starts_run: bool = False,
     fixed: Mapping[str, Any] | None = None,
 ) -> Runnable[Any, Update]:
     """Wraps `body` as a node that checks the state and applies the run's context to `settings`.
 
-    The context cannot change the settings in `fixed`.
+    `describe` words its headline. The context cannot change the settings in `fixed`.
     """
 
-    def start(state: Any, tokenizer: Tokenizer, *, is_async: bool) -> Coroutine[Any, Any, Update]:
+    async def start(state: Any, tokenizer: Tokenizer, *, is_async: bool) -> Update:
         check_not_stopped()
         _check_format(state)
         context = named_by(get_runtime().context, settings)
@@ -51,7 +53,7 @@ def make_node(
         steering = get_config().get("configurable", {}).get(STEERING_KEY, {})
         task: Any = {"context": context, "steering": steering} if starts_run else state["task"]
         run = Run(backend, tokenizer, chosen, strategies, task, event_writer(), is_async, calls)
-        return body(state, run)
+        return _headlined(describe, state, await body(state, run))
 
     def invoke(state: Any) -> Update:
         try:
@@ -68,18 +70,27 @@ def make_node(
     return RunnableLambda(invoke, ainvoke, name=body.__name__)
 
 
-def inline_subgraph(graph: Runnable[Any, Any]) -> Runnable[Any, Any]:
+def inline_subgraph(
+    graph: Runnable[Any, Any], describe: Describe | None = None
+) -> Runnable[Any, Any]:
     """Makes a node of a subgraph whose events count as its parent's own."""
 
     def invoke(state: Any) -> Any:
         with passing_events_up():
-            return graph.invoke(state)
+            return _headlined(describe, state, graph.invoke(state))
 
     async def ainvoke(state: Any) -> Any:
         with passing_events_up():
-            return await graph.ainvoke(state)
+            return _headlined(describe, state, await graph.ainvoke(state))
 
     return RunnableLambda(invoke, ainvoke, name=graph.name)
+
+
+def _headlined(describe: Describe | None, state: Any, update: Update) -> Update:
+    if not describe:
+        return update
+    rest = {key: value for key, value in update.items() if key != "headline"}
+    return {"headline": f"{describe(state, update)}.", **rest}
 
 
 def _check_format(state: Mapping[str, Any]) -> None:

@@ -35,8 +35,17 @@ class Shot(BaseModel):
         return value
 
 
+def _main_settings_first(schema: dict[str, Any]) -> None:
+    """Orders the schema, which Studio's form follows. Pydantic would start with the base class."""
+    main = "k max_rounds max_new_tokens answer_format system_prompt backtracking traceback seed"
+    fields = schema["properties"]
+    schema["properties"] = {name: fields[name] for name in main.split() if name in fields} | fields
+
+
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, json_schema_extra=_main_settings_first
+    )
     USUAL: ClassVar[Mapping[str, Any]] = {"reply": "answer", "max_new_tokens": 256}
     """What an unset setting usually comes to, and is stored as."""
 

@@ -117,7 +117,7 @@ def test_paths_that_format_8_paused_for_early_stop_are_finished(saver):
     search = create_gcot(
         ScriptedBackend(script), settings, embeddings=Vectors(), checkpointer=saver
     )
-    assert len(search.get_state(thread()).values["paused"]) == 2
+    assert len(saver.get(thread())["channel_values"]["paused"]) == 2
     result = search.invoke(None, thread())
     assert (result["answer"], [len(path["tokens"]) for path in result["paths"]]) == ("7", [12, 12])
 

@@ -103,7 +103,7 @@ def test_a_fork_from_an_earlier_checkpoint_leaves_the_first_run_whole(recroll, s
     forked = graph.invoke(None, graph.update_state(earlier.config, {"summary": "mine"}))
     assert [played["summary"] for played in forked["rounds"]] == ["mine", "tried de"]
     first_run = graph.get_state(history[0].config).values
-    assert [played["summary"] for played in first_run["history"]] == ["tried abc", "tried de"]
+    assert [played["summary"] for played in first_run["rounds"]] == ["tried abc", "tried de"]
 
 
 @pytest.mark.parametrize(("method", "node"), [("gcot", "explore"), ("recroll", "feedback")])

@@ -68,7 +68,9 @@ def test_the_published_values():
 def test_every_setting_is_described_in_the_context_schema(create):
     graph = create()
     fields = graph.get_context_jsonschema()["properties"]
-    assert list(fields) == list(type(graph.settings).model_fields)
+    assert fields.keys() == type(graph.settings).model_fields.keys()
+    budget = "k" if graph.name == "gcot" else "max_rounds"
+    assert list(fields)[:3] == [budget, "max_new_tokens", "answer_format"]
     assert all(field["description"] for field in fields.values())
 
 
