@@ -13,7 +13,9 @@ from ..nodes.prompt.conversation import awaits_reply
 from ..nodes.prompt.encode import check_one_input, text_inputs
 from ..nodes.recroll.settings import MAX_ROUNDS
 from ..nodes.runtime.settings import S, Settings, changed
+from ..nodes.shared.hand_fork import NextToken
 from .batch import Configs, as_completed
+from .forking import Forker
 from .interruption import interruptible
 
 DEFAULT_LIMITS: RunnableConfig = {
@@ -71,6 +73,29 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
     def settings_under(self, context: Mapping[str, Any]) -> S:
         """Returns the settings of a run with this context."""
         return changed(self.settings, {**context, **self.fixed})
+
+    def fork(
+        self,
+        result: Mapping[str, Any],
+        *,
+        path: int = 0,
+        position: int | None = None,
+        text: str | int | None = None,
+        summary: str | None = None,
+    ) -> dict[str, Any]:
+        """Returns `result` with one more path or round, and its vote counted again.
+
+        The fork keeps `position` tokens of the path or round with the index `path`. It goes on from
+        `text` or a token's id, or else from the likeliest token that is untried there. With only
+        a `summary`, it follows that round's rollback with this summary.
+        """
+        return Forker(self, result).fork(path, position, text, summary)
+
+    def alternatives(
+        self, result: Mapping[str, Any], *, path: int = 0, position: int, count: int = 10
+    ) -> list[NextToken]:
+        """Lists the likeliest tokens after `position` tokens of a path or round."""
+        return Forker(self, result).alternatives(path, position, count)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kw: Any) -> Iterator[Any]:
         check_call(input, config or {}, kw, type(self.settings))

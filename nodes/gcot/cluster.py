@@ -20,7 +20,7 @@ from ..runtime.run import call_blocking
 from ..runtime.state import Update
 from ..shared.output import conclude
 from ..text import english
-from ..voting.candidate import Record, path_candidate
+from ..voting.candidate import Record, is_a_repeat, path_candidate
 from ..voting.clusters import Answers, Cluster
 from ..voting.confidence import Vote, decide
 from ..voting.selector.model import applicable
@@ -59,9 +59,13 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
 
 def recount(settings: GCoTSettings, strategies: Strategies, output: Record) -> tuple[Vote, Update]:
     """Repeats the vote on a stored output and its `question`, with other settings and no model."""
-    keys = AnsweredDraft.__annotations__
-    drafts: Any = [{k: v for k, v in path.items() if k in keys} for path in output["paths"]]
-    return run_blocking(_vote(call_blocking, settings, strategies, output, drafts))
+    return run_blocking(_vote(call_blocking, settings, strategies, output, drafts_of(output)))
+
+
+def drafts_of(output: Record) -> list[Any]:
+    """Returns an output's paths as they were before the vote."""
+    voted = Path.__annotations__.keys() - AnsweredDraft.__annotations__.keys()
+    return [{k: v for k, v in path.items() if k not in voted} for path in output["paths"]]
 
 
 async def _vote(
@@ -81,7 +85,7 @@ async def _vote(
     learnt = selector and await call(selector._weigh, question, paths)
     for path, weight in zip(paths, learnt or await call(weigh, settings, task, paths), strict=True):
         checks = [c for c in (path["self_check"], path["verifier_score"]) if c is not None]
-        path["weight"] = weight * math.prod(checks)
+        path["weight"] = weight * math.prod(checks) * (not is_a_repeat(path, paths))
 
     # Cluster the answers (Eq. 8 to 10).
     answers = Answers([path["answer"] for path in paths], strategies.embeddings, question)
@@ -139,12 +143,17 @@ async def _vote(
 async def _scored(
     call: Callable[..., Awaitable[Any]], scoring: Callable[..., Any], answered: list[AnsweredDraft]
 ) -> list[Path]:
-    """Orders the paths by rank, so that forks follow their parent, and scores each."""
-    drafts: list[Any] = sorted(answered, key=lambda path: path["ranks"])
+    """Scores the paths, in the order of their ranks. Forks by hand come last, as they were made."""
+    drafts: list[Any] = sorted(
+        answered, key=lambda d: (d["ranks"][-1] * ("given" in d), d["ranks"])
+    )
     paths, firsts = list[Any](), dict[int, int]()
     for index, draft in enumerate(drafts):
         score = await call(scoring, draft, drafts) if draft["answer"] else 0
         score, first = checked_score(score, "scoring"), firsts.setdefault(draft["ranks"][0], index)
+        if "given" in draft:
+            parents = (i for i, path in enumerate(paths) if path["ranks"] == draft["ranks"][:-2])
+            first = next(parents, first)
         position = None if first == index else kept_before_valley(draft["valley"]) + 1
         lineage = {"parent": None if first == index else first, "fork_position": position}
         paths.append({"confidence": score, "weight": score, "cluster": None, **draft, **lineage})
@@ -154,14 +163,16 @@ async def _scored(
 def _name_parents_as_forks(paths: list[Path]) -> None:
     """Renames each forked greedy path as its own rank-1 fork, so that [5] becomes [5, 1]."""
     for index, path in enumerate(paths):
-        if len(path["ranks"]) == 1 and (forks := [p for p in paths if p["parent"] == index]):
+        forks = [p for p in paths if p["parent"] == index and "given" not in p]
+        if len(path["ranks"]) == 1 and forks:
             path["ranks"] = path["ranks"] + [1] * max(len(fork["ranks"]) - 1 for fork in forks)
             path["valley"] = min(fork["valley"] or 0 for fork in forks)
 
 
 def _only_stops_sooner(fork: Path, parent: Path) -> bool:
     """Tells whether an unverified fork is whole only because it ends early, as `[]` does."""
-    return parent["finish_reason"] == "length" and fork["verifier_score"] != 1
+    is_trusted = fork["verifier_score"] == 1 or "given" in fork
+    return parent["finish_reason"] == "length" and not is_trusted
 
 
 def _checked_groups(given: object, paths: list[Path], answers: Answers) -> Groups:

@@ -23,6 +23,8 @@ class Stem(TypedDict):
     """These two are copied from the `Start`, if the answer format chose how the path begins."""
     is_late: NotRequired[bool]
     """Whether it waits for a later wave under `early_stop`, and so does not fork."""
+    given: NotRequired[list[int]]
+    """For a fork by hand, the start and the end of the tokens that the user chose."""
     token_ids: list[int]
     probs: list[float]
     gaps: list[float]

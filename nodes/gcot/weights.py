@@ -124,4 +124,6 @@ def _by_odds(path: Path, paths: Sequence[Path]) -> float:
         return path["confidence"]
     parent, place = paths[path["parent"]], path["valley"] - 2
     own, greedy = ([*one["probs"], 1.0][min(place, len(one["probs"]))] for one in (path, parent))
-    return min(path["confidence"], parent["confidence"] or 1.0) * min(1.0, own / greedy)
+    return min(path["confidence"], parent["confidence"] or 1.0) * (
+        own / greedy if own < greedy else 1
+    )

@@ -12,6 +12,8 @@ from .support import is_settled
 
 
 async def criteria(state: RecRollState, run: RecRollRun) -> Update:
+    if "given" in state["current"]:
+        return {"stop_reason": "forked", "history": [state["current"]]}
     names, keep = criteria_names(run), state["rollback_to"]
     if run.settings.criteria is None and not (names or run.strategies.criteria):
         names = policy_of(state, run).unchecked_criteria

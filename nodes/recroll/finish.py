@@ -7,7 +7,7 @@ from langgraph.types import Overwrite
 from ..formats import format_of
 from ..runtime.state import Update
 from ..shared.output import conclude
-from ..voting.candidate import Candidate, Record
+from ..voting.candidate import Candidate, Record, is_a_repeat
 from ..voting.confidence import Vote, decide
 from ..voting.selector.model import Selector, applicable
 from ..voting.tally import tally
@@ -37,6 +37,8 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
         texts.append(rounds[0]["text"])
     output = await conclude(run, vote, result, generated, texts)
     rounds = [{key: value for key, value in one.items() if key != "reply"} for one in rounds]
+    for played, candidate in zip(rounds, vote.candidates, strict=False):
+        played.update(weight=candidate.weight, cluster=candidate.key)
     # The rounds now hold every token, so the working copies go.
     cleared = {"history": Overwrite([]), "current": None, "trace": [], "plan": None}
     return {**output, **edits, "rounds": rounds, **cleared}
@@ -61,6 +63,7 @@ def choose_round(
 
     learnt = selector and selector._weigh(task["question"], rounds)
     weights = learnt or (support(rounds) if is_supported else [1.0] * len(rounds))
+    weights = [0.0 if is_a_repeat(r, rounds) else w for r, w in zip(rounds, weights, strict=True)]
     candidates = as_candidates(format_of(task), rounds, weights)
     if not best or (rule == "last" and not learnt):
         leader = max(best, default=len(rounds) - 1)

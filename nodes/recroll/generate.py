@@ -2,14 +2,26 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import cast
 
 from ..decoding.transcript import Transcript
+from ..formats import Start, format_of
 from ..runtime.checks import checked_list
 from ..runtime.state import Update
 from .inner_graph import write_by_graph
-from .policies import policy_of
-from .state import RecRollState, Round, TraceSegment, trace_text, with_calls
+from .policies import WholePolicy, policy_of
+from .rounds import Written, draw_answer, round_label, write_reasoning
+from .state import (
+    PlannedFork,
+    RecRollState,
+    Round,
+    TraceSegment,
+    planned_tokens,
+    trace_ids,
+    trace_text,
+    with_calls,
+)
 from .strategies import RecRollRun
 from .trace import apply_edits, segments_between
 
@@ -27,7 +39,9 @@ _SEPARATORS = {
 async def generate(state: RecRollState, run: RecRollRun) -> Update:
     edits = apply_edits(state, run)
     state, number = cast(RecRollState, {**state, **edits}), state["round"] + 1
-    if run.strategies.generate:
+    if fork := state["plan"] and state["plan"].get("fork"):
+        written = await _write_fork(state, run, fork)
+    elif run.strategies.generate:
         written = await write_by_graph(state, run)
     else:
         written = await policy_of(state, run).write()
@@ -37,7 +51,14 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
         round=number,
         text=trace_text(segments),
         kept_text=trace_text(state["trace"]),
+        kept_segments=[
+            one["token_ids"] if one["is_summary"] else len(one["token_ids"])
+            for one in state["trace"]
+        ],
+        kept_stack=state["stack"],
         answer=written.answer.text,
+        tokens=text.pieces,
+        token_ids=text.token_ids,
         probs=text.probs,
         answer_probs=written.answer.probs,
         verdict=None,
@@ -49,7 +70,9 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
         context_tokens=len(text.context),
         generated_tokens=written.tokens,
     )
-    if plan := state["plan"]:
+    if fork:
+        current.update(parent=fork["parent"], given=fork["given"])
+    elif plan := state["plan"]:
         current["move"] = plan["move"]
     if written.evidence:
         current["evidence"] = written.evidence
@@ -63,6 +86,19 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
         "plan": None,
         "trace": state["trace"] + segments,
     }
+
+
+async def _write_fork(state: RecRollState, run: RecRollRun, fork: PlannedFork) -> Written:
+    """Completes a fork by hand greedily. No policy may try another text in its place."""
+    form, tokens = format_of(run.task), planned_tokens(state)
+    if form.follows_reasoning:
+        return await write_reasoning(state, run, tokens, 0.0)
+    start = Start(tokens, fork["chance"], fork["is_constrained"])
+    prompt = run.task["token_ids"] + trace_ids(state["trace"])
+    after_trace = replace(run, task={**run.task, "token_ids": prompt})
+    text = await form.write(after_trace, start, round_label(state))
+    answer = await draw_answer(state, run, text)
+    return await WholePolicy(state, run).weighed(text, answer, start, {})
 
 
 async def _segments(run: RecRollRun, text: Transcript) -> list[TraceSegment]:

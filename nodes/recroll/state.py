@@ -13,7 +13,7 @@ from ..runtime.headline import Headlined
 from ..runtime.state import Evidence, ModelCall, Output, Prepared, ReasoningInput
 from .settings import Test
 
-StopReason = Literal["max_rounds", Test, "criteria", "answered", "exhausted"]
+StopReason = Literal["max_rounds", Test, "criteria", "answered", "exhausted", "forked"]
 Move = Literal["continue", "summarise", "repair", "inform", "restart"]
 
 
@@ -59,6 +59,15 @@ class FoundReply(TypedDict):
     calls: list[ModelCall]
 
 
+class PlannedFork(TypedDict):
+    """A fork by hand: two keys of its round, and two of its `Start`."""
+
+    parent: int
+    given: list[int]
+    chance: float
+    is_constrained: bool
+
+
 class Plan(TypedDict):
     """How the next round begins: after `keep` segments, with tokens or with a whole reply."""
 
@@ -67,6 +76,7 @@ class Plan(TypedDict):
     token_ids: list[int]
     probs: list[float]
     found: NotRequired[FoundReply]
+    fork: NotRequired[PlannedFork]
 
 
 class RoundVerdict(TypedDict):
@@ -80,9 +90,17 @@ class Round(TypedDict):
     text: str
     kept_text: str
     """The trace that the round generated from."""
+    kept_segments: NotRequired[list[int | list[int]]]
+    """Its segments: a summary's ids, or a count of tokens that stand there in the round before."""
+    kept_stack: NotRequired[list[Frame]]
     move: NotRequired[Move]
-    """How its policy began it. The first round has none."""
+    """How its policy began it. The first round has none, and nor has a fork by hand."""
+    parent: NotRequired[int]
+    given: NotRequired[list[int]]
+    """For a fork by hand: the index of the round before it, and the span of the user's tokens."""
     answer: str
+    tokens: NotRequired[list[str]]
+    token_ids: NotRequired[list[int]]
     probs: NotRequired[list[float]]
     answer_probs: NotRequired[list[float]]
     """Of the tokens of `text`, and of an answer from the template. Old rounds lack them."""
@@ -101,6 +119,9 @@ class Round(TypedDict):
     reply: NotRequired[Reply]
     """Present under the policy `repairing`, and left out of the output."""
     evidence: NotRequired[Evidence]
+    weight: NotRequired[float]
+    cluster: NotRequired[int | None]
+    """Its part in the vote, in the output only."""
 
 
 class RecRollOutput(Output):

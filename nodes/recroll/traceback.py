@@ -19,6 +19,8 @@ from .trace import checked_rollback, segment_at
 async def traceback(state: RecRollState, run: RecRollRun) -> Update:
     if verdict := await _verdict(state, run):
         state = {**state, "current": {**state["current"], "verdict": verdict}}
+    if "given" in state["current"]:  # a fork by hand is the last round
+        return {"current": state["current"], "rollback_to": 0}
     policy = policy_of(state, run)
     if not (update := await policy.trace_back()):
         most = policy.most_to_keep()

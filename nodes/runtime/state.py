@@ -173,6 +173,8 @@ class Output(TypedDict):
     """The method whose nodes made this output, by its name in the registry."""
     algorithm: str | None
     """The name of that method's search or policy; None in an output stored without one."""
+    prepared_task: PreparedTask
+    """What `fork` goes on from. It is not named `task`, since a parent graph may have that key."""
     messages: NotRequired[Annotated[list[AnyMessage], add_messages]]
 
 

@@ -67,6 +67,7 @@ async def conclude(
         **form.outputs(run, answer, written),
         "answer_format": form.name,
         "usage": usage,
+        "prepared_task": {**run.task, "algorithm": result["algorithm"]},
     }
     if "passages" in run.task and not is_missing:
         found = await cited(run, output, is_kept=form.must_be_whole)

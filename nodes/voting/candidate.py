@@ -1,6 +1,6 @@
 """What a vote is among: GCoT's paths, RecRoll's rounds, or the values of one field."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,8 +30,17 @@ def round_candidate(played: Record, key: Hashable, weight: float) -> Candidate:
     return Candidate(played, key, weight, played["verdict"] and played["verdict"]["score"])
 
 
+def is_a_repeat(record: Record, records: Sequence[Record]) -> bool:
+    """Tells whether a fork by hand only wrote an earlier text again, which is no second vote."""
+
+    def text(one: Record) -> str:
+        return one.get("kept_text", "") + one["text"]
+
+    return "given" in record and record is not next(r for r in records if text(r) == text(record))
+
+
 def candidates_of(output: Record) -> list[Candidate]:
-    """Lists an output's paths or rounds. A round stores no weight, and counts by its score."""
+    """Lists an output's paths or rounds. A round counts by its score."""
     rounds = [
         round_candidate(one, one["answer"] or None, (one["verdict"] or {}).get("score", 1.0))
         for one in output.get("rounds", [])

@@ -84,6 +84,7 @@ def test_calls_are_recorded_only_on_request(recroll, call):
     graph = recroll()
     result = call(graph, QUESTION, context={**context, "record_calls": True})
     calls = [one for played in result["rounds"] for one in played.pop("calls")]
+    assert result["prepared_task"]["context"].pop("record_calls")
     assert result == plain
     assert [one["purpose"] for one in calls] == ["reasoning", "answer", "choice", "summary"] * 2
     assert [one["context"] for one in calls] == [r.context for r in graph.backend.requests]
