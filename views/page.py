@@ -13,10 +13,11 @@ from ..graphs.methods import METHODS
 from ..nodes.formats.schema.faults import as_json
 from ..nodes.runtime.files import replacing
 from ..nodes.runtime.upgrade import upgraded_output
-from . import tree
+from ..nodes.voting.candidate import is_a_repeat
+from . import sources, tokens, tree, vote
 from .chart import confidence_curves, cost_chart
 from .report import COSTS, Comparison, Report, describe
-from .terminal import path_name, visible
+from .terminal import visible
 
 MAX_ANSWERS = 20_000
 MAX_PICTURE_CHARACTERS = 5_000_000
@@ -41,10 +42,10 @@ class Page:
 
 
 def show(result: Mapping[str, Any] | Comparison) -> Page:
-    """Draws a graph's output, with its `question` if it has one, or `Results`."""
+    """Draws a graph's output, or `Results`."""
     if isinstance(result, Comparison):
         return show_reports([describe(result)])
-    if isinstance(result, Mapping) and (page := _picture(result)):
+    if isinstance(result, Mapping) and (page := picture_of(result)):
         return page
     found = f"the keys {list(result)}" if isinstance(result, Mapping) else type(result).__name__
     raise TypeError(
@@ -72,13 +73,20 @@ def chart_file(report: Report, cost: str) -> str:
     return _render("chart", report=report, chart=cost_chart(report.points, cost), is_a_file=True)
 
 
-def _picture(result: Mapping[str, Any]) -> Page | None:
+def picture_of(result: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> Page | None:
+    """Draws a graph's output, with how its vote has moved since the one `before` a fork."""
     output = upgraded_output(result)
     method = METHODS.get(output.get("decoded_by", ""))
-    if not (method and method.picture in output):
+    if not (method and output.get(method.picture)):
         return None
-    root = tree.grow(output["paths"]) if method.picture == "paths" else None
-    drawn = _render(method.picture, result=output, picture=method.picture, root=root)
+    drawn = _render(
+        "picture",
+        result=output,
+        picture=method.picture,
+        question=output.get("question") or output.get("prepared_task", {}).get("question"),
+        vote=vote.standings(output),
+        before=before and vote.standings(before),
+    )
     return Page(method.picture.title(), drawn)
 
 
@@ -96,7 +104,10 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(path_name=path_name, as_json=as_json, shortened=_shortened)
+    drawing = (tokens.path_texts, tokens.branch_html, tokens.round_html, tokens.shortened)
+    filters = (*drawing, tree.grow, sources.marked_sources, as_json)
+    environment.filters.update({one.__name__: one for one in filters}, percent="{:.0%}".format)
+    environment.tests.update(repeat_among=is_a_repeat)
     return environment
 
 
@@ -109,7 +120,7 @@ def _list_questions(report: Report, room: float) -> dict[str, Any]:
     answered = sorted((row for row in rows if not row.error), key=lambda row: (row.score, row.id))
     pictures = {}
     for row in answered:
-        page = _picture(report.run.result(row.method, row.id))
+        page = picture_of(report.run.result(row.method, row.id))
         picture = Markup(page._body if page else "")
         if (room := room - len(picture)) < 0:
             break
@@ -124,8 +135,3 @@ def _list_questions(report: Report, room: float) -> dict[str, Any]:
     if len(listed) < len(ids):
         notes.append(f"These are the first {len(listed):,} of {len(ids):,}. The CSV file has all.")
     return {"rows": rows, "pictures": pictures, "notes": notes}
-
-
-def _shortened(text: str, limit: int) -> str:
-    """Shortens a text by cutting out its middle, since a question follows its passage."""
-    return text if len(text) <= limit else f"{text[: limit // 4]} … {text[-3 * limit // 4 :]}"

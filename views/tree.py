@@ -1,54 +1,34 @@
 """Arranges GCoT's paths as a tree, in which shared tokens stand once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-Paths = Sequence[Mapping[str, Any]]
-
-
-@dataclass(frozen=True)
-class DrawnToken:
-    text: str
-    prob: float
-    is_valley: bool
-    is_backtrack: bool
+from ..nodes.voting.candidate import Record
+from ..nodes.voting.tally import group_by
 
 
 @dataclass(frozen=True)
 class Branch:
-    tokens: list[DrawnToken]
+    """The tokens from `start` to `end`, which all of `paths` have. A leaf has one path."""
+
+    paths: list[int]
+    start: int
+    end: int
     children: list["Branch"]
-    path: int | None
-    """The index of the path that ends here, if it has no children."""
 
 
-def grow(paths: Paths) -> Branch:
+def grow(paths: Sequence[Record]) -> Branch:
     """Returns the root of the paths' tree."""
-    valleys: list[set[int]] = [set() for _ in paths]
-    backtracks: list[set[int]] = [set() for _ in paths]
-    for index, path in enumerate(paths):
-        if path["parent"] is not None:
-            valleys[path["parent"]].add(path["valley"] - 1)
-            backtracks[index].add(path["fork_position"] - 1)
     # The text is compared too, since a token with part of a character is shown by what follows it.
-    steps = [list(zip(path["token_ids"], path["tokens"], strict=True)) for path in paths]
+    # The index is a last step that no other path has.
+    steps = [[*zip(p["token_ids"], p["tokens"], strict=True), i] for i, p in enumerate(paths)]
 
-    def split(members: list[int], position: int) -> list[list[int]]:
-        groups: dict[object, list[int]] = {}
-        for member in members:
-            has_ended = position == len(steps[member])
-            groups.setdefault(member if has_ended else steps[member][position], []).append(member)
-        return list(groups.values())
-
-    def branch(members: list[int], position: int) -> Branch:
-        first, tokens = paths[members[0]], []
-        while position < len(first["tokens"]) and len(split(members, position)) == 1:
-            marks = (any(position in found[m] for m in members) for found in (valleys, backtracks))
-            tokens.append(DrawnToken(first["tokens"][position], first["probs"][position], *marks))
-            position += 1
+    def branch(members: list[int], start: int) -> Branch:
         if len(members) == 1:
-            return Branch(tokens, [], members[0])
-        return Branch(tokens, [branch(group, position) for group in split(members, position)], None)
+            return Branch(members, start, len(steps[members[0]]) - 1, [])
+        end = start
+        while len(groups := group_by({member: steps[member][end] for member in members})) == 1:
+            end += 1
+        return Branch(members, start, end, [branch(group, end) for group in groups])
 
     return branch(list(range(len(paths))), 0)

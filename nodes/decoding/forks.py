@@ -58,7 +58,7 @@ async def forks_at(
     ]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """Counts the tokens with which both texts begin."""
     return sum(takewhile(bool, map(operator.eq, first, second)))
 

@@ -125,7 +125,7 @@ def test_ask_saves_a_page_or_refuses_before_decoding(scripted, tmp_path):
     assert "no folder" in run("ask", "a", "--html", "nowhere/page.html").stderr
     assert scripted.requests == []
     assert json.loads(run("ask", "a", "--html", "page.html", "--json").stdout)["answer"] == "1"
-    assert "Clusters" in (tmp_path / "page.html").read_text()
+    assert "path 0" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from backtrail.experiments import evaluate, load_task
 from backtrail.graphs import GCoTSettings, create_gcot
 from support.quiz import QUIZ, methods
-from support.scripts import VALLEY, Recording, Vectors
+from support.scripts import VALLEY, Recording, Vectors, decoded
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_rescoring_gives_what_a_new_run_would(changes):
 
     stored = evaluate(graph(), [{"q": "Who?", "a": "no"}])
     again = stored.rescore("gcot", name="again", embeddings=Vectors(), **changes).result("again", 0)
-    fresh = graph(**changes).invoke({"question": "Who?"})
+    fresh = decoded(graph(**changes).invoke({"question": "Who?"}))
     assert {key: again[key] for key in fresh if key != "messages"} == {
         key: value for key, value in fresh.items() if key != "messages"
     }

@@ -18,7 +18,7 @@ from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_
 from backtrail.graphs.fingerprint import fingerprint_of
 from support.models import count_passes, wait_until
 from support.quiz import QUIZ, SCRIPT, methods, untimed
-from support.scripts import RETRY, RETRY_SETTINGS, Recording, Vectors
+from support.scripts import RETRY, RETRY_SETTINGS, Recording, Vectors, decoded
 
 FILE = "run-1-of-1.jsonl"
 
@@ -339,7 +339,7 @@ def test_a_run_from_before_grounding_goes_on_without_it(tmp_path):
     path = tmp_path / FILE
     path.write_text(path.read_text().replace('"grounding": "prefer", ', ""))
     evaluate(graph, QUIZ, out=tmp_path)
-    assert re.findall(r'"grounding": "(\w+)"', path.read_text()) == ["off"]
+    assert {*re.findall(r'"grounding": "(\w+)"', path.read_text())} == {"off"}
 
 
 def test_a_run_from_before_the_waves_goes_on_without_them(tmp_path):
@@ -350,7 +350,7 @@ def test_a_run_from_before_the_waves_goes_on_without_them(tmp_path):
     evaluate(graph(**then), load_task(QUIZ, limit=2), out=tmp_path)
     resumed = evaluate(graph(), QUIZ, out=tmp_path)
     whole = evaluate(graph(**then), QUIZ)
-    assert resumed.result("gcot", 3) == whole.result("gcot", 3)
+    assert decoded(resumed.result("gcot", 3)) == decoded(whole.result("gcot", 3))
     assert '"prior": "sure"' not in (tmp_path / FILE).read_text()
 
 

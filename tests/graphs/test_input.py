@@ -3,6 +3,7 @@ from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, System
 
 from backtrail.llm_backends import ScriptedBackend, TransformersBackend
 from support.models import TEMPLATE, count_passes, tiny_tokenizer
+from support.scripts import decoded
 
 
 def test_the_four_inputs_agree(create):
@@ -16,7 +17,7 @@ def test_the_four_inputs_agree(create):
     ]
     results = graph.batch(inputs)
     assert [len(result.pop("messages")) for result in results] == [0, 2, 0, 0]
-    assert all(result == results[0] for result in results)
+    assert all(decoded(result) == decoded(results[0]) for result in results)
     assert all(context.startswith(prompt) for context in graph.backend.contexts)
 
 

@@ -36,7 +36,7 @@ def test_a_new_entry_reaches_the_command_studio_and_the_reports(command):
     assert "Answer: 2" in command("ask b --method runner_up")
     command("eval quiz.json --method runner_up --out run")
     assert "runner_up" in command("report run")
-    assert "Clusters" in show(load_results("run").result("runner_up", 0))._repr_html_()
+    assert "path 0" in show(load_results("run").result("runner_up", 0))._repr_html_()
     studio = runpy.run_module("backtrail.graphs.studio")
     assert studio["runner_up"].invoke({"question": "b"})["answer"] == "2"
 

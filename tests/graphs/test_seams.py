@@ -34,7 +34,7 @@ PUBLIC = {
     "nodes": "Attempt BranchOutput BranchState ClusterEvent GCoTNodes GCoTOutput GCoTState "
     "ReasoningInput RecRollNodes RecRollOutput RecRollState RollbackEvent Segment TokenEvent "
     "ValleyEvent Verdict cluster_answers",
-    "views": "Page show",
+    "views": "Page explore show",
 }
 
 

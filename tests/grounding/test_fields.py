@@ -316,7 +316,7 @@ def test_fields_reach_the_metadata_and_the_picture_as_text():
     result = create_gcot(backend).invoke(given, context=asking_for(x=STRING))
     assert result["messages"][-1].response_metadata["fields"] == result["fields"]
     page = show(result)._repr_html_()
-    assert "<h3>Fields</h3>" in page
+    assert ">&lt;b&gt;</mark>" in page
     assert "&#34;&lt;b&gt;&#34;" in page
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.nodes.recroll.support import support
-from support.scripts import ASKED, Recording, Vectors, both_ways, invoke, says, thread
+from support.scripts import ASKED, Recording, Vectors, both_ways, decoded, invoke, says, thread
 from support.thinkers import FAMILIES, thinker
 
 QUESTION = {"question": "Sum?"}
@@ -310,7 +310,7 @@ def test_an_older_checkpoint_goes_on_with_summaries(saver):
     graph.invoke(QUESTION, thread(), context={"max_rounds": 3}, interrupt_before=["generate"])
     graph.update_state(thread(), {"format_version": 3})
     result = graph.invoke(None, thread())
-    assert result == run(openings(*"11"), max_rounds=3, traceback="start")
+    assert decoded(result) == decoded(run(openings(*"11"), max_rounds=3, traceback="start"))
 
 
 def test_a_loop_that_its_wording_chose_goes_on_though_its_task_names_no_policy(saver):
@@ -321,7 +321,7 @@ def test_a_loop_that_its_wording_chose_goes_on_though_its_task_names_no_policy(s
     task = graph.get_state(thread()).values["task"]
     del task["algorithm"], task["context"]["traceback"]
     graph.update_state(thread(), {"task": task, "format_version": 5})
-    assert graph.invoke(None, thread()) == run(openings(*"11"), **context)
+    assert decoded(graph.invoke(None, thread())) == decoded(run(openings(*"11"), **context))
 
 
 def test_repairs_go_on_while_they_gain_nothing_and_reach_unlikely_tokens():

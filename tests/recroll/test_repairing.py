@@ -4,6 +4,7 @@ import json
 import sqlite3
 
 import pytest
+from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,7 +70,8 @@ def test_a_name_is_repaired_until_it_is_real_and_all_before_it_is_kept(call):
     )
     assert (result["reasoning"], result["algorithm"]) == (kept + third["text"], "repairing")
     assert "reply" not in third
-    assert '<span class="removed"> order_date &gt; 5' in show(result)._repr_html_()
+    drawn = BeautifulSoup(show(result)._repr_html_(), "html.parser").select_one(".round")
+    assert "".join(token.text for token in drawn.select(".removed")).startswith(" order_date > 5")
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,11 @@ def ainvoke(graph, *args, **options):
 both_ways = pytest.mark.parametrize("call", [invoke, ainvoke])
 
 
+def decoded(result):
+    """A result without the record of how it was asked for."""
+    return {key: value for key, value in result.items() if key != "prepared_task"}
+
+
 def thread(name="one"):
     return {"configurable": {"thread_id": name}}
 

@@ -1,8 +1,6 @@
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from support.pictures import KINDS, MARKUP, hostile_page
 
@@ -18,16 +16,6 @@ def files(tmp_path_factory):
         page.save(folder / f"{kind}-saved.html")
         (folder / f"{kind}-inline.html").write_text(page._repr_html_(), encoding="utf-8-sig")
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser(files):
-    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    with sync_playwright() as playwright:
-        path = next(found, playwright.chromium.executable_path)
-        if not shutil.which(path):
-            pytest.skip("needs Chromium: run `playwright install chromium`")
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.mark.parametrize("kind", KINDS)

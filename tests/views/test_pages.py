@@ -14,7 +14,7 @@ from backtrail.views.page import show_reports
 from backtrail.views.report import describe
 from support.pictures import KINDS, MARKUP, hostile_page
 from support.quiz import QUIZ, SCRIPT, methods
-from support.scripts import Recording, Vectors
+from support.scripts import Recording, Vectors, says
 
 QUESTION = {"question": "Who?"}
 
@@ -26,48 +26,71 @@ def test_markup_stays_text(kind):
     assert not re.search("<script|<img|\x1b|\u202e", page)
 
 
-def test_forks_share_their_start_and_are_marked(gcot):
-    def drawn(branch):
-        text = "".join(t.text + "!" * t.is_valley + "<" * t.is_backtrack for t in branch.tokens)
-        return [text, *map(drawn, branch.children)]
+def soup_of(result):
+    return BeautifulSoup(show(result)._repr_html_(), "html.parser")
 
-    root = tree.grow(gcot().invoke(QUESTION)["paths"])
-    assert drawn(root) == ["", [" Von", [" Miller plays! hockey"], [" Trier< directs"]], [" No"]]
+
+def texts(node, selector):
+    return [found.get_text() for found in node.select(selector)]
+
+
+def test_forks_share_their_start_and_are_marked(gcot):
+    graph = gcot()
+    page = soup_of(graph.fork(graph.invoke(QUESTION), path=2, position=1, text=" ball"))
+    assert texts(page, ".tokens") == [
+        *(" Von", " Miller plays hockey", " Trier directs"),
+        *(" No", "", " ball"),
+    ]
+    marked = [texts(page, f".tokens .{name}") for name in ("valley", "fork", "yours")]
+    assert marked == [[" plays"], [" Trier"], [" ball"]]
+    assert texts(page, ".cluster .members") == ["paths 1 2", "path 0"]
 
 
 @given(st.lists(st.text("ab", max_size=4), min_size=1, max_size=6))
-def test_the_tree_spells_every_path_once(texts):
+def test_the_tree_spells_every_path_once(words):
     def spelled(branch, before):
-        text = before + "".join(token.text for token in branch.tokens)
+        text = before + words[branch.paths[0]][branch.start : branch.end]
         if not branch.children:
-            return [(branch.path, text)]
+            return [(*branch.paths, text)]
         return [leaf for child in branch.children for leaf in spelled(child, text)]
 
-    paths = [
-        {"parent": None, "token_ids": text, "tokens": text, "probs": [1] * len(text)}
-        for text in texts
-    ]
-    assert sorted(spelled(tree.grow(paths), "")) == list(enumerate(texts))
+    paths = [{"token_ids": word, "tokens": word} for word in words]
+    assert sorted(spelled(tree.grow(paths), "")) == list(enumerate(words))
+
+
+def test_code_is_a_block_and_a_fork_in_it_shows_its_line_and_what_differs():
+    start = says("A:", "So:\n", "```py\n", "a_long_name_of_a_value =")
+    script = {**start, " =": {" 1": 0.6, " 2": 0.4}, " 1": "\n```", " 2": "\n```"}
+    graph = create_gcot(Recording(script), GCoTSettings(answer_format="code"))
+    page = soup_of(graph.invoke(QUESTION))
+    line = "a_long_name_of_a_value ="
+    assert texts(page, "code") == [f"```py\n{line}", f"{line} 1\n```", f"{line} 2\n```"]
+    assert texts(page, ".cluster .answer") == ["… 1", "… 2"]
+
+
+def test_a_quotation_is_marked_where_its_offset_says(gcot):
+    result = gcot().invoke({"question": "9 of 9, or 19"})
+    field = {"value": 9, "confidence": 1, "alternatives": [], "source": "9", "message": 0}
+    page = soup_of({**result, "fields": {"/n": {**field, "start": 5, "end": 6}}})
+    assert [*page.select_one(".sources .text").strings] == ["9 of ", "9", ", or 19"]
 
 
 def test_rounds_show_what_was_kept_and_removed(recroll):
     graph = recroll(traceback=lambda attempt: 1, feedback=lambda attempt: "notes")
-    page = show(graph.invoke(QUESTION, context={"max_rounds": 2}))._repr_html_()
-    assert re.findall(r'<span class="([ckr][a-z ]+)">([^<]*)', page)[3:] == [
-        ("kept", " a\n\n"),
-        ("removed", "b\n\nc"),
-        ("carried", " a\n\n"),
-        ("carried removed", "[notes]"),
-        ("removed", "d\n\ne"),
+    page = soup_of(graph.invoke(QUESTION, context={"max_rounds": 2}))
+    first, second = page.select(".round")
+    parts = (".tokens .carried", ".tokens .removed", ".summary .text", ".stack .frame")
+    assert ["".join(texts(first, part)) for part in parts] == ["", "b\n\nc", "notes", ""]
+    assert ["".join(texts(second, part)) for part in parts] == [
+        *(" a\n\n[notes]", "[notes]d\n\ne", "notes", "1 notes")
     ]
-    assert "From round 2, at position 1" in page
+    assert texts(page, ".texts > .stack .frame") == ["2 notes"]
 
 
 def test_rounds_without_a_summary_say_whether_they_went_on_or_back():
     script = {"A:": {" a": 0.6, " z": 0.4}, " a": " b", " b": " c"}
     graph = create_recroll(Recording(script), RecRollSettings(max_new_tokens=2, max_rounds=3))
-    page = BeautifulSoup(show(graph.invoke(QUESTION))._repr_html_(), "html.parser")
-    notes = [note.get_text() for note in page.select(".summary")]
+    notes = texts(soup_of(graph.invoke(QUESTION)), ".summary")
     assert notes == ["→ Keeps it all", "↩ Goes back, and carries no summary"]
 
 
@@ -137,4 +160,4 @@ def test_paths_show_the_verifiers_score():
     settings = GCoTSettings.paper(k=3)
     graph = create_gcot(Recording(SCRIPT), settings, embeddings=Vectors(), verifier=verifier)
     page = show(graph.invoke({"question": "b"}))._body
-    assert re.findall(r"Verifier: ([\d.]+)", page) == ["0.25", "1", "1"]
+    assert re.findall(r"Verifier: ([\d.]+)", page.partition("legend")[2]) == ["0.25", "1", "1"]
