@@ -27,7 +27,7 @@ from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.run import steered
 from ..nodes.runtime.settings import Settings, changed, non_default
 from ..nodes.runtime.state import Steering
-from ..nodes.shared.output import VERDICT
+from ..nodes.shared.output import reply_in
 from .options import as_json_schema, as_settings
 from .stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
 from .structured_output import has_validators, parsed, validate
@@ -235,10 +235,7 @@ class ChatReasoner(BaseChatModel):
         return {**self.steering, "fit_window": True} if is_a_bound else self.steering
 
     def _reply(self, output: Mapping[str, Any], context: Settings) -> ChatResult:
-        reply = output["messages"][-1]
-        if not isinstance(reply, AIMessage):  # the user's own last node has added no message
-            verdict = {key: output[key] for key in VERDICT if key in output}
-            reply = AIMessage(output["answer"], response_metadata=verdict)
+        reply = reply_in(output)
         text = reply.text
         if reply.response_metadata.get("answer_format", "short") == "short":
             for stop in context.stop:  # the answer template is ours, and may hold one

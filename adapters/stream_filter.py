@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..graphs import ReasoningGraph
+from ..graphs.rewiring import has_own_nodes
 from ..llm_backends.templates.chat_format import chat_format_of
 from ..nodes.runtime.settings import Settings
 
@@ -22,6 +23,7 @@ class StreamFilter:
         self.characters = 0
         """How much has been decoded, on any path."""
         self._graph, self._settings = graph, settings
+        self._may_change = has_own_nodes(graph)
         self._written = {REASONING: "", CONTENT: ""}
         self._sent = self._written.copy()
         self._is_open = self._is_trimmed = True
@@ -36,11 +38,11 @@ class StreamFilter:
             self.state = item
         elif mode == "updates":
             for update in filter(None, item.values()):
-                if "task" in update and "wave" in update:
+                if not self._may_change and "task" in update and "wave" in update:
                     self._start(update["task"], [*update["wave"], *update.get("queued", [])])
         elif item["type"] == "token":
             self.characters += len(item["text"])
-            if key := self._part_of(item):
+            if not self._may_change and (key := self._part_of(item)):
                 self._written[key] += item["text"]
                 new = self._certain(key)[len(self._sent[key]) :]
                 self._sent[key] += new

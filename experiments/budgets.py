@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ..graphs import RecRollSettings
+from ..graphs.reasoning_graph import OWN_NODE
 from ..nodes.recroll.finish import choose_round
 from ..nodes.recroll.policies import policy_for
 from ..nodes.voting.candidate import Candidate, candidates_of
@@ -67,6 +68,8 @@ def _replayed(
     results = [row["result"] for row in rows if row["result"]]
     most = max(map(_spent, results))
     if most < 2 or metric == "bleu" or "selector" in method["functions"]:
+        return
+    if any(name.startswith(OWN_NODE) for name in method["functions"]):
         return
     if method["settings"].get("max_paths") or not all(map(_spent, results)):
         return

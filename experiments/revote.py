@@ -7,6 +7,7 @@ from langchain_core.embeddings import Embeddings
 
 from ..graphs import GCoTSettings
 from ..graphs.fingerprint import fingerprint_of
+from ..graphs.reasoning_graph import OWN_NODE
 from ..llm_backends.auxiliary.embeddings import embed
 from ..nodes.formats import format_of
 from ..nodes.gcot.cluster import recount
@@ -70,6 +71,8 @@ def _check_possible(
     old: GCoTSettings, new: GCoTSettings, functions: Mapping[str, Any], given: set[str]
 ) -> None:
     users = users_stages(old, functions)
+    if any(stage.startswith(OWN_NODE) for stage in users):
+        raise ValueError("The run had a node of your own, which a new vote would leave out.")
     if lost := sorted(users & {*_STAGES, "embeddings", "selector"} - given):
         raise ValueError(f"The run had its own {lost[0]}, which is not stored. Give it again.")
     if new.aggregation == "judge" or "judge" in users:

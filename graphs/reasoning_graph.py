@@ -1,10 +1,10 @@
 """The compiled graph that every `create_*` returns, with its checks on a call and its limits."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Self
 
 from langchain_core.messages import convert_to_messages
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT, ensure_config
 from langgraph.graph.state import CompiledStateGraph
 
@@ -17,6 +17,7 @@ from ..nodes.shared.hand_fork import NextToken
 from .batch import Configs, as_completed
 from .forking import Forker
 from .interruption import interruptible
+from .rewiring import Rewiring
 
 DEFAULT_LIMITS: RunnableConfig = {
     # By default only a few sync tasks run at once, and the other paths would miss the batch.
@@ -24,6 +25,9 @@ DEFAULT_LIMITS: RunnableConfig = {
     # Our graphs end on their own budget, and the largest budget cannot reach this.
     "recursion_limit": 5 * MAX_ROUNDS,
 }
+
+OWN_NODE = "node "
+"""Begins the name of a user's node among a method's recorded functions."""
 
 # Checkpoints hold these, but streams and `get_state` leave them out.
 _SCRATCH_KEYS = ("deferred", "paused", "search_tokens", "plan")
@@ -57,18 +61,49 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
         settings: S,
         **given: object,
     ) -> Self:
-        """Wraps a graph of your own wiring, adding our call checks, batching and Ctrl-C.
+        """Wraps a graph of your own wiring, adding our checks, batching and Ctrl-C.
 
         An experiment records the functions and models in `given` beside the settings.
         """
         adopted = cls.__new__(cls)
         vars(adopted).update(
-            vars(graph), backend=backend, settings=settings, fixed={}, _given=given
+            vars(Rewiring(graph, settings).checked(graph)),
+            backend=backend,
+            settings=settings,
+            fixed={},
+            _given=given,
         )
         adopted.config = {**DEFAULT_LIMITS, **(graph.config or {})}
         if isinstance(keys := graph.stream_channels, list):
             adopted.stream_channels = [key for key in keys if key not in _SCRATCH_KEYS]
         return adopted
+
+    def with_node(
+        self,
+        node: Callable[..., Any] | Runnable[Any, Any],
+        *,
+        instead_of: str | None = None,
+        before: str | None = None,
+        after: str | None = None,
+    ) -> Self:
+        """Returns a copy of the graph with your LangGraph node at one of these three places.
+
+        Its update is checked and completed; docs/composing.md lists what each node must write.
+        """
+        places = {"instead_of": instead_of, "before": before, "after": after}
+        given: list[Any] = [pair for pair in places.items() if pair[1] is not None]
+        if len(given) != 1:
+            raise TypeError("Name one node, as instead_of=, before= or after=.")
+        if not (callable(node) or isinstance(node, Runnable)):
+            raise TypeError(f"node must be a function of the state or a Runnable, not {node!r}.")
+        [(side, place)] = given
+        edited = Rewiring(self, self.settings).with_node(self, node, side, place)
+        key = f"{OWN_NODE}{side} {place}"
+        while key in self._given and side != "instead_of":
+            key += " again"
+        graph = self.of(edited, self.backend, self.settings, **{**self._given, key: node})
+        graph.fixed = self.fixed
+        return graph
 
     def settings_under(self, context: Mapping[str, Any]) -> S:
         """Returns the settings of a run with this context."""

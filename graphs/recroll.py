@@ -50,21 +50,19 @@ def create_recroll(
     given = options_among(locals())
     nodes = RecRollNodes(backend, settings, **given)
     given["selector"] = nodes.selector
-    compiled = wired(nodes).compile(checkpointer, name="recroll")
+    compiled = _wired(nodes).compile(checkpointer, name="recroll")
     if generate is not None:
         compiled.nodes["generate"].subgraphs = [generate]  # for drawings and nested state
     return ReasoningGraph.of(compiled, backend, nodes.settings, **given)
 
 
-def wired(nodes: RecRollNodes, entry: str = "prepare") -> StateGraph[Any, Any, Any, Any]:
-    """Wires the loop. Entered at any node but prepare, it takes a whole state as its input."""
-    given = ReasoningInput if entry == "prepare" else RecRollState
+def _wired(nodes: RecRollNodes) -> StateGraph[Any, Any, Any, Any]:
     graph = StateGraph(
-        RecRollState, RecRollSettings, input_schema=given, output_schema=RecRollOutput
+        RecRollState, RecRollSettings, input_schema=ReasoningInput, output_schema=RecRollOutput
     )
     for name in ("prepare", "generate", "traceback", "criteria", "feedback", "finish"):
         graph.add_node(name, getattr(nodes, name))
-    graph.add_edge(START, entry)
+    graph.add_edge(START, "prepare")
     graph.add_edge("prepare", "generate")
     graph.add_edge("generate", "traceback")
     graph.add_edge("traceback", "criteria")

@@ -11,8 +11,8 @@ from ..experiments import Example, Task
 from ..experiments.runner import run_on_a_thread
 from ..experiments.tasks.task import graph_input
 from ..graphs import ReasoningGraph, RecRollSettings
-from ..graphs.recroll import wired
-from ..nodes import ReasoningInput, RecRollNodes, RecRollOutput, RecRollState
+from ..graphs.rewiring import entered_at
+from ..nodes import ReasoningInput, RecRollOutput, RecRollState
 from ..nodes.decoding.generate import derive_seed
 from ..nodes.recroll.state import trace_ids
 
@@ -39,9 +39,8 @@ class RolloutWorker:
     def __init__(self, graph: ReasoningGraph[RecRollSettings], task: Task, **context: Any) -> None:
         self.graph, self.task, self._context = graph, task, context
         self._in_flight = asyncio.Semaphore(RUNS_AT_ONCE)
-        nodes = RecRollNodes(graph.backend, graph.settings, **graph._given)
         self._from = {
-            node: ReasoningGraph.of(wired(nodes, node).compile(), graph.backend, graph.settings)
+            node: ReasoningGraph.of(entered_at(graph, node), graph.backend, graph.settings)
             for node in ("generate", "feedback")
         }
 

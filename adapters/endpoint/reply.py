@@ -14,7 +14,7 @@ from ...nodes.recroll.finish import own_text
 from ...nodes.runtime.run import steered
 from ...nodes.runtime.settings import Settings
 from ...nodes.runtime.state import Steering
-from ...nodes.shared.output import VERDICT
+from ...nodes.shared.output import VERDICT, reply_in
 from ...nodes.sources.index import Sources
 from ...nodes.voting.candidate import candidates_of, winner_of
 from ..stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
@@ -78,7 +78,7 @@ async def run_graph(
             raise
     state = text.state
     if "messages" in given:
-        reply = _of_message(message or state["messages"][-1])
+        reply = _of_message(message or reply_in(state))
     else:
         reply = await asyncio.to_thread(_of_completion, graph, given["prompt_ids"], state)
     if settings.system_prompt or settings.user_prompt or settings.examples:
@@ -101,7 +101,10 @@ def _for_the_client(verdict: Mapping[str, Any], given: Mapping[str, Any]) -> dic
         source = None if field["message"] is None else field["source"]
         return {**field, "alternatives": others, "source": source}
 
-    return {**verdict, "fields": {name: kept(one) for name, one in verdict["fields"].items()}}
+    return {
+        **verdict,
+        "fields": {name: kept(one) for name, one in verdict.get("fields", {}).items()},
+    }
 
 
 def _of_message(message: AIMessage) -> dict[str, Any]:

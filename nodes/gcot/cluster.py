@@ -26,7 +26,7 @@ from ..voting.confidence import Vote, decide
 from ..voting.selector.model import applicable
 from ..voting.tally import Group, Groups, keys_of, tally
 from .equations import kept_before_valley
-from .review import no_review
+from .review import check_votable, no_review
 from .searches import search_of
 from .settings import GCoTSettings
 from .state import AnsweredDraft, GCoTState, Path, Saved
@@ -37,6 +37,7 @@ from .weights import are_samples, group_answers, score_path, weigh
 async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     if state["wave"] and (state["queued"] or state["deferred"]):
         raise no_review()
+    check_votable(state["answered"])
     task = {**run.task, "algorithm": search_of(run).name}
     has_judge = run.settings.aggregation == "judge" or run.strategies.judge
     judge = partial(_judge, run) if has_judge else None
@@ -154,6 +155,7 @@ async def _scored(
         if "given" in draft:
             parents = (i for i, path in enumerate(paths) if path["ranks"] == draft["ranks"][:-2])
             first = next(parents, first)
+        first = index if draft["valley"] is None else first  # a user's node may write several
         position = None if first == index else kept_before_valley(draft["valley"]) + 1
         lineage = {"parent": None if first == index else first, "fork_position": position}
         paths.append({"confidence": score, "weight": score, "cluster": None, **draft, **lineage})

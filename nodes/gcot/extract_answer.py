@@ -14,8 +14,8 @@ from .stems import label, make_draft, start_of, with_answer
 from .strategies import GCoTRun
 
 
-async def extract_answer(job: DraftJob, run: GCoTRun) -> Update:
-    draft, answer = await _answer_of(run, job["draft"])
+async def extract_answer(job: DraftJob, run: GCoTRun, given: Answer | None = None) -> Update:
+    draft, answer = (job["draft"], given) if given else await _answer_of(run, job["draft"])
     answered = with_answer(draft, answer)
     if answer.text and "evidence" not in draft:
         written = draft["tokens"], draft["probs"], start_of(draft)

@@ -82,3 +82,14 @@ def no_review() -> ValueError:
         "The graph lacks GCoTNodes.review, which sends the later branches. Put that node after "
         "'explore', with after_review as its router."
     )
+
+
+def check_votable(answered: Sequence[AnsweredDraft]) -> None:
+    """Refuses what only users' nodes can leave: no path, or one that would vote twice."""
+    if not answered:
+        raise ValueError("'answered' has no path to vote on: your nodes have dropped them all.")
+    if len({(tuple(path["ranks"]), path["text"]) for path in answered}) < len(answered):
+        raise ValueError(
+            "'answered' holds a path twice, since LangGraph adds what a node returns to it. Add "
+            "that node by with_node, or wrap your wiring in ReasoningGraph.of."
+        )

@@ -15,7 +15,7 @@ from ..decoding.transcript import spelt
 from ..runtime.checks import stages_given
 from ..runtime.run import Run
 from ..runtime.settings import Shot
-from ..runtime.state import Origin, PreparedTask
+from ..runtime.state import TEXT_INPUTS, Origin, PreparedTask
 from ..text import english
 from ..text.words import FEW_WORDS
 from .conversation import (
@@ -34,7 +34,6 @@ from .conversation import (
 from .examples import nearest_examples
 from .instructions import callable_tools, named_format, with_instructions, with_passages
 
-TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 # Beyond this, counting the tokens would itself take seconds.
 MAX_CHARACTERS = 2_000_000
 

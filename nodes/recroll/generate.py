@@ -38,14 +38,19 @@ _SEPARATORS = {
 
 async def generate(state: RecRollState, run: RecRollRun) -> Update:
     edits = apply_edits(state, run)
-    state, number = cast(RecRollState, {**state, **edits}), state["round"] + 1
+    state = cast(RecRollState, {**state, **edits})
     if fork := state["plan"] and state["plan"].get("fork"):
         written = await _write_fork(state, run, fork)
     elif run.strategies.generate:
         written = await write_by_graph(state, run)
     else:
         written = await policy_of(state, run).write()
-    text = written.text
+    return {**edits, **await add_round(state, run, written)}
+
+
+async def add_round(state: RecRollState, run: RecRollRun, written: Written) -> Update:
+    """Makes the next round of a text, and adds its segments to the trace."""
+    text, number = written.text, state["round"] + 1
     segments = await _segments(run, text)
     current = Round(
         round=number,
@@ -70,7 +75,7 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
         context_tokens=len(text.context),
         generated_tokens=written.tokens,
     )
-    if fork:
+    if fork := state["plan"] and state["plan"].get("fork"):
         current.update(parent=fork["parent"], given=fork["given"])
     elif plan := state["plan"]:
         current["move"] = plan["move"]
@@ -81,7 +86,6 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
     return {
         "round": number,
         "current": with_calls(current, run.calls),
-        **edits,
         "summary": None,
         "plan": None,
         "trace": state["trace"] + segments,

@@ -20,6 +20,11 @@ class Headlined(TypedDict, total=False):
     headline: Annotated[str, _latest]
 
 
+def headlined(headline: str, update: Update) -> Update:
+    """Returns the update with this headline as its first key."""
+    return {"headline": headline} | {k: v for k, v in update.items() if k != "headline"}
+
+
 def quoted(text: str, limit: int = 40) -> str:
     """Quotes a model's text on one short line, with its control characters escaped."""
     text = text.strip() or text

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableLambda
@@ -14,11 +15,29 @@ from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from ...llm_backends.common.identity import former_default_advice
 from .checks import check_can_abstain
-from .headline import Describe
+from .headline import Describe, headlined
 from .run import Run, event_writer, passing_events_up
 from .settings import Settings, changed, named_by
 from .state import FORMAT_VERSION, STEERING_KEY, Update
 from .upgrade import upgraded_state
+
+
+class Node(RunnableLambda[Any, Any]):
+    """A node that the library has made, or with `is_users` one that it has put checks around."""
+
+    def __init__(
+        self,
+        invoke: Callable[..., Any],
+        ainvoke: Callable[..., Any],
+        name: str | None,
+        sibling: Callable[..., "Node"] | None = None,
+        *,
+        is_users: bool = False,
+    ) -> None:
+        super().__init__(invoke, ainvoke, name=name)
+        self.is_users = is_users
+        self.sibling = sibling
+        """Is `make_node` with this node's model, settings and functions."""
 
 
 def make_node(
@@ -30,7 +49,7 @@ def make_node(
     *,
     starts_run: bool = False,
     fixed: Mapping[str, Any] | None = None,
-) -> Runnable[Any, Update]:
+) -> Node:
     """Wraps `body` as a node that checks the state and applies the run's context to `settings`.
 
     `describe` words its headline. The context cannot change the settings in `fixed`.
@@ -67,7 +86,8 @@ def make_node(
     async def ainvoke(state: Any) -> Update:
         return await start(state, await asyncio.to_thread(backend.load_tokenizer), is_async=True)
 
-    return RunnableLambda(invoke, ainvoke, name=body.__name__)
+    sibling = partial(make_node, backend, settings, strategies, fixed=fixed)
+    return Node(invoke, ainvoke, body.__name__, sibling)
 
 
 def inline_subgraph(
@@ -83,14 +103,11 @@ def inline_subgraph(
         with passing_events_up():
             return _headlined(describe, state, await graph.ainvoke(state))
 
-    return RunnableLambda(invoke, ainvoke, name=graph.name)
+    return Node(invoke, ainvoke, graph.name)
 
 
 def _headlined(describe: Describe | None, state: Any, update: Update) -> Update:
-    if not describe:
-        return update
-    rest = {key: value for key, value in update.items() if key != "headline"}
-    return {"headline": f"{describe(state, update)}.", **rest}
+    return headlined(f"{describe(state, update)}.", update) if describe else update
 
 
 def _check_format(state: Mapping[str, Any]) -> None:

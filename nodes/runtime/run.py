@@ -6,11 +6,11 @@ instead of suspending, so the coroutine finishes without an event loop.
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, Self, cast
 
@@ -57,6 +57,8 @@ class Run(Generic[S, U]):
     is_async: bool = False
     calls: list[ModelCall] | None = None
     """This node's model calls so far, or None if nobody has asked for them."""
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+    """The output keys that a user's node has written, which stand in place of the vote's."""
 
     @property
     def chat(self) -> ChatFormat:

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 FORMAT_VERSION = 9
 STEERING_KEY = "backtrail_steering"
+TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 
 Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]

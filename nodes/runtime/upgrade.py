@@ -79,7 +79,7 @@ def _runs_the_papers_loop(state: Mapping[str, Any]) -> bool:
     """
     if state["format_version"] <= 3:  # the last format before `adaptive`
         return True
-    lacks_a_move = state["round"] > 1 and "move" not in state["current"]
+    lacks_a_move = state["round"] > 1 and "move" not in (state["current"] or {})
     return lacks_a_move and "algorithm" not in state["task"]
 
 

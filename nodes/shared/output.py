@@ -20,6 +20,7 @@ from ..voting.candidate import Record
 from ..voting.confidence import Vote, given_passages
 from ..voting.selector.model import Selector, applicable
 from ..voting.tally import CLEAR_MAJORITY
+from .overrule import overruled
 
 _QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
@@ -35,6 +36,8 @@ async def conclude(
     sent as the reply, the winner's first. Raises ValueError if a call or an object is invalid, or
     `CutOffError` if it is not whole.
     """
+    if "answer" in run.chosen:
+        vote, result, own_texts = await run.call(overruled, run, vote, result, own_texts)
     winner = vote.candidates[vote.leader].record
     answer, written = result["answer"], result["reasoning"]
     is_cut_off = winner["finish_reason"] == "length"
@@ -73,6 +76,7 @@ async def conclude(
         found = await cited(run, output, is_kept=form.must_be_whole)
         sure = given_passages(vote.confidence, run.task, is_supported="abstained" not in found)
         output |= {**found, "confidence": sure}
+    output |= {key: value for key, value in run.chosen.items() if key != "answer"}
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
         if form.follows_reasoning and (own := _own_reply(run, output, own_texts)):
@@ -132,6 +136,21 @@ def how_sure(vote: Vote, selector: Selector | None, settings: Settings, task: Re
     return {"confidence": vote.confidence, "probability": probability, "abstained": abstained}
 
 
+def reply_in(output: Record) -> AIMessage:
+    """Returns an output's reply, which a node of the user's may have left out or written bare."""
+    reply = output["messages"][-1]
+    if not isinstance(reply, AIMessage):
+        reply = AIMessage(output["answer"], tool_calls=output.get("tool_calls", []))
+    if "finish_reason" in reply.response_metadata and reply.usage_metadata:
+        return reply
+    known = {"usage": Usage(prompt_tokens=0, generated_tokens=0), **output}
+    whole = _reply("", "", "stop", {**known, "tool_calls": reply.tool_calls})
+    metadata = {**whole.response_metadata, **reply.response_metadata}
+    return reply.model_copy(
+        update={"response_metadata": metadata, "usage_metadata": whole.usage_metadata}
+    )
+
+
 def _reply(text: str, reasoning: str, finish_reason: str, output: Record) -> AIMessage:
     usage, calls = output["usage"], output["tool_calls"]
     return AIMessage(
@@ -142,7 +161,7 @@ def _reply(text: str, reasoning: str, finish_reason: str, output: Record) -> AIM
         # LangChain shows this as a reasoning block, and `content` stays a string.
         additional_kwargs={"reasoning_content": reasoning} if reasoning else {},
         response_metadata={
-            **{key: output[key] for key in (*VERDICT, "answer_format")},
+            **{key: output[key] for key in (*VERDICT, "answer_format") if key in output},
             "finish_reason": "tool_calls" if calls else finish_reason,
         },
         usage_metadata={

@@ -17,9 +17,9 @@ from langchain_core.documents import Document
 from ..decoding.forks import shared_length
 from ..decoding.score import label_probs, token_probs
 from ..decoding.transcript import spelt
-from ..prompt.encode import TEXT_INPUTS, PromptTooLongError, check_size, encode_request
+from ..prompt.encode import PromptTooLongError, check_size, encode_request
 from ..runtime.run import Run
-from ..runtime.state import Citation, Update
+from ..runtime.state import TEXT_INPUTS, Citation, Update
 from ..text import english
 from ..text.words import UNSPACED, WORD
 from ..voting.selector.features import floored_log

@@ -23,6 +23,7 @@ class Vote:
     leader: int
     """The index of the one whose text is returned."""
     confidence: float
+    basis: Basis = "share"
 
 
 def backers_of(candidates: Sequence[Candidate], leader: int) -> list[int]:
@@ -48,7 +49,7 @@ def decide(question: str, candidates: Sequence[Candidate], leader: int, basis: B
         confidence = (winner.record["vote_confidence"] or 0.0) * score
     else:
         confidence = (backing / total if total else float(basis == "share_of_best")) * score
-    return Vote(question, candidates, backers, leader, min(1.0, confidence))
+    return Vote(question, candidates, backers, leader, min(1.0, confidence), basis)
 
 
 def given_passages(confidence: float, task: Record, *, is_supported: bool) -> float:
