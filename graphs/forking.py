@@ -50,6 +50,8 @@ class Forker:
                 "The result lacks prepared_task, which earlier versions did not store. "
                 "Ask the question again."
             )
+        if "parts" in task:
+            raise ValueError("The document was read in parts, so no one prompt can be forked.")
         self.result, self._graph = result, graph
         context = task["context"] | {key: task[key] for key in ["max_new_tokens"] if key in task}
         settings, tokenizer = graph.settings_under(context), graph.backend.load_tokenizer()

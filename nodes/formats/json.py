@@ -170,7 +170,13 @@ def schema_of_reply(run: Run[Any]) -> Schema:
 
 def unstopped(run: Run[Any]) -> Transcript:
     """Returns an empty transcript without stop strings, which would cut an answer in half."""
-    return Transcript(run.tokenizer, run.task["token_ids"], max_tokens=run.settings.token_limit)
+    limit, ends_loops = run.settings.token_limit, run.task.get("is_open_ended", False)
+    return Transcript(run.tokenizer, run.task["token_ids"], max_tokens=limit, ends_loops=ends_loops)
+
+
+def room_for_an_object(prompt_tokens: int) -> int:
+    """Returns the limit if the user has set none: ample for a list of all that the prompt holds."""
+    return 2048 + 4 * prompt_tokens
 
 
 def _canonical(text: str) -> str:

@@ -102,7 +102,7 @@ def leaves_of(text: str, roots: Iterable[Root]) -> Iterator[Leaf]:
 
 
 def _walk(path: Path, value: object, parts: Parts) -> Iterator[tuple[Path, object, Parts]]:
-    parts = _with_branches(parts, value)
+    parts = with_branches(parts, value)
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from _walk((*path, key), inner, property_parts(parts, key))
@@ -113,7 +113,7 @@ def _walk(path: Path, value: object, parts: Parts) -> Iterator[tuple[Path, objec
         yield path, value, parts
 
 
-def _with_branches(parts: Parts, value: object) -> Parts:
+def with_branches(parts: Parts, value: object) -> Parts:
     found = list(parts)
     for part in found:
         for choice in (*each((part,), "anyOf"), *each((part,), "oneOf")):

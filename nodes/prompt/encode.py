@@ -1,6 +1,6 @@
 """Encodes a graph's input as the prompt's tokens, and further prompts that begin with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
@@ -78,11 +78,16 @@ def examples_for(state: Mapping[str, Any], run: Run[Any]) -> tuple[Shot, ...]:
 
 
 def encode_input(
-    state: Mapping[str, Any], run: Run[Any], passages: list[str] | None, is_question: bool
+    state: Mapping[str, Any],
+    run: Run[Any],
+    passages: list[str] | None,
+    is_question: bool,
+    shortened: Callable[[list[Turn]], list[Turn]] = list,
 ) -> tuple[PreparedTask, bool]:
     """Returns the task, and whether the template leaves it to the model to open its thinking.
 
-    The task has no `answer_format` yet if only the model can tell it.
+    The task has no `answer_format` yet if only the model can tell it. The prompt holds the turns as
+    `shortened` returns them, and the sources stay whole.
     """
     kind, tokenizer, settings = _input_kind(state), run.tokenizer, run.settings
     if callable_tools(settings) and (cause := run.chat.why_no_tools):
@@ -109,7 +114,7 @@ def encode_input(
             given = [HumanMessage(_checked_text(given, "question"))]
         turns = to_turns(given)
         question = last_question(turns)
-        shown = with_passages(turns, passages or [], is_question=is_question)
+        shown = shortened(with_passages(turns, passages or [], is_question=is_question))
         ids, stop = _encode_conversation(shown, run)
         told = [
             *((text, Origin(passage=index)) for index, text in enumerate(passages or []) if text),

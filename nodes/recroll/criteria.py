@@ -35,6 +35,8 @@ async def criteria(state: RecRollState, run: RecRollRun) -> Update:
         met = []
     if "budget" in names and _holds("budget", current, state, run):
         met.append("budget")
+    if "parts" in run.task:  # reading them again would give the same
+        met.append("exhausted")
     if met:
         # A verifier may pass reasoning that has no answer, but what is returned is then unchecked.
         is_unchecked = met[0] == "verified" and not current["answer"]

@@ -41,7 +41,7 @@ async def generate(state: RecRollState, run: RecRollRun) -> Update:
     state = cast(RecRollState, {**state, **edits})
     if fork := state["plan"] and state["plan"].get("fork"):
         written = await _write_fork(state, run, fork)
-    elif run.strategies.generate:
+    elif run.strategies.generate and "parts" not in run.task:
         written = await write_by_graph(state, run)
     else:
         written = await policy_of(state, run).write()

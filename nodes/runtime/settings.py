@@ -54,7 +54,8 @@ class Settings(BaseModel):
         ge=1,
         le=MAX_TOKENS,
         description="The most tokens in one path or round. Unset: 256, but a thinking model has "
-        "as many as the window allows, up to 32,768, unless it loops.",
+        "as many as the window allows, up to 32,768, and an object 2,048 more than four times its "
+        "prompt, unless they loop.",
     )
     max_reply_tokens: int | None = Field(
         default=None,

@@ -53,6 +53,22 @@ class Origin(TypedDict, total=False):
     """Where the source has a line break between two blocks, which the message's text lacks."""
 
 
+class Parts(TypedDict):
+    """A document that is read in parts. It is `head`, all of `texts`, and `tail`."""
+
+    head: str
+    texts: list[str]
+    tail: str
+    others: list[str]
+    """The sources beside the document."""
+    gap: list[int]
+    """The start and end of the prompt's tokens that each text replaces."""
+    size: int
+    """The most tokens in a text."""
+    tokens: int
+    """The length of all their prompts together."""
+
+
 class PreparedTask(TypedDict):
     """The input, made ready for the model. The state keeps it under `task`."""
 
@@ -88,6 +104,8 @@ class PreparedTask(TypedDict):
     """The input's, with a blank in place of each that the prompt leaves out."""
     support: NotRequired[float]
     """The chance that they hold the answer, if that has been weighed."""
+    parts: NotRequired[Parts]
+    """Given if the document is too long for one prompt."""
     before_schema: NotRequired[int]
     """How many of `token_ids` come before the schema, if the user's turn ends with one."""
     token_ids: list[int]

@@ -49,8 +49,9 @@ async def conclude(
             f"None of the model's likeliest answers fits the schema. In the first, "
             f"{fault.message}. It was {written[:200]!r}."
         )
+    parts = run.task.get("parts")
     usage = Usage(
-        prompt_tokens=len(run.task["token_ids"]) - len(thought),
+        prompt_tokens=parts["tokens"] if parts else len(run.task["token_ids"]) - len(thought),
         generated_tokens=generated_tokens + len(thought) + run.task.get("trial_tokens", 0),
     )
     thinking, reply = run.tokenizer.decode(thought) if thought else "", written

@@ -8,13 +8,17 @@ from typing import Any, TypeVar
 
 from ..decoding import thinking
 from ..formats import format_of
+from ..formats.json import room_for_an_object
 from ..prompt.encode import (
     PromptTooLongError,
     encode_input,
     examples_for,
     question_asked,
     room_after,
+    text_inputs,
 )
+from ..prompt.instructions import named_format
+from ..prompt.parts import encode_in_parts
 from ..runtime.run import Run
 from ..runtime.settings import changed
 from ..sources.passages import asks_something, passages_that_answer, read_passages
@@ -43,6 +47,7 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
 
     A question gets the passages that answer it, as many as fit the window. An object or a call gets
     all, if they fit. A request that asks nothing, such as for a summary, needs them all.
+    An object's document is read in parts if it does not fit.
     """
     settings, passages = run.settings, read_passages(state)
     question = await run.call(question_asked, state) if passages else ""
@@ -62,6 +67,21 @@ async def with_prompt(state: Mapping[str, Any], run: R, room: Callable[[R], int]
                     raise
                 nearest = nearest[(len(nearest) + 1) // 2 :]
 
+    is_object = named_format(settings, ()) == "json" and settings.grounding == "prefer"
+    if is_object and not {"prompt", "prompt_ids"} & {*text_inputs(state)}:
+        try:
+            return await prompted(passages)
+        except PromptTooLongError:
+            # Of many examples, a part shows only the nearest.
+            nearest = examples if examples is settings.examples else examples[-1:]
+            showing = replace(run, settings=settings.model_copy(update={"examples": nearest}))
+            if not (task := await run.call(encode_in_parts, state, showing, passages, is_question)):
+                raise
+        run = replace(run, task=task)
+        await run.call(format_of(task).check, run)
+        if settings.max_new_tokens is None:
+            task["is_open_ended"] = True
+        return run
     if not (passages and is_question):
         return await prompted(passages)
     if settings.grounding == "off" or settings.tools or settings.response_schema:
@@ -102,6 +122,9 @@ def _with_more_room(run: R, room: Callable[[R], int], lower: str) -> R:
     most, form = run.steering.get("grow_to", 0), format_of(run.task)
     if run.settings.max_new_tokens is None and run.task["thinking"]:
         most, run.task["is_open_ended"] = most or MAX_OPEN_TOKENS, True
+    elif run.settings.max_new_tokens is None and form.name == "json":
+        most = most or room_for_an_object(len(run.task["token_ids"]))
+        run.task["is_open_ended"] = True
     elif form.follows_reasoning and getattr(run.settings, "k", None) != 1:
         most = 0  # a search would wait for every path that rambles
     if most <= run.settings.token_limit:

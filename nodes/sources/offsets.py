@@ -53,14 +53,14 @@ def _chosen(sources: Sources, options: Mapping[str, list[Span]]) -> dict[str, Sp
     breaks = [found.start() for found in re.finditer(f"[\n{BREAK}]", sources.text)]
     chosen, taken, by_parent = dict[str, Span](), set[int](), defaultdict[str, list[Span]](list)
     for pointer in sorted(filter(options.get, options), key=lambda p: len(options[p]) > 1):
-        parent, name = pointer.rpartition("/")[0], {*map(stem, words_of_a_name(pointer))}
+        parent = pointer.rpartition("/")[0]
         spans = _least(options[pointer], lambda span: span[0] in taken or span[1] - 1 in taken)
         # The fields at the top of a document are spread all over it.
         siblings = by_parent[parent][-1:] if parent else []
         for start, _ in siblings:
             line = bisect_left(breaks, start)
             spans = _least(spans, lambda span, n=line: abs(bisect_left(breaks, span[0]) - n))
-        spans = _least(spans, lambda span, n=name: _words_since(sources.before(span[0]), n))
+        spans = _least(spans, lambda span, p=pointer: words_since_name(sources, span, p))
         for start, end in siblings:
             spans = _least(spans, lambda span, a=start, b=end: max(span[0] - b, a - span[1]))
         chosen[pointer] = spans[0]
@@ -76,7 +76,8 @@ def _least(spans: list[Span], key: Callable[[Span], float]) -> list[Span]:
     return [span for span, size in zip(spans, keys, strict=True) if size == least]
 
 
-def _words_since(text: str, name: set[str]) -> float:
-    """Counts the words of a text that come after the last one from a field's name."""
-    words = enumerate(reversed(words_in(text)))
+def words_since_name(sources: Sources, span: Span, pointer: str) -> float:
+    """Counts the words between a span and a word of the field's name, if one is near before it."""
+    name = {*map(stem, words_of_a_name(pointer))}
+    words = enumerate(reversed(words_in(sources.before(span[0]))))
     return next((n for n, word in words if word.isalpha() and stem(word) in name), math.inf)

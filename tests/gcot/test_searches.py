@@ -24,7 +24,8 @@ CASES = {
 UNFORKED = {"sampling", "beam", "single", "calling"}
 
 
-@pytest.fixture(params=[search.name for search in SEARCHES])
+# That one needs a long input. tests/grounding/test_long_documents.py checks it.
+@pytest.fixture(params=[search.name for search in SEARCHES if search.name != "in_parts"])
 def name(request):
     return request.param
 

@@ -97,7 +97,10 @@ def test_bad_passages_are_refused(given, cause):
         create_gcot(reader()).invoke(given)
 
 
-@pytest.mark.parametrize("context", [{}, {"grounding": "off"}, {"response_schema": {"enum": [1]}}])
+UNGROUNDED_OBJECT = {"response_schema": {"enum": [1]}, "grounding": "off"}  # else read in parts
+
+
+@pytest.mark.parametrize("context", [{}, {"grounding": "off"}, UNGROUNDED_OBJECT])
 def test_passages_that_together_exceed_the_window_are_still_read(context):
     passages = [*(f"Shop {n} is closed on Sundays. " * 8 for n in range(12)), RETURNS]
     backend = reader(0.002)

@@ -5,9 +5,11 @@ from .base import SampledSearch, Search, SinglePath
 from .beam import BeamSearch
 from .code import CodeSearch
 from .constrained import ConstrainedSearch
+from .parts import SearchInParts
 from .tool_calls import ToolCallSearch
 
 SEARCHES: list[type[Search]] = [
+    SearchInParts,
     ToolCallSearch,
     ConstrainedSearch,
     CodeSearch,

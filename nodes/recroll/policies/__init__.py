@@ -21,6 +21,8 @@ def policy_for(
     record: Mapping[str, Any], settings: RecRollSettings, given: Collection[str]
 ) -> type[Policy]:
     """Returns the policy that a task or an output names, or else the first that suits it."""
+    if "parts" in record:  # no one prompt holds the document, so nothing can be repaired
+        return WholePolicy
     if name := record.get("algorithm"):
         return {policy.name: policy for policy in POLICIES}[name]
     return next(policy for policy in POLICIES if policy.suits(settings, format_of(record), given))

@@ -14,6 +14,7 @@ from ...runtime.state import Evidence, Update
 from ...sources.evidence import evidence_of
 from ...sources.fields import ground
 from ...sources.ids import question_instead
+from ...sources.parts import read_in_parts
 from ...text import english
 from ...voting.tally import agreeing
 from ..rounds import Written, draw_answer, round_label, round_seed, stream_round
@@ -39,6 +40,11 @@ class WholePolicy(Policy):
     async def write(self) -> Written:
         """Tries each way to begin, and its likeliest forks, until an answer is valid and new."""
         state, rejected = self.state, rejected_answers(self.state["history"])
+        if "parts" in self.run.task:
+            text, evidence = await read_in_parts(self.run, round_label(state))
+            return await self.weighed(
+                text, await draw_answer(state, self.run, text), Start(), evidence
+            )
         # The format continues the prompt, so the trace becomes a part of that.
         prompt = self.run.task["token_ids"] + trace_ids(state["trace"])
         run = self.run.quiet if rejected else self.run
