@@ -18,6 +18,7 @@ from .merge import Stored
 from .revote import users_stages
 from .scores import score
 from .store import Method, Row
+from .summary import Frame, difference
 
 _BUDGETS = {"gcot": "k", "recroll": "max_rounds"}
 # In the other searches, a smaller k does not give the first paths of a larger one.
@@ -26,24 +27,37 @@ _FIGURES = ["score", "score_low", "score_high", "tokens", "seconds"]
 _MAX_POINTS = 12
 
 
-def budget_table(stored: Stored, summary: Any, metric: str) -> pd.DataFrame:
-    """Lists each curve's points. Methods that differ only in their budget share a curve."""
-    names = [name for name in stored.rows if stored.finished(name)]
-    names.sort(key=lambda name: -_budget(stored.methods[name]))
-    curves: dict[str, dict[int, dict[str, Any]]] = {}
-    for name in names:
-        method = stored.methods[name]
-        curve = next((c for c in curves if _differ_in_budget(stored.methods[c], method)), name)
-        if curve == name:
-            curves[name] = dict(_replayed(method, list(stored.rows[name].values()), metric))
-        measured = summary.loc[name, _FIGURES]
-        curves[curve][_budget(method)] = {**measured.to_dict(), "is_measured": True}
-    records = [
-        {"method": name, "budget": _named(stored.methods[name], budget, len(curves[name])), **point}
-        for name in stored.rows
-        for budget, point in sorted(curves.get(name, {}).items())
-    ]
-    return pd.DataFrame(records, columns=pd.Index(["method", "budget", *_FIGURES, "is_measured"]))
+class Curves:
+    """Each method's score against its budget. Methods that differ only in that share a curve."""
+
+    def __init__(self, stored: Stored, summary: Frame, questions: Frame) -> None:
+        self._metric = metric = summary.attrs["metric"]
+        names = [name for name in stored.rows if stored.finished(name)]
+        names.sort(key=lambda name: -_budget(stored.methods[name]))
+        curves: dict[str, dict[int, dict[str, Any]]] = {}
+        for name in names:
+            method = stored.methods[name]
+            curve = next((c for c in curves if _differ_in_budget(stored.methods[c], method)), name)
+            if curve == name:
+                curves[name] = dict(_replayed(method, list(stored.rows[name].values()), metric))
+            curves[curve][_budget(method)] = {
+                **summary.loc[name, _FIGURES].to_dict(),
+                "is_measured": True,
+                "rows": questions[questions.method == name].set_index("id"),
+            }
+        points = [
+            {"method": name, "budget": _named(stored.methods[name], size, len(curves[name])), **one}
+            for name in stored.rows
+            for size, one in sorted(curves.get(name, {}).items())
+        ]
+        self._rows = [point.pop("rows") for point in points]
+        columns = pd.Index(["method", "budget", *_FIGURES, "is_measured"])
+        self.table = pd.DataFrame(points, columns=columns)
+
+    def gain(self, point: int, baseline: int) -> intervals.Estimate:
+        """Estimates the gain of one row of `table` over another, on the same questions."""
+        column = "bleu" if self._metric == "bleu" else "score"
+        return difference(self._rows[point], self._rows[baseline], column)
 
 
 def _named(method: Method, budget: int, points: int) -> str:
@@ -83,10 +97,11 @@ def _replayed(
             return
     for budget in range(1, most, math.ceil(most / _MAX_POINTS)):
         cut = at(budget)
-        scores = [score(row, answer, metric) for row, answer, _ in cut]
-        mean = intervals.mean(pd.Series(scores + [0.0] * (len(rows) - len(cut))))
+        scores = pd.Series({row["id"]: score(row, answer, metric) for row, answer, _ in cut})
+        scores = scores.reindex([row["id"] for row in rows], fill_value=0.0)
         costs = fmean(n for *_, n in cut), fmean(_seconds(row, n) for row, _, n in cut)
-        yield budget, {**dict(zip(_FIGURES, (*mean, *costs), strict=True)), "is_measured": False}
+        figures = dict(zip(_FIGURES, (*intervals.mean(scores), *costs), strict=True))
+        yield budget, {**figures, "is_measured": False, "rows": scores.to_frame("score")}
 
 
 def _spent(result: Mapping[str, Any]) -> int:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..nodes.runtime.files import replacing
 from . import revote
-from .budgets import budget_table
+from .budgets import Curves
 from .merge import Stored, check_shards, join
 from .metrics import METRICS
 from .scores import field_records, path_records, question_record
@@ -73,7 +73,7 @@ class Results:
 
         Those are replayed from the stored paths or rounds, and their seconds are estimates.
         """
-        return budget_table(self._stored, self.summary(metric=metric), metric or self._metric)
+        return self._curves(metric).table
 
     def by_field(self) -> pd.DataFrame:
         """Returns each method's share of right values in each field of labelled objects."""
@@ -106,11 +106,17 @@ class Results:
         able = self._methods_without("backtracking", "none", None)
         return table.loc[[name for name in able if name in table.index]].astype(float)
 
-    def result(self, method: str, id: int) -> dict[str, Any]:
-        """Returns the graph's whole output for one question, with that `question`."""
-        row = self._stored.rows[self._checked(method)].get(id)
+    def result(self, method: str, id: int | str) -> dict[str, Any]:
+        """Returns one question's whole output, by its `id`, or by its `row_id` as a string."""
+        rows = self._stored.rows[self._checked(method)]
+        named = [place for place, own in self._row_ids.items() if str(own) == id]
+        if named[1:]:
+            raise ValueError(f"Several rows are called {id!r}. Give one of their ids, {named}.")
+        row = rows.get(named[0] if named else id)  # type: ignore[arg-type]
         if row is None or row["result"] is None:
             cause = row["error"] if row else "it was not asked"
+            if not row and id in self._row_ids.values() and not isinstance(id, str):
+                cause = f"give a row_id as a string, such as '{id}'"
             raise ValueError(f"{method} has no result for the question with id {id!r}: {cause}")
         return {"question": row["question"], **deepcopy(row["result"])}
 
@@ -147,8 +153,17 @@ class Results:
     def _questions(self) -> pd.DataFrame:
         return self._scored(self._metric)
 
+    @cached_property
+    def _row_ids(self) -> dict[int, str | int]:
+        return {row["id"]: row["row_id"] for row in self._stored.all_rows() if "row_id" in row}
+
+    def _curves(self, metric: str | None) -> Curves:
+        return Curves(self._stored, self.summary(metric=metric), self.to_pandas(metric=metric))
+
     def _scored(self, metric: str) -> pd.DataFrame:
         frame = pd.DataFrame([question_record(row, metric) for row in self._stored.all_rows()])
+        if self._row_ids:
+            frame.insert(2, "row_id", pd.Series(map(self._row_ids.get, frame["id"]), dtype=object))
         return frame.astype(
             dict.fromkeys(["confidence", "probability", "tokens", "seconds"], float)
         )

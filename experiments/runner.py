@@ -115,7 +115,10 @@ def evaluate(
                     width = concurrency or method.concurrency
                     run_on_a_thread(batch.run(waiting, width, record, bar))
     ids = {example.id for example in examples}
-    rows = {name: {id: stored.rows[name][id] for id in ids} for name in methods}
+    rows = {
+        name: {one.id: _with_row_id(stored.rows[name][one.id], one) for one in examples}
+        for name in methods
+    }
     described = {name: stored.methods[name] for name in methods}
     return Results(Stored(stored.task, described, rows, dict.fromkeys(methods, ids)))
 
@@ -189,7 +192,7 @@ class _Batch:
             row["result"] = {key: value for key, value in result.items() if key != "messages"}
         except Exception as error:
             row["error"] = f"{type(error).__name__}: {error}"
-        return row
+        return _with_row_id(row, example)
 
     def _context_for(self, example: Example) -> dict[str, Any]:
         context, settings = {**self.context, **example.settings}, self.method.settings
@@ -199,6 +202,10 @@ class _Batch:
         if self.own_seeds:
             context.setdefault("seed", derive_seed(settings.seed, example.id))
         return context
+
+
+def _with_row_id(row: Row, example: Example) -> Row:
+    return row if example.row_id is None else {**row, "row_id": example.row_id}
 
 
 class _SharedClock:

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from ..nodes.runtime.files import naming_the_file
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
 RUN_FILES = "run-*-of-*.jsonl"
 _LIBRARIES = "backtrail langgraph torch transformers sentence-transformers datasets reasoning-gym"
 
@@ -45,6 +45,8 @@ class Header(TypedDict):
 class Row(TypedDict):
     method: str
     id: int
+    row_id: NotRequired[str | int]
+    """The source's own id of the question, if it has one. Formats before 4 lack it."""
     question: str
     answers: list[str]
     result: dict[str, Any] | None

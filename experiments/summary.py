@@ -25,7 +25,7 @@ def summary_table(
     for name, rows in by_method.items():
         answered = rows[rows.error.isna()]
         sees_gold = stored.methods[name]["sees_gold"]
-        gain = UNKNOWN if name == baseline else _difference(rows, by_method[baseline], column)
+        gain = UNKNOWN if name == baseline else difference(rows, by_method[baseline], column)
         own = fields[(fields.method == name) & fields.confidence.notna()]
         auroc = intervals.auroc(own.confidence, own.is_right) if len(own) else _auroc(answered)
         table[name] = {
@@ -55,7 +55,7 @@ def _estimate(rows: Frame, column: str) -> Estimate:
     return intervals.mean(rows[column])
 
 
-def _difference(rows: Frame, baseline: Frame, column: str) -> Estimate:
+def difference(rows: Frame, baseline: Frame, column: str) -> Estimate:
     """Estimates the gain over the baseline, on the questions that both have."""
     shared = rows.index.intersection(baseline.index)
     rows, baseline = rows.loc[shared], baseline.loc[shared]

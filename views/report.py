@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -25,9 +25,10 @@ _BACKTRACKING = {
 
 Point = Mapping[str, Any]
 """A row of `Results.by_budget()`."""
+Gain = Callable[[int, int], tuple[float, float, float]]
+"""Gives one point's gain over another, and its paired interval, by their rows' numbers."""
 
 COSTS = ("seconds", "tokens")
-_STANDARD_ERRORS_IN_AN_INTERVAL = 2 * 1.96
 
 
 @runtime_checkable
@@ -37,7 +38,7 @@ class Comparison(Protocol):
     def summary(self, *, metric: str | None = None, baseline: str | None = None) -> Any: ...
     def to_pandas(self, *, metric: str | None = None) -> Any: ...
     def result(self, method: str, id: int) -> dict[str, Any]: ...
-    def by_budget(self, *, metric: str | None = None) -> Any: ...
+    def _curves(self, metric: str | None) -> Any: ...
     def by_field(self) -> Any: ...
     def by_rank(self) -> Any: ...
     def backtracking(self) -> Any: ...
@@ -123,10 +124,12 @@ def describe(run: Comparison, *, metric: str | None = None, baseline: str | None
         if row[key]
     ]
     filled = [table for table in tables if table.rows]
-    curves = run.by_budget(metric=metric).to_dict("records")
-    points: list[Point] = [{**point, "method": names[point["method"]]} for point in curves]
-    usable = [point for point in points if not summary[point["method"]]["sees_gold"]]
-    sentences = [sentence for cost in COSTS if (sentence := advice(usable, cost))]
+    curves = run._curves(metric)
+    points: list[Point] = [
+        {**point, "method": names[point["method"]]} for point in curves.table.to_dict("records")
+    ]
+    usable = {i: one for i, one in enumerate(points) if not summary[one["method"]]["sees_gold"]}
+    sentences = [sentence for cost in COSTS if (sentence := advice(usable, curves.gain, cost))]
     task, methods = frame.attrs["task"], list(names)
     return Report(task, title, summary, filled, warnings, run, used, methods, points, sentences)
 
@@ -172,28 +175,46 @@ def _figure(value: float, scale: int = 100, form: str = ".1f") -> str:
     return "" if math.isnan(value) else format(value * scale, form)
 
 
-def advice(points: Sequence[Point], cost: str) -> str:
-    """Says which method to use at each cost. A costlier one must gain over a standard error."""
-    priced = [point for point in points if not math.isnan(point[cost])]
-    priced.sort(key=lambda point: (point[cost], -point["score"], not point["is_measured"]))
-    if len({point["method"] for point in priced}) < 2:
+def advice(points: Mapping[int, Point], gain: Gain, cost: str) -> str:
+    """Says which method to use at each cost. A dearer one's paired gain must be clear of 0."""
+    priced = [index for index, point in points.items() if not math.isnan(point[cost])]
+    priced.sort(key=lambda i: (points[i][cost], -points[i]["score"], not points[i]["is_measured"]))
+    if len({points[index]["method"] for index in priced}) < 2:
         return ""
-    steps = [priced[0]]
-    for point in priced:
-        noise = (point["score_high"] - point["score_low"]) / _STANDARD_ERRORS_IN_AN_INTERVAL
-        if point["score"] > steps[-1]["score"] + noise:
-            steps.append(point)
-    rest = "" if len(steps) > 1 else ", as nothing dearer is clearly better"
-    named = "; ".join(_advice_step(step, cost) for step in steps)
-    unknown = ", ".join(point["method"] for point in points if math.isnan(point[cost]))
-    left_out = f" Left out, as their {cost} are not known: {unknown}." if unknown else ""
-    return f"By {cost} for one question, use {named}{rest}.{left_out}"
+
+    def lead(index: int, baseline: int) -> str:
+        value, low, high = (f"{100 * figure:+.0f}" for figure in gain(index, baseline))
+        return f"{value} [{low}, {high}]"
+
+    chosen = priced[0]
+    steps = [_advice_step(points[chosen], cost, "")]
+    for index in priced[1:]:
+        if points[index]["score"] > points[chosen]["score"] and gain(index, chosen)[1] > 0:
+            steps.append(_advice_step(points[index], cost, f", a gain of {lead(index, chosen)}"))
+            chosen = index
+    best = max(priced[priced.index(chosen) :], key=lambda index: points[index]["score"])
+    said = f"By {cost} for one question, use {'; '.join(steps)}"
+    if best == chosen:
+        said += "." if steps[1:] else ", as nothing dearer scored higher."
+    else:
+        shared = not math.isnan(gain(best, chosen)[0])
+        doubt = (
+            f"cannot tell whether {_name(points[best])} is better than {_name(points[chosen])}: "
+            + (f"its lead is {lead(best, chosen)}." if shared else "they have none in common.")
+        )
+        said = f"{said}. These questions " if steps[1:] else f"By {cost}, these questions "
+        said += doubt
+    unknown = ", ".join(point["method"] for point in points.values() if math.isnan(point[cost]))
+    return said + f" Left out, as their {cost} are not known: {unknown}." * bool(unknown)
 
 
-def _advice_step(point: Point, cost: str) -> str:
-    budget = f" with {point['budget']}" if point["budget"] else ""
+def _advice_step(point: Point, cost: str, gain: str) -> str:
     amount = f"{point[cost]:,.0f}" if point[cost] >= 10 else f"{point[cost]:.2g}"
+    return f"{_name(point)} from {amount} {cost} (score {100 * point['score']:.0f}{gain})"
+
+
+def _name(point: Point) -> str:
+    if not (own := point["budget"].partition("=")[0]):
+        return point["method"]
     # A curve is named after its costliest method, such as "gcot k=9", whatever this point's budget.
-    own = point["budget"].partition("=")[0]
-    name = re.sub(rf" {own}=\d+\b", "", point["method"]) if own else point["method"]
-    return f"{name}{budget} from {amount} {cost} (score {100 * point['score']:.0f})"
+    return re.sub(rf" {own}=\d+\b", "", point["method"]) + f" with {point['budget']}"

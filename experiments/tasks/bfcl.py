@@ -118,11 +118,12 @@ def task_of(name: str, rows: list[_Row]) -> Task:
         return float(bool(calls) if expected is None else _are_right(calls, expected))
 
     accepted = [expected and [call.accepted for call in expected] for _, expected in rows]
+    asked = [{k: v for k, v in fields.items() if k != "row_id"} for fields, _ in rows]
     return Task(
         name=name,
         metric="right_calls",
         _examples=[Example(id=index, **fields) for index, (fields, _) in enumerate(rows)],
-        _source=fingerprint([[fields for fields, _ in rows], accepted]),
+        _source=fingerprint([asked, accepted]),
         _scorer=score,
     )
 
@@ -159,6 +160,7 @@ def _row(row: Mapping[str, Any], truth: Any, answers_path: Path) -> _Row:
     *earlier, last = turns[0]
     gold = json.dumps([call.example() for call in expected or []], ensure_ascii=False)
     fields = {
+        "row_id": row["id"],
         "question": last["content"],
         "answers": [] if expected is None else [gold if expected else _NO_CALL],
         "settings": {"tools": [_tool(function) for function in functions]},

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any
 
 from ...nodes.prompt.saved_text import plain
@@ -123,6 +123,15 @@ def cell_text(value: Any, role: str) -> str:
         if number.is_finite() and abs(number.adjusted()) < 60:
             return re.sub(r"\.0+$", "", f"{number:f}")
     return plain(str(value))
+
+
+def row_id_in(cells: Cells) -> str | int | None:
+    """Returns the value of a record's column `id`. A whole number stays one, for joining tables."""
+    value = next((value for name, value in cells if key(name) == "id"), None)
+    if isinstance(value, Integral):
+        return int(value)
+    is_a_name = not (isinstance(value, Mapping | bytes) or is_list(value))
+    return (cell_text(value, "id") or None) if is_a_name else None
 
 
 def is_list(value: object) -> bool:

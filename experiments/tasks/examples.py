@@ -9,7 +9,17 @@ from itertools import permutations
 from typing import Any
 
 from ...nodes.text.numbers import without_thousands_commas
-from .columns import USUAL_NAMES, Cells, Columns, Record, cell_text, is_list, key, located
+from .columns import (
+    USUAL_NAMES,
+    Cells,
+    Columns,
+    Record,
+    cell_text,
+    is_list,
+    key,
+    located,
+    row_id_in,
+)
 from .options import Options, find_options, first_number, looks_like_options, with_options
 from .task import Example
 
@@ -40,7 +50,7 @@ def to_examples(records: Iterable[Record], columns: Columns, source: str) -> lis
             roles = roles_of(tuple(name for name, _ in cells))
             values = {role: None if i is None else cells[i][1] for role, i in roles.items()}
             spare = {key(n): value for i, (n, value) in enumerate(cells) if i not in roles.values()}
-            example = _example(len(examples), **values)
+            example = replace(_example(len(examples), **values), row_id=row_id_in(given))
             if columns.needs_answers and not example.answers:
                 raise ValueError("the answer is empty.")
             if columns.answer is None and isinstance(working := spare.get("solution"), str):

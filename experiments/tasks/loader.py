@@ -174,7 +174,7 @@ def _dict_records(rows: Iterable[object], columns: Columns) -> Iterator[Record]:
         if isinstance(row, Example):
             if row.settings:
                 raise ValueError("A list would lose its examples' tools. Slice their task instead.")
-            row = {"question": row.question, "answers": row.answers}
+            row = {"id": row.row_id, "question": row.question, "answers": row.answers}
         if isinstance(row, str) and not columns.needs_answers:
             row = {"question": row}
         if not isinstance(row, Mapping):

@@ -7,7 +7,18 @@ from typing import Any
 
 from ...nodes.prompt.saved_text import plain
 from ...nodes.runtime.settings import MAX_SCHEMA_DEPTH
-from .columns import NO_FIELDS, Cells, Columns, Record, cell_text, is_blank, is_list, key, located
+from .columns import (
+    NO_FIELDS,
+    Cells,
+    Columns,
+    Record,
+    cell_text,
+    is_blank,
+    is_list,
+    key,
+    located,
+    row_id_in,
+)
 from .task import Example
 
 # SQuAD and DROP keep a question's answers in an object.
@@ -32,7 +43,9 @@ def to_labelled(records: Iterable[Record], columns: Columns, source: str) -> lis
         with located(source, place):
             document, label = _document_and_label(cells, columns)
         gold = json.dumps(label, ensure_ascii=False)
-        examples.append(Example(id=len(examples), question=document, answers=[gold]))
+        examples.append(
+            Example(id=len(examples), row_id=row_id_in(cells), question=document, answers=[gold])
+        )
     return examples
 
 

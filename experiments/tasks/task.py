@@ -18,6 +18,8 @@ class Example:
 
     id: int
     """Its place in the source, counted from 0."""
+    row_id: str | int | None = None
+    """What the source's own column `id` calls it."""
     question: str
     answers: list[str]
     """The gold answers, any of which is right."""

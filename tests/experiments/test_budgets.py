@@ -1,9 +1,11 @@
+import re
+
 import pytest
 
 from backtrail.experiments import evaluate
 from backtrail.graphs import RecRollSettings, create_recroll
 from backtrail.views import show
-from backtrail.views.report import advice
+from backtrail.views.report import describe
 from support.quiz import QUIZ, SCRIPT, methods
 from support.scripts import Recording
 
@@ -30,31 +32,46 @@ def test_methods_that_differ_only_in_their_budget_share_a_curve():
     ]
 
 
-def point(method, tokens, score, budget=""):
-    interval = {"score_low": score - 0.098, "score_high": score + 0.098}  # an error of 0.05
-    place = {"tokens": tokens, "score": score, "is_measured": not budget}
-    return {"method": method, "budget": budget, **place, **interval}
+def rival(right, tokens):
+    """Answers the questions whose numbers are in `right`."""
+    usage = {"usage": {"prompt_tokens": 1, "generated_tokens": tokens}} if tokens else {}
+    return lambda question: {"answer": str(int(int(question) in right)), **usage}
 
 
-def test_the_advice_passes_over_gains_within_noise():
-    points = [point("greedy", 70, 0.5), point("gcot", 200, 0.54, "k=2")]
-    assert advice(points, "tokens").endswith("(score 50), as nothing dearer is clearly better.")
-    assert advice([*points, point("gcot", 1200, 0.56, "k=8")], "tokens") == (
-        "By tokens for one question, use greedy from 70 tokens (score 50); "
-        "gcot with k=8 from 1,200 tokens (score 56)."
+def advised(size, **rivals):
+    rows = [{"question": str(number), "answer": 1} for number in range(size)]
+    return describe(evaluate(rivals, rows)).advice[-1]
+
+
+def test_the_same_lead_is_advice_or_a_doubt_by_how_the_questions_pair():
+    cheap = rival(range(20), 70)
+    assert advised(40, cheap=cheap, dear=rival(range(27), 200)) == (
+        "By tokens for one question, use cheap from 70 tokens (score 50); "
+        "dear from 200 tokens (score 68, a gain of +18 [+4, +29])."
+    )
+    assert advised(40, cheap=cheap, dear=rival(range(13, 40), 200)) == (
+        "By tokens, these questions cannot tell whether dear is better than cheap: "
+        "its lead is +18 [-10, +44]."
     )
 
 
-def test_the_advice_takes_the_best_measured_point_at_one_cost_and_names_what_it_leaves_out():
-    points = [point("bad", 10, 0.2), point("gcot k=5", 10, 0.7, "k=1"), point("good", 10, 0.7)]
-    points += [point("gcot k=5", 50, 0.9, "k=3"), point("mute", float("nan"), 1.0)]
-    assert advice(points, "tokens") == (
-        "By tokens for one question, use good from 10 tokens (score 70); gcot with k=3 from "
-        "50 tokens (score 90). Left out, as their tokens are not known: mute."
+def test_the_advice_takes_the_best_at_one_cost_and_names_what_it_leaves_out():
+    rivals = {"bad": rival([], 10), "good": rival(range(9), 10), "dear": rival(range(8), 50)}
+    assert advised(10, **rivals, mute=rival(range(10), None)) == (
+        "By tokens for one question, use good from 10 tokens (score 90), as nothing dearer "
+        "scored higher. Left out, as their tokens are not known: mute."
     )
+
+
+def test_a_replayed_point_is_paired_too():
+    wrong = {"answer": "0", "usage": {"prompt_tokens": 1, "generated_tokens": 1}}
+    graphs = {"wrong": lambda question: wrong, "gcot k=3": methods()["gcot"]}
+    said = describe(evaluate(graphs, QUIZ * 10)).advice[-1]
+    assert re.search(r"; gcot with k=1 from .*\(score 25, a gain of \+25 \[\+10, \+38\]", said)
+    assert re.search(r"; gcot with k=\d from .*\(score 50, a gain of \+25 \[", said)
 
 
 def test_the_page_draws_both_costs():
     page = show(evaluate(methods(), QUIZ))._repr_html_()
-    for words in ("against seconds", "against tokens", "By tokens for one question, use"):
+    for words in ("against seconds", "against tokens", "By tokens, these questions cannot tell"):
         assert words in page

@@ -16,6 +16,7 @@ from backtrail.experiments import evaluate, load_results, load_task
 from backtrail.experiments.store import RUN_FORMAT, appending
 from backtrail.graphs import GCoTSettings, RecRollSettings, create_gcot, create_recroll
 from backtrail.graphs.fingerprint import fingerprint_of
+from backtrail.views import show
 from support.models import count_passes, wait_until
 from support.quiz import QUIZ, SCRIPT, methods, untimed
 from support.scripts import RETRY, RETRY_SETTINGS, Recording, Vectors, decoded
@@ -251,12 +252,37 @@ def test_the_best_candidate_and_the_gold_verifier_are_kept_apart():
     assert summary[columns].values.tolist() == [[0, 0.25, False], [0.25, 0.25, True]]
 
 
+def with_ids(ids):
+    return [{**row, "ID": id} for row, id in zip(QUIZ, ids, strict=True)]
+
+
+@pytest.mark.parametrize("ids", [["q7", "=b", "007", None], [3, 2, 1, 100]])
+def test_a_rows_own_id_is_kept(tmp_path, ids):
+    evaluate(methods(), with_ids(ids), out=tmp_path)
+    results = load_results(tmp_path).rescore("gcot", k=1)
+    table = results.to_pandas()
+    assert (list(table.id), list(table.row_id)) == ([0, 1, 2, 3] * 3, ids * 3)
+    assert results.result("gcot", str(ids[2])) == results.result("gcot", 2)
+    assert f"#1 · {ids[1]}<" in show(results)._repr_html_()
+    assert [one.row_id for one in load_task(list(load_task(with_ids(ids))))] == ids
+
+
+def test_row_ids_that_are_added_later_repeated_or_given_as_numbers(tmp_path):
+    assert "row_id" not in evaluate(methods(), QUIZ, out=tmp_path).to_pandas()
+    results = evaluate(graphs := methods(), with_ids([7, 7, 8, 9]), out=tmp_path)
+    assert (list(results.to_pandas().row_id), asked(graphs)) == ([7, 7, 8, 9] * 2, set())
+    with pytest.raises(ValueError, match=r"Several rows are called '7'.*\[0, 1\]"):
+        results.result("gcot", "7")
+    with pytest.raises(ValueError, match="as a string, such as '9'"):
+        results.result("gcot", 9)
+
+
 @pytest.mark.parametrize("version", range(1, RUN_FORMAT + 1))
 def test_runs_of_every_format_open(version):
     folder = Path(__file__).parents[1] / "samples" / f"run-{version}"
     if version == RUN_FORMAT and not folder.exists():
         graphs = methods() | with_recroll(load_task(QUIZ))
-        evaluate({**graphs, "rival": lambda question: "1"}, QUIZ, out=folder)
+        evaluate({**graphs, "rival": lambda question: "1"}, with_ids("abcd"), out=folder)
         pytest.fail(f"Wrote {folder.name}: commit it, and never change it after a release.")
     results = load_results(folder).rescore("gcot", k=1, aggregation="vote", embeddings=object())
     assert list(results.summary().score) == [0.25, 0.5, 0, 0.25, *[0.25] * (version >= 3), 0.25]
