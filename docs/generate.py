@@ -85,6 +85,7 @@ def _values(field: dict[str, Any]) -> str:
 
 def studio_config() -> dict[Path, str]:
     graphs = {name: f"{studio.__name__}:{name}" for name in studio.GRAPHS}
+    graphs["agent"] = "./examples/recovering_agent.py:agent"
     text = json.dumps({"dependencies": ["."], "graphs": graphs}, indent=2) + "\n"
     return {Path(__file__).parents[1] / "langgraph.json": text}
 

@@ -5,8 +5,8 @@ from typing import Any
 from langchain.agents import create_agent
 
 from backtrail.adapters import ChatReasoner, RollbackMiddleware
-from backtrail.graphs import create_gcot
-from backtrail.llm_backends import Backend, TransformersBackend
+from backtrail.graphs import create_gcot, studio
+from backtrail.llm_backends import Backend
 
 JOB = "Invite Nora Haddad to event evt_171."
 CONTACTS = {"Nora Haddad": "nhaddad48@mail.com"}
@@ -30,8 +30,10 @@ def build(backend: Backend) -> Any:
     return create_agent(model, [find_contact, invite], middleware=[rollback])
 
 
+agent = build(studio.backend)  # `make studio` serves it. BACKTRAIL_MODEL names another model.
+
 if __name__ == "__main__":
-    state = build(TransformersBackend("ibm-granite/granite-4.0-350m")).invoke({"messages": JOB})
+    state = agent.invoke({"messages": JOB})
     for step in state["rollback"]["steps"]:
         for call in step["calls"]:
             fate = "rolled back" if step["rolled_back"] else "kept"

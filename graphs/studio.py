@@ -6,10 +6,10 @@ from ..llm_backends.common.factory import choose_backend
 from .methods import METHODS
 
 _NAMES = ("BACKTRAIL_MODEL", "BACKTRAIL_SERVER", "BACKTRAIL_DEVICE", "BACKTRAIL_DTYPE")
-_backend = choose_backend(*(os.environ.get(name) or None for name in _NAMES))
+backend = choose_backend(*(os.environ.get(name) or None for name in _NAMES))
 
 GRAPHS = {
-    name: method.create(_backend, method.make_settings())
+    name: method.create(backend, method.make_settings())
     for name, method in METHODS.items()
     if method.in_studio
 }

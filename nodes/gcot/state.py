@@ -81,7 +81,7 @@ class GCoTOutput(Output):
     saved: Saved
 
 
-class BranchOutput(Headlined):
+class Explored(TypedDict):
     answered: Annotated[list[AnsweredDraft], operator.add]
     deferred: Annotated[list[Stem], operator.add]
     """Forks that wait for their share of `max_paths`."""
@@ -89,7 +89,11 @@ class BranchOutput(Headlined):
     """Unfinished paths, in a checkpoint before format 9. The review has them finished."""
 
 
-class GCoTState(Headlined, GCoTOutput, BranchOutput, ReasoningInput, Prepared):
+class BranchOutput(Headlined, Explored):
+    pass
+
+
+class GCoTState(Headlined, GCoTOutput, Explored, ReasoningInput, Prepared):
     wave: list[Stem]
     queued: list[Stem]
     search_tokens: int
