@@ -86,9 +86,7 @@ def evaluate(
     ] = None,
     out: options.Out,
     limit: options.Limit = None,
-    shuffle: Annotated[
-        bool, typer.Option("--shuffle", help="Put the questions in a fixed random order first.")
-    ] = False,
+    shuffle: options.Shuffle = False,
     shots: options.Shots = 0,
     metric: options.Metric = None,
     question_column: options.Column = None,
@@ -304,9 +302,19 @@ def reproduce(
     ] = None,
     server: options.Server = None,
     tasks: Annotated[
-        list[str] | None, typer.Option("--task", help="Only this task; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--task",
+            help="Only this task; may be repeated. A file or a generated task's options may "
+            "follow, as in 'squad file=dev.json' or 'sudoku max_empty=40'.",
+        ),
+    ] = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option("--method", help="As for eval, in place of the table's methods."),
     ] = None,
     limit: options.Limit = None,
+    shuffle: options.Shuffle = False,
     assignments: options.Assignments = None,
     shard: options.Shard = "1/1",
     cache: options.Cache = None,
@@ -320,16 +328,22 @@ def reproduce(
     from .papers import folder_name, plan
     from .writable import check_apart
 
-    check_apart(cache, inputs=[])
     has_failed = False
-    part = parse_shard(shard)
-    for name, runs in plan(paper, tasks or [], model, is_served=bool(server)):
+    part, runs = parse_shard(shard), plan(paper, tasks or [], model, is_served=bool(server))
+    check_apart(cache, inputs=[Path(one.source) for _, columns in runs for one in columns])
+    for name, columns in runs:
         backend = with_cache(choose_backend(name, server, device, dtype), cache)
-        for table, task in runs:
-            loaded = load_task(task, limit=limit, shots=table.shots)
+        for column in columns:
+            table, folder = column.table, out / folder_name(name) / column.name
+            loaded = load_task(
+                column.source,
+                limit=limit,
+                shuffle=shuffle,
+                shots=table.shots,
+                options=column.options,
+            )
             settings = [*table.settings, *(assignments or [])]
-            graphs = create_graphs(table.methods, backend, settings, loaded)
-            folder = out / folder_name(name) / task
+            graphs = create_graphs(methods or table.methods, backend, settings, loaded)
             has_failed |= compare(graphs, loaded, folder, part, heading=name)
     raise typer.Exit(has_failed)
 

@@ -91,6 +91,9 @@ TaskSource = Annotated[
         "auto_categorization; or a Reasoning Gym task, such as sudoku."
     ),
 ]
+Shuffle = Annotated[
+    bool, typer.Option("--shuffle", help="Put the questions in a fixed random order first.")
+]
 Shots = Annotated[int, typer.Option(help="Examples in the prompt, from unscored rows.")]
 Metric = Annotated[str | None, typer.Option(help="accuracy, match, exact_match, f1 or fields.")]
 Column = Annotated[

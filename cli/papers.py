@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
+
+from .methods import parse_assignments, split_words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +16,16 @@ class Table:
     methods: tuple[str, ...]
     settings: tuple[str, ...]
     shots: int = 0
+
+
+@dataclass(frozen=True)
+class Column:
+    """One task of a table, and the name or file that `load_task` reads it from."""
+
+    table: Table
+    name: str
+    source: str
+    options: dict[str, Any]
 
 
 _GEMMA, _LLAMA = "google/gemma-7b", "meta-llama/Llama-3.1-8B"
@@ -54,17 +67,27 @@ PAPERS = {
 
 def plan(
     paper: str, tasks: Sequence[str], model: str | None, *, is_served: bool
-) -> list[tuple[str | None, list[tuple[Table, str]]]]:
-    """Lists a paper's runs, grouped by model so that each model loads once."""
+) -> list[tuple[str | None, list[Column]]]:
+    """Lists a paper's runs, grouped by model so that each model loads once.
+
+    A task's name may be followed by `file=PATH`, or by the options of a generated task.
+    """
     if paper.lower() not in PAPERS:
         raise ValueError(f"Unknown paper {paper!r}. The papers are {', '.join(PAPERS)}.")
     known = {task: table for table in PAPERS[paper.lower()] for task in table.tasks}
-    if unknown := [task for task in tasks if task not in known]:
-        raise ValueError(f"That paper has no task {unknown[0]!r}. It has {', '.join(known)}.")
-    runs: dict[str | None, list[tuple[Table, str]]] = {}
-    for task in dict.fromkeys(tasks or known):
-        for name in [model] if model or is_served else known[task].models:
-            runs.setdefault(name, []).append((known[task], task))
+    columns: dict[str, Column] = {}
+    for given in tasks or known:
+        task, *words = split_words(given) or [""]
+        if task not in known:
+            raise ValueError(f"That paper has no task {task!r}. It has {', '.join(known)}.")
+        options = parse_assignments(words, "--task")
+        column = Column(known[task], task, str(options.pop("file", task)), options)
+        if columns.setdefault(task, column) != column:
+            raise ValueError(f"--task {task} is given twice, and both would share a folder.")
+    runs: dict[str | None, list[Column]] = {}
+    for column in columns.values():
+        for name in [model] if model or is_served else column.table.models:
+            runs.setdefault(name, []).append(column)
     return list(runs.items())
 
 

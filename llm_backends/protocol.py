@@ -55,7 +55,10 @@ class Request:
 
 
 class Tokenizer(Protocol):
-    """A model's text format and limits. Called from many threads at once."""
+    """A model's text format and limits. Called from many threads at once.
+
+    Without a chat template it may have `role_labels`: the text that begins each role's turn.
+    """
 
     vocab_size: int
     context_window: int

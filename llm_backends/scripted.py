@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import suppress
+from typing import ClassVar
 
 from .common.grammars import END_BYTE, allows, over_bytes
 from .common.sampler import draw, token_at
@@ -27,6 +28,8 @@ _END_ID = sys.maxunicode + 1
 
 class _ScriptTokenizer:
     """A tokenizer whose ids are code points, then the end token, then the script's words."""
+
+    role_labels: ClassVar = {"system": "", "user": "Q: ", "assistant": "A: "}
 
     def __init__(self, tokens: set[str], context_window: int) -> None:
         words = sorted((t for t in tokens - {END} if len(t) > 1), key=lambda t: (-len(t), t))
@@ -55,7 +58,7 @@ class _ScriptTokenizer:
 
 
 class ScriptedBackend:
-    """A model for tests, with no chat template.
+    """A model for tests, with no chat template. It is asked as `Q: …\\nA:`.
 
     `script` maps how the text ends to the next token's distribution, and the longest matching
     ending wins. A token is any string; a lone string in place of a distribution is certain. Text

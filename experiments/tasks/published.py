@@ -46,7 +46,7 @@ def download(data_set: DataSet, split: str) -> list[Example]:
         ) from error
     records = ((f"row {number}", list(row.items())) for number, row in enumerate(rows, start=1))
     examples = to_examples(records, Columns(), data_set.repository)
-    # BIG-bench wraps its questions in "Q:" and "A:", which a graph adds itself for a base model.
+    # BIG-bench wraps its questions in "Q:" and "A:", where a graph adds its own.
     return [replace(e, question=re.sub(r"^Q: |\nA:$", "", e.question)) for e in examples]
 
 

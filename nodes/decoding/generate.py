@@ -11,6 +11,7 @@ from ..runtime.events import Label, TokenEvent
 from ..runtime.run import Run
 from ..runtime.state import ModelCall
 from .transcript import Transcript
+from .turn_end import next_turn, ranks_to_watch
 
 
 def new_transcript(
@@ -56,6 +57,7 @@ async def write(
     *,
     pause: Callable[[], bool] = lambda: False,
     streamed: int = 0,
+    ranks: Sequence[int] = (),
     **request_options: Any,
 ) -> None:
     """Extends `transcript` until it ends or `pause()`.
@@ -63,10 +65,14 @@ async def write(
     Its text goes to the stream under `label`, but for the first `streamed` tokens.
     """
     streamed = stream(run, transcript, label, streamed)
+    watched = ranks_to_watch(run) if label["part"] == "reasoning" else ()
 
     def take(token: Token) -> bool:
         nonlocal streamed
-        transcript.add(token)
+        ending = next_turn(run, transcript.text, token.alternatives[len(ranks) :])
+        if watched:
+            token = replace(token, alternatives=token.alternatives[: len(ranks)])
+        transcript.replay(ending or [token])
         streamed = stream(run, transcript, label, streamed)
         return not (transcript.finish_reason or pause())
 
@@ -74,6 +80,7 @@ async def write(
         request = Request(
             transcript.prefix(len(transcript.tokens)),
             max_new_tokens=transcript.max_tokens - len(transcript.tokens),
+            ranks=(*ranks, *watched) if watched else ranks,
             **request_options,
         )
         await run.decode(request, take)

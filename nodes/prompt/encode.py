@@ -45,10 +45,12 @@ def encode_turns(
     ids = tokenizer.encode_chat(turns, **template_args)
     if ids is not None:
         return ids, []
-    labels = english.PLAIN_ROLES
+    labels = getattr(tokenizer, "role_labels", english.PLAIN_ROLES)
     text = "".join(f"{labels[turn['role']]}{turn['content']}\n" for turn in turns)
     text += labels["assistant"].rstrip()
-    return tokenizer.encode_prompt(text, verbatim=False), ["\n" + labels["user"].rstrip()]
+    user, assistant = (labels[role].rstrip() for role in ("user", "assistant"))
+    stop = [f"\n{user}", f"\n\n{user}", f"\n{assistant}"]
+    return tokenizer.encode_prompt(text, verbatim=False), stop
 
 
 def encode_request(run: Run[Any], text: str) -> tuple[list[int], list[str]]:

@@ -155,7 +155,7 @@ def _is_brief(answer: str) -> bool:
 
 def _answer_lead(run: Run[Any]) -> list[int]:
     """Returns the tokens that lead a reply straight to its answer."""
-    is_after_a_label = bool(run.task["stop"])  # "A:", where there is no chat template
+    is_after_a_label = bool(run.task["stop"])  # "Answer:", where there is no chat template
     return spelt(run.tokenizer, " " * is_after_a_label + english.ANSWER_LEAD)
 
 

@@ -2,8 +2,8 @@
 
 # --- Prompts: the task
 
-PLAIN_ROLES = {"system": "", "user": "Q: ", "assistant": "A: "}
-"""How each turn begins for a model without a chat template."""
+PLAIN_ROLES = {"system": "", "user": "Question: ", "assistant": "Answer: "}
+"""How each turn begins for a model without a chat template. "A:" would read as a quiz's option."""
 FROM_THE_PASSAGES = "Answer from the text above: "
 WITH_A_LABEL = "Answer with exactly one of these labels: {}"
 AS_JSON = "Give your final answer as JSON that fits this schema: {}"

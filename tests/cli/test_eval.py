@@ -111,9 +111,20 @@ def test_one_command_reruns_a_papers_table(data_sets, scripted, tmp_path, paper,
         assert list(load_results(tmp_path / "runs/b" / task).summary().failed) == [0] * count
 
 
+def test_a_papers_task_can_come_from_a_file_or_have_options(scripted, tmp_path):
+    common = ["--model", "a/b", "--out", "runs", "--limit", 1, "--method", "greedy"]
+    result = run("reproduce", "gcot", "--task", "gsm8k file=quiz.json", *common)
+    assert result.exit_code == 0, result.stderr
+    assert list(load_results(tmp_path / "runs/b/gsm8k").summary().index) == ["greedy"]
+    [(_, [column])] = plan("recroll", ["sudoku max_empty=40"], None, is_served=False)
+    assert (column.source, column.options) == ("sudoku", {"max_empty": "40"})
+    twice = run("reproduce", "gcot", "--task", "gsm8k", "--task", "gsm8k file=quiz.json", *common)
+    assert "given twice" in twice.stderr
+
+
 def test_each_of_the_papers_models_gets_its_own_tasks():
     runs = dict(plan("gcot", ["gsm8k", "squad"], None, is_served=False))
-    assert {model: [task for _, task in runs[model]] for model in runs} == {
+    assert {model: [column.name for column in runs[model]] for model in runs} == {
         "mistralai/Mistral-7B-v0.1": ["gsm8k"],
         "google/gemma-7b": ["gsm8k", "squad"],
         "meta-llama/Llama-3.1-8B": ["gsm8k", "squad"],
