@@ -24,6 +24,7 @@ _PLAIN_VOTE: dict[str, Any] = {
     "prior": "none",
     "self_check": False,
     "early_stop": False,
+    "early_exit": None,
     "aggregation": "vote",
     "representative": "first",
     "grounding": "off",

@@ -72,7 +72,7 @@ async def write(
         ending = next_turn(run, transcript.text, token.alternatives[len(ranks) :])
         if watched:
             token = replace(token, alternatives=token.alternatives[: len(ranks)])
-        transcript.replay(ending or [token])
+        transcript.replay(ending if ending and token.id not in run.tokenizer.end_ids else [token])
         streamed = stream(run, transcript, label, streamed)
         return not (transcript.finish_reason or pause())
 

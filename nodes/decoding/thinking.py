@@ -6,7 +6,6 @@ from typing import Any
 from ...llm_backends import Token
 from ..runtime.events import Label
 from ..runtime.run import Run
-from ..runtime.state import PreparedTask
 from .generate import new_transcript, peek, record, write
 from .transcript import Transcript
 
@@ -61,19 +60,6 @@ def skipping(run: Run[Any], ids: Sequence[int]) -> list[int]:
     text = run.chat.opening + run.chat.closing if run.chat.always_thinks else ""
     text = run.chat.closing if ends_in_open_block(run, ids) else text
     return run.tokenizer.encode(text, verbatim=True)
-
-
-async def think_first(run: Run[Any]) -> PreparedTask:
-    """Has the model think once, greedily, and returns a task whose prompt ends after the block."""
-    tags = [run.chat.close_thinking]
-    thought = new_transcript(run, [], run.settings.token_limit, stop=tags)
-    await write(run, thought, {"path": [1], "part": "thinking"})
-    ids = thought.token_ids[: thought.boundaries[-1]]
-    # The closing has its own line break.
-    while ids and run.chat.spacing[1] and run.tokenizer.decode(ids[-1:]).isspace():
-        ids.pop()
-    prompt = run.task["token_ids"] + ids + closing(run, [])
-    return {**run.task, "thinking": False, "thought": ids, "token_ids": prompt}
 
 
 def reply_room(run: Run[Any], length: int, reserved: int) -> int:

@@ -69,6 +69,8 @@ class Transcript(Pieces):
         self.finish_reason: FinishReason | None = None
         self.discarded = 0
         """How many tokens were decoded for other texts, which this one replaced."""
+        self.sure_at: int | None = None
+        """After how many tokens its thought was ended, because the answer was sure."""
         self.boundaries = [0]
         """The token counts at which a character ends."""
         self._tokenizer = tokenizer

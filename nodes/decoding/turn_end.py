@@ -20,8 +20,11 @@ _MAX_RANK = 5
 def ranks_to_watch(run: Run[Any]) -> range:
     """Returns the ranks that `next_turn` needs at each step; none if the run does not use it."""
     is_careful = run.task.get("answer_format") == "short" and run.settings.extraction == "careful"
-    most = min(_MAX_RANK, run.tokenizer.vocab_size) if run.task["stop"] and is_careful else 0
-    return range(1, most + 1)
+    return likeliest_ranks(run) if run.task["stop"] and is_careful else range(0)
+
+
+def likeliest_ranks(run: Run[Any]) -> range:
+    return range(1, min(_MAX_RANK, run.tokenizer.vocab_size) + 1)
 
 
 def next_turn(run: Run[Any], text: str, likeliest: Sequence[Token]) -> list[Token]:

@@ -117,6 +117,13 @@ class AnswerFormat:
         await write(run, text.replay(start.tokens), label, **options)
         return text
 
+    async def trial(self, run: Run[Any], start: Start, least: float) -> tuple[float, int]:
+        """Returns the probability of the whole answer that `start` leads to, and the tokens spent.
+
+        It gives up once that is below `least`. Only a format that `must_be_whole` is asked.
+        """
+        return start.chance, 0
+
     async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
         """Takes the answer from what the model wrote. Its text is blank if there is none."""
         text = reasoning.text

@@ -46,7 +46,7 @@ class JsonValue(AnswerFormat):
 
     def grammar(self, run: Run[Any]) -> str:
         """Returns the Lark grammar of all that the model may write. It may block."""
-        # Without a chat template the prompt ends in "A:", which a space follows.
+        # Without a chat template the prompt ends in "Answer:", which a space follows.
         return value_grammar(schema_of_reply(run), after_space=bool(run.task["stop"]))
 
     def roots(self, run: Run[Any], text: str) -> list[Root]:
@@ -77,6 +77,18 @@ class JsonValue(AnswerFormat):
         text = unstopped(run).replay(start.tokens)
         await write(run, text, label, grammar=await self.grammar_of(run, text), **options)
         return text
+
+    async def trial(self, run: Run[Any], start: Start, least: float) -> tuple[float, int]:
+        if not start.is_constrained or start.chance < least:
+            return 0.0, 0
+        text = unstopped(run).replay(start.tokens)
+
+        def chance() -> float:
+            return self.probability([token.prob for token in text.received], start)
+
+        grammar = await self.grammar_of(run, text)
+        await write(run, text, {"part": "answer"}, pause=lambda: chance() < least, grammar=grammar)
+        return chance() * (text.finish_reason == "stop"), len(text.tokens)
 
     async def grammar_of(self, run: Run[Any], text: Transcript) -> Grammar:
         """Returns the grammar for continuing a text. It applies after any words before a call."""

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from ..decoding import thinking
+from ..decoding.early_exit import reason
 from ..decoding.generate import new_transcript, write
 from ..decoding.transcript import FinishReason, Transcript
+from ..runtime.events import Label
 from ..runtime.run import Run
 from ..text import Span, equivalence, extraction
-from .base import Answer, AnswerFormat, Extractor, Reasoning
+from .base import Answer, AnswerFormat, Extractor, Reasoning, Start
 
 # How far past `max_answer_tokens` an answer may run to finish its word or number.
 _MAX_EXTRA_TOKENS = 16
@@ -22,6 +24,11 @@ class ShortAnswer(AnswerFormat):
     name = "short"
     has_parts = False
     follows_reasoning = is_voted_on = True
+
+    async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
+        text = new_transcript(run, [], run.settings.token_limit).replay(start.tokens)
+        await reason(run, text, label, **options)
+        return text
 
     async def extract(self, run: Run[Any], reasoning: Reasoning) -> Answer:
         """Takes the answer by the user's extractor, else by their pattern, else by `extraction`."""

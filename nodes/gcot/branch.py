@@ -3,8 +3,9 @@
 import random
 from collections.abc import Callable
 
+from ..decoding.early_exit import reason
 from ..decoding.forks import forks_at
-from ..decoding.generate import derive_seed, new_transcript, write
+from ..decoding.generate import derive_seed, new_transcript
 from ..decoding.transcript import Transcript
 from ..decoding.valleys import is_valley, valleys
 from ..runtime.checks import checked_integer, checked_list
@@ -27,11 +28,11 @@ async def branch(job: StemJob, run: GCoTRun) -> Update:
         return {"drafts": [make_draft(stem, await search.write(stem, **options))]}
 
     # Decode the path. A fork replaces the token before a valley, and never the branching token.
-    earliest = len(stem["token_ids"]) + 2 if is_greedy else 3
+    earliest = max(1, len(stem["token_ids"])) + 2 if is_greedy else 3
     path = new_transcript(run, [], settings.token_limit).replay(start_of(stem).tokens)
     pauses, ranks = is_greedy and _forks_once(run), fibonacci_ranks(settings.k_backtrack)
     pause = _has_valley(path, earliest, settings.delta) if pauses else lambda: False
-    await write(run, path, label(stem), pause=pause, ranks=ranks, **options)
+    await reason(run, path, label(stem), pause=pause, ranks=ranks, **options)
 
     # Find its valleys (Eq. 2 and 3).
     points = await _fork_points(run, stem, path.probs[: path.settled], earliest)

@@ -2,6 +2,7 @@
 
 from langgraph.types import Overwrite
 
+from ..decoding.early_exit import exits_early
 from ..decoding.forks import forks_at, up_to_a_choice
 from ..decoding.generate import new_transcript, write
 from ..formats import answer_room
@@ -45,7 +46,10 @@ async def _branches(run: GCoTRun, ranks: list[int]) -> list[Stem]:
     elif settings.min_choice and ranks != [1] and (run.task["thinking"] or "thought" in run.task):
         trunk = await up_to_a_choice(run, settings.min_choice)  # every thought opens alike
     forks = await forks_at(run, run.task["token_ids"], trunk, [len(trunk)], ranks)
-    return [make_stem(run, [fork.rank], fork.tokens) for fork in forks]
+    stems = [make_stem(run, [fork.rank], fork.tokens) for fork in forks]
+    if exits_early(run) and ranks[0] == settings.branch_step == 1:
+        stems[0] = make_stem(run, [1], [])  # the greedy path may need no thought at all
+    return stems
 
 
 def room_needed(run: GCoTRun) -> int:

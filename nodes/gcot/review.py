@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from langgraph.types import Overwrite
 
+from ..decoding.early_exit import exits_early
 from ..formats import format_of
 from ..runtime.state import Update
 from ..voting.candidate import Candidate
@@ -25,10 +26,9 @@ async def review(state: GCoTState, run: GCoTRun) -> Update:
     if paused := state.get("paused"):
         return {"wave": paused, "paused": Overwrite([])}
     if queued := state["queued"]:
-        safe_lead = settings.wave_margin * min(len(queued), _BRANCHES_AHEAD)
-        if _stops_early(run) and await run.call(_votes_ahead, run, answered) > safe_lead:
+        if _stops_early(run) and await run.call(_is_decided, run, answered, len(queued)):
             return {"wave": []}
-        size = settings.wave_size or _LATER_WAVES
+        size = _wave_size(run, _LATER_WAVES)
         return {"wave": queued[:size], "queued": queued[size:]}
     room = max(0, (settings.max_paths or 0) - len(answered))
     # Every path's first valley comes before any path's second.
@@ -39,10 +39,15 @@ async def review(state: GCoTState, run: GCoTRun) -> Update:
 def first_wave(run: GCoTRun, stems: list[Stem]) -> Update:
     """Splits the branches into the `wave` that starts now and those that are `queued`."""
     is_early = _stops_early(run)
-    size = run.settings.wave_size or (_FIRST_WAVE if is_early else len(stems))
+    size = _wave_size(run, _FIRST_WAVE if is_early else len(stems))
     # Late branches do not fork: a fork is a worse vote than a new branch, and less independent.
     later: list[Stem] = [{**stem, "is_late": True} if is_early else stem for stem in stems[size:]]
     return {"wave": stems[:size], "queued": later}
+
+
+def _wave_size(run: GCoTRun, usual: int) -> int:
+    """Thoughts are long, and any one of them may end the search, so they go one at a time."""
+    return run.settings.wave_size or (1 if exits_early(run) and _stops_early(run) else usual)
 
 
 def paths_in_flight(settings: GCoTSettings) -> int:
@@ -61,6 +66,15 @@ def _early_stop(settings: GCoTSettings, strategies: Strategies) -> bool:
 
 def _stops_early(run: GCoTRun) -> bool:
     return format_of(run.task).follows_reasoning and _early_stop(run.settings, run.strategies)
+
+
+def _is_decided(run: GCoTRun, answered: Sequence[AnsweredDraft], left: int) -> bool:
+    """Tells whether a thought is sure, or the leader is safe from the branches that are `left`."""
+    if any(path.get("is_sure") and path["verifier_score"] in (None, 1) for path in answered):
+        return True
+    if exits_early(run) and len({path["ranks"][0] for path in answered}) == 1:
+        return False  # its one thought was in doubt
+    return _votes_ahead(run, answered) > run.settings.wave_margin * min(left, _BRANCHES_AHEAD)
 
 
 def _votes_ahead(run: GCoTRun, answered: Sequence[AnsweredDraft]) -> float:

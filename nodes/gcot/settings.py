@@ -11,6 +11,7 @@ _PUBLISHED = {
     "k": 10,
     "min_choice": 0.0,
     "max_new_tokens": 256,
+    "early_exit": None,
     "max_reply_tokens": 0,
     "k_backtrack": 2,
     "delta": 0.2,

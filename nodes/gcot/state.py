@@ -38,6 +38,8 @@ class Draft(Stem):
     discarded_tokens: NotRequired[int]
     """Tokens spent on texts and values that were tried and not kept, if there were any."""
     evidence: NotRequired[Evidence]
+    is_sure: NotRequired[bool]
+    """Present if its thought ended with a trial answer that reached `early_exit`."""
 
 
 class AnsweredDraft(Draft):

@@ -68,6 +68,8 @@ def make_draft(stem: Stem, path: Transcript, evidence: Evidence | None = None) -
     }
     if evidence:
         draft["evidence"] = evidence
+    if path.sure_at is not None:
+        draft["is_sure"] = True
     return {**draft, "discarded_tokens": path.discarded} if path.discarded else draft
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ...llm_backends import Token
 from ..decoding import thinking
+from ..decoding.early_exit import reason
 from ..decoding.generate import derive_seed, new_transcript, record, stream, write
 from ..decoding.transcript import Transcript
 from ..formats import Answer, Reasoning, format_of
@@ -52,17 +54,21 @@ async def write_reasoning(
     temperature: float,
     *,
     may_go_on: bool = False,
+    may_exit: bool = False,
 ) -> Written:
     """Continues the trace and `start`, and extracts a short answer.
 
     A thought that is cut off is closed and made to reply, unless it `may_go_on` in the next round.
+    With `may_exit`, it ends as soon as its answer is sure.
     """
     written, settings = trace_ids(state["trace"]), run.settings
     text = new_transcript(run, written, settings.token_limit).replay(start)
     given, label = len(text.tokens), round_label(state)
-    await write(run.unrecorded, text, label, temperature=temperature, seed=round_seed(state, run))
-    # The model did not choose the start, so that counts as context.
-    record(run, "reasoning", text.prefix(given), text.tokens[given:] + text.end)
+    options: dict[str, Any] = {"temperature": temperature, "seed": round_seed(state, run)}
+    await (reason if may_exit else write)(run.unrecorded, text, label, **options)
+    # The model chose neither the start, which counts as context, nor an early exit.
+    record(run, "reasoning", text.prefix(given), [*text.tokens, *text.end][given : text.sure_at])
+    trials = text.discarded
 
     half_thought, is_cut_off = 0, text.finish_reason == "length"
     if is_cut_off and not may_go_on:
@@ -74,7 +80,8 @@ async def write_reasoning(
         answer = Answer("")  # nothing would read a guess from half a thought
     else:
         answer = await draw_answer(state, run, text, half_thought=half_thought)
-    return Written(text, answer, len(text.tokens) - given + answer.generated_tokens, half_thought)
+    spent = len(text.tokens) - given + trials + answer.generated_tokens
+    return Written(text, answer, spent, half_thought)
 
 
 async def draw_answer(

@@ -20,6 +20,7 @@ FeedbackName = Literal["summary", "informed_summary", "verifier", "carry_over", 
 _PUBLISHED = {
     "max_rounds": 8,
     "max_new_tokens": 256,
+    "early_exit": None,
     "max_reply_tokens": 0,
     "temperature": SAMPLING_TEMPERATURE,
     "traceback": "start",

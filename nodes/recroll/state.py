@@ -122,6 +122,8 @@ class Round(TypedDict):
     weight: NotRequired[float]
     cluster: NotRequired[int | None]
     """Its part in the vote, in the output only."""
+    is_sure: NotRequired[bool]
+    """Present if its thought ended with a trial answer that reached `early_exit`."""
 
 
 class RecRollOutput(Output):

@@ -53,8 +53,10 @@ def as_candidates(
 def is_settled(form: AnswerFormat, rounds: Sequence[Round]) -> bool:
     """Tells whether finished rounds agree on an answer with twice the support of any other.
 
-    Two rounds are enough while none dissents, and otherwise three.
+    Two rounds are enough while none dissents, and otherwise three. So is one thought that is sure.
     """
+    if rounds[-1].get("is_sure") and rounds[-1]["answer"]:
+        return True
     weights = support(rounds)
     ended = (i for i, one in enumerate(rounds) if one["finish_reason"] == "stop" and weights[i])
     if not (groups := tally(as_candidates(form, rounds, weights), ended)):

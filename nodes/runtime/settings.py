@@ -57,6 +57,13 @@ class Settings(BaseModel):
         "as many as the window allows, up to 32,768, and an object 2,048 more than four times its "
         "prompt, unless they loop.",
     )
+    early_exit: float | None = Field(
+        default=0.995,
+        gt=0,
+        le=1,
+        description="A thought ends, or is skipped, once a trial answer has this probability. "
+        "None: the model thinks to the end.",
+    )
     max_reply_tokens: int | None = Field(
         default=None,
         ge=0,

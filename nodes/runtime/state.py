@@ -94,6 +94,8 @@ class PreparedTask(TypedDict):
     """That setting, if it has been raised, or fitted to the context window."""
     is_open_ended: NotRequired[bool]
     """Whether the user set no limit and it has been raised, so that a text that loops must end."""
+    discarded_tokens: NotRequired[int]
+    """Tokens spent on trial answers during the `thought`."""
     thought: NotRequired[list[int]]
     """What the model thought before any answer but a short one. `token_ids` includes it."""
     sources: NotRequired[list[str]]

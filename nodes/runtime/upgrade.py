@@ -13,6 +13,7 @@ _REMOVED_SETTINGS = ("coverage", "keep_paths")
 _EARLIER_DEFAULTS = [
     ({"grounding": "off"}, "grounding"),
     ({"branching": "fibonacci", "prior": "likely", "early_stop": False}, "user_prompt"),
+    ({"max_new_tokens": 256, "early_exit": None}, "early_exit"),
     (
         {
             "learning_rate": 5e-5,

@@ -50,9 +50,10 @@ async def conclude(
             f"{fault.message}. It was {written[:200]!r}."
         )
     parts = run.task.get("parts")
+    trials = run.task.get("trial_tokens", 0) + run.task.get("discarded_tokens", 0)
     usage = Usage(
         prompt_tokens=parts["tokens"] if parts else len(run.task["token_ids"]) - len(thought),
-        generated_tokens=generated_tokens + len(thought) + run.task.get("trial_tokens", 0),
+        generated_tokens=generated_tokens + len(thought) + trials,
     )
     thinking, reply = run.tokenizer.decode(thought) if thought else "", written
     reasoning = thinking or written

@@ -23,6 +23,7 @@ from ..runtime.run import Run
 from ..runtime.settings import changed
 from ..sources.passages import asks_something, passages_that_answer, read_passages
 from .auto_format import kind_of_turn
+from .think_first import think_first
 
 R = TypeVar("R", bound=Run[Any])
 
@@ -38,7 +39,7 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     """
     run = await with_prompt(state, run, room, lower)
     if _thinks_first(run):
-        run.task.update(await thinking.think_first(run))
+        run.task.update(await think_first(run))
     return run
 
 

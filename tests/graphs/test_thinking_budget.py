@@ -185,9 +185,8 @@ def test_every_other_kind_of_answer_follows_the_closed_block(
     backend = thinker(family, THOUGHT, reply)
     tokenizer = backend.load_tokenizer()
     tokenizer.chat_format = replace(tokenizer.chat_format, tool_calls=HERMES)
-    message = method(backend, max_new_tokens=4, **settings).invoke({"messages": "Hi"})["messages"][
-        -1
-    ]
+    graph = method(backend, max_new_tokens=4, early_exit=None, **settings)
+    message = graph.invoke({"messages": "Hi"})["messages"][-1]
     assert (message.text, [call["args"] for call in message.tool_calls]) == (text, calls)
     assert message.additional_kwargs["reasoning_content"] == "".join(THOUGHT[:4])
 

@@ -76,7 +76,9 @@ class AdaptivePolicy(Policy):
         is_bare = plan and plan["move"] in ("restart", "repair") and not start
         temperature = temperature_of(self.settings, is_greedy=not is_bare)
         may_go_on = state["round"] + 1 < self.settings.max_rounds
-        return await write_reasoning(state, run, start, temperature, may_go_on=may_go_on)
+        return await write_reasoning(
+            state, run, start, temperature, may_go_on=may_go_on, may_exit=True
+        )
 
     async def _other_answer(self, first: Written, rejected: dict[int, str]) -> Written:
         """Forks at the answer's words, in the reasoning or the answer. Returns `first` at worst."""
