@@ -19,7 +19,7 @@ from backtrail.graphs import (
 from backtrail.llm_backends import CachedBackend, TransformersBackend
 
 WHOLE = 2048
-AT_ONCE = 20
+AT_ONCE = 15
 GENERATED = {
     "chain_sum": {"min_terms": 3, "max_terms": 6, "min_digits": 2, "max_digits": 4},
     "leg_counting": {"min_animals": 3, "max_animals": 7},
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--fixed", type=int, nargs="+", default=[256, 512], help="Token limits.")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    model = TransformersBackend(args.model, dtype="int8", cache_bytes=4 * 2**30)
+    model = TransformersBackend(args.model, dtype="int8", cache_bytes=3 * 2**30)
     backend = CachedBackend(model, args.out / "tokens.db")
     graphs = {
         "Whole thought": create_baseline(backend, "greedy", GCoTSettings(max_new_tokens=WHOLE)),

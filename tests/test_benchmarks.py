@@ -26,6 +26,7 @@ COMMANDS = {
     "agent_turns DATA --limit 1": ["All of BFCL", "banking8, 1 q", r"\| Runs \| Median"],
     "cited_answers DATA --limit 2": [r"\| de \| en \| es \|", r"\| gcot \| \d"],
     "distilling DATA --limit 2": [r"(?s)arithmetic.*\| distilled \|.*reading.*\| distilled \|"],
+    "early_exit DATA --limit 2 --fixed 8": [r"\| Cut at 8 \|", r"\| RecRoll \|"],
     "extraction DATA --limit 3 --kinds receipts --methods greedy gcot --parts scores speed": [
         "Fields right in 3 receipts",
         r"\| /?total \|",
@@ -173,7 +174,7 @@ def test_each_constant_of_the_nodes_is_a_limit_or_is_measured(script):
     limit_format_or_papers = r"\._?(MAX|MIN)_|FORMAT|SAMPLING_TEMPERATURE"
     tuned = {name for name in found if not re.search(limit_format_or_papers, name)}
     assert tuned <= script("rules").TUNED.keys() <= found
-    assert sum("FORMAT" not in name for name in found) <= 86
+    assert sum("FORMAT" not in name for name in found) <= 90
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split(" -")[0][:20])

@@ -170,7 +170,8 @@ class _ReplayBackend:
         if node == "prepare":  # only the model can say whether it opens a thinking block
             yield from self._model.stream(request)
             return
-        ids = [] if request.ranks else self._next_tokens(request, is_summary=node == "feedback")
+        is_probe = request.ranks and request.max_new_tokens == 1
+        ids = [] if is_probe else self._next_tokens(request, is_summary=node == "feedback")
         for token in [*ids, self._end][: request.max_new_tokens]:
             yield Token(token, 1.0, 1.0)
 

@@ -20,7 +20,7 @@ _MAX_RANK = 5
 def ranks_to_watch(run: Run[Any]) -> range:
     """Returns the ranks that `next_turn` needs at each step; none if the run does not use it."""
     is_careful = run.task.get("answer_format") == "short" and run.settings.extraction == "careful"
-    return likeliest_ranks(run) if run.task["stop"] and is_careful else range(0)
+    return likeliest_ranks(run) if is_careful and run.task["stop"] else range(0)
 
 
 def likeliest_ranks(run: Run[Any]) -> range:

@@ -1,6 +1,6 @@
 """Makes the state from which GCoT adds a user's fork to a finished result, and votes again."""
 
-from ..runtime.state import Update
+from ..runtime.state import Update, spent_on
 from ..shared.hand_fork import Place, tried_ids, with_room
 from ..voting.candidate import Record
 from .cluster import drafts_of
@@ -23,8 +23,7 @@ async def fork_state(
     serial = 1 + max((one["ranks"][-1] for one in paths if "given" in one), default=0)
     stem = stem_of(run, [*paths[path]["ranks"], 0, serial], start)
     stem.update(valley=position + 2, given=[position, len(start.tokens)])
-    counted = sum(one["generated_tokens"] for one in paths)
-    counted += len(run.task.get("thought", [])) + run.task.get("trial_tokens", 0)
+    counted = sum(one["generated_tokens"] for one in paths) + spent_on(run.task)
     return {
         "task": with_room(run, len(start.tokens), run.settings.token_limit),
         "wave": [stem],

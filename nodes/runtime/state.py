@@ -113,6 +113,12 @@ class PreparedTask(TypedDict):
     token_ids: list[int]
 
 
+def spent_on(task: PreparedTask) -> int:
+    """Counts the tokens that were generated to prepare a task."""
+    trials = task.get("trial_tokens", 0) + task.get("discarded_tokens", 0)
+    return len(task.get("thought", [])) + trials
+
+
 class ModelCall(TypedDict):
     """One call to the model: all that it read, and the tokens that it chose."""
 

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from ..formats import CutOffError, format_of
 from ..runtime.run import Run
 from ..runtime.settings import Settings
-from ..runtime.state import Evidence, Update, Usage
+from ..runtime.state import Evidence, Update, Usage, spent_on
 from ..sources.offsets import with_offsets
 from ..sources.passages import cited
 from ..text import english
@@ -50,10 +50,9 @@ async def conclude(
             f"{fault.message}. It was {written[:200]!r}."
         )
     parts = run.task.get("parts")
-    trials = run.task.get("trial_tokens", 0) + run.task.get("discarded_tokens", 0)
     usage = Usage(
         prompt_tokens=parts["tokens"] if parts else len(run.task["token_ids"]) - len(thought),
-        generated_tokens=generated_tokens + len(thought) + trials,
+        generated_tokens=generated_tokens + spent_on(run.task),
     )
     thinking, reply = run.tokenizer.decode(thought) if thought else "", written
     reasoning = thinking or written

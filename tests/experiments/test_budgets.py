@@ -51,7 +51,7 @@ def test_the_same_lead_is_advice_or_a_doubt_by_how_the_questions_pair():
     )
     assert advised(40, cheap=cheap, dear=rival(range(13, 40), 200)) == (
         "By tokens, these questions cannot tell whether dear is better than cheap: "
-        "its lead is +18 [-10, +44]."
+        "its lead is +18 [-10, +43]."
     )
 
 

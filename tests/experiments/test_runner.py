@@ -259,7 +259,7 @@ def with_ids(ids):
 @pytest.mark.parametrize("ids", [["q7", "=b", "007", None], [3, 2, 1, 100]])
 def test_a_rows_own_id_is_kept(tmp_path, ids):
     evaluate(methods(), with_ids(ids), out=tmp_path)
-    results = load_results(tmp_path).rescore("gcot", k=1)
+    results = load_results(tmp_path).rescore("gcot", k=1, embeddings=Vectors())
     table = results.to_pandas()
     assert (list(table.id), list(table.row_id)) == ([0, 1, 2, 3] * 3, ids * 3)
     assert results.result("gcot", str(ids[2])) == results.result("gcot", 2)

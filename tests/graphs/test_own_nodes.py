@@ -408,4 +408,5 @@ def test_a_fork_by_hand_goes_through_the_users_nodes(create):
     result = graph.invoke(QUESTION)
     forked = graph.fork(result, path=0, position=1, text=" Trier")
     key = "paths" if last == "cluster" else "rounds"
-    assert (len(forked[key]), forked["answer"]) == (len(result[key]) + 1, result["answer"])
+    plain = create().fork(create().invoke(QUESTION), path=0, position=1, text=" Trier")
+    assert (len(forked[key]), forked["answer"]) == (len(result[key]) + 1, f"<{plain['answer']}>")

@@ -65,7 +65,9 @@ class OwnBackend:
 
 
 @both_ways
-def test_a_backend_of_the_first_protocol(create, call):
+def test_a_backend_of_the_first_protocol(create, call, monkeypatch):
+    labels = OwnBackend()._inner.load_tokenizer().role_labels  # which the scripts expect
+    monkeypatch.setattr("backtrail.nodes.text.english.PLAIN_ROLES", labels)
     assert call(create(OwnBackend()), QUESTION) == create(OwnBackend()._inner).invoke(QUESTION)
 
 
