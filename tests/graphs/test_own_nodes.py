@@ -27,6 +27,9 @@ from backtrail.nodes import (
     GCoTOutput,
     GCoTState,
     ReasoningInput,
+    RecRollNodes,
+    RecRollOutput,
+    RecRollState,
 )
 from backtrail.views import show
 from support.endpoint import CITY, WEATHER, assistant, serving, user
@@ -410,3 +413,22 @@ def test_a_fork_by_hand_goes_through_the_users_nodes(create):
     key = "paths" if last == "cluster" else "rounds"
     plain = create().fork(create().invoke(QUESTION), path=0, position=1, text=" Trier")
     assert (len(forked[key]), forked["answer"]) == (len(result[key]) + 1, f"<{plain['answer']}>")
+
+
+def test_recroll_wired_by_hand(recroll):
+    def take_notes(state: RecRollState):
+        return {"summary": f"I answered {state['current']['answer']}"}
+
+    ours = recroll()
+    nodes = RecRollNodes(ours.backend, ours.settings)
+    loop = StateGraph(
+        RecRollState, RecRollSettings, input_schema=ReasoningInput, output_schema=RecRollOutput
+    )
+    loop.add_sequence([(name, getattr(nodes, name)) for name in NODES["recroll"][:4]])
+    loop.add_sequence([take_notes, ("feedback", nodes.feedback)]).add_node("finish", nodes.finish)
+    loop.add_edge(START, "prepare").add_conditional_edges("feedback", nodes.after_feedback)
+    loop.add_conditional_edges(
+        "criteria", nodes.after_criteria, {"feedback": "take_notes", "finish": "finish"}
+    )
+    result = ReasoningGraph.of(loop.compile(), ours.backend, ours.settings).invoke(QUESTION)
+    assert (result["rounds"][0]["summary"], result["answer"]) == ("I answered 4", "5")

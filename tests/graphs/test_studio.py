@@ -14,6 +14,7 @@ from support.processes import LocalServer
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[2]
 GCOT_NODES = {"prepare", "branch", "backtrack", "extract_answer", "review", "cluster"}
 RECROLL_NODES = {"prepare", "traceback", "criteria", "feedback", "finish"}
 SHORT = {"max_new_tokens": 12, "max_answer_tokens": 6, "answer_format": "short"}
@@ -23,7 +24,8 @@ QUESTION = "What is the capital of France?"
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     folder = tmp_path_factory.mktemp("studio")
-    shutil.copy(Path(__file__).parents[2] / "langgraph.json", folder)
+    shutil.copy(ROOT / "langgraph.json", folder)
+    shutil.copytree(ROOT / "examples", folder / "examples")
     env = {
         **os.environ,
         "BACKTRAIL_MODEL": SMOL,
@@ -104,3 +106,13 @@ def test_a_run_without_settings_pauses_and_takes_an_edit(client):
     client.runs.wait(thread, "recroll", input=given, context=context, interrupt_before=["feedback"])
     client.threads.update_state(thread, {"summary": "Mine."})
     assert [r["summary"] for r in client.runs.wait(thread, "recroll")["rounds"]] == ["Mine."]
+
+
+def test_the_agent_is_drawn_and_answers(client):
+    [assistant] = client.assistants.search(graph_id="agent")
+    drawn = client.assistants.get_graph(assistant["assistant_id"], xray=True)
+    assert {"model", "tools"} <= {node["id"] for node in drawn["nodes"]}
+    schemas = client.assistants.get_schemas(assistant["assistant_id"])
+    assert {"messages", "rollback"} <= schemas["state_schema"]["properties"].keys()
+    state = client.runs.wait(None, "agent", input={"messages": "Find Nora Haddad's address."})
+    assert state["messages"][-1]["type"] == "ai"

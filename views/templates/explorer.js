@@ -95,7 +95,7 @@ function render({ model, el }) {
     token.classList.add("cursor");
     token.removeAttribute("title");
     const place = placeOf(token), list = make("div", { className: "muted" }, "…");
-    const input = make("textarea", { rows: 1, placeholder: "Or type your own, and press Enter" });
+    const input = make("textarea", { rows: 1, placeholder: "Or type, and press Enter" });
     input.onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
