@@ -31,7 +31,7 @@ MAX_ALTERNATIVES = 100
 _COMPARED_TOKENS = 32
 _MAX_DRIFT = 0.3
 """The mean change of a log probability that another precision may cause."""
-_KEPT = {"prepared_task", "saved", "messages"}
+_KEPT = {"prepared_task", "saved"}
 _SETTING_OF = {"labels": "labels", "json": "response_schema", "tools": "tools"}
 
 
@@ -87,10 +87,15 @@ class Forker:
         if "prepare" not in graph.nodes:
             raise ValueError("A fork resumes after the node named prepare, which this graph lacks.")
         config: RunnableConfig = {"configurable": {"thread_id": "fork"}}
-        graph.update_state(config, {**state, "format_version": FORMAT_VERSION}, as_node="prepare")
+        asked = {"messages": result.get("messages", [])[:-1], "format_version": FORMAT_VERSION}
+        graph.update_state(config, state | asked, as_node="prepare")
         output: Any = {}
         for mode, chunk in graph.stream(
-            None, config, stream_mode=["custom", "values"], durability="exit"
+            None,
+            config,
+            context=self._run.task["context"] or None,
+            stream_mode=["custom", "values"],
+            durability="exit",
         ):
             if mode == "custom":
                 emit(chunk)
@@ -98,10 +103,7 @@ class Forker:
                 output = chunk
         if "answer" not in output:
             raise ValueError("The graph stopped before its vote, as at an interrupt.")
-        new = {key: output[key] for key in (result.keys() & output.keys()) - _KEPT}
-        if reply := output.get("messages"):
-            new["messages"] = [*result.get("messages", [])[:-1], *reply]
-        return {**result, **new}
+        return {**result, **{key: output[key] for key in (result.keys() & output.keys()) - _KEPT}}
 
     async def _state(self, path: Any, position: Any, text: Any, summary: Any) -> Update:
         result, run = self.result, self._run
@@ -109,7 +111,9 @@ class Forker:
             raise TypeError("text must be a string or a token id, and summary a string.")
         if summary is None:
             return await self._method.fork_state(result, run, *self._checked(path, position), text)
-        if self._method is of_gcot or position is not None or text is not None:
+        if self._method is of_gcot:
+            raise ValueError("summary reruns a round of RecRoll, and this graph has no rounds.")
+        if position is not None or text is not None:
             raise ValueError("summary reruns a round of RecRoll, and takes no position or text.")
         return await of_recroll.rerun_state(result, run, self._checked(path, 0)[0], summary)
 

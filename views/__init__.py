@@ -14,6 +14,8 @@ __all__ = ["Page", "explore", "show"]
 
 def explore(graph: ReasoningGraph[Any], result: Mapping[str, Any]) -> "Explorer":
     """Returns a notebook widget that forks `result` at any token, and keeps it as `.result`."""
+    if not isinstance(graph, ReasoningGraph):
+        raise TypeError(f"explore takes a graph and then its result, not {type(graph).__name__}.")
     try:
         from .explorer import Explorer
     except ModuleNotFoundError as error:

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 
 from ...nodes.prompt.encode import PromptTooLongError
 from ...nodes.runtime.checks import first_problem
+from ...nodes.runtime.own_node import NodeError
 
 _logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def for_the_client(error: Exception) -> ApiError:
             return ApiError(f"{param or 'The request'}: {reason}", param=param)
         case PromptTooLongError():
             return ApiError(str(error), param="messages", code="context_length_exceeded")
-        case ValueError():
+        case ValueError() if not isinstance(error, NodeError):
             return ApiError(str(error))
     _logger.error("A request failed.", exc_info=error)
     return ApiError(f"The server failed with {type(error).__name__}; see its log.", status=500)

@@ -1,5 +1,6 @@
 """What GCoT asks of a user's node. A path needs only its `text`, and the rest is worked out."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from langgraph.types import Overwrite
@@ -8,11 +9,11 @@ from ..decoding.transcript import Transcript
 from ..formats import Answer, format_of
 from ..runtime.own_node import Contract, Returned, unwrapped
 from ..runtime.state import Update
-from ..shared.own_nodes import INPUTS, check_answer, concluded, prepared, scored_text
+from ..shared.own_nodes import INPUTS, check_answer, check_fork, concluded, prepared, scored_text
 from .cluster import cluster, drafts_of
 from .extract_answer import extract_answer
 from .prepare import prepare
-from .state import BranchState, Draft, DraftJob, GCoTState, Stem
+from .state import BranchState, Draft, DraftJob, GCoTState, Path, Stem
 from .stems import make_draft, make_stem
 from .strategies import GCoTRun
 
@@ -31,6 +32,8 @@ async def complete(own: Returned, run: GCoTRun) -> Update:
         voted = not state["answered"] and "paths" in state
         before = {**state, "answered": drafts_of(state)} if voted else None
         return await concluded(own, run, cluster, before)
+    if fork := _hand_fork(state):
+        update = _only_the_fork(own, fork)
     for key in (key for key in _PATHS if key in update):
         given = unwrapped(update[key])
         paths = _with_origins(own, key, given if isinstance(given, list) else [given])
@@ -54,13 +57,49 @@ async def complete(own: Returned, run: GCoTRun) -> Update:
     return update
 
 
+def _hand_fork(state: Mapping[str, Any]) -> Stem | None:
+    """Returns the path that `fork` is adding, if this run is one."""
+    paths = (path for name in _PATHS for path in _listed(state.get(name, [])))
+    return max((p for p in paths if "given" in p), key=lambda p: p["ranks"][-1], default=None)
+
+
+def _only_the_fork(own: Returned, fork: Stem) -> Update:
+    """Keeps what a node does to the fork. The older paths have been through that node before."""
+    state, update = own.state, dict(own.update)
+    if "stem" in state or "draft" in state:
+        for key in update.keys() & {"drafts", "answered"}:
+            update[key] = unwrapped(update[key])[:1]
+            if own.name in ("explore", "backtrack"):
+                check_fork(own, key, fork["text"], update[key])
+        return update
+    if "wave" in update:
+        update["wave"] = [] if own.name == "review" else state["wave"]
+    if "answered" in update:
+        old = [path for path in state["answered"] if path["ranks"] != fork["ranks"]]
+        paths = unwrapped(update["answered"])
+        new = [path for path in paths if path.get("ranks") == fork["ranks"]]
+        if new:
+            update["answered"] = Overwrite(old + new)
+        elif old == state["answered"] or _only_adds(state["answered"], update["answered"]):
+            del update["answered"]
+        else:
+            raise own.error("answered", "it drops the fork, which leaves nothing to add")
+    return update
+
+
+def _only_adds(old: list[Any], given: Any) -> bool:
+    ranks = [path.get("ranks") for path in unwrapped(given)]
+    is_new = not any(path["ranks"] in ranks for path in old)
+    return bool(ranks) and is_new and not isinstance(given, Overwrite)
+
+
 def _replacing_answered(own: Returned, given: Any) -> Update:
     """Replaces the paths, as a filter means to. Only a list of new ones is added to them."""
     old, paths = own.state["answered"], unwrapped(given)
     ranks = [path["ranks"] for path in paths]
     if old and not paths:
         raise own.error("answered", "it is empty, and the vote needs a path")
-    if not isinstance(given, Overwrite) and not any(path["ranks"] in ranks for path in old):
+    if _only_adds(old, given):
         return {}
     dropped = sum(path["generated_tokens"] for path in old if path["ranks"] not in ranks)
     spent = own.state.get("search_tokens", 0) + dropped
@@ -153,4 +192,5 @@ CONTRACT = Contract(
         "cluster": ("answer",),
     },
     complete=complete,
+    record=Path,
 )

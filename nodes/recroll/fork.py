@@ -74,6 +74,7 @@ async def _state(
     return {
         "task": task,
         "round": len(rounds),
+        "rounds": [],
         "history": rounds,
         "current": rounds[-1],
         "rollback_to": rounds[-1]["rollback_to"],

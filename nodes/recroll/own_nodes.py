@@ -8,14 +8,14 @@ from langgraph.types import Overwrite
 from ..formats import Answer, Start, format_of
 from ..runtime.own_node import Contract, Returned
 from ..runtime.state import Update
-from ..shared.own_nodes import INPUTS, check_answer, concluded, prepared, scored_text
+from ..shared.own_nodes import INPUTS, check_answer, check_fork, concluded, prepared, scored_text
 from .feedback import feedback
 from .finish import finish
 from .generate import add_round
 from .policies import WholePolicy
 from .prepare import prepare
 from .rounds import Written, draw_answer
-from .state import RecRollState, trace_ids, trace_text
+from .state import RecRollState, Round, trace_ids, trace_text
 from .strategies import RecRollRun
 from .trace import apply_edits
 from .traceback import traceback
@@ -61,6 +61,8 @@ async def _round(own: Returned, run: RecRollRun) -> Update:
         return {"current": {**old, **given}}
     if "text" not in given:
         raise own.error("current", "it lacks the round's text")
+    if not old and "fork" in (plan := state["plan"] or {}):
+        check_fork(own, "current", run.tokenizer.decode(plan["token_ids"]), [given])
     edits = {} if old else apply_edits(state, run)
     if old:
         trace, kept = state["trace"], len(old["kept_text"])
@@ -85,7 +87,8 @@ async def _round(own: Returned, run: RecRollRun) -> Update:
 
 
 def _check_rollback(own: Returned, after: RecRollState) -> None:
-    if not 0 <= (keep := after["rollback_to"]) <= (size := len(after["trace"])):
+    keep, size = after["rollback_to"], len(after["trace"])
+    if not 0 <= keep <= size:
         raise own.error("rollback_to", f"it must be from 0 to {size} segments, not {keep}")
 
 
@@ -111,5 +114,6 @@ CONTRACT = Contract(
         "finish": ("answer",),
     },
     complete=complete,
+    record=Round,
     nullable=("stop_reason", "current"),
 )

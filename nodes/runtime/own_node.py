@@ -22,6 +22,10 @@ from .state import TEXT_INPUTS, Update
 _SHARE: Any = Annotated[float, Field(ge=0, le=1)]
 
 
+class NodeError(ValueError):
+    """A user's node has broken its contract. The message may quote anything in the state."""
+
+
 @dataclass(frozen=True)
 class Returned:
     """What a user's node has returned, with the state that it read."""
@@ -32,8 +36,8 @@ class Returned:
     leads_to: Collection[str]
     """The method's own nodes that may run next. There is none after the vote."""
 
-    def error(self, key: str, problem: str) -> ValueError:
-        return ValueError(f"The node {self.name!r} returned a bad {key!r}: {problem.rstrip('.')}.")
+    def error(self, key: str, problem: str) -> NodeError:
+        return NodeError(f"The node {self.name!r} returned a bad {key!r}: {problem.rstrip('.')}.")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Contract:
     """For each of the method's nodes, the keys of which a replacement must write one."""
     complete: Callable[[Returned, Run[Any, Any]], Awaitable[Update]]
     """Adds what later nodes need and the update leaves out."""
+    record: type
+    """A path or a round, with every key that it can have."""
     nullable: Collection[str] = ()
 
     @cached_property
@@ -84,6 +90,7 @@ def own_node(
         returned = Returned(name, state, update, leads_to)
         _check_keys(returned, keys, needed)
         _check_types(returned, contract, may_lack=True)
+        _check_spelling(returned, contract)
         written = [key for key in update if key != "headline"]
         if name == "prepare" or "prepare" in leads_to:
             update = _with_input(state, update)
@@ -119,7 +126,7 @@ def _update_in(name: str, result: object) -> Update | None:
     if isinstance(result, list | tuple) and any(isinstance(one, Command) for one in result):
         return None
     if not isinstance(result, dict | None):
-        raise ValueError(f"The node {name!r} must return a dict of state keys, not {result!r:.80}.")
+        raise NodeError(f"The node {name!r} must return a dict of state keys, not {result!r:.80}.")
     return result or {}
 
 
@@ -143,15 +150,26 @@ def _check_keys(returned: Returned, keys: Collection[str], needed: Sequence[str]
     for key in (key for key in update if key not in keys):
         close = get_close_matches(str(key), keys, n=1)
         advice = "To add a key, annotate the node's argument with a subclass of the state."
-        raise ValueError(
+        raise NodeError(
             f"The node {name!r} returned {key!r}, which is no key of the state. "
             + (f"Did you mean {close[0]!r}?" if close else advice)
         )
     if needed and not update.keys() & set(needed):
-        raise ValueError(
+        raise NodeError(
             f"The node {name!r} must write {needed[0]!r}, and wrote "
             f"{', '.join(map(repr, update)) or 'nothing'}."
         )
+
+
+def _check_spelling(returned: Returned, contract: Contract) -> None:
+    """A path or a round may have keys of the user's own, but not a near miss of one of ours."""
+    known = contract.record.__annotations__.keys()
+    for key, value in _among(contract.types.keys() - {"parsed"}, returned.update).items():
+        value = unwrapped(value)
+        for record in value if isinstance(value, list) else [value]:
+            for own in record.keys() - known if isinstance(record, dict) else ():
+                if close := get_close_matches(str(own), known - record.keys(), n=1, cutoff=0.9):
+                    raise returned.error(key, f"{own!r} must be spelt {close[0]!r}")
 
 
 def _check_types(returned: Returned, contract: Contract, *, may_lack: bool = False) -> None:

@@ -9,6 +9,7 @@ from langgraph.graph import add_messages
 
 from ..decoding.transcript import Transcript, spelt
 from ..formats import answer_room, format_of
+from ..formats.schema.faults import as_json
 from ..prompt.encode import text_inputs
 from ..runtime.own_node import Returned
 from ..runtime.run import Run
@@ -55,6 +56,12 @@ def check_answer(own: Returned, key: str, run: Run[Any], answer: str) -> None:
         raise own.error(key, f"the answer does not fit the schema: {fault.message}")
 
 
+def check_fork(own: Returned, key: str, begun: str, written: Sequence[Any]) -> None:
+    """Refuses what a node has written for a fork by hand, unless that goes on from `begun`."""
+    if not (written and written[0].get("text", begun).lstrip().startswith(begun.lstrip())):
+        raise own.error(key, f"a fork's text must go on from {begun[-80:]!r}")
+
+
 async def concluded(
     own: Returned, run: Run[Any], last: Body, before_vote: Mapping[str, Any] | None
 ) -> Update:
@@ -70,6 +77,8 @@ async def concluded(
     chosen = {key: value for key, value in update.items() if key in Output.__annotations__}
     if before_vote:
         chosen = {key: value for key, value in chosen.items() if value != state.get(key)}
+    if "parsed" in chosen and "answer" not in chosen and format_of(run.task).name == "json":
+        chosen["answer"] = as_json(chosen.pop("parsed"))
     if not (chosen.keys() - {"messages"} if before_vote else "answer" in chosen):
         return update
     if "answer" in chosen:

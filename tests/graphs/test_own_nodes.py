@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
+from openai import InternalServerError
 
 from backtrail.adapters import ChatReasoner
 from backtrail.experiments import evaluate
@@ -432,3 +433,77 @@ def test_recroll_wired_by_hand(recroll):
     )
     result = ReasoningGraph.of(loop.compile(), ours.backend, ours.settings).invoke(QUESTION)
     assert (result["rounds"][0]["summary"], result["answer"]) == ("I answered 4", "5")
+
+
+def marked(state):
+    return {"answered": [{**path, "answer": path["answer"] + "!"} for path in state["answered"]]}
+
+
+@pytest.mark.parametrize(
+    ("place", "node"),
+    [
+        ({"before": "cluster"}, marked),
+        ({"before": "cluster"}, lambda state: {"answered": [{"text": " No"}]}),
+        ({"after": "prepare"}, lambda state: {"wave": [{"text": " Von"}]}),
+        ({"instead_of": "review"}, lambda state: {"wave": [], **marked(state)}),
+    ],
+)
+def test_a_fork_leaves_the_older_paths_as_the_users_nodes_made_them(gcot, place, node):
+    graph = gcot().with_node(node, **place)
+    result = graph.invoke(QUESTION)
+    once = graph.fork(result, position=2, text=" No")
+    twice = graph.fork(once, position=1, text=" No")
+    *old, first, second = [(path["text"], path["answer"]) for path in twice["paths"]]
+    assert old == [(path["text"], path["answer"]) for path in result["paths"]]
+    no = "no!" if old[0][1].endswith("!") else "no"
+    assert (first, second) == ((" Von Miller No", no), (" Von No", no))
+
+
+@pytest.mark.parametrize(("method", "name", "node", "answer"), SWAPS)
+def test_a_swapped_node_takes_a_fork_or_is_named(request, method, name, node, answer):
+    graph = request.getfixturevalue(method)().with_node(node, instead_of=name)
+    result = graph.invoke(QUESTION)
+    if name in ("explore", "backtrack", "generate", "review"):
+        with pytest.raises(ValueError, match=f"node '{name}' .*(must go on from|drops the fork)"):
+            graph.fork(result, position=0, text=" No")
+    else:
+        forked = graph.fork(result, position=0, text=" No")
+        assert (forked.get("paths") or forked["rounds"])[-1]["text"].startswith(" No")
+
+
+def test_a_fork_shows_a_node_the_conversation_and_the_context(gcot):
+    seen = []
+
+    def look(state, runtime: Runtime):
+        seen.append(([message.text for message in state["messages"]], runtime.context.k))
+
+    graph = gcot().with_node(look, before="cluster")
+    forked = graph.fork(graph.invoke({"messages": "Who?"}, context={"k": 1}), position=0)
+    assert seen == [(["Who?"], 1)] * 2
+    assert [message.type for message in forked["messages"]] == ["human", "ai"]
+
+
+def test_a_misspelt_key_of_a_path_and_a_negative_rollback(gcot, recroll):
+    def answering(**path):
+        return gcot().with_node(lambda job: {"answered": [path]}, instead_of="extract_answer")
+
+    with pytest.raises(ValueError, match="'anser' must be spelt 'answer'"):
+        answering(anser="5").invoke(QUESTION)
+    assert answering(answer="5", answered_by="me").invoke(QUESTION)["answer"] == "5"
+    graph = recroll().with_node(lambda state: {"rollback_to": -1}, instead_of="traceback")
+    with pytest.raises(ValueError, match=r"'rollback_to'.*from 0 to 3 segments, not -1"):
+        graph.invoke(QUESTION)
+
+
+def test_an_edit_of_parsed_changes_the_answer():
+    settings = GCoTSettings(response_schema={"type": "array", "items": {"type": "integer"}})
+    graph = create_gcot(Recording({"A:": " [1]"}), settings)
+    result = graph.with_node(lambda state: {"parsed": [2]}, after="cluster").invoke(QUESTION)
+    assert (result["answer"], result["parsed"], result["confidence"]) == ("[2]", [2], 0)
+
+
+def test_a_client_is_not_told_what_a_broken_node_returned(gcot):
+    graph = gcot().with_node(lambda state: ["secret"], before="cluster")
+    with serving({"mine": graph}) as client, pytest.raises(InternalServerError) as caught:
+        client.chat.completions.create(model="mine", messages=user("Who?"))
+    assert "secret" not in str(caught.value)
