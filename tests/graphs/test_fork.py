@@ -199,7 +199,7 @@ def test_a_fork_keeps_its_start_and_every_earlier_text(key, forks):
         ({}, "position .* not None"),
         ({"position": 0, "text": 10**9}, "token ids are integers"),
         ({"position": 0, "text": "x" * 10**5}, "no room"),
-        ({"position": 0, "summary": "a"}, "takes no position"),
+        ({"position": 0, "summary": "a"}, "summary reruns a round"),
     ],
 )
 def test_what_does_not_fit_is_refused(create, options, message):
