@@ -47,6 +47,7 @@ TUNED: dict[str, tuple[Any, str]] = {
     "gcot.review._FIRST_WAVE": (5, "paths"),
     "gcot.review._LATER_WAVES": (1, "paths"),
     "gcot.review._BRANCHES_AHEAD": (NEVER, "paths"),
+    "gcot.weights._WEIGHT_IF_UNQUOTED": (1, "reading"),
     "voting.tally.CLEAR_MAJORITY": (0, "rounds"),
     "recroll.support._LIKELIHOOD_POWER": (0, "rounds"),
     "recroll.support._FLAW_WEIGHT": (1, "rounds"),
@@ -106,6 +107,11 @@ def sums(create: Any, backend: Backend, data: Path, **settings: Any) -> Iterator
         yield from task_jobs(
             create(backend), data / name, slice(30), answer_format="short", **settings
         )
+
+
+def reading(backend: Backend, data: Path) -> Iterator[Job]:
+    settings = {"answer_format": "short", "max_new_tokens": 64}
+    return task_jobs(create_gcot(backend), data / "xquad.en.json", slice(70), **settings)
 
 
 def harm_jobs(backend: Backend, *kinds: str) -> Iterator[Job]:
@@ -171,6 +177,7 @@ WORK: dict[str, Callable[[Backend, Path], Iterator[Job]]] = {
     "turns": turns,
     "paths": partial(sums, create_gcot),
     "rounds": partial(sums, create_recroll),
+    "reading": reading,
     "repairs": repair_jobs,
     "calls": calls,
     "fields": fields,

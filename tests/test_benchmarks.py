@@ -174,7 +174,7 @@ def test_each_constant_of_the_nodes_is_a_limit_or_is_measured(script):
     limit_format_or_papers = r"\._?(MAX|MIN)_|FORMAT|SAMPLING_TEMPERATURE"
     tuned = {name for name in found if not re.search(limit_format_or_papers, name)}
     assert tuned <= script("rules").TUNED.keys() <= found
-    assert sum("FORMAT" not in name for name in found) <= 90
+    assert sum("FORMAT" not in name for name in found) <= 91
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split(" -")[0][:20])

@@ -12,6 +12,8 @@ from ..decoding.transcript import FinishReason, Transcript
 from ..runtime.events import Label
 from ..runtime.run import Run
 from ..text import Span, equivalence, extraction
+from ..text.reading import is_quoted
+from ..text.words import WORDS_OF_A_PHRASE, word_count
 from .base import Answer, AnswerFormat, Extractor, Reasoning, Start
 
 # How far past `max_answer_tokens` an answer may run to finish its word or number.
@@ -44,6 +46,10 @@ class ShortAnswer(AnswerFormat):
             return await _ask_as_published(run, reasoning)
         if answer := _marked(text, run.chat.close_thinking):
             return answer
+        # Asked again, a model only shortens such a quotation, or makes a quiz's letter of it.
+        is_a_phrase = not reasoning.is_cut_off and word_count(text) <= WORDS_OF_A_PHRASE
+        if is_a_phrase and is_quoted(run.task["question"], text):
+            return Answer(extraction.undressed(text.strip()), _span_of(text.strip(), text))
         answer = await _ask_carefully(run, reasoning)
         if answer.text:
             return answer

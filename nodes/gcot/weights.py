@@ -7,6 +7,7 @@ from ..decoding.transcript import Pieces
 from ..decoding.valleys import geometric_mean
 from ..formats import AnswerFormat, format_of
 from ..text import numbers
+from ..text.reading import is_quoted, is_worked_out
 from ..text.words import asking_part
 from ..voting.candidate import Record
 from ..voting.clusters import Answers
@@ -15,6 +16,8 @@ from .equations import path_confidence, span_align
 from .settings import GCoTSettings
 from .state import AnsweredDraft, Path
 from .stems import start_of
+
+_WEIGHT_IF_UNQUOTED = 0.2
 
 
 def score_path(
@@ -46,6 +49,8 @@ def are_samples(settings: GCoTSettings, drafts: Sequence[AnsweredDraft]) -> bool
 def weigh(settings: GCoTSettings, task: Record, paths: Sequence[Path]) -> list[float]:
     """Turns each path's confidence into its weight, by the rule for this kind of answer."""
     form = format_of(task)
+    if form.follows_reasoning and settings.prior == "sure" and _is_a_lookup(task, paths):
+        return [_as_a_lookup(task["question"], path) for path in paths]
     if form.follows_reasoning:
         return [p["confidence"] * _prior(settings, task["question"], p, paths) for p in paths]
     if form.must_be_whole:
@@ -98,6 +103,26 @@ def _prior(settings: GCoTSettings, question: str, path: Path, paths: Sequence[Pa
     if settings.prior == "sure":
         prior *= sureness(question, path)
     return prior
+
+
+def _is_a_lookup(task: Record, paths: Sequence[Path]) -> bool:
+    """Tells whether more answers are quoted from the question's passage than are worked out."""
+    question, answers = task["question"], [path["answer"] for path in paths]
+    return sum(is_quoted(question, one) - is_worked_out(question, one) for one in answers) > 0
+
+
+def _as_a_lookup(question: str, path: Path) -> float:
+    """Weighs a path by how likely the model was to take it, and by whether the passage backs it.
+
+    The right answer to a lookup is often a word or two, so length earns nothing here.
+    """
+    if not (path["probs"] and path["answer"]):
+        return 0.0
+    turns = {0, (path["fork_position"] or 1) - 1}
+    chosen = math.prod(prob for place, prob in enumerate(path["probs"]) if place in turns)
+    rest = [prob for place, prob in enumerate(path["probs"]) if place not in turns]
+    is_backed = is_quoted(question, path["answer"]) or is_worked_out(question, path["answer"])
+    return chosen * geometric_mean(rest or [1.0]) * (1 if is_backed else _WEIGHT_IF_UNQUOTED)
 
 
 def _earliness(path: Path, paths: Sequence[Path]) -> float:

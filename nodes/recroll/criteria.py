@@ -53,7 +53,7 @@ def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> b
         case "verified":
             return current["verdict"] is not None and current["verdict"]["score"] == 1
         case "settled":
-            return is_settled(form, rounds)
+            return is_settled(form, run.task["question"], rounds)
         case "stable":
             last = dict(enumerate(played["answer"] for played in rounds[-settings.stable_rounds :]))
             return len(agreeing(answer, last, form.same)) == settings.stable_rounds

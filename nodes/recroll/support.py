@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ..decoding.valleys import geometric_mean
 from ..formats import AnswerFormat
-from ..text.numbers import written_sums
+from ..text.numbers import magnitudes, written_sums
+from ..text.reading import is_quoted
 from ..voting.candidate import Candidate, round_candidate
 from ..voting.tally import CLEAR_MAJORITY, grouped, keys_of, lead, tally
 from .state import Round
@@ -50,12 +51,18 @@ def as_candidates(
     return [round_candidate(one, keys.get(i), weights[i]) for i, one in enumerate(rounds)]
 
 
-def is_settled(form: AnswerFormat, rounds: Sequence[Round]) -> bool:
+def is_settled(form: AnswerFormat, question: str, rounds: Sequence[Round]) -> bool:
     """Tells whether finished rounds agree on an answer with twice the support of any other.
 
-    Two rounds are enough while none dissents, and otherwise three. So is one thought that is sure.
+    Two rounds are enough while none dissents, and otherwise three. One is enough if its thought
+    is sure, or if it is the first and quotes the passage, which a restart seldom improves.
     """
-    if rounds[-1].get("is_sure") and rounds[-1]["answer"]:
+    last = rounds[-1]
+    # A number that is quoted may only be a sum's operand.
+    may_be_a_lookup = len(rounds) == 1 and not magnitudes(last["answer"])
+    if may_be_a_lookup and last["finish_reason"] == "stop" and is_quoted(question, last["answer"]):
+        return True
+    if last.get("is_sure") and last["answer"]:
         return True
     weights = support(rounds)
     ended = (i for i, one in enumerate(rounds) if one["finish_reason"] == "stop" and weights[i])
