@@ -41,8 +41,10 @@ def first_wave(run: GCoTRun, stems: list[Stem]) -> Update:
     is_early = _stops_early(run)
     size = _wave_size(run, _FIRST_WAVE if is_early else len(stems))
     # Late branches do not fork: a fork is a worse vote than a new branch, and less independent.
-    later: list[Stem] = [{**stem, "is_late": True} if is_early else stem for stem in stems[size:]]
-    return {"wave": stems[:size], "queued": later}
+    # Nor does a thought that may exit early, which a fork would only make twice as dear.
+    forking = len(stems) if not is_early else 0 if exits_early(run) else size
+    stems = [*stems[:forking], *({**stem, "is_late": True} for stem in stems[forking:])]
+    return {"wave": stems[:size], "queued": stems[size:]}
 
 
 def _wave_size(run: GCoTRun, usual: int) -> int:
@@ -72,19 +74,22 @@ def _is_decided(run: GCoTRun, answered: Sequence[AnsweredDraft], left: int) -> b
     """Tells whether a thought is sure, or the leader is safe from the branches that are `left`."""
     if any(path.get("is_sure") and path["verifier_score"] in (None, 1) for path in answered):
         return True
-    if exits_early(run) and len({path["ranks"][0] for path in answered}) == 1:
-        return False  # its one thought was in doubt
-    return _votes_ahead(run, answered) > run.settings.wave_margin * min(left, _BRANCHES_AHEAD)
+    if exits_early(run):
+        return _votes_ahead(run, answered, weighs_sureness=False) > 1
+    lead = _votes_ahead(run, answered, weighs_sureness=run.settings.prior == "sure")
+    return lead > run.settings.wave_margin * min(left, _BRANCHES_AHEAD)
 
 
-def _votes_ahead(run: GCoTRun, answered: Sequence[AnsweredDraft]) -> float:
+def _votes_ahead(
+    run: GCoTRun, answered: Sequence[AnsweredDraft], *, weighs_sureness: bool
+) -> float:
     """Returns by how many votes the first answer leads. A branch and its forks have one vote."""
     question, paths = run.task["question"], sorted(answered, key=lambda path: path["ranks"])
     answers = Answers([path["answer"] for path in paths], run.strategies.embeddings, question)
     candidates = []
     for index, key in keys_of(group_answers(run.settings, format_of(run.task), answers)).items():
         path = paths[index]
-        weight = sureness(question, path) if run.settings.prior == "sure" else 1.0
+        weight = sureness(question, path) if weighs_sureness else 1.0
         weight *= 1.0 if path["verifier_score"] is None else path["verifier_score"]
         candidates.append(Candidate(path, key, weight, voter=path["ranks"][0]))
     first, second, *_ = [*(group.weight for group in tally(candidates)), 0.0, 0.0]

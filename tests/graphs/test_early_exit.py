@@ -1,5 +1,7 @@
 """A thought ends once a trial answer is sure, and otherwise goes on."""
 
+from itertools import pairwise
+
 import pytest
 from langchain_core.messages import HumanMessage
 
@@ -164,3 +166,14 @@ def test_a_grid_that_is_restated_with_other_text_between_is_no_loop():
     grid = "1 2 3 4 5 6 7 8 9\n" * 9 + "x" * 10
     assert is_looping("So. " + grid * 5)
     assert not is_looping("".join(f"Step {n}: {grid}" for n in range(9)))
+
+
+def test_thoughts_in_doubt_do_not_fork_and_end_the_search_once_two_agree():
+    opening = {"A:<think>\n": {" a0": 0.5, " y": 0.3, " z": 0.2}, "\n y": " a1", "\n z": " a1"}
+    valley = {" a4": {" a5": 0.6, " w": 0.4}, " a5": {" a6": 0.15, " v": 0.14, " u": 0.13}}
+    steps = dict(pairwise(THOUGHT)) | {"Done": "".join(FAMILIES["qwen3"].closing)}
+    result = gcot(model(chance=0.6, **opening | steps | valley), k=3).invoke(QUESTION)
+    assert [(path["ranks"], path["answer"]) for path in result["paths"]] == [
+        ([1], "15"),
+        ([2], "15"),
+    ]
