@@ -107,7 +107,10 @@ def _prior(settings: GCoTSettings, question: str, path: Path, paths: Sequence[Pa
 
 def _is_a_lookup(task: Record, paths: Sequence[Path]) -> bool:
     """Tells whether more answers are quoted from the question's passage than are worked out."""
-    question, answers = task["question"], [path["answer"] for path in paths]
+    question = task["question"]
+    if any(numbers.written_sums(path["text"]) for path in paths):
+        return False  # its result may be in the passage by chance
+    answers = (path["answer"] for path in paths)
     return sum(is_quoted(question, one) - is_worked_out(question, one) for one in answers) > 0
 
 

@@ -53,6 +53,12 @@ def test_a_number_from_the_passage_has_no_advantage_over_results():
     assert result["paths"][0]["weight"] < 0.1  # its probability to the fourth power
 
 
+def test_a_sum_is_no_lookup_though_the_passage_has_its_result():
+    result = searched({" 1839 + 1 = 1840": 0.5, " Ada": 0.3})
+    assert [path["answer"] for path in result["paths"]] == ["1840", "Ada Holt"]
+    assert result["paths"][0]["weight"] < 0.1
+
+
 @pytest.mark.parametrize(
     ("first", "is_enough"), [(" Ada", True), (" Tom", False), (" 1840", False)]
 )
