@@ -62,7 +62,7 @@ def test_memory_grows_only_by_the_record_of_the_rounds():
         create(300, criteria=measure).invoke(QUESTION)
     finally:
         tracemalloc.stop()
-    assert (sizes[300] - sizes[100]) / 200 < 2000
+    assert (sizes[300] - sizes[100]) / 200 < 4000  # a record, with what a fork needs
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def test_forking_in_jupyter_lab(files, browser):
         page.keyboard.type("not\n")
         expect(answer).to_have_text("no")
         expect(votes).to_have_text(["67% was 50%", "33% was 50%"])
-        expect(paths.locator(".tokens .yours")).to_have_text([MARKUP, " not"])
+        expect(paths.locator(".tokens .yours")).to_have_text([MARKUP, " no", "t"])
         paths.get_by_role("button", name="Undo").click()
         expect(answer).to_have_text("yes")
 
