@@ -7,6 +7,7 @@ changes no fingerprint.
 """
 
 import dis
+import hashlib
 import inspect
 import re
 import sys
@@ -185,7 +186,8 @@ class _Walk:
         kind = type(value)
         is_a_value = kind.__hash__ not in (None, object.__hash__) or hasattr(kind, "shape")
         if isinstance(value, Enum) or (is_a_value and not self._is_own_class(kind)):
-            return re.sub(r" at 0x\w+", "", ascii(value)), {}  # such as a path, a date or an array
+            label = _printed(value)  # such as a path, a date or an array
+            return label, _cells(value) if ".." in label else {}  # dots stand for what is left out
         components = _components(value, set()) if isinstance(value, Runnable | BaseMessage) else []
         return kind.__name__, self._attributes(value) | {
             f"#{index}": one for index, one in enumerate(components)
@@ -278,6 +280,20 @@ class _Walk:
             return False
         is_installed = re.search(r"(site|dist)-packages", str(module.get("__file__")))
         return package == self._package or not is_installed
+
+
+def _printed(value: object) -> str:
+    return re.sub(r" at 0x\w+", "", ascii(value))
+
+
+def _cells(table: Any) -> dict[str, str]:
+    """Digests all of an array or a DataFrame, which prints only its corners."""
+    try:
+        cells = table.__array__()
+    except (AttributeError, TypeError, RuntimeError):  # no array, or a tensor that NumPy refuses
+        return {}
+    data = _printed(cells.tolist()).encode() if cells.dtype.hasobject else cells.tobytes()
+    return {"#cells": hashlib.sha256(data).hexdigest()}
 
 
 def _components(value: Any, seen: set[int]) -> Iterator[object]:

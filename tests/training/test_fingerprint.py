@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
@@ -94,6 +95,8 @@ KINDS = {
     "pattern's method": lambda n: re.compile(str(n)).search,
     "path": lambda n: reading(Path(str(n))),
     "array": lambda n: reading(np.array([n, 5])),
+    "large array": lambda n: reading(np.insert(np.zeros(5000), 2500, n)),
+    "data frame": lambda n: reading(pd.DataFrame({"a": [*"x" * 99, str(n), *"x" * 99], "b": 0})),
     "function": lambda n: reading(reading(n)),
     "namespace": lambda n: typed("def check(text): return A.pay", A=SimpleNamespace(pay=n)),
     "partial": lambda n: partial(limited, limit=n),
