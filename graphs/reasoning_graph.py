@@ -1,6 +1,7 @@
 """The compiled graph that every `create_*` returns, with its checks on a call and its limits."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, Generic, Self
 
 from langchain_core.messages import convert_to_messages
@@ -12,7 +13,7 @@ from ..llm_backends import Backend
 from ..nodes.prompt.conversation import awaits_reply
 from ..nodes.prompt.encode import check_one_input, text_inputs
 from ..nodes.recroll.settings import MAX_ROUNDS
-from ..nodes.runtime.settings import S, Settings, changed
+from ..nodes.runtime.settings import S, changed
 from ..nodes.shared.hand_fork import NextToken
 from .batch import Configs, as_completed
 from .forking import Forker
@@ -133,13 +134,13 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any], Generic[S]):
         return Forker(self, result).alternatives(path, position, count)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kw: Any) -> Iterator[Any]:
-        check_call(input, config or {}, kw, type(self.settings))
+        check_call(self, input, config or {}, kw)
         return interruptible(self, super().stream(input, without_inherited_limit(config), **kw))
 
     def astream(
         self, input: Any, config: RunnableConfig | None = None, **kw: Any
     ) -> AsyncIterator[Any]:
-        check_call(input, config or {}, kw, type(self.settings))
+        check_call(self, input, config or {}, kw)
         return super().astream(input, without_inherited_limit(config), **kw)
 
     def batch(self, inputs: list[Any], config: Configs = None, **kw: Any) -> list[Any]:
@@ -158,7 +159,7 @@ def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_call(
-    given: object, config: Mapping[str, Any], options: Mapping[str, Any], expected: type[Settings]
+    graph: ReasoningGraph[Any], given: object, config: RunnableConfig, options: Mapping[str, Any]
 ) -> None:
     """Checks a call's input, and that its settings are given as a context of the right class."""
     if isinstance(given, str | list):
@@ -169,13 +170,27 @@ def check_call(
         messages = convert_to_messages(messages if isinstance(messages, list) else [messages])
         check_one_input(others + ["messages"] * awaits_reply(messages))
     # LangGraph would drop these without a word.
-    if misplaced := sorted(expected.model_fields.keys() & {*options, *config}):
+    expected, unread = type(graph.settings), _unread_keys(graph, given, config)
+    if near := get_close_matches("passages", unread, n=1, cutoff=0.8):
+        raise TypeError(f"The input has no key {near[0]!r}. Did you mean 'passages'?")
+    if misplaced := sorted(expected.model_fields.keys() & {*options, *config, *unread}):
         raise TypeError(f"{misplaced[0]} is a setting: give it as context={{{misplaced[0]!r}: …}}.")
     context = options.get("context")
     if not (context is None or isinstance(context, dict | expected)):
         raise TypeError(
             f"context must be a dict or a {expected.__name__}, not {type(context).__name__}."
         )
+
+
+def _unread_keys(graph: ReasoningGraph[Any], given: object, config: RunnableConfig) -> list[str]:
+    """Names the input's keys that the state lacks, unless they are a parent graph's own."""
+    if not isinstance(given, Mapping) or _is_in_a_parent(ensure_config(config)):
+        return []
+    return [str(key) for key in given if key not in graph.channels]
+
+
+def _is_in_a_parent(config: RunnableConfig) -> bool:
+    return "langgraph_node" in config.get("metadata", {})
 
 
 def without_inherited_limit(config: RunnableConfig | None) -> RunnableConfig:
@@ -186,9 +201,7 @@ def without_inherited_limit(config: RunnableConfig | None) -> RunnableConfig:
     config = (config or {}).copy()
     limit, around = config.get("recursion_limit"), ensure_config()
     is_default = limit == DEFAULT_RECURSION_LIMIT and config.keys() >= _FILLED_IN_BY_LANGCHAIN
-    is_parents = "langgraph_node" in around.get("metadata", {}) and limit == around.get(
-        "recursion_limit"
-    )
+    is_parents = _is_in_a_parent(around) and limit == around.get("recursion_limit")
     if is_default or is_parents:
         config.pop("recursion_limit", None)
     return config

@@ -1,4 +1,7 @@
+from typing import TypedDict
+
 import pytest
+from langgraph.graph import START, StateGraph
 
 from backtrail.graphs import (
     GCoTSettings,
@@ -103,6 +106,36 @@ def test_no_context_turns_a_baseline_into_another_method():
     for method, paths in [("greedy", 1), ("cot_decoding", 3)]:
         graph = create_baseline(Recording(VALLEY), method)
         assert len(graph.invoke({"question": "Who?"}, context=context)["paths"]) == paths
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [
+        ("passage", "Did you mean 'passages'"),
+        ("Passages", "Did you mean 'passages'"),
+        ("pasages", "Did you mean 'passages'"),
+        ("labels", "labels is a setting"),
+        ("system_prompt", "system_prompt is a setting"),
+    ],
+)
+def test_an_input_that_would_be_ignored_is_refused(create, call, key, cause):
+    with pytest.raises(TypeError, match=cause):
+        call(create(), {**QUESTION, key: ["a", "b"]})
+
+
+@both_ways
+def test_a_rows_and_a_parents_other_keys_are_left_alone(create, call):
+    class State(TypedDict):
+        question: str
+        passage: str
+        labels: list
+        answer: str
+
+    answer = create().invoke(QUESTION)["answer"]
+    assert call(create(), {**QUESTION, "id": 7, "packages": 2})["answer"] == answer
+    parent = StateGraph(State).add_node("think", create()).add_edge(START, "think").compile()
+    assert call(parent, {**QUESTION, "passage": "a", "labels": ["b"]})["answer"] == answer
 
 
 def test_a_setting_or_a_question_in_the_wrong_place(create):
