@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
-from itertools import islice
+from itertools import islice, product
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from unittest.mock import patch
 import cited_answers
 import harm
 import kinds_of_turn
+import labelling
 import pandas as pd
 import repairs
 import xquad
@@ -56,6 +57,10 @@ TUNED: dict[str, tuple[Any, str]] = {
     "recroll.policies.repair_ranking._WEIGHT_OF_A_FULL_SCORE": (1, "repairs"),
     "decoding.forks.MIN_FORK_CHANCE": (0, "repairs"),
     "gcot.searches.tool_calls._RELEVANCE_ODDS": (1, "calls"),
+    "labels.evidence._CHOICE_WEIGHT": (0, "labels"),
+    "labels.evidence._ASSOCIATION_WEIGHT": (0, "labels"),
+    "labels.evidence._SIMILARITY_WEIGHT": (0, "labels"),
+    "labels.trust._PRIOR_SPREAD": (1e-3, "labels"),
     "sources.spans.NEGLIGIBLE": (1, "fields"),
     "sources.index.CONTEXT_LENGTH": (0, "fields"),
     "sources.ranking._SIMILAR": (0, "fields"),
@@ -153,6 +158,14 @@ def calls(backend: Backend, data: Path) -> Iterator[Job]:
     yield from harm_jobs(backend, "after_tools", "derived_calls")
 
 
+def labels(backend: Backend, data: Path) -> Iterator[Job]:
+    graph, tasks = create_gcot(backend), labelling.tasks_of(data, for_design=True)
+    for name, shots in product(("half", "subscription", "reviews"), (0, labelling.SHOTS)):
+        for text, label in tasks[name].rows[:40]:
+            settings = tasks[name].settings(shots)
+            yield job(graph, {"question": text}, settings, lambda r, o=label: r["answer"] == o)
+
+
 def fields(backend: Backend, data: Path) -> Iterator[Job]:
     graph, settings = create_gcot(backend), {"response_schema": schema_of("receipts")}
     for text, labels in documents("receipts", data)[:30]:
@@ -180,6 +193,7 @@ WORK: dict[str, Callable[[Backend, Path], Iterator[Job]]] = {
     "reading": reading,
     "repairs": repair_jobs,
     "calls": calls,
+    "labels": labels,
     "fields": fields,
     "passages": passages,
 }

@@ -76,6 +76,8 @@ def _settings() -> str:
 
 
 def _values(field: dict[str, Any]) -> str:
+    if kinds := field.get("oneOf"):
+        return " or ".join(kind["type"] for kind in kinds)
     field = field.get("anyOf", [field])[0]
     if names := field.get("items", field).get("enum"):
         return ", ".join(f"`{name}`" for name in names)

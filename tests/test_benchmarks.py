@@ -49,6 +49,11 @@ COMMANDS = {
         r"loading included \| [\d.]+ GB",
     ],
     "kinds_of_turn --limit 1": [r"\| `question` \| [01] of 1"],
+    "labelling DATA --limit 3 --tasks all delivery": [
+        r"\| all \| 4 \| 5 \| 3 \|",
+        r"\| Over embedder \| greedy \|",
+        r"\| 3 \| 60 \|",
+    ],
     "precision DATA/SVAMP.json --limit 2": [r"\| int8 \| \d+% \|"],
     "random_model OUT --family lfm2": ["Wrote .*model and .*embedder"],
     "recroll arithmetic --data DATA --limit 1": ["MultiArith and SVAMP", "Gain of published"],
@@ -136,6 +141,8 @@ def data(tmp_path_factory):
         right = {"id": f"{name}_0", "ground_truth": [{"book": {"days": [2]}}]}
         write(f"bfcl/possible_answer/BFCL_v4_{name}.json", [right] * (name != "irrelevance"))
     (folder / "banking8.csv").write_text("text,category\nMy card broke.,card\nWhy a fee?,fee\n")
+    intents = [f"{n}?,intent_{n % 4},{'train' if n < 4 else 'test'}\n" for n in range(12)]
+    (folder / "banking39.csv").write_text("".join(["text,category,split\n", *intents]))
     return folder
 
 

@@ -22,7 +22,7 @@ MAX_TOP_LOGPROBS = 20
 MAX_RESPONSE_TOKENS = 2**18
 """The most tokens in all replies of one request, with echoed prompts and `top_logprobs`."""
 MAX_PHRASE_CHARACTERS = 200
-"""The longest label or stop string."""
+"""The longest label, description of one, or stop string."""
 MAX_SETTINGS = {"k": 16, "max_rounds": 16, "max_new_tokens": 4096}
 MAX_RUNNING = 32
 MAX_WAITING = 96

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, Tag, field_validator
 
 from ...graphs import ReasoningGraph
-from ...nodes.runtime.settings import Settings, changed, non_default
+from ...nodes.runtime.settings import LIST_OR_DICT, Settings, changed, non_default
 from ...nodes.runtime.state import Steering
 from ..options import schema_of
 from . import limits
@@ -38,6 +38,11 @@ _OF_THINKING = re.compile(r"[a-z_]*(think|reason)[a-z_]*")
 Count = Annotated[int, Field(ge=1)]
 Ranks = Annotated[int, Field(ge=0, le=limits.MAX_TOP_LOGPROBS)]
 _Phrase = Annotated[str, Field(max_length=limits.MAX_PHRASE_CHARACTERS)]
+_Labels = Annotated[
+    Annotated[list[_Phrase], Field(max_length=limits.MAX_LABELS), Tag("list")]
+    | Annotated[dict[_Phrase, _Phrase], Field(max_length=limits.MAX_LABELS), Tag("dict")],
+    LIST_OR_DICT,
+]
 # A template would pass any other text on as its own, control tokens included.
 _Word = Annotated[str, Field(pattern=r"^\w{1,20}$")]
 
@@ -56,7 +61,7 @@ class ApiRequest(BaseModel):
     stream_options: _StreamOptions | None = None
     n: Annotated[int, Field(ge=1, le=limits.MAX_REPLIES)] | None = None
     max_tokens: Count | None = None
-    labels: list[_Phrase] | None = Field(default=None, max_length=limits.MAX_LABELS)
+    labels: _Labels | None = None
     stop: list[_Phrase] | None = Field(default=None, max_length=limits.MAX_STOPS)
     seed: int | None = None
 

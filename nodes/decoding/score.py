@@ -13,6 +13,8 @@ LETTERS = string.ascii_uppercase
 
 # A label outside the likeliest tokens counts as probability 0.
 _MAX_RANKS = 50
+MIN_PROB = 1e-12
+"""Stands for a probability of 0, where its logarithm is needed."""
 
 
 async def token_probs(run: Run[Any], context: Sequence[int], ids: Sequence[int]) -> list[float]:

@@ -5,15 +5,22 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ...llm_backends import Token
 from ...llm_backends.common.grammars import check_grammar
+from ..decoding.forks import MIN_CHOICE
 from ..decoding.generate import peek, record, stream
+from ..decoding.score import MIN_PROB
 from ..decoding.transcript import Transcript
 from ..runtime.events import Label
 from ..runtime.run import Run
 from .base import AnswerFormat, Start
 from .json import unstopped
 
+Scores = NDArray[np.float64]
+"""A number for each label, in their order."""
 Ids = tuple[int, ...]
 Choices = dict[Ids, dict[int, float]]
 """For each prefix that several labels share, the probability of each token that may follow."""
@@ -25,17 +32,18 @@ class Labels(AnswerFormat):
     must_be_whole = True
 
     async def starts(self, run: Run[Any], *, is_greedy: bool) -> list[Start]:
-        """Returns every label, likeliest first, or only the one that greedy decoding spells."""
-        spellings = await run.call(_spellings, run)
-        choices = await _choices(run, run.task["token_ids"], spellings)
-        chances = dict.fromkeys(run.settings.labels, 0.0)
-        for prefix, label in {_decided(s, choices): spellings[s] for s in spellings}.items():
-            chances[label] += math.prod(
-                choices[prefix[:index]][token] for index, token in enumerate(prefix)
-            )
-        ranked = sorted(chances, key=chances.__getitem__, reverse=True)
-        if is_greedy:
-            ranked = [_greedy_label(spellings, choices)]
+        """Returns every label, likeliest first, or one: without evidence, the greedy one."""
+        trie, prompt = await run.call(LabelTrie, run), run.task["token_ids"]
+        if evidence := run.task.get("label_evidence") or run.steering.get("label_evidence"):
+            offsets = np.array([evidence["offsets"][label] for label in trie.labels])
+            odds = evidence["own_weight"] * await trie.log_probs(run, prompt) + offsets
+            chances = dict(zip(trie.labels, np.exp(normalised(odds)).tolist(), strict=True))
+            first = max(chances, key=chances.__getitem__)
+        else:
+            choices = await _choices(run, prompt, trie.spellings)
+            chances = _chances(trie.labels, trie.spellings, choices)
+            first = _greedy_label(trie.spellings, choices)
+        ranked = [first] if is_greedy else sorted(chances, key=chances.__getitem__, reverse=True)
         space = " " * bool(run.task["stop"])  # after "A:"
         return [
             Start(
@@ -62,6 +70,34 @@ class Labels(AnswerFormat):
         return as_decoded.get(text.strip(), "")
 
 
+class LabelTrie:
+    """The tokens that spell the labels, by which the model is asked. Making one may block."""
+
+    def __init__(self, run: Run[Any]) -> None:
+        self.labels, self.spellings = list(run.settings.labels), _spellings(run)
+        firsts = {spelling[0] for spelling in self.spellings}
+        check_grammar(run.backend, _one_of(firsts, run.tokenizer.end_ids))
+
+    def fits(self, run: Run[Any], context: list[int]) -> bool:
+        return len(context) + max(map(len, self.spellings)) <= run.tokenizer.context_window
+
+    async def log_probs(self, run: Run[Any], context: list[int]) -> Scores:
+        """Returns each label's. To save requests, it drops spellings that begin improbably."""
+        root = await _ask(run, context, {spelling[0] for spelling in self.spellings})
+        best = defaultdict[str, float](float)
+        for spelling, label in self.spellings.items():
+            best[label] = max(best[label], root[spelling[0]])
+        likely = {s[0] for s, of in self.spellings.items() if root[s[0]] >= MIN_CHOICE * best[of]}
+        kept = {spelling: of for spelling, of in self.spellings.items() if spelling[0] in likely}
+        chances = _chances(self.labels, kept, await _choices(run, context, kept, root))
+        return normalised(np.log(np.maximum([*chances.values()], MIN_PROB)))
+
+
+def normalised(odds: Scores) -> Scores:
+    """Turns log odds into log probabilities, along the last axis."""
+    return odds - np.logaddexp.reduce(odds, axis=-1, keepdims=True)
+
+
 def _spellings(run: Run[Any]) -> dict[Ids, str]:
     """Lists the ways to write each label and end it: with a space before, or in another case."""
     tokenizer, labels = run.tokenizer, run.settings.labels
@@ -77,27 +113,38 @@ def _spellings(run: Run[Any]) -> dict[Ids, str]:
     return spellings
 
 
-async def _choices(run: Run[Any], context: list[int], spellings: dict[Ids, str]) -> Choices:
-    """Asks the model for the next token after every shared prefix, in one batch."""
+async def _choices(
+    run: Run[Any],
+    context: list[int],
+    spellings: dict[Ids, str],
+    root: dict[int, float] | None = None,
+) -> Choices:
+    """Asks for the next token after every shared prefix, in one batch. The `root` may be known."""
     labels, nexts = defaultdict[Ids, set[str]](set), defaultdict[Ids, set[int]](set)
     for spelling, label in spellings.items():
         for index, token in enumerate(spelling):
             labels[spelling[:index]].add(label)
             nexts[spelling[:index]].add(token)
-    end_ids = run.tokenizer.end_ids
-    await run.call(check_grammar, run.backend, _one_of(nexts[()], end_ids))
+    known: Choices = {(): root} if root else {}
+    shared = [prefix for prefix in labels if len(labels[prefix]) > 1 and prefix not in known]
+    found = await run.gather([_ask(run, [*context, *prefix], nexts[prefix]) for prefix in shared])
+    return known | dict(zip(shared, found, strict=True))
 
-    async def ask(prefix: Ids) -> dict[int, float]:
-        ids = sorted(nexts[prefix])
-        if len(ids) == 1:
-            return {ids[0]: 1.0}
-        found = await peek(run, [*context, *prefix], range(1, len(ids) + 1), _one_of(ids, end_ids))
-        probs = {token.id: token.prob for token in found if token.prob}
-        return {token: probs.get(token, 0.0) for token in ids}
 
-    shared = [prefix for prefix in labels if len(labels[prefix]) > 1]
-    found = await run.gather([ask(prefix) for prefix in shared])
-    return dict(zip(shared, found, strict=True))
+async def _ask(run: Run[Any], context: list[int], ids: set[int]) -> dict[int, float]:
+    """Returns the probability of each of `ids`, if no other token may follow."""
+    if len(ids) == 1:
+        return dict.fromkeys(ids, 1.0)
+    found = await peek(run, context, range(1, len(ids) + 1), _one_of(ids, run.tokenizer.end_ids))
+    probs = {token.id: token.prob for token in found if token.prob}
+    return {token: probs.get(token, 0.0) for token in sorted(ids)}
+
+
+def _chances(labels: list[str], spellings: dict[Ids, str], choices: Choices) -> dict[str, float]:
+    chances = dict.fromkeys(labels, 0.0)
+    for prefix, label in {_decided(s, choices): spellings[s] for s in spellings}.items():
+        chances[label] += math.prod(choices[prefix[:i]][token] for i, token in enumerate(prefix))
+    return chances
 
 
 def _one_of(ids: Collection[int], end_ids: frozenset[int]) -> str:

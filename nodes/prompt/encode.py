@@ -32,10 +32,17 @@ from .conversation import (
     without_overruled_switches,
 )
 from .examples import nearest_examples
-from .instructions import callable_tools, named_format, with_instructions, with_passages
+from .instructions import (
+    callable_tools,
+    label_request,
+    named_format,
+    with_instructions,
+    with_passages,
+)
 
 # Beyond this, counting the tokens would itself take seconds.
 MAX_CHARACTERS = 2_000_000
+_MAX_REREAD_CHARACTERS = 500
 
 
 def encode_turns(
@@ -148,11 +155,16 @@ def encode_input(
     is_asked = turns and turns[-1]["role"] == "user" and not settings.tools
     if is_asked and task.get("answer_format") == "json" and settings.grounding == "prefer":
         task["before_schema"] = shared_length(ids, _encode_conversation(shown, run, "0")[0])
+    if turns and settings.labels and settings.grounding == "prefer":
+        request = label_request(dict(reversed(settings.descriptions.items())))
+        # A list that leads stays in the KV cache, but the text after it must be read again.
+        leads = len(shown[-1]["content"]) <= max(len(request), _MAX_REREAD_CHARACTERS)
+        task["reordered_ids"] = _encode_conversation(shown, run, request, leads)[0]
     return task, template_thinks
 
 
 def _encode_conversation(
-    given: list[Turn], run: Run[Any], wanted: str = ""
+    given: list[Turn], run: Run[Any], wanted: str = "", leads: bool = False
 ) -> tuple[list[int], list[str]]:
     """Encodes the conversation, changed as little as the chat template allows."""
     settings, tokenizer = run.settings, run.tokenizer
@@ -160,7 +172,7 @@ def _encode_conversation(
     as_text = as_text_turns(given, with_reasoning=not run.chat.template_knows_thinking)
     _checked_text("".join(turn["content"] for turn in as_text), "question")
     tools = list(settings.tools) if settings.tool_choice != "none" else []
-    versions = [with_instructions(as_text, settings, wanted)]
+    versions = [with_instructions(as_text, settings, wanted, leads)]
     size = sum(len(turn["content"]) for turn in versions[0]) + sum(len(str(t)) for t in tools)
     said = "\n".join(turn["content"] for turn in given if turn["role"] != "assistant")
     check_size(size, said, tokenizer, verbatim=False)
@@ -168,10 +180,10 @@ def _encode_conversation(
     template_args = {**settings.template_args, **switch}
     if tools and not (calls := run.chat.calls).template_lists_tools:
         warn_once(tokenizer.fingerprint)
-        own = with_instructions(alternating(given), settings, wanted)
+        own = with_instructions(alternating(given), settings, wanted, leads)
         versions = [with_described_tools(one, tools, calls) for one in (own, *versions)]
     elif run.chat.tool_calls and (tools or uses_tools(given)):
-        versions.insert(0, with_instructions(alternating(given), settings, wanted))
+        versions.insert(0, with_instructions(alternating(given), settings, wanted, leads))
         template_args = {**template_args, **({"tools": tools} if tools else {})}
     refusals = []
     for version in versions:

@@ -1,7 +1,7 @@
 """Reads from the settings the kind of answer that a run gives, and the instructions for it."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ...llm_backends.templates.chat_format import Turn
@@ -53,8 +53,13 @@ def with_passages(
     return turns
 
 
-def with_instructions(turns: Sequence[Turn], settings: Settings, wanted: str = "") -> list[Turn]:
-    """Puts one system turn and the examples before the turns, and says what form to answer in."""
+def with_instructions(
+    turns: Sequence[Turn], settings: Settings, wanted: str = "", leads: bool = False
+) -> list[Turn]:
+    """Puts one system turn and the examples before the turns, and says what form to answer in.
+
+    That follows the user's last message, unless it `leads`.
+    """
     turns, system = [turn.copy() for turn in turns], [settings.system_prompt]
     if turns[0]["role"] == "system":
         system.append(turns.pop(0)["content"])
@@ -65,7 +70,8 @@ def with_instructions(turns: Sequence[Turn], settings: Settings, wanted: str = "
     if wanted := wanted or _wanted(settings):
         # Small models heed the user's turn best. An agent's turns must not change as it goes on.
         if turns[-1]["role"] == "user" and not settings.tools:
-            turns[-1]["content"] += f"\n\n{wanted}"
+            said = turns[-1]["content"]
+            turns[-1]["content"] = f"{wanted}\n\n{said}" if leads else f"{said}\n\n{wanted}"
         else:
             system.append(wanted)
     opening = (
@@ -77,9 +83,17 @@ def with_instructions(turns: Sequence[Turn], settings: Settings, wanted: str = "
     return opening + turns
 
 
+def label_request(descriptions: Mapping[str, str]) -> str:
+    """Asks for one of the labels. With descriptions, each has a line."""
+    if not any(descriptions.values()):
+        return f"{english.WITH_A_LABEL} {', '.join(descriptions)}"
+    lines = (f"{label}: {text}" if text else label for label, text in descriptions.items())
+    return "\n".join([english.WITH_A_LABEL, *lines])
+
+
 def _wanted(settings: Settings) -> str:
     if settings.labels:
-        return english.WITH_A_LABEL.format(", ".join(settings.labels))
+        return label_request(settings.descriptions)
     if settings.response_schema is None:
         return ""
     return english.AS_JSON.format(json.dumps(settings.response_schema, ensure_ascii=False))

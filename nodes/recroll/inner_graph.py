@@ -45,6 +45,8 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     context = text.prefix(len(text.tokens))
     sources = run.task.get("sources") or [run.task["question"]]
     steering: Steering = {**run.steering, "sources": sources, "fit_window": False, "grow_to": 0}
+    if "label_evidence" in run.task:
+        steering["label_evidence"] = run.task["label_evidence"]
     given, config = {"prompt_ids": context}, steered(steering, get_config())
     result = await run.invoke(graph, given, config, context=changed(inner, changes))
     tokens, reason = _winning_tokens(result, len(context), run.tokenizer)

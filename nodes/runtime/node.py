@@ -16,8 +16,9 @@ from ...llm_backends.common.cancellation import check_not_stopped, report_failur
 from ...llm_backends.common.identity import former_default_advice
 from .checks import check_can_abstain
 from .headline import Describe, headlined
+from .memo import Memo
 from .run import Run, event_writer, passing_events_up
-from .settings import Settings, changed, named_by
+from .settings import Settings, changed, examples_of, named_by
 from .state import FORMAT_VERSION, STEERING_KEY, Update
 from .upgrade import upgraded_state
 
@@ -54,6 +55,7 @@ def make_node(
 
     `describe` words its headline. The context cannot change the settings in `fixed`.
     """
+    memo = Memo()
 
     async def start(state: Any, tokenizer: Tokenizer, *, is_async: bool) -> Update:
         check_not_stopped()
@@ -66,12 +68,16 @@ def make_node(
             context = {**state["task"]["context"], **context}
             if lowered := state["task"].get("max_new_tokens"):
                 context["max_new_tokens"] = lowered
-        chosen = changed(settings, {**context, **(fixed or {})}) if context else settings
+        # Only the first node reads the examples. Thousands would slow the rest, and fill the state.
+        examples = examples_of(get_runtime().context, settings) if starts_run else ()
+        changes = {**context, "examples": examples, **(fixed or {})}
+        chosen = changed(settings, changes) if context or starts_run else settings
         check_can_abstain(chosen, strategies.selector)
         calls = [] if getattr(chosen, "record_calls", False) else None
         steering = get_config().get("configurable", {}).get(STEERING_KEY, {})
         task: Any = {"context": context, "steering": steering} if starts_run else state["task"]
-        run = Run(backend, tokenizer, chosen, strategies, task, event_writer(), is_async, calls)
+        emit = event_writer()
+        run = Run(backend, tokenizer, chosen, strategies, task, emit, is_async, calls, memo=memo)
         return _headlined(describe, state, await body(state, run))
 
     def invoke(state: Any) -> Update:

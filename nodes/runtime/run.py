@@ -28,6 +28,7 @@ from ...llm_backends.common.lazy import Lazy
 from ...llm_backends.scoring import MAX_THREADS, own_score, score_one
 from ...llm_backends.templates.chat_format import ChatFormat, chat_format_of
 from .events import Event
+from .memo import Memo
 from .settings import S
 from .state import STEERING_KEY, ModelCall, PreparedTask, Steering
 
@@ -59,6 +60,8 @@ class Run(Generic[S, U]):
     """This node's model calls so far, or None if nobody has asked for them."""
     chosen: Mapping[str, Any] = field(default_factory=dict)
     """The output keys that a user's node has written, which stand in place of the vote's."""
+    memo: Memo = field(default_factory=Memo)
+    """What this node keeps from one run to the next."""
 
     @property
     def chat(self) -> ChatFormat:

@@ -1,14 +1,16 @@
 """The settings that every method has."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     JsonValue,
+    Tag,
     field_validator,
     model_validator,
 )
@@ -17,6 +19,15 @@ MAX_TOKENS = 1_000_000
 MAX_LABELS = 256
 MAX_EXAMPLES = 10_000
 MAX_SCHEMA_DEPTH = 100
+
+_Label = Annotated[str, Field(pattern=r"\S")]
+# Without it, a fault in a list of labels would also be reported as not being a dict.
+LIST_OR_DICT = Discriminator(lambda value: "dict" if isinstance(value, Mapping) else "list")
+_Labels = Annotated[
+    Annotated[tuple[_Label, ...], Field(max_length=MAX_LABELS), Tag("list")]
+    | Annotated[dict[_Label, str], Field(max_length=MAX_LABELS), Tag("dict")],
+    LIST_OR_DICT,
+]
 
 
 class Shot(BaseModel):
@@ -127,8 +138,8 @@ class Settings(BaseModel):
         description="A short answer drawn out of reasoning, whole code, or the model's own reply. "
         "auto lets the model try. labels, response_schema and tools imply their own.",
     )
-    labels: tuple[Annotated[str, Field(pattern=r"\S")], ...] = Field(
-        default=(), max_length=MAX_LABELS, description="The answer is exactly one of these."
+    labels: _Labels = Field(
+        default=(), description="The answer is exactly one of these. A dict describes each."
     )
     response_schema: dict[str, JsonValue] | None = Field(
         default=None, description="A JSON Schema. The answer is JSON that fits it."
@@ -143,8 +154,8 @@ class Settings(BaseModel):
     grounding: Literal["prefer", "off"] = Field(
         default="prefer",
         description="prefer: each value that an object or a call copies is weighed against other "
-        "spans of the conversation, and what comes from nowhere lowers the confidence. off: the "
-        "model's own.",
+        "spans of the conversation, and what comes from nowhere lowers the confidence. Labels "
+        "are weighed by evidence. off: the model's own.",
     )
     min_probability: float | None = Field(
         default=None,
@@ -161,9 +172,15 @@ class Settings(BaseModel):
     def token_limit(self) -> int:
         return self.resolved("max_new_tokens")
 
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """Each label with its description, which may be blank."""
+        given = self.labels if isinstance(self.labels, dict) else dict.fromkeys(self.labels, "")
+        return {label: " ".join(text.split()) for label, text in given.items()}
+
     @field_validator("labels")
     @classmethod
-    def _are_distinct(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
+    def _are_distinct(cls, labels: Collection[str]) -> Collection[str]:
         if len({label.strip() for label in labels}) < len(labels):
             raise ValueError("a label is given twice")
         return labels
@@ -218,10 +235,15 @@ S = TypeVar("S", bound=Settings)
 
 
 def named_by(context: object, settings: Settings) -> dict[str, Any]:
-    """Returns the settings that a run's context sets; none if it is of another class."""
+    """Returns the settings, but for `examples`, that a context of their class sets."""
     if not isinstance(context, type(settings)):
         return {}
-    return context.model_dump(mode="json", exclude_unset=True)
+    return context.model_dump(mode="json", exclude_unset=True, exclude={"examples"})
+
+
+def examples_of(context: object, settings: Settings) -> tuple[Shot, ...]:
+    is_set = isinstance(context, type(settings)) and "examples" in context.model_fields_set
+    return cast(Settings, context if is_set else settings).examples
 
 
 def changed(settings: S, values: Mapping[str, object]) -> S:

@@ -16,6 +16,13 @@ Update = dict[str, Any]
 FormatName = Literal["short", "code", "text", "labels", "json", "tools"]
 
 
+class LabelEvidence(TypedDict):
+    """A label's log odds are `own_weight` times the model's log probability, plus its `offsets`."""
+
+    own_weight: float
+    offsets: dict[str, float]
+
+
 class Steering(TypedDict, total=False):
     """Arguments that our adapters and RecRoll give a graph, in its config. Users give none."""
 
@@ -27,6 +34,8 @@ class Steering(TypedDict, total=False):
     """Whether a call with a made-up id is written as it is, and not replaced by a question."""
     sources: list[str]
     """The texts that values may be quoted from, in place of the whole of `prompt_ids`."""
+    label_evidence: LabelEvidence
+    """What was found for the question that `prompt_ids` holds."""
     fit_window: bool
     """Whether `max_new_tokens` falls to what the prompt leaves room for."""
     grow_to: int
@@ -110,6 +119,9 @@ class PreparedTask(TypedDict):
     """Given if the document is too long for one prompt."""
     before_schema: NotRequired[int]
     """How many of `token_ids` come before the schema, if the user's turn ends with one."""
+    reordered_ids: NotRequired[list[int]]
+    """The prompt with its labels in reverse, until `label_evidence` replaces it."""
+    label_evidence: NotRequired[LabelEvidence]
     token_ids: list[int]
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..decoding import thinking
 from ..decoding.generate import new_transcript, write
-from ..decoding.score import token_probs
+from ..decoding.score import MIN_PROB, token_probs
 from ..decoding.transcript import FinishReason, Transcript, spelt
 from ..prompt.encode import encode_request
 from ..runtime.checks import stages_given
@@ -25,7 +25,6 @@ from ..text.words import WORDS_OF_A_PHRASE, WORDS_OF_A_RESULT, has_a_result, wor
 Kind = Literal["short", "code", "text"]
 
 _CLEAR_PRIOR, _LIKELY_PRIOR, _POSSIBLE_PRIOR = 0.7, 0.5, 0.35
-_MIN_PROB = 1e-12
 _MIN_CONTRAST = 1.0  # between the reference requests, in nats
 _TRIAL_TOKENS = 48
 _PAST_A_SENTENCE = re.compile(r"[^\s:].*\n|[.!?]\s|[\u3002\uff01\uff1f].")
@@ -160,4 +159,4 @@ def _answer_lead(run: Run[Any]) -> list[int]:
 
 
 def _log_prob(probs: Sequence[float]) -> float:
-    return math.fsum(math.log(max(prob, _MIN_PROB)) for prob in probs)
+    return math.fsum(math.log(max(prob, MIN_PROB)) for prob in probs)

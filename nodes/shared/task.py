@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ..decoding import thinking
 from ..formats import format_of
 from ..formats.json import room_for_an_object
+from ..labels.evidence import weigh_labels
 from ..prompt.encode import (
     PromptTooLongError,
     encode_input,
@@ -40,6 +41,8 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     run = await with_prompt(state, run, room, lower)
     if _thinks_first(run):
         run.task.update(await think_first(run))
+    if reordered := run.task.pop("reordered_ids", None):
+        run.task["label_evidence"] = await weigh_labels(state, run, reordered)
     return run
 
 

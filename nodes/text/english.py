@@ -5,7 +5,11 @@
 PLAIN_ROLES = {"system": "", "user": "Question: ", "assistant": "Answer: "}
 """How each turn begins for a model without a chat template. "A:" would read as a quiz's option."""
 FROM_THE_PASSAGES = "Answer from the text above: "
-WITH_A_LABEL = "Answer with exactly one of these labels: {}"
+WITH_A_LABEL = "Answer with exactly one of these labels:"
+NO_CONTENT = "N/A"
+TEXT_GIVEN_A_LABEL = 'Here is an example of a message that means "{}":'
+LABEL_GIVEN_A_TEXT = "Message: {}\nTopic:"
+LABEL_ALONE = "Topic:"
 AS_JSON = "Give your final answer as JSON that fits this schema: {}"
 ANSWER_LEAD = "The answer is"
 TRIAL_LEAD = "The answer is \\boxed{"

@@ -89,6 +89,8 @@ BAD_FIELDS = [
     ({"model": "greedy", "k": 2}, "cannot change k"),
     ({"labels": list(map(str, range(129)))}, "at most 128"),
     ({"labels": ["a", "b" * 201]}, "at most 200"),
+    ({"labels": dict.fromkeys(map(str, range(129)), "x")}, "at most 128"),
+    ({"labels": {"a": "b" * 201}}, "at most 200"),
     ({"stop": ["a"] * 17}, "at most 16"),
     ({"model": "recroll", "traceback": "sdlg"}, "not support traceback"),
     ({"model": "recroll", "generate_context": {"k": 64}}, "not support generate_context"),

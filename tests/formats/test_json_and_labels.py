@@ -81,7 +81,7 @@ def test_thinking_comes_first_and_goes_in_the_reasoning_block():
     assert "A:<think>\nHm.\n</think>\n\n" in "".join(backend.contexts)
 
 
-LABELS = {"labels": ["card", "card_lost", "card_late", "fee"]}
+LABELS = {"labels": ["card", "card_lost", "card_late", "fee"], "grounding": "off"}
 # "card" alone has 0.6 * 0.2, and each of its two endings 0.6 * 0.4.
 CARDS = {
     "A:": {" card": 0.54, " fee": 0.18, " Fee": 0.18, " The": 0.1},

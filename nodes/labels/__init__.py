@@ -1,0 +1,1 @@
+"""The evidence for a label, beyond the probability that the model gives it in one prompt."""
