@@ -15,7 +15,7 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt $(wildcard llm_backends/lo
 
 demo: install
 	$(BIN)/backtrail ask "$(QUESTION)" --method gcot --model ibm-granite/granite-4.0-350m
-	$(BIN)/python examples/repair_sql.py
+	$(BIN)/python examples/ask_database.py
 
 studio: docs
 	$(BIN)/langgraph dev --no-reload

@@ -8,7 +8,7 @@ import random
 import re
 import runpy
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache, partial
@@ -38,13 +38,17 @@ def sql_problems(use: str) -> Iterator[Problem]:
                 yield Problem(asked, cache(partial(check_query, script, right)), "```sql\n")
 
 
-def function_problems(data: Path, use: str) -> Iterator[Problem]:
+def function_rows(data: Path, use: str) -> list[dict[str, str]]:
     rows = list(map(json.loads, (data / "HumanEval.jsonl").read_text("utf-8").splitlines()))
     random.Random(0).shuffle(rows)
-    for row in rows[:FUNCTIONS_FOR_DESIGN] if use == "design" else rows[FUNCTIONS_FOR_DESIGN:]:
+    return rows[:FUNCTIONS_FOR_DESIGN] if use == "design" else rows[FUNCTIONS_FOR_DESIGN:]
+
+
+def function_problems(data: Path, use: str) -> Iterator[Problem]:
+    for row in function_rows(data, use):
         opening = f"```python\n{row['prompt'].strip()}\n"
         asked = f"Complete this Python function.\n{opening}```"
-        yield Problem(asked, cache(partial(_check_function, row)), opening)
+        yield Problem(asked, cache(partial(check_function, row)), opening)
 
 
 def _inserts(database: dict[str, Any]) -> Iterator[str]:
@@ -69,19 +73,19 @@ def _inserts(database: dict[str, Any]) -> Iterator[str]:
             yield f"INSERT INTO {table} VALUES {(row, *others)};"
 
 
+def spelt(rows: Iterable[Iterable[object]]) -> list[list[str]]:
+    """Ignores the order of rows and columns, and the rounding of a sum."""
+    cells = ([f"{c:.6g}" if isinstance(c, int | float) else str(c) for c in row] for row in rows)
+    return sorted(map(sorted, cells))
+
+
 def check_query(script: str, right: str, query: str) -> str:
     (rows, error), (wanted, _) = (LIMITED["run_sql"](script, one) for one in (query, right))
     assert wanted, right
-
-    def spelt(found: list[list[object]]) -> list[list[str]]:
-        """Ignores the order of rows and columns, and the rounding of a sum."""
-        cells = ([f"{c:.6g}" if isinstance(c, int | float) else str(c) for c in r] for r in found)
-        return sorted(map(sorted, cells))
-
     return error or ("" if spelt(rows) == spelt(wanted) else "The query returns the wrong result.")
 
 
-def _check_function(row: dict[str, str], code: str) -> str:
+def check_function(row: dict[str, str], code: str) -> str:
     # The prompt brings its imports and helpers.
     source = f"{row['prompt']}\n\n{code}\n\n{row['test']}\ncheck({row['entry_point']})\n"
     return LIMITED["run_python"](source)[1]

@@ -62,12 +62,15 @@ async def recroll(backend: Backend, problem: Problem) -> Row:
     return {"tries": tries}
 
 
-async def retry(
-    backend: Backend, problem: Problem, said: Sequence[str], opening: str = "", **sampling: Any
-) -> Try:
-    """Has the model go on from the question, the turns in `said`, and the reply's `opening`."""
+async def written(
+    backend: Backend, question: str, said: Sequence[str], opening: str, **sampling: Any
+) -> tuple[str, str, int]:
+    """Has the model go on from the question, the turns in `said`, and the reply's `opening`.
+
+    Returns the reply, its code, and the number of tokens generated.
+    """
     tokenizer, roles, ids = backend.load_tokenizer(), ("user", "assistant"), list[int]()
-    turns = [{"role": roles[i % 2], "content": t} for i, t in enumerate([problem.question, *said])]
+    turns = [{"role": roles[i % 2], "content": t} for i, t in enumerate([question, *said])]
     prompt = tokenizer.encode_chat(turns, **SETTINGS.template_args) or []
     limit = SETTINGS.max_new_tokens
     request = Request(prompt + tokenizer.encode(opening), max_new_tokens=limit, **sampling)
@@ -77,12 +80,14 @@ async def retry(
             if END_OF_CODE in tokenizer.decode(ids[-8:]):
                 break
     text = opening + tokenizer.decode(ids).partition(END_OF_CODE)[0]
-    answer = Code().read(None, text, len(ids) == limit)  # pyright: ignore
-    return {
-        "text": text,
-        "tokens": len(ids),
-        "error": await asyncio.to_thread(problem.check, answer),
-    }
+    return text, Code().read(None, text, len(ids) == limit), len(ids)  # pyright: ignore
+
+
+async def retry(
+    backend: Backend, problem: Problem, said: Sequence[str], opening: str = "", **sampling: Any
+) -> Try:
+    text, answer, tokens = await written(backend, problem.question, said, opening, **sampling)
+    return {"text": text, "tokens": tokens, "error": await asyncio.to_thread(problem.check, answer)}
 
 
 async def sampled(backend: Backend, problem: Problem, tries: list[Try]) -> Try:

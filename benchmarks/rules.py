@@ -18,6 +18,7 @@ from typing import Any
 from unittest.mock import patch
 
 import cited_answers
+import execution
 import harm
 import kinds_of_turn
 import labelling
@@ -45,7 +46,7 @@ TUNED: dict[str, tuple[Any, str]] = {
     "text.words.WORDS_OF_A_RESULT": (NEVER, "turns"),
     "text.words.WORDS_OF_A_PHRASE": (NEVER, "turns"),
     "text.words.FEW_WORDS": (NEVER, "fields"),
-    "gcot.review._FIRST_WAVE": (5, "paths"),
+    "gcot.review.FIRST_WAVE": (5, "paths"),
     "gcot.review._LATER_WAVES": (1, "paths"),
     "gcot.review._BRANCHES_AHEAD": (NEVER, "paths"),
     "gcot.weights._WEIGHT_IF_UNQUOTED": (1, "reading"),
@@ -56,6 +57,9 @@ TUNED: dict[str, tuple[Any, str]] = {
     "recroll.policies.repair._WEIGHT_OF_A_RESTART": (0, "repairs"),
     "recroll.policies.repair_ranking._WEIGHT_OF_A_FULL_SCORE": (1, "repairs"),
     "decoding.forks.MIN_FORK_CHANCE": (0, "repairs"),
+    "voting.results.WEIGHT_OF_NOTHING": (1, "results"),
+    "voting.results._WEIGHT_WITHOUT_A_WORD": (1, "results"),
+    "voting.results._TOKENS_AT_FULL_WEIGHT": (NEVER, "results"),
     "gcot.searches.tool_calls._RELEVANCE_ODDS": (1, "calls"),
     "labels.evidence._CHOICE_WEIGHT": (0, "labels"),
     "labels.evidence._ASSOCIATION_WEIGHT": (0, "labels"),
@@ -151,6 +155,14 @@ def repair_jobs(backend: Backend, data: Path) -> Iterator[Job]:
         yield job(graph, {"question": one.question}, {}, lambda r, o=one: not o.check(r["answer"]))
 
 
+def results(backend: Backend, data: Path) -> Iterator[Job]:
+    async def run(problem: execution.Problem) -> Row:
+        row = await execution.searched(backend, "gcot", problem)
+        return {**row, "score": float(problem.is_right(row["answer"]))}
+
+    return (partial(run, one) for one in islice(execution.spider(data, "design"), None, None, 3))
+
+
 def calls(backend: Backend, data: Path) -> Iterator[Job]:
     for name in ("simple_python", "irrelevance"):
         path = data / f"bfcl/BFCL_v4_{name}.json"
@@ -192,6 +204,7 @@ WORK: dict[str, Callable[[Backend, Path], Iterator[Job]]] = {
     "rounds": partial(sums, create_recroll),
     "reading": reading,
     "repairs": repair_jobs,
+    "results": results,
     "calls": calls,
     "labels": labels,
     "fields": fields,

@@ -16,6 +16,7 @@ from ..nodes.gcot import headlines
 from ..nodes.gcot import strategies as user
 from ..nodes.gcot.settings import GCoTSettings
 from ..nodes.runtime.node import inline_subgraph
+from ..nodes.shared.execution import Execute
 from ..nodes.voting.selector.model import GivenSelector
 from .reasoning_graph import ReasoningGraph, options_among
 
@@ -29,6 +30,7 @@ def create_gcot(
     extractor: Extractor | None = None,
     scoring: user.Scoring | str | None = None,
     verifier: user.Verifier | None = None,
+    execute: Execute | None = None,
     aggregation: user.Aggregation | str | None = None,
     representative: user.Representative | str | None = None,
     embeddings: Embeddings | None = None,
@@ -41,7 +43,8 @@ def create_gcot(
     Each stage takes a function, sync or async, or a name as in the settings; docs/gcot.md has
     the signatures. `embeddings` compares answers, by default with all-MiniLM-L6-v2. A `judge`
     picks the winning cluster. A `selector` from `fit_selector`, or the path of its file, weighs the
-    paths and gives the answer's `probability`.
+    paths and gives the answer's `probability`. With `execute(question, code)`, the vote is on what
+    code returns; see docs/repair.md.
     """
     return wire_gcot(backend, settings, options_among(locals()), checkpointer)
 

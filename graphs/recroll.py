@@ -17,6 +17,7 @@ from ..nodes.recroll import strategies as user
 from ..nodes.recroll.settings import RecRollSettings
 from ..nodes.runtime.checks import checked_settings
 from ..nodes.runtime.settings import changed
+from ..nodes.shared.execution import Execute
 from ..nodes.voting.selector.model import GivenSelector
 from .gcot import create_gcot
 from .reasoning_graph import ReasoningGraph, options_among
@@ -30,6 +31,7 @@ def create_recroll(
     segmenter: user.Segmenter | None = None,
     extractor: Extractor | None = None,
     verifier: user.Verifier | None = None,
+    execute: Execute | None = None,
     traceback: user.Traceback | str | None = None,
     criteria: user.Criteria | str | Sequence[user.Criteria | str] | None = None,
     feedback: user.Feedback | BaseChatModel | str | None = None,
@@ -45,7 +47,8 @@ def create_recroll(
     goes on with unfinished work, repairs what the verifier faults, and else starts anew;
     `RecRollSettings.paper()` gives Algorithm 2. A `selector` from `fit_selector`, or the path of
     its file, chooses among the rounds' answers and gives the `probability`. `embeddings` compares
-    the question with `examples` and `labels`.
+    the question with `examples` and `labels`. With `execute(question, code)`, the vote is on what
+    code returns; see docs/repair.md.
     """
     given = options_among(locals())
     nodes = RecRollNodes(backend, settings, **given)

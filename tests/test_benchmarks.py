@@ -27,6 +27,7 @@ COMMANDS = {
     "cited_answers DATA --limit 2": [r"\| de \| en \| es \|", r"\| gcot \| \d"],
     "distilling DATA --limit 2": [r"(?s)arithmetic.*\| distilled \|.*reading.*\| distilled \|"],
     "early_exit DATA --limit 2 --fixed 8": [r"\| Cut at 8 \|", r"\| RecRoll \|"],
+    "execution DATA --limit 1": ["sql, 1 problems", "python, 1 p", r"\| samples, our vote \| 0"],
     "extraction DATA --limit 3 --kinds receipts --methods greedy gcot --parts scores speed": [
         "Fields right in 3 receipts",
         r"\| /?total \|",
@@ -133,6 +134,9 @@ def data(tmp_path_factory):
     write("receipts.jsonl", [{"text": f"Tern, no. {n}. Total 3", **receipt} for n in range(125)])
     function = {"prompt": "def f():", "test": "def check(f): assert f()", "entry_point": "f"}
     write("HumanEval.jsonl", [function] * 23)
+    table = {"schema": "CREATE TABLE t (n);", "rows": "INSERT INTO t VALUES (7);"}
+    table["questions"] = [{"question": "Which n?", "sql": "SELECT n FROM t"}]
+    write("spider.jsonl", [{"name": name, **table} for name in ("tvshow", "unseen")])
     days = {"type": "dict", "properties": {"days": {"type": "integer"}}, "required": ["days"]}
     book = {"name": "book", "description": "Books a room.", "parameters": days}
     for name in ("simple_python", "multiple", "irrelevance"):

@@ -55,7 +55,7 @@ def test_the_code_blocks_run_and_print_what_is_shown(page, smol_backend, monkeyp
 @pytest.mark.slow
 def test_the_demo_prints_what_the_readme_shows(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["demo"])
-    runpy.run_path(str(ROOT / "examples/repair_sql.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/ask_database.py"), run_name="__main__")
     assert f"```text\n{capsys.readouterr().out}```" in PAGES[ROOT / "README.md"]
 
 

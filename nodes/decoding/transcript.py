@@ -102,6 +102,10 @@ class Transcript(Pieces):
         return [token.prob for token in self.tokens]
 
     @property
+    def probs_with_end(self) -> list[float]:
+        return [token.prob for token in [*self.tokens, *self.end]]
+
+    @property
     def gaps(self) -> list[float]:
         return [token.gap for token in self.tokens]
 

@@ -1,13 +1,13 @@
 """Finds the forks of a written answer that could change it, and keep to its form."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...llm_backends import Token
 from ..decoding.forks import Fork, forks_of
-from ..decoding.transcript import Transcript
+from ..decoding.transcript import Pieces, Transcript
 from ..runtime.run import Run
 from ..text import Span
 from . import format_of
@@ -18,6 +18,30 @@ _AFTER_A_STATEMENT = re.compile(r"[^\s:,({\[]\s*\n\Z")
 def opening_of(run: Run[Any]) -> list[Token]:
     """Returns the tokens that lead the model straight into its answer, such as a code fence."""
     return [Token(id, 1.0, 1.0) for id in run.tokenizer.encode(format_of(run.task).opening)]
+
+
+class Meaning(NamedTuple):
+    """The part of a reply that decides what its answer does."""
+
+    text: str
+    probs: list[float]
+    """For each of the reply's tokens its probability, or 1 if it decides nothing."""
+    places: set[int]
+    """The tokens that decide something. One of them is the token that ends the answer."""
+
+
+def meaning_of(run: Run[Any], pieces: Sequence[str], probs: Sequence[float]) -> Meaning:
+    """Reads a reply's tokens. `probs` may have one more, which is the end token's."""
+    reply, form, places = Pieces(pieces), format_of(run.task), set[int]()
+    if region := form.region(run, reply.text):
+        places = {*range(reply.token_at(region[0]), reply.tokens_of(*region).stop + 1)}
+        for aside in form.asides(reply.text):
+            places -= {*reply.tokens_of(*aside)}
+    return Meaning(
+        "".join(piece if place in places else " " for place, piece in enumerate(pieces)),
+        [prob if place in places else 1.0 for place, prob in enumerate(probs)],
+        places,
+    )
 
 
 class Choices:
@@ -36,6 +60,17 @@ class Choices:
     def meaningful(self) -> list[Fork]:
         """Lists the forks inside the answer that change more than its wording."""
         return [fork for fork in self._forks(self.region) if not self._rewords(fork)]
+
+    def deciding(self, meaning: Meaning) -> list[Fork]:
+        """Lists the forks that could change what code does: those outside an alias, too."""
+
+        def decides(fork: Fork) -> bool:
+            start, other = self._change(fork)
+            left = self.text.text[start : self.region[1]] if self.region else ""
+            only_ends = not (left + other).strip("; \n`")
+            return fork.place in meaning.places and other.strip().lower() != "as" and not only_ends
+
+        return list(filter(decides, self.meaningful()))
 
     def changing(self, span: Span) -> list[Fork]:
         """Lists the forks after which `span` is no longer there as it was."""

@@ -141,6 +141,10 @@ class AnswerFormat:
         """Returns a test for forks that would not change what the answer does."""
         return lambda offset, other: False
 
+    def asides(self, text: str) -> list[Span]:
+        """Lists the parts of a reply's answer that have no effect, such as comments."""
+        return []
+
     def misfit(self, run: Run[Any], text: str) -> Fault | None:
         """Says where and why a finished text does not fit its schema. It may block."""
         return None

@@ -29,6 +29,7 @@ _TOKEN = re.compile(r"""'[^'\n]*'|"[^"\n]*"|\w+|\S""")
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _FENCE = re.compile(r"(?<!`)`{3,}+|^~{3,}+", re.MULTILINE)
 _SQL = re.compile(r"\s*(?:select|with|insert|update|delete|create|alter|drop)\b", re.IGNORECASE)
+_ALIAS = re.compile(r"\bas\s++\w++", re.IGNORECASE)
 # A language, and perhaps attributes such as title="a.py".
 _INFO = re.compile(
     r"""[ \t]*+([^\s`]*+)(?:[ \t]++(?:\{[^}\n]*+\}|\w++=["'][^\n]*+))?[ \t\r]*+$""", re.M
@@ -101,8 +102,7 @@ class Code(AnswerFormat):
     def wording(self, run: Run[Any], text: str) -> IsWording:
         """Counts comments, docstrings and the choice of a new name as wording."""
         block = _best_block(text)
-        lexer = _lexer(block.language or ("sql" if _SQL.match(block.text) else "python"))
-        if not lexer:
+        if not (lexer := _lexer_of(block)):
             return super().wording(run, text)
         code, lex = block.text + "\n", lexer().get_tokens_unprocessed
         lexemes = list(lex(code))
@@ -122,6 +122,15 @@ class Code(AnswerFormat):
             return start < offset or (other_kind is Name and other_word not in known)
 
         return is_wording
+
+    def asides(self, text: str) -> list[Span]:
+        """Lists the comments, the docstrings, and each `as` with its name."""
+        block = _best_block(text)
+        spans = [alias.span() for alias in _ALIAS.finditer(block.text)]
+        if lexer := _lexer_of(block):
+            lexemes = lexer().get_tokens_unprocessed(block.text + "\n")
+            spans += [(at, at + len(word)) for at, kind, word in lexemes if _is_comment(kind)]
+        return [(block.start + start, block.start + end) for start, end in spans]
 
     def same(self, first: str, second: str) -> bool:
         return _structure(first) == _structure(second)
@@ -219,6 +228,10 @@ def _lexer(language: str) -> type[Lexer] | None:
     with suppress(ClassNotFound):
         return find_lexer_class_by_name(language)
     return None
+
+
+def _lexer_of(block: _Block) -> type[Lexer] | None:
+    return _lexer(block.language or ("sql" if _SQL.match(block.text) else "python"))
 
 
 def _is_comment(kind: Any) -> bool:

@@ -13,6 +13,7 @@ from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.templates.chat_format import USUAL_FORMAT
 from ..decoding.score import LETTERS, label_probs
 from ..formats import format_of
+from ..formats.answer_forks import meaning_of
 from ..prompt.encode import encode_request
 from ..runtime.checks import checked_integer, checked_list, checked_score
 from ..runtime.events import ClusterEvent
@@ -23,8 +24,9 @@ from ..text import english
 from ..voting.candidate import Record, is_a_repeat, path_candidate
 from ..voting.clusters import Answers, Cluster
 from ..voting.confidence import Vote, decide
+from ..voting.results import counted_by_result, were_executed
 from ..voting.selector.model import applicable
-from ..voting.tally import Group, Groups, keys_of, tally
+from ..voting.tally import Group, Groups, group_by, keys_of, tally
 from .equations import kept_before_valley
 from .review import check_votable, no_review
 from .searches import search_of
@@ -41,9 +43,8 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     task = {**run.task, "algorithm": search_of(run).name}
     has_judge = run.settings.aggregation == "judge" or run.strategies.judge
     judge = partial(_judge, run) if has_judge else None
-    vote, result = await _vote(
-        run.call, run.settings, run.strategies, task, state["answered"], judge
-    )
+    answered = await _executed(run, state["answered"])
+    vote, result = await _vote(run.call, run.settings, run.strategies, task, answered, judge)
     paths, winner = result["paths"], vote.candidates[vote.leader].record
     for found in result["clusters"]:
         run.emit(ClusterEvent(type="cluster", **found, is_winner=found["paths"] == vote.backers))
@@ -56,6 +57,19 @@ async def cluster(state: GCoTState, run: GCoTRun) -> Update:
     texts = [winner["text"], *(p["text"] for p in agreeing if p["finish_reason"] == "stop")]
     output = await conclude(run, vote, result, generated + state.get("search_tokens", 0), texts)
     return {**output, "answered": Overwrite([]), "queued": []}
+
+
+async def _executed(run: GCoTRun, answered: list[AnsweredDraft]) -> list[AnsweredDraft]:
+    """Has the user's `execute` run the code of each path that its search has not run."""
+    if not (executor := run.strategies.execute):
+        return answered
+    paths = sorted((path.copy() for path in answered), key=lambda path: path["ranks"])
+    for path in paths:
+        if path["answer"] and "execution" not in path:
+            meaning = await run.call(meaning_of, run, path["tokens"], path["probs"])
+            path["execution"] = await executor.execution(run, path["answer"], meaning, paths)
+    executor.forget(run.task["question"])
+    return paths
 
 
 def recount(settings: GCoTSettings, strategies: Strategies, output: Record) -> tuple[Vote, Update]:
@@ -90,7 +104,12 @@ async def _vote(
 
     # Cluster the answers (Eq. 8 to 10).
     answers = Answers([path["answer"] for path in paths], strategies.embeddings, question)
-    if strategies.aggregation:
+    if is_by_result := were_executed(paths):
+        ran = counted_by_result([path_candidate(path) for path in paths])
+        groups = group_by({i: one.key for i, one in enumerate(ran) if one.key is not None})
+        for path, candidate in zip(paths, ran, strict=True):
+            path["weight"] = candidate.weight
+    elif strategies.aggregation:
         groups = _checked_groups(await call(strategies.aggregation, paths), paths, answers)
     else:
         groups = await call(group_answers, settings, form, answers)
@@ -131,9 +150,11 @@ async def _vote(
     if form.must_be_whole and parent is not None and _only_stops_sooner(paths[best], paths[parent]):
         best, candidates[parent] = parent, replace(candidates[parent], key=None)
     is_share = strategies.scoring or form.is_voted_on or are_samples(settings, paths)
+    is_share = is_share and (bool(learnt) or not is_by_result)  # code that raised keeps its share
     vote = decide(question, candidates, best, "share" if is_share else "weight")
+    is_answered = vote.backers or "execution" in paths[best]
     return vote, {
-        "answer": paths[best]["answer"] if vote.backers else form.fallback(paths[best]["text"]),
+        "answer": paths[best]["answer"] if is_answered else form.fallback(paths[best]["text"]),
         "reasoning": paths[best]["text"],
         "best_path": best,
         "clusters": clusters,

@@ -11,6 +11,7 @@ from ..runtime.checks import check_can_abstain, check_kind, checked_settings, sp
 from ..runtime.node import make_node
 from ..runtime.settings import changed
 from ..runtime.upgrade import earlier_defaults
+from ..shared.execution import with_executor
 from ..voting.selector.model import selector_of
 from . import headlines
 from .backtrack import backtrack
@@ -49,7 +50,7 @@ class GCoTNodes:
             settings = changed(settings, {**kept, **(fixed or {})})
         self.settings, functions = split_strategies(settings, **options)
         strategies = Strategies(
-            **functions, embeddings=embeddings, judge=judge, selector=self.selector
+            **with_executor(functions), embeddings=embeddings, judge=judge, selector=self.selector
         )
         node = partial(make_node, backend, self.settings, strategies, fixed=fixed)
         self.prepare = node(prepare, headlines.prepare, starts_run=True)

@@ -16,7 +16,7 @@ from .strategies import GCoTRun, Strategies, how_paths_start
 from .weights import group_answers, sureness
 
 # Each wave needs its own forward passes, so later ones are wider.
-_FIRST_WAVE, _LATER_WAVES = 2, 3
+FIRST_WAVE, _LATER_WAVES = 2, 3
 _BRANCHES_AHEAD = 4
 
 
@@ -39,7 +39,7 @@ async def review(state: GCoTState, run: GCoTRun) -> Update:
 def first_wave(run: GCoTRun, stems: list[Stem]) -> Update:
     """Splits the branches into the `wave` that starts now and those that are `queued`."""
     is_early = _stops_early(run)
-    size = _wave_size(run, _FIRST_WAVE if is_early else len(stems))
+    size = _wave_size(run, FIRST_WAVE if is_early else len(stems))
     # Late branches do not fork: a fork is a worse vote than a new branch, and less independent.
     # Nor does a thought that may exit early, which a fork would only make twice as dear.
     forking = len(stems) if not is_early else 0 if exits_early(run) else size

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from ..decoding.transcript import FinishReason
 from ..runtime.headline import Headlined
-from ..runtime.state import Evidence, Output, Prepared, ReasoningInput
+from ..runtime.state import Evidence, Execution, Output, Prepared, ReasoningInput
 from ..voting.clusters import Cluster
 
 
@@ -25,6 +25,8 @@ class Stem(TypedDict):
     """Whether it waits for a later wave under `early_stop`, and so does not fork."""
     given: NotRequired[list[int]]
     """For a fork by hand, the start and the end of the tokens that the user chose."""
+    reused_tokens: NotRequired[int]
+    """How many of its tokens another path has paid for, in the search `executing`."""
     token_ids: list[int]
     probs: list[float]
     gaps: list[float]
@@ -40,6 +42,7 @@ class Draft(Stem):
     evidence: NotRequired[Evidence]
     is_sure: NotRequired[bool]
     """Present if its thought ended with a trial answer that reached `early_exit`."""
+    execution: NotRequired[Execution]
 
 
 class AnsweredDraft(Draft):

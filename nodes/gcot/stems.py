@@ -81,6 +81,7 @@ def with_answer(draft: Draft, answer: Answer) -> AnsweredDraft:
         columns = (draft["tokens"], draft["token_ids"], draft["probs"], draft["gaps"])
     inside = answer.tokens_in(columns[0])
     spent_beside = answer.generated_tokens + draft.get("discarded_tokens", 0)
+    own = len(draft["token_ids"]) - draft.get("reused_tokens", 0)
     return AnsweredDraft(
         answer=answer.text,
         **draft,
@@ -92,5 +93,5 @@ def with_answer(draft: Draft, answer: Answer) -> AnsweredDraft:
         answer_gaps=columns[3][inside],
         self_check=None,
         verifier_score=None,
-        generated_tokens=len(draft["token_ids"]) + spent_beside,
+        generated_tokens=max(0, own) + spent_beside,
     )

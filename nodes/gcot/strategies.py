@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel
 
 from ..formats import Extractor
 from ..runtime.run import Run
+from ..shared.execution import Executor
 from ..voting.selector.model import Selector
 from .settings import GCoTSettings
 from .state import AnsweredDraft, Path
@@ -28,6 +29,7 @@ class Strategies:
     extractor: Extractor | None = None
     scoring: Scoring | None = None
     verifier: Verifier | None = None
+    execute: Executor | None = None
     aggregation: Aggregation | None = None
     representative: Representative | None = None
     embeddings: Embeddings | None = None

@@ -31,6 +31,14 @@ def named_format(settings: Settings, given: Collection[str]) -> FormatName | Non
     has_schema, has_tools = settings.response_schema is not None, bool(callable_tools(settings))
     if settings.labels and (has_schema or has_tools):
         raise ValueError("labels cannot be combined with response_schema or tools.")
+    if "execute" in given:
+        is_other = settings.answer_format not in ("auto", "code")
+        if is_other or settings.labels or has_schema or has_tools:
+            raise ValueError(
+                'execute runs code, so it needs answer_format="code" or "auto", and no labels, '
+                "response_schema or tools. Check any other answer with verifier=."
+            )
+        return "code"
     if settings.labels or has_schema or has_tools:
         return "tools" if has_tools else "json" if has_schema else "labels"
     if settings.answer_format != "auto":

@@ -8,7 +8,6 @@ from .attempt import view_attempt
 from .policies import policy_of
 from .state import RecRollState, Round, trace_ids, with_calls
 from .strategies import RecRollRun, criteria_names
-from .support import is_settled
 
 
 async def criteria(state: RecRollState, run: RecRollRun) -> Update:
@@ -53,7 +52,7 @@ def _holds(name: str, current: Round, state: RecRollState, run: RecRollRun) -> b
         case "verified":
             return current["verdict"] is not None and current["verdict"]["score"] == 1
         case "settled":
-            return is_settled(form, run.task["question"], rounds)
+            return policy_of(state, run).is_settled(rounds)
         case "stable":
             last = dict(enumerate(played["answer"] for played in rounds[-settings.stable_rounds :]))
             return len(agreeing(answer, last, form.same)) == settings.stable_rounds

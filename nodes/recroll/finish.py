@@ -1,6 +1,7 @@
 """The finish node: holds the vote among the rounds, and writes the output."""
 
 from collections.abc import Sequence
+from operator import mul
 
 from langgraph.types import Overwrite
 
@@ -9,6 +10,7 @@ from ..runtime.state import Update
 from ..shared.output import conclude
 from ..voting.candidate import Candidate, Record, is_a_repeat
 from ..voting.confidence import Vote, decide
+from ..voting.results import chances, shares, were_executed
 from ..voting.selector.model import Selector, applicable
 from ..voting.tally import tally
 from .policies import policy_of
@@ -24,6 +26,8 @@ async def finish(state: RecRollState, run: RecRollRun) -> Update:
     selector = applicable(run.strategies.selector, run.settings, run.task)
     rule = run.settings.final_answer
     vote = await run.call(choose_round, policy.name, run.task, rounds, rule, selector)
+    if run.strategies.execute:
+        run.strategies.execute.forget(run.task["question"])
     winner = rounds[vote.leader]
     result = {
         "answer": winner["answer"] or policy.fallback(rounds, winner),
@@ -51,6 +55,8 @@ def choose_round(
 
     `rule` is the setting `final_answer`, and `task` may be a stored output with its `question`.
     """
+    if were_executed(rounds):
+        return _vote_on_results(policy, task, rounds, rule, selector)
     answered = [index for index, played in enumerate(rounds) if played["answer"]]
     score = max((score_of(rounds[index]) for index in answered), default=0.0)
     best = [index for index in answered if score_of(rounds[index]) == score]
@@ -74,6 +80,24 @@ def choose_round(
         leader = 0 if is_first and not learnt else winner.leader
     share = "share_of_best" if is_supported and rounds[leader]["verdict"] else "share"
     return decide(task["question"], candidates, leader, "own" if is_whole else share)
+
+
+def _vote_on_results(
+    policy: str, task: Record, rounds: Sequence[Round], rule: str | None, selector: Selector | None
+) -> Vote:
+    """Votes on what the rounds' code did. If none of it counts, the first code stands."""
+    is_drawn = policy != "executing" or rule == "consensus"
+    own = [float("execution" in one) for one in rounds] if is_drawn else chances(rounds)
+    weights = shares((selector and selector._weigh(task["question"], rounds)) or own)
+    scores = [one["verdict"]["score"] if one["verdict"] else 1.0 for one in rounds]
+    candidates = as_candidates(format_of(task), rounds, list(map(mul, weights, scores)))
+    if not (ranking := tally(candidates)):
+        leader = next(index for index, played in enumerate(rounds) if played["answer"])
+    elif rule == "last":
+        leader = max(max(one.best_checked) for one in ranking if one.verdict == ranking[0].verdict)
+    else:
+        leader = ranking[0].best_checked[0]
+    return decide(task["question"], candidates, leader, "weight")
 
 
 def own_text(reasoning: str, winner: Record, candidates: Sequence[Candidate]) -> str:

@@ -21,6 +21,7 @@ from ..runtime.checks import (
 )
 from ..runtime.node import make_node
 from ..runtime.settings import changed, non_default, recorded
+from ..shared.execution import with_executor
 from ..voting.selector.model import selector_of
 from . import headlines
 from .criteria import criteria
@@ -96,7 +97,7 @@ def _read_options(
         **others,
     )
     return settings, Strategies(
-        **{**functions, "criteria": tests},
+        **{**with_executor(functions), "criteria": tests},
         generate=generate,
         summariser=summariser,
         embeddings=embeddings,

@@ -10,11 +10,11 @@ from typing_extensions import TypedDict
 from ...llm_backends import Token
 from ..decoding.transcript import FinishReason
 from ..runtime.headline import Headlined
-from ..runtime.state import Evidence, ModelCall, Output, Prepared, ReasoningInput
+from ..runtime.state import Evidence, Execution, ModelCall, Output, Prepared, ReasoningInput
 from .settings import Test
 
 StopReason = Literal["max_rounds", Test, "criteria", "answered", "exhausted", "forked"]
-Move = Literal["continue", "summarise", "repair", "inform", "restart"]
+Move = Literal["continue", "summarise", "repair", "fork", "inform", "restart"]
 
 
 class TraceSegment(TypedDict):
@@ -124,6 +124,7 @@ class Round(TypedDict):
     """Its part in the vote, in the output only."""
     is_sure: NotRequired[bool]
     """Present if its thought ended with a trial answer that reached `early_exit`."""
+    execution: NotRequired[Execution]
 
 
 class RecRollOutput(Output):

@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel
 
 from ..formats import Extractor
 from ..runtime.run import Run
+from ..shared.execution import Executor
 from ..voting.selector.model import Selector
 from .attempt import Attempt
 from .settings import SAMPLING_TEMPERATURE, RecRollSettings
@@ -30,6 +31,7 @@ class Strategies:
     segmenter: Segmenter | None = None
     extractor: Extractor | None = None
     verifier: Verifier | None = None
+    execute: Executor | None = None
     traceback: Traceback | None = None
     criteria: Sequence[Criteria] = ()
     feedback: Feedback | None = None
@@ -62,7 +64,9 @@ def temperature_of(settings: RecRollSettings, *, is_greedy: bool = False) -> flo
 def criteria_names(run: RecRollRun) -> Sequence[str]:
     settings, strategies = run.settings, run.strategies
     if settings.criteria is None:
-        return ["verified"] if strategies.verifier and not strategies.criteria else []
+        # That code runs does not show that it is right, so a vote decides.
+        usual = ["settled"] if strategies.execute else ["verified"] if strategies.verifier else []
+        return [] if strategies.criteria else usual
     return [name for name in settings.criteria if name != "never"]
 
 

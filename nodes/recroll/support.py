@@ -7,6 +7,7 @@ from ..formats import AnswerFormat
 from ..text.numbers import magnitudes, written_sums
 from ..text.reading import is_quoted
 from ..voting.candidate import Candidate, round_candidate
+from ..voting.results import counted_by_result, were_executed
 from ..voting.tally import CLEAR_MAJORITY, grouped, keys_of, lead, tally
 from .state import Round
 
@@ -47,6 +48,9 @@ def support(rounds: Sequence[Round]) -> list[float]:
 def as_candidates(
     form: AnswerFormat, rounds: Sequence[Round], weights: Sequence[float]
 ) -> list[Candidate]:
+    if were_executed(rounds):
+        weighed = zip(rounds, weights, strict=True)
+        return counted_by_result([round_candidate(one, None, weight) for one, weight in weighed])
     keys = keys_of(grouped(dict(enumerate(one["answer"] for one in rounds)), form.same))
     return [round_candidate(one, keys.get(i), weights[i]) for i, one in enumerate(rounds)]
 

@@ -2,21 +2,26 @@
 
 from ..decoding import thinking
 from ..decoding.score import LETTERS, label_probs
+from ..decoding.transcript import Transcript
 from ..decoding.valleys import geometric_mean, valleys
 from ..formats import format_of
+from ..formats.answer_forks import meaning_of
 from ..runtime.checks import checked_integer
-from ..runtime.state import Update
+from ..runtime.state import Execution, Update
 from ..runtime.verdict import Verdict, read_verdict
 from ..text import english
 from .attempt import view_attempt
 from .policies import policy_of
-from .state import RecRollState, RoundVerdict, trace_ids, trace_text, with_calls
+from .policies.repair_ranking import restored
+from .state import RecRollState, RoundVerdict, tokens_in, trace_ids, trace_text, with_calls
 from .strategies import RecRollRun
 from .summary import opening_words
 from .trace import checked_rollback, segment_at
 
 
 async def traceback(state: RecRollState, run: RecRollRun) -> Update:
+    if execution := await _execution(state, run):
+        state = {**state, "current": {**state["current"], "execution": execution}}
     if verdict := await _verdict(state, run):
         state = {**state, "current": {**state["current"], "verdict": verdict}}
     if "given" in state["current"]:  # a fork by hand is the last round
@@ -26,13 +31,28 @@ async def traceback(state: RecRollState, run: RecRollRun) -> Update:
         most = policy.most_to_keep()
         update = Update(rollback_to=min(await _rollback_point(state, run, most), most))
     # An unchanged round is not written again, as each write is stored in the checkpoint.
-    if verdict or run.calls:
+    if verdict or execution or run.calls:
         update["current"] = with_calls(state["current"], run.calls)
     return update
 
 
+async def _execution(state: RecRollState, run: RecRollRun) -> Execution | None:
+    current = state["current"]
+    if not ((executor := run.strategies.execute) and current["answer"]):
+        return None
+    if "reply" in current:
+        text = restored(run, current["reply"], current["finish_reason"])
+    else:
+        tokens = tokens_in(state["trace"][_fresh(state).start :])
+        text = Transcript.finished(run.tokenizer, run.task["token_ids"], tokens)
+    meaning = await run.call(meaning_of, run, text.pieces, text.probs_with_end)
+    return await executor.execution(run, current["answer"], meaning, state["history"])
+
+
 async def _verdict(state: RecRollState, run: RecRollRun) -> RoundVerdict | None:
     answer, form = state["current"]["answer"], format_of(run.task)
+    if error := state["current"].get("execution", {}).get("error"):
+        return RoundVerdict(**Verdict(0.0, error)._asdict())
     # A call or an object that was cut off is nothing to verify.
     if not (verifier := run.strategies.verifier) or (form.must_be_whole and not answer):
         return None

@@ -191,6 +191,22 @@ class Evidence(TypedDict, total=False):
     """Given if the evidence has changed the text's own probability."""
 
 
+class Execution(TypedDict):
+    """What the user's `execute` made of one path's or round's code."""
+
+    result: str
+    """The result's `repr`, shortened. It is blank if the code raised."""
+    error: str | None
+    is_empty: bool
+    outcome: int | None
+    """Equal results have the same number. It is None if the code raised."""
+    log_prob: float
+    length: int
+    """Both are of the code's tokens, without its comments and aliases."""
+    words_used: int
+    """How many of the request's words the code has."""
+
+
 class Output(TypedDict):
     answer: str
     confidence: float

@@ -19,12 +19,12 @@ class Verdict(NamedTuple):
 def read_verdict(result: Any) -> Verdict:
     try:
         if isinstance(result, Exception):
-            score, message, segment = Verdict(0, _described(result))
+            score, message, segment = Verdict(0, described(result))
         elif isinstance(result, dict):
             score, message, segment = Verdict(**result)
         else:
             score, message, segment = Verdict(*result if isinstance(result, tuple) else [result])
-        message = _described(message) if isinstance(message, Exception) else message
+        message = described(message) if isinstance(message, Exception) else message
         if 0 <= score <= 1 and isinstance(message or "", str):
             return Verdict(float(score), message or "", None if segment is None else int(segment))
     except (TypeError, ValueError):
@@ -35,7 +35,7 @@ def read_verdict(result: Any) -> Verdict:
     )
 
 
-def _described(error: Exception) -> str:
+def described(error: BaseException) -> str:
     """Spells an error as Python prints it, from below the frame that caught it."""
     below = error.__traceback__ and error.__traceback__.tb_next
     return "".join(format_exception(type(error), error, below, chain=False)).strip()

@@ -71,6 +71,19 @@ def asking_part(question: str) -> str:
     return re.split(r"\n[ \t]*\n", question.strip())[-1]
 
 
+def request_in(question: str) -> str:
+    """Returns the last question in a prompt, or else its last sentence. Code is passed over."""
+    prose = re.split(r"(?<=[.!?])\s+|\n", " ".join(question.split("```")[::2]))
+    sentences = [one.strip() for one in prose if one.strip().endswith((".", "?"))]
+    return max(reversed(sentences), key=lambda one: one.endswith("?"), default="")
+
+
+def stems_of_names(text: str) -> set[str]:
+    """Returns the stems of a text's words, and of the parts of `snake_case` and `camelCase`."""
+    parts = regex.findall(r"\p{Lu}?[\p{Ll}\p{Lo}]{2,}|\p{Lu}{2,}(?!\p{Ll})|\d+", text)
+    return {one.rstrip("iy") for one in stems(part.casefold() for part in parts)}
+
+
 def words_in(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 

@@ -12,11 +12,13 @@ from support.scripts import VALLEY, Recording, Vectors, thread
 from support.tools import SKY, calling_model
 
 CITIES = {'"city": "': {"Oslo": 0.6, "Rome": 0.3}}
+FEW = {"(a)": 0.5, "(b)": 0.5}
 CASES = {
     "branching": (VALLEY, {}),
     "sampling": (VALLEY, {"branching": "sampled", "top_k": 2, "backtracking": "none"}),
     "beam": (VALLEY, {"branching": "beam", "backtracking": "none"}),
     "in_code": ({"A:": "```\n", "```\n": {"min": 0.6, "max": 0.4}}, {"answer_format": "code"}),
+    "executing": ({"A:": "```\n", "```\n": {"min": 0.4, "max": 0.3, "sum": 0.3}, "min": FEW}, {}),
     "single": (VALLEY, {"answer_format": "text"}),
     "constrained": (CITIES, {"response_schema": SKY["function"]["parameters"]}),
     "calling": ({"A:": {"<tool_call>": 0.95, "Sunny": 0.05}, **CITIES}, {"tools": [SKY]}),
@@ -37,7 +39,11 @@ def create(name):
         calling_model if "tools" in settings else Recording,
         GCoTSettings(k=3, **settings),
     )
-    return lambda **options: create_gcot(model(script), settings, embeddings=Vectors(), **options)
+    given = {
+        "embeddings": Vectors(),
+        "execute": (lambda _, code: code) if name == "executing" else None,
+    }
+    return lambda **options: create_gcot(model(script), settings, **given, **options)
 
 
 def test_its_paths_and_clusters_add_up(create, name):
@@ -49,7 +55,8 @@ def test_its_paths_and_clusters_add_up(create, name):
         assert cluster["paths"] == [i for i, path in enumerate(paths) if path["cluster"] == index]
         weights = [paths[member]["weight"] for member in cluster["paths"]]
         assert cluster["confidence"] == pytest.approx(sum(weights))
-    assert result["usage"]["generated_tokens"] >= sum(len(path["token_ids"]) for path in paths)
+    own = (len(path["token_ids"]) - path.get("reused_tokens", 0) for path in paths)
+    assert result["usage"]["generated_tokens"] >= sum(own)
 
 
 def test_a_fork_leaves_its_parent_at_its_position(create, name):

@@ -13,6 +13,7 @@ from support.scripts import ASKED, RETRY, RETRY_SETTINGS, Recording, thread
 # Each first answers 4, which the verifier rejects, and then 5.
 CASES = {
     "repairing": ({"A:": {"4": 0.6, "5": 0.3, "6": 0.1}}, {"answer_format": "code"}),
+    "executing": ({"A:": {"4": 0.6, "5": 0.3, "6": 0.1}}, {"answer_format": "code"}),
     "summarising": (RETRY, RETRY_SETTINGS),
     "adaptive": ({"A:": {" a": 0.6, " b": 0.4}, f"a{ASKED}": " 4", f"b{ASKED}": " 5"}, {}),
     "whole": ({"": {" 4": 0.6, " 5": 0.4}, "4": Recording.END}, {"labels": ["4", "5"]}),
@@ -30,6 +31,7 @@ def create(name):
 
     def create(verifier=lambda attempt: attempt.answer == "5", **options):
         chosen = RecRollSettings(**{"answer_format": "short", **settings}, max_rounds=3)
+        options["execute"] = (lambda _, code: code) if name == "executing" else None
         return create_recroll(Recording(script), chosen, verifier=verifier, **options)
 
     return create
@@ -38,7 +40,8 @@ def create(name):
 def test_it_goes_on_from_a_rejected_answer_to_one_that_passes(create, name):
     result = check_result(create, name)
     first, second = result["rounds"]
-    assert (first["answer"], result["answer"], result["stop_reason"]) == ("4", "5", "verified")
+    reason = "settled" if name == "executing" else "verified"
+    assert (first["answer"], result["answer"], result["stop_reason"]) == ("4", "5", reason)
     assert second["kept_text"].startswith(first["text"][: first["kept_characters"]])
     spent = first["generated_tokens"] + second["generated_tokens"]
     assert result["usage"]["generated_tokens"] == spent
@@ -67,7 +70,9 @@ def test_it_takes_a_persons_summary(create, saver):
 def test_its_stored_output_votes_the_same_again(create, name, stored):
     graph = create()
     result = graph.invoke(QUESTION) | stored
-    policy = policy_for(result, graph.settings, {"verifier"})
+    policy = policy_for(
+        result, graph.settings, {"verifier", "execute"} if name == "executing" else {"verifier"}
+    )
     vote = choose_round(policy.name, result | QUESTION, result["rounds"], None, None)
     assert (policy.name, vote.leader, vote.confidence) == (name, 1, result["confidence"])
 

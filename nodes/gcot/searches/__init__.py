@@ -5,6 +5,7 @@ from .base import SampledSearch, Search, SinglePath
 from .beam import BeamSearch
 from .code import CodeSearch
 from .constrained import ConstrainedSearch
+from .executing import ExecutingSearch
 from .parts import SearchInParts
 from .tool_calls import ToolCallSearch
 
@@ -12,6 +13,7 @@ SEARCHES: list[type[Search]] = [
     SearchInParts,
     ToolCallSearch,
     ConstrainedSearch,
+    ExecutingSearch,
     CodeSearch,
     SinglePath,
     BeamSearch,

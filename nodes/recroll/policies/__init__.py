@@ -10,10 +10,11 @@ from ..state import RecRollState
 from ..strategies import RecRollRun, has_own_feedback
 from .adaptive import AdaptivePolicy
 from .base import Policy
+from .executing import ExecutingPolicy
 from .repair import RepairPolicy
 from .whole import WholePolicy
 
-POLICIES: list[type[Policy]] = [RepairPolicy, WholePolicy, AdaptivePolicy, Policy]
+POLICIES: list[type[Policy]] = [ExecutingPolicy, RepairPolicy, WholePolicy, AdaptivePolicy, Policy]
 """A run takes the first that suits it. The last suits every run."""
 
 

@@ -11,7 +11,7 @@ from ..rounds import Written, write_reasoning
 from ..settings import RecRollSettings
 from ..state import RecRollState, Round
 from ..strategies import RecRollRun, temperature_of
-from ..support import attempts
+from ..support import attempts, is_settled
 from ..trace import most_to_keep
 
 MAX_RETRIES = 3
@@ -62,6 +62,10 @@ class Policy:
         `roll_back`, and to `most_that_fits` before `cut_back`.
         """
         return None
+
+    def is_settled(self, rounds: Sequence[Round]) -> bool:
+        """Tells whether the criterion `settled` holds."""
+        return is_settled(self.form, self.run.task["question"], rounds)
 
     def most_to_keep(self) -> int:
         """Returns the most segments that a summary may follow."""

@@ -54,6 +54,13 @@ class RepairPolicy(WholePolicy):
     def request_options(self) -> dict[str, Any]:
         return {**super().request_options(), "ranks": WIDE_RANKS}
 
+    def may_fork(self, played: Round) -> bool:
+        # An object that was cut off has no verdict, and its forks would only be shorter.
+        return "reply" in played and bool(played["verdict"])
+
+    def search(self, named: Span | None) -> "ReplySearch":
+        return ReplySearch(self, named)
+
     async def write(self) -> Written:
         """Hands on the reply that `feed_back` has found, or else writes a whole one."""
         state, run = self.state, self.run
@@ -73,11 +80,12 @@ class RepairPolicy(WholePolicy):
     async def trace_back(self) -> Update:
         """Cuts the trace at the likeliest place for a repair, and keeps what is before it."""
         verdict = self.state["current"]["verdict"]
-        if "reply" not in self.state["current"] or not verdict or verdict["score"] == 1:
+        is_final = verdict and verdict["score"] == 1 and not self.strategies.execute
+        if is_final or not self.may_fork(self.state["current"]):
             return {"rollback_to": 0}
-        if verdict["segment"] is not None:
+        if verdict and verdict["segment"] is not None:
             return {"rollback_to": verdict["segment"]}
-        leads = await self.run.call(_ReplySearch(self, None).forks)
+        leads = await self.run.call(self.search(None).forks)
         trace, keep = self._cut(leads[0].ids if leads else [])
         return {"trace": trace, "rollback_to": keep, "plan": new_plan("repair", keep)}
 
@@ -85,11 +93,10 @@ class RepairPolicy(WholePolicy):
         state, run, current = self.state, self.run, self.state["current"]
         if state["round"] >= self.settings.max_rounds:
             return {"history": [current]}
-        # An object that was cut off has no verdict, and its forks would only be shorter.
-        if "reply" not in current or not current["verdict"]:
+        if not self.may_fork(current):
             return await super().feed_back(keep)
         is_as_planned = state["plan"] and state["plan"]["keep"] == keep
-        search = _ReplySearch(self, None if is_as_planned else self._span(keep))
+        search = self.search(None if is_as_planned else self._span(keep))
         passed, tried = await fork_search(
             run,
             await run.call(search.leads),
@@ -144,27 +151,27 @@ class _Try(NamedTuple):
     answer: str
 
 
-class _ReplySearch:
+class ReplySearch:
     """The starts, the completion and the test of the search for the next round's reply."""
 
     def __init__(self, policy: RepairPolicy, named: Span | None) -> None:
-        self._run, self._form, self._policy = policy.run.quiet, policy.form, policy
-        self._played = [
+        self.run, self._form, self._policy = policy.run.quiet, policy.form, policy
+        self.played = [
             PastReply(
                 policy.run, one, one["reply"], named if one is policy.state["current"] else None
             )
             for one in policy.rounds
             if "reply" in one
         ]
-        self.latest = self._played[-1]
+        self.latest = self.played[-1]
         # The words before a block often commit the model to what was wrong in it.
-        self._fresh = Lead("restart", opening_of(self._run), _WEIGHT_OF_A_RESTART)
+        self._fresh = Lead("restart", opening_of(self.run), _WEIGHT_OF_A_RESTART)
         self.spent = 0
         """The tokens of all that it has written."""
 
     def forks(self) -> list[Lead]:
         is_located = self._form.must_be_whole or bool(self.latest.named)
-        leads = ranked_leads(self._played, self._fresh, is_located=is_located)
+        leads = ranked_leads(self.played, self._fresh, is_located=is_located)
         return list(islice(leads, MAX_BREADTH))
 
     def leads(self) -> list[Lead]:
@@ -174,12 +181,12 @@ class _ReplySearch:
             leads = [fresh, *(lead for lead in leads if lead is not fresh)]
         if self._form.can_be_informed and findings([latest.round]):
             informed = replace(fresh, move="inform")
-            is_news = all(one.reply["shown"] != latest.message for one in self._played)
+            is_news = all(one.reply["shown"] != latest.message for one in self.played)
             if latest.spans and not latest.named:
                 leads = [replace(informed, was_pointed_at=True), *leads, informed]
             else:
                 leads = [informed, *leads] if is_news and not latest.named else [*leads, informed]
-        parts = self._run.settings.seed, latest.round["round"]
+        parts = self.run.settings.seed, latest.round["round"]
         return [*leads, *(replace(fresh, seed=derive_seed(*parts, n)) for n in range(MAX_RETRIES))]
 
     def is_new(self, tried: _Try) -> bool:
@@ -192,7 +199,7 @@ class _ReplySearch:
         return bool(answer) and not same
 
     async def complete(self, lead: Lead) -> _Try | None:
-        run, form, tokens = self._run, self._form, lead.tokens
+        run, form, tokens = self.run, self._form, lead.tokens
         start = Start(tokens, is_constrained=True)
         if lead.move == "inform":
             if not (run := await run.call(self._informed)):
@@ -211,17 +218,17 @@ class _ReplySearch:
         text = await self._write(run, start, lead.seed)
         is_cut_off, label = text.finish_reason == "length", round_label(self._policy.state)
         reasoning = Reasoning(text.text, text.token_ids, is_cut_off, label)
-        return _Try(lead, text, (await form.extract(self._run, reasoning)).text)
+        return _Try(lead, text, (await form.extract(self.run, reasoning)).text)
 
     def _goes_the_old_way(self, trial: Transcript) -> bool:
         """Tells whether the unfinished answer of a restart begins as an earlier one did."""
-        begun = trial.text[slice(*self._form.region(self._run, trial.text) or (0, 0))].strip()
+        begun = trial.text[slice(*self._form.region(self.run, trial.text) or (0, 0))].strip()
         is_old = any(played["answer"].startswith(begun) for played in self._policy.rounds)
         return trial.finish_reason == "length" and bool(begun) and is_old
 
     def _informed(self) -> RecRollRun | None:
         """Returns a run in which the user has answered with the message, if the window has room."""
-        run, reply = self._run, self.latest.choices.text.token_ids
+        run, reply = self.run, self.latest.choices.text.token_ids
         request = english.REPAIR_REQUEST.format(fit(run, self.latest.message, keep_end=True))
         prompt = followed_up(run, reply, request)
         if (room := run.tokenizer.context_window - len(prompt)) <= len(reply):
@@ -238,7 +245,7 @@ class _ReplySearch:
             return text.received
         tokens = [*text.received, *old.received[len(text.received) :]]
         again = Transcript.finished(informed.tokenizer, text.context, tokens)
-        forks = within(Choices(self._run, again), span)
+        forks = within(Choices(self.run, again), span)
         return max(forks, key=lambda one: one[0])[1].tokens if forks else text.received
 
     async def _write(self, run: RecRollRun, start: Start, seed: int | None = None) -> Transcript:
