@@ -9,7 +9,7 @@ from typing import Any
 from ..graphs import ReasoningGraph
 from ..graphs.rewiring import has_own_nodes
 from ..llm_backends.templates.chat_format import chat_format_of
-from ..nodes.runtime.settings import Settings
+from ..nodes.runtime.settings import Settings, recorded
 
 STREAM_MODES: Any = ["updates", "custom", "values"]
 REASONING, CONTENT = "reasoning_content", "content"
@@ -73,7 +73,7 @@ class StreamFilter:
         plain = {"reply": "own", "backtracking": "none", "branch_step": 1}
         return (
             task["answer_format"] == "short"
-            and self._settings.model_dump(include=set(plain)) == plain
+            and plain.items() <= recorded(self._settings).items()
             and not (task["thinking"] or self._graph._given.get("backtracking"))
         )
 

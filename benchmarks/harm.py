@@ -32,6 +32,14 @@ CASES_AT_ONCE = 12
 WORTH_IT = 5
 
 
+def made_nullable(case: Case) -> Case:
+    """Lets each field of an object be null, which must not cost it a value that it had."""
+    schema = case["settings"].get("response_schema", {})
+    fields = {k: {"anyOf": [v, {"type": "null"}]} for k, v in schema.get("properties", {}).items()}
+    changed = {"response_schema": schema | {"properties": fields}} if fields else {}
+    return case | {"id": f"{case['id']}-null", "settings": case["settings"] | changed}
+
+
 def as_given(case: Case) -> tuple[Row, Row]:
     """Returns the input and the settings of a user who leaves the rest to backtrail."""
     given = {"messages": case.get("messages") or case["question"]}
@@ -101,9 +109,10 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", help="All of them, unless given.")
     parser.add_argument("--part", choices=["all", "design", "held-out"], default="all")
     parser.add_argument("--list", action="store_true", help="Print each case that changed.")
+    parser.add_argument("--nullable", action="store_true", help="Let every field be null.")
     args = parser.parse_args()
     cases = [
-        case
+        made_nullable(case) if args.nullable else case
         for case in read_cases()
         if args.part in ("all", "held-out" if case["is_held_out"] else "design")
         and case["kind"] in (args.kinds or [case["kind"]])

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import absent_fields
 import cited_answers
 import execution
 import harm
@@ -52,7 +53,7 @@ TUNED: dict[str, tuple[Any, str]] = {
     "gcot.weights._WEIGHT_IF_UNQUOTED": (1, "reading"),
     "voting.tally.CLEAR_MAJORITY": (0, "rounds"),
     "recroll.support._LIKELIHOOD_POWER": (0, "rounds"),
-    "recroll.support._FLAW_WEIGHT": (1, "rounds"),
+    "voting.flaws._FLAW_WEIGHT": (1, "rounds"),
     "recroll.policies.base.REPEAT_TOKENS": (NEVER, "repairs"),
     "recroll.policies.repair._WEIGHT_OF_A_RESTART": (0, "repairs"),
     "recroll.policies.repair_ranking._WEIGHT_OF_A_FULL_SCORE": (1, "repairs"),
@@ -65,6 +66,8 @@ TUNED: dict[str, tuple[Any, str]] = {
     "labels.evidence._ASSOCIATION_WEIGHT": (0, "labels"),
     "labels.evidence._SIMILARITY_WEIGHT": (0, "labels"),
     "labels.trust._PRIOR_SPREAD": (1e-3, "labels"),
+    "sources.presence._SURE": (0, "absent"),
+    "sources.presence._BIAS_AGAINST_NULL": (1, "absent"),
     "sources.spans.NEGLIGIBLE": (1, "fields"),
     "sources.index.CONTEXT_LENGTH": (0, "fields"),
     "sources.ranking._SIMILAR": (0, "fields"),
@@ -178,6 +181,17 @@ def labels(backend: Backend, data: Path) -> Iterator[Job]:
             yield job(graph, {"question": text}, settings, lambda r, o=label: r["answer"] == o)
 
 
+def absent(backend: Backend, data: Path) -> Iterator[Job]:
+    def f1(result: Any, row: Any) -> float:
+        right, given, there = absent_fields.counts(result["parsed"], row)
+        return 2 * right / max(1, given + there)
+
+    graph, [rows] = create_gcot(backend), absent_fields.requests(data, for_design=True).values()
+    settings = absent_fields.settings_for(rows, 0) | {"system_prompt": None}
+    for row in rows[:30]:
+        yield job(graph, {"question": row["text"]}, settings, partial(f1, row=row))
+
+
 def fields(backend: Backend, data: Path) -> Iterator[Job]:
     graph, settings = create_gcot(backend), {"response_schema": schema_of("receipts")}
     for text, labels in documents("receipts", data)[:30]:
@@ -207,6 +221,7 @@ WORK: dict[str, Callable[[Backend, Path], Iterator[Job]]] = {
     "results": results,
     "calls": calls,
     "labels": labels,
+    "absent": absent,
     "fields": fields,
     "passages": passages,
 }

@@ -22,6 +22,7 @@ WORDS = [" Yes", " No", " After", " step", " the", " total", " is", " will", " r
 # Each command, with the patterns that its output must hold.
 # DATA is the folder of data files, and a semicolon starts a second call in the same folder.
 COMMANDS = {
+    "absent_fields DATA --limit 1 --optional": [r"\| 20 \| left out \|", "Over filtered"],
     "agent_jobs --limit 1 --impossible 1": [r"\| rollback \| 0\.0 \[", "1 impossible"],
     "agent_turns DATA --limit 1": ["All of BFCL", "banking8, 1 q", r"\| Runs \| Median"],
     "cited_answers DATA --limit 2": [r"\| de \| en \| es \|", r"\| gcot \| \d"],
@@ -137,6 +138,8 @@ def data(tmp_path_factory):
     table = {"schema": "CREATE TABLE t (n);", "rows": "INSERT INTO t VALUES (7);"}
     table["questions"] = [{"question": "Which n?", "sql": "SELECT n FROM t"}]
     write("spider.jsonl", [{"name": name, **table} for name in ("tvshow", "unseen")])
+    asked = {"text": "Play Elm Road", "answer": {"song": "Elm Road", "artist": None}}
+    write("snips.jsonl", [{"intent": name, **asked} for name in ("AddToPlaylist", "Play")] * 21)
     days = {"type": "dict", "properties": {"days": {"type": "integer"}}, "required": ["days"]}
     book = {"name": "book", "description": "Books a room.", "parameters": days}
     for name in ("simple_python", "multiple", "irrelevance"):

@@ -18,7 +18,7 @@ from .base import Answer, AnswerFormat, Extractor, Reasoning, Start
 
 # How far past `max_answer_tokens` an answer may run to finish its word or number.
 _MAX_EXTRA_TOKENS = 16
-_FINISHED_SUM = re.compile(r"[\d.,$ ()*/+\u00d7\u00f7-]+= ?(-?\$?\d[^=*/+]*)")
+_FINISHED_SUMS = re.compile(r"(?:[\d.,$ ()*/+\u00d7\u00f7-]++=)++ ?(-?\$?\d[^=*/+]*)")
 _UNFINISHED_NUMBER = re.compile(r"\d[\d,./]{0,999}$")
 
 
@@ -143,8 +143,9 @@ async def _ask_carefully(run: Run[Any], reasoning: Reasoning) -> Answer:
     if marked := _marked(text, run.chat.close_thinking):
         text = marked.text
     text = extraction.trimmed(extraction.without_restatement(text.strip(), run.task["question"]))
-    if reasoning.is_cut_off and (worked := _FINISHED_SUM.fullmatch(text)):
-        text = worked[1]  # the model first finished the step that it was on
+    # The model first finished the step that it was on, or did all the work only now.
+    if (reasoning.is_cut_off or text.count("=") > 1) and (worked := _FINISHED_SUMS.fullmatch(text)):
+        text = worked[1]
     answer = extraction.undressed(text)
     span = _span_of(answer if answer in written.text else text, written.text)
     return Answer(answer, span, written, generated_tokens=len(written.tokens))

@@ -55,7 +55,7 @@ async def branch(job: StemJob, run: GCoTRun) -> Update:
 def _forks_once(run: GCoTRun) -> bool:
     """Tells whether only the first valley counts. A path then pauses there, to batch its forks."""
     settings = run.settings
-    is_first_only = (settings.backtracking, settings.backtrack_points) == ("valley", 1)
+    is_first_only = settings.resolved("backtracking") == "valley" and settings.backtrack_points == 1
     return is_first_only and not (run.strategies.backtracking or settings.max_paths)
 
 
@@ -84,7 +84,7 @@ async def _fork_points(run: GCoTRun, stem: Stem, probs: list[float], earliest: i
         given = checked_list(await run.call(function, probs), "backtracking")
         points = {checked_integer(t, 1, len(probs), "A backtracking position") for t in given}
         return sorted(points.intersection(allowed))[:count]
-    match settings.backtracking:
+    match settings.resolved("backtracking"):
         case "valley":
             return [t for t in valleys(probs, settings.delta) if t in allowed][:count]
         case "random":

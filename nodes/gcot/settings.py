@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from ..decoding.forks import MIN_CHOICE
-from ..runtime.settings import MAX_EXAMPLES, Settings
+from ..runtime.settings import MAX_EXAMPLES, Settings, non_default
 
 _PUBLISHED = {
     "k": 10,
@@ -33,6 +33,7 @@ _PUBLISHED = {
 }
 
 MAX_BRANCHES = 64
+_OF_FORKS = {"delta", "k_backtrack", "backtrack_points", "max_paths"}
 
 Prior = Literal["none", "sure", "likely", "early", "likely_early"]
 
@@ -40,7 +41,7 @@ Prior = Literal["none", "sure", "likely", "early", "likely_early"]
 class GCoTSettings(Settings):
     """Settings of GCoT, and the schema of a run's `context`."""
 
-    USUAL = {**Settings.USUAL, "temperature": 0.7}  # noqa: RUF012
+    USUAL = {**Settings.USUAL, "temperature": 0.7, "backtracking": "none"}  # noqa: RUF012
 
     k: int = Field(
         default=10, ge=1, le=MAX_BRANCHES, description="The most branches, samples or beams."
@@ -77,10 +78,11 @@ class GCoTSettings(Settings):
     top_p: float = Field(
         default=1.0, gt=0, le=1, description="Sampled paths draw from this much probability."
     )
-    backtracking: Literal["valley", "none", "random", "late"] = Field(
-        default="valley",
+    backtracking: Literal["valley", "none", "random", "late"] | None = Field(
+        default=None,
         description="Where a path forks: at a dip below delta, nowhere, at a seeded random token, "
-        "or at the least likely token of its last third.",
+        "or at the least likely token of its last third. Unset: none, or valley if another "
+        "setting of the forks is changed.",
     )
     backtrack_points: int = Field(
         default=1, ge=1, le=5, description="At how many places a path may fork."
@@ -108,8 +110,8 @@ class GCoTSettings(Settings):
     prior: Prior = Field(
         default="sure",
         description="Weights a path's vote. likely: by its geometric mean probability. sure: by "
-        "that, and by its answer's where it first wrote it. early: by one over the square root "
-        "of its branch's place.",
+        "that, by its answer's where it first wrote it, and by flaws such as a wrong sum. early: "
+        "by one over the square root of its branch's place.",
     )
     prior_power: float = Field(
         default=4.0, ge=0, le=16, description="The power of the mean probability in a prior."
@@ -158,6 +160,11 @@ class GCoTSettings(Settings):
         le=1,
         description="The cosine similarity from which two answers share a cluster.",
     )
+
+    def resolved(self, name: str) -> Any:
+        if name == "backtracking" and not self.backtracking and _OF_FORKS & {*non_default(self)}:
+            return "valley"
+        return super().resolved(name)
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:

@@ -11,6 +11,7 @@ from ..text.reading import is_quoted, is_worked_out
 from ..text.words import asking_part
 from ..voting.candidate import Record
 from ..voting.clusters import Answers
+from ..voting.flaws import soundness
 from ..voting.results import chances, shares, were_executed
 from ..voting.tally import Groups, grouped
 from .equations import path_confidence, span_align
@@ -53,7 +54,9 @@ def weigh(settings: GCoTSettings, task: Record, paths: Sequence[Path]) -> list[f
     if form.follows_reasoning and settings.prior == "sure" and _is_a_lookup(task, paths):
         return [_as_a_lookup(task["question"], path) for path in paths]
     if form.follows_reasoning:
-        return [p["confidence"] * _prior(settings, task["question"], p, paths) for p in paths]
+        sound = soundness(paths) if settings.prior == "sure" else [1.0] * len(paths)
+        priors = (_prior(settings, task["question"], path, paths) for path in paths)
+        return [p["confidence"] * a * b for p, a, b in zip(paths, priors, sound, strict=True)]
     if were_executed(paths):
         is_drawn = are_samples(settings, paths)
         return shares([float("execution" in p) for p in paths] if is_drawn else chances(paths))

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from ..decoding.valleys import geometric_mean
 from ..formats import AnswerFormat
-from ..text.numbers import magnitudes, written_sums
+from ..text.numbers import magnitudes
 from ..text.reading import is_quoted
 from ..voting.candidate import Candidate, round_candidate
+from ..voting.flaws import soundness
 from ..voting.results import counted_by_result, were_executed
 from ..voting.tally import CLEAR_MAJORITY, grouped, keys_of, lead, tally
 from .state import Round
 
 _LIKELIHOOD_POWER = 4
-_FLAW_WEIGHT = 0.3
 
 
 def attempts(rounds: Sequence[Round]) -> list[Round]:
@@ -33,14 +33,11 @@ def attempts(rounds: Sequence[Round]) -> list[Round]:
 
 def support(rounds: Sequence[Round]) -> list[float]:
     """Returns a weight for each round. An attempt of several rounds has one vote, in its last."""
-    weights: dict[int, float] = {}
-    for work in attempts(rounds):
-        has_wrong_sum = not all(one.holds for one in written_sums(work["text"]))
-        flaws = has_wrong_sum + (work["finish_reason"] == "length")
+    weights, works = dict[int, float](), attempts(rounds)
+    for work, sound in zip(works, soundness(works), strict=True):
         # The first token may have been forced, and says little about the rest.
         probs = work.get("probs") or [1.0]
-        weight = geometric_mean(probs[1:] or probs) ** _LIKELIHOOD_POWER
-        weight *= _FLAW_WEIGHT**flaws
+        weight = sound * geometric_mean(probs[1:] or probs) ** _LIKELIHOOD_POWER
         weights[work["round"]] = weight if work["answer"] else 0.0
     return [weights.get(played["round"], 0.0) for played in rounds]
 

@@ -14,6 +14,7 @@ _EARLIER_DEFAULTS = [
     ({"grounding": "off"}, "grounding"),
     ({"branching": "fibonacci", "prior": "likely", "early_stop": False}, "user_prompt"),
     ({"max_new_tokens": 256, "early_exit": None}, "early_exit"),
+    ({"backtracking": "valley"}, "k"),
     (
         {
             "learning_rate": 5e-5,

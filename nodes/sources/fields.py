@@ -25,12 +25,10 @@ from ..text.words import bare
 from ..voting.selector.values import Value
 from .evidence import Written, as_written, evidence_of_fields, is_long, written_at
 from .index import MAX_VALUE_LENGTH
+from .presence import MAX_FIELDS_AT_ONCE, Presence
 from .ranking import Ranking, may_be_a_span
 from .scorer import Scorer
 from .spans import MAX_CANDIDATES, NEGLIGIBLE
-
-# Each field makes several requests, and a sync run has a thread for each.
-_MAX_FIELDS_AT_ONCE = 16
 
 
 async def ground(
@@ -42,20 +40,33 @@ async def ground(
     comes back as it is, with no evidence.
     """
     form, prefers = format_of(run.task), prefers and run.settings.grounding == "prefer"
-    leaves = await run.call(form.leaves, run, text.text) if text.finish_reason == "stop" else []
-    if not (leaves and isinstance(form, JsonValue)):
+    if not (text.finish_reason == "stop" and isinstance(form, JsonValue)):
+        return text, {}
+    leaves = await run.call(form.leaves, run, text.text)
+    is_object = form.name == "json" and text.text.lstrip().startswith("{")
+    weighs_presence = prefers and is_object and not await run.call(form.misfit, run, text.text)
+    if not (leaves or weighs_presence):
         return text, {}
     search = _FieldSearch(run, form, text, label, Counter(bare(str(one.value)) for one in leaves))
     candidates: dict[Leaf, list[Value]] = {}
-    for first in range(0, len(leaves), _MAX_FIELDS_AT_ONCE):
-        some = leaves[first : first + _MAX_FIELDS_AT_ONCE]
+    for first in range(0, len(leaves), MAX_FIELDS_AT_ONCE):
+        some = leaves[first : first + MAX_FIELDS_AT_ONCE]
         found = await run.gather([search.candidates(leaf, prefers) for leaf in some])
         candidates.update(zip(some, found, strict=True))
+    if presence := weighs_presence and await run.call(Presence, run, text, candidates):
+        candidates = await presence.weighed()
+        search.tokens_spent += presence.tokens_read
     weigh = partial(evidence_of_fields, run, text, text.probs, start)
     best, evidence = text, await run.call(weigh, candidates)
+    fields = evidence.get("fields", {})
     for leaf in reversed(leaves):  # so that the places of the remaining leaves stay true
-        if (field := evidence.get("fields", {})[leaf.pointer])["value"] != leaf.value:
-            best = await run.call(_with_value, run, best, leaf, field)
+        if fields[leaf.pointer]["value"] != leaf.value:
+            best = await run.call(_with_value, run, best, leaf, fields[leaf.pointer])
+    if presence:
+        values = {pointer: field["value"] for pointer, field in fields.items()}
+        best, left_out = await run.call(presence.rewritten, best, values)
+        for pointer in left_out & fields.keys():
+            del fields[pointer], evidence.get("candidates", {})[pointer]
     if best is not text and await run.call(form.objection, run, best):  # values may be linked
         own = {leaf: [v for v in candidates[leaf] if v["value"] == leaf.value] for leaf in leaves}
         best, evidence = text, await run.call(weigh, {k: own[k] or search.own(k) for k in leaves})
@@ -162,7 +173,10 @@ def _with_value(run: Run[Any], text: Transcript, leaf: Leaf, field: Field) -> Tr
     old, first = text.tokens[places.start + same], Token(ids[same], field["confidence"], 0.0)
     first = replace(first, alternatives=(first, *(old.alternatives or [old])))
     new = [first, *(Token(id, 1.0, 1.0) for id in ids[same + 1 :])]
-    tokens = [*text.tokens[: places.start + same], *new, *text.tokens[places.stop :], *text.end]
+    # What could have followed the old value, such as another digit, may not fit the new one.
+    later = [*text.tokens[places.stop :], *text.end]
+    later[:1] = [replace(token, alternatives=()) for token in later[:1]]
+    tokens = [*text.tokens[: places.start + same], *new, *later]
     return Transcript.finished(run.tokenizer, text.context, tokens)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import regex
 from rapidfuzz import fuzz
 
+from ..runtime.run import Run
 from ..text import Span
 from ..text.dates import DATE, read_date
 from ..text.notation import Normalised
@@ -162,6 +163,12 @@ class Sources:
 
 def sources_of(task: Mapping[str, Any]) -> Sources:
     return _sources(tuple(task.get("sources") or [task["question"]]))
+
+
+def documents_of(run: Run[Any]) -> Sources:
+    """Leaves out the settings' prompts, which are instructions, and may be secret."""
+    prompts = (run.settings.system_prompt, run.settings.user_prompt)
+    return _sources(tuple(t for t in sources_of(run.task).texts if t not in prompts) or ("",))
 
 
 _sources = lru_cache(maxsize=64)(Sources)

@@ -23,7 +23,7 @@ from ..voting.selector.features import Features
 from ..voting.selector.values import Value
 from . import evidence
 from .evidence import Written, candidate, likelihood_features, place_features, shape_features
-from .index import MAX_VALUE_LENGTH, sources_of
+from .index import MAX_VALUE_LENGTH, documents_of, sources_of
 from .scorer import Scorer, question_scorer
 from .spans import MAX_CANDIDATES, NEGLIGIBLE, SpanSearch, escaped, likeliest
 
@@ -65,10 +65,7 @@ class Ranking:
 
     def __init__(self, run: Run[Any], leaf: Leaf, scorer: Scorer, taken: Counter[str]) -> None:
         self._run, self._leaf, self._taken = run, leaf, taken
-        # The settings' prompts are instructions, and may be secret.
-        prompts = (run.settings.system_prompt, run.settings.user_prompt)
-        texts = [text for text in sources_of(run.task).texts if text not in prompts]
-        self._sources = sources_of({"sources": texts or [""]})
+        self._sources = documents_of(run)
         self._own_span, self._weights = self._sources.find(leaf.value), _WEIGHTS
         self.scorers = [scorer, *filter(None, [question_scorer(run, leaf)])]
 

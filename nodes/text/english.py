@@ -96,6 +96,8 @@ def _words(text: str) -> frozenset[str]:
 
 # --- Word lists
 
+OF_EXTRACTION = r"(?i)\b(?:null|extract)"
+"""Whoever writes one of these wants only what a document says."""
 BARE_REFUSAL = _words(
     "sorry no nope that s not quite right the answer was wrong bad false incorrect or invalid it "
     "isn t correct and has failed check your result is rejected please retry try this again error "

@@ -189,8 +189,8 @@ def trimmed(reply: str) -> str:
 
 
 def undressed(answer: str) -> str:
-    """Drops emphasis, an "Answer:" in front, LaTeX's wrappers, and a letter's brackets."""
-    answer = without_emphasis(answer)
+    """Drops Markdown, an "Answer:" in front, LaTeX's wrappers, and a letter's brackets."""
+    answer = "\n".join(map(str.rstrip, without_emphasis(answer).split("\n")))
     if answer.count("**") == 1:  # the other mark is outside the answer
         answer = re.sub(r"^\*\* ?|\*\*(?=\.?$)", "", answer)
     answer = re.sub(r"(?i)^(?:final )?answer: ?", "", answer).strip()

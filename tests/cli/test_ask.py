@@ -28,7 +28,7 @@ def use_script(monkeypatch):
 
 def test_the_answer_and_the_table_of_paths(use_script):
     use_script(VALLEY)
-    result = ask("Who?", "--set", "k=1", "--set", "prior=none")
+    result = ask("Who?", "--set", "k=1", "--set", "prior=none", "--set", "backtracking=valley")
     rows = [line.split() for line in result.stdout.splitlines()]
     assert rows[0] == ["Answer:", "yes"]
     assert ["1.1*", "0.500", "0", "yes", "Von", "Miller", "plays", "hockey"] in rows

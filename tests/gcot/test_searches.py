@@ -14,7 +14,7 @@ from support.tools import SKY, calling_model
 CITIES = {'"city": "': {"Oslo": 0.6, "Rome": 0.3}}
 FEW = {"(a)": 0.5, "(b)": 0.5}
 CASES = {
-    "branching": (VALLEY, {}),
+    "branching": (VALLEY, {"backtracking": "valley"}),
     "sampling": (VALLEY, {"branching": "sampled", "top_k": 2, "backtracking": "none"}),
     "beam": (VALLEY, {"branching": "beam", "backtracking": "none"}),
     "in_code": ({"A:": "```\n", "```\n": {"min": 0.6, "max": 0.4}}, {"answer_format": "code"}),

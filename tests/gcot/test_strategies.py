@@ -246,7 +246,8 @@ def test_other_scripts():
 
 
 def choices(name):
-    return st.sampled_from(GCoTSettings.model_fields[name].annotation.__args__)
+    field = GCoTSettings.model_json_schema()["properties"][name]
+    return st.sampled_from(field.get("anyOf", [field])[0]["enum"])
 
 
 STAGES = ("branching", "backtracking", "extraction", "scoring", "prior", "aggregation")

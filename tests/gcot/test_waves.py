@@ -70,7 +70,7 @@ def test_answers_that_a_verifier_rejects_settle_nothing():
 @pytest.mark.parametrize(("early_stop", "paths"), [(None, 3), (False, 4)])
 def test_only_the_first_wave_forks(early_stop, paths):
     script = {**VALLEY, "A:": {" No": 0.5, " Maybe": 0.3, " Von": 0.2}, f"Maybe{ASKED}": " yes"}
-    settings = GCoTSettings(k=3, early_stop=early_stop, wave_margin=1)
+    settings = GCoTSettings(k=3, early_stop=early_stop, wave_margin=1, backtracking="valley")
     result = create_gcot(ScriptedBackend(script), settings, embeddings=Vectors()).invoke(QUESTION)
     assert len(result["paths"]) == paths
 

@@ -29,7 +29,8 @@ def test_context_changes_only_what_it_names(call, context):
 
 @both_ways
 def test_context_can_restore_a_default_inside_the_subgraph(call):
-    graph = create_gcot(ScriptedBackend(VALLEY), GCoTSettings(k=1, delta=0), embeddings=Vectors())
+    settings = GCoTSettings(k=1, backtracking="valley", delta=0)
+    graph = create_gcot(ScriptedBackend(VALLEY), settings, embeddings=Vectors())
     assert len(call(graph, QUESTION, context={"delta": 0.2})["paths"]) == 2
 
 

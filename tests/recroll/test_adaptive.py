@@ -79,13 +79,13 @@ def test_support_by_hand():
         played("3 + 4 = 7"),
         played("3 + 4 = 7", 0.5),
         played("3 + 4 = 8"),
-        played("It is 3", reason="length"),
+        played("It is 3", reason="length"),  # cut off, and with no working
         played("3 + 4 = 7", answer=""),
         played("3 +", reason="length"),
         {**played(" 4 = 7", move="continue"), "probs": [1.0]},
     ]
     rounds = [{**one, "round": number} for number, one in enumerate(rounds, start=1)]
-    assert support(rounds) == pytest.approx([1, 1 / 16, 0.3, 0.3, 0, 0, 1])
+    assert support(rounds) == pytest.approx([1, 1 / 16, 0.3, 0.09, 0, 0, 1])
 
 
 # It puts 5 before 3, and with less conviction 4 before 3.

@@ -10,7 +10,7 @@ from ..stems import make_draft, stem_of
 from .base import FormatSearch
 
 # Whoever has changed one of these asks for the paper's search.
-_OF_THE_PAPER = {"branching", "ranks", "branch_step", "min_choice", "backtracking"}
+_OF_THE_PAPER = {"branching", "ranks", "branch_step", "min_choice"}
 
 
 class CodeSearch(FormatSearch):
@@ -18,6 +18,7 @@ class CodeSearch(FormatSearch):
 
     def suits(self) -> bool:
         has_own = self.strategies.branching or self.strategies.backtracking
+        has_own = has_own or self.settings.backtracking in ("random", "late")
         is_usual = not has_own and _OF_THE_PAPER.isdisjoint(non_default(self.settings))
         return bool(self.form.opening) and is_usual
 
