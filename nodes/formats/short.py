@@ -159,6 +159,8 @@ def _runs_past(limit: int, answer: Transcript) -> FinishReason | None:
 
 def _answer_lines(text: str) -> tuple[str, bool]:
     """Gives the first line with substance, or the grid that it opens, and whether it has ended."""
+    if text.lstrip().lower().startswith("<answer>"):  # its lines end where the tag closes
+        return text.strip(), "</answer>" in text.lower()
     *lines, unfinished = text.split("\n")
     kept: list[str] = []
     for line in lines:

@@ -1,6 +1,5 @@
 """The untried forks of code that has been run: which to try next, and whether any is worth it."""
 
-import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, repeat
@@ -15,9 +14,6 @@ from ..runtime.run import Run
 from ..voting.candidate import Candidate, Record
 from ..voting.results import WEIGHT_OF_NOTHING, by_result, chances, tempering
 from ..voting.tally import tally
-
-RESTART = float(os.environ.get("RESTART", 0))
-CC = float(os.environ.get("CC", 1))
 
 
 class Frontier:
@@ -54,9 +50,9 @@ class Frontier:
                 if (fork.place, fork.rank) in pointed:
                     rest = max(1 - fork.source[fork.place].prob, fork.token.prob)
                     self._if_faulty[id(found[-1])] = found[-1].chance / rest
-        if is_first and (RESTART or not answer):
+        if is_first and not answer:  # a refusal, so the model is led into a block
             *start, last = opening_of(self._run)
-            found.append(Fork(start, len(start), 1, last, RESTART if answer else 1.0))
+            found.append(Fork(start, len(start), 1, last))
         found = [fork for fork in found if not self._is_tried(fork)]
         self._forks += found
         return found

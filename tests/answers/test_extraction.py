@@ -67,6 +67,15 @@ def test_a_sum_that_only_finishes_a_cut_off_step_gives_its_result(limit, answer)
     assert run([" x"], [" 14 + 14", " = 28"], max_new_tokens=limit)["answer"] == answer
 
 
+def test_work_that_is_done_only_in_the_answer_gives_its_result():
+    assert run([" Ten."], [" 5 + 7 = 12,", " 12 / 6 = 2"])["answer"] == "2"
+
+
+def test_markdowns_line_breaks_are_no_part_of_a_grid():
+    assert run([" <answer>1 2  \n2 1</answer>"])["answer"] == "1 2\n2 1"
+    assert run([" x"], [" <answer>1 2\n", "2 1</answer>\n", "More"])["answer"] == "1 2\n2 1"
+
+
 def test_a_cut_off_path_is_marked_and_its_half_number_is_not_used():
     backend = Recording(says("A:", " Add.", " It is ", "1", "2", "3"))
     path = run([], backend=backend, max_new_tokens=4)

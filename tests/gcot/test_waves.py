@@ -75,6 +75,24 @@ def test_only_the_first_wave_forks(early_stop, paths):
     assert len(result["paths"]) == paths
 
 
+@pytest.mark.parametrize(
+    ("settings", "paths"),
+    [({}, 1), ({"delta": 0.3}, 2), ({"backtracking": "valley"}, 2), ({"delta": 0.2}, 1)],
+)
+def test_a_path_forks_only_on_request(settings, paths):
+    search = create_gcot(ScriptedBackend(VALLEY), embeddings=Vectors())
+    assert len(search.invoke(QUESTION, context={"k": 1, **settings})["paths"]) == paths
+
+
+def test_working_outweighs_a_guess_and_a_wrong_sum():
+    texts = {" It is 9.": 9, " 3 + 4 = 8": 8, " 3 + 4 = 7": 7}
+    script = {"A:": dict.fromkeys(texts, 0.25)} | {t + ASKED: f" {n}" for t, n in texts.items()}
+    search = create_gcot(ScriptedBackend(script), embeddings=Vectors())
+    result = search.invoke(QUESTION, context={"k": 3, "early_stop": False})
+    weights = [path["weight"] / result["paths"][2]["weight"] for path in result["paths"]]
+    assert (result["answer"], weights) == ("7", pytest.approx([0.3, 0.3, 1]))
+
+
 @given(st.text("123", min_size=1, max_size=10))
 def test_an_early_stop_decodes_the_first_paths_of_the_full_search(answers):
     search = graph(answers)
