@@ -142,7 +142,9 @@ def voted(problem: Problem, row: Row, *, with_words: bool) -> Row:
             "outcome": results.index(result),
             "words_used": len(asked & stems_of_names(code)),
         }
-        candidates.append(Candidate({"execution": execution}, None, 1 / len(results)))
+        candidates.append(
+            Candidate({"answer": code, "execution": execution}, None, 1 / len(results))
+        )
     best = next(iter(tally(by_result(candidates))), None)
     answer = row["tried"][best.leader if best else 0]
     return {**row, "answer": answer, "confidence": best.weight if best else 0.0}

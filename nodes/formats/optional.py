@@ -37,13 +37,15 @@ def optional_fields(
         if place in leaves or name not in value:
             leaf = leaves.get(place) or Leaf(place, None, 0, 0, inner)
             field = OptionalField(leaf, inner, name in value)
-            if (name not in required or field.holding(None)) and not leaf.is_left_alone:
+            # To leave out a key that has a default is to claim that value.
+            has_default = any(part.default is not None for part in inner)
+            may_be_absent = field.holding(None) or not (name in required or has_default)
+            if may_be_absent and not leaf.is_left_alone:
                 yield field
 
 
-def fill(whole: Any, fields: Sequence[OptionalField], values: Mapping[str, Any]) -> set[str]:
-    """Puts `values`, by pointer, into an object. Returns the pointers of the keys left out."""
-    left_out = set[str]()
+def fill(whole: Any, fields: Sequence[OptionalField], values: Mapping[str, Any]) -> None:
+    """Puts `values`, by pointer, into an object. A null that may not stand there drops its key."""
     for field in fields:
         *steps, key = field.leaf.path
         parent, value = whole, values.get(field.leaf.pointer)
@@ -53,8 +55,6 @@ def fill(whole: Any, fields: Sequence[OptionalField], values: Mapping[str, Any])
             parent[key] = value
         else:
             parent.pop(key, None)
-            left_out.add(field.leaf.pointer)
-    return left_out
 
 
 def in_order(value: Any, parts: Parts) -> Any:

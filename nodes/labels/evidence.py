@@ -23,7 +23,7 @@ from ..prompt.conversation import to_turns
 from ..prompt.encode import PromptTooLongError, encode_input, question_asked, text_inputs
 from ..prompt.examples import nearest_examples
 from ..runtime.run import Run
-from ..runtime.settings import Shot
+from ..runtime.settings import Settings, Shot
 from ..runtime.state import LabelEvidence
 from ..sources.spans import NEGLIGIBLE
 from ..text import english
@@ -34,6 +34,7 @@ from .trust import fit_trust
 
 # What turns each source's scores into log odds.
 _CHOICE_WEIGHT, _ASSOCIATION_WEIGHT, _SIMILARITY_WEIGHT = 0.4, 0.5, 15
+_MAX_LABELS_UNAIDED = 5
 _MAX_TRIAL_TOKENS = 12_000
 _IN_THE_PROMPT = {
     *("labels", "examples", "max_examples", "system_prompt", "user_prompt", "template_args")
@@ -91,7 +92,7 @@ class _Classifier:
             prompts = prompts[:1]
         found = await run.gather([self.trie.log_probs(run, prompt) for prompt in prompts])
         choices = [normalised(one - bias) for one, bias in zip(found, self.biases, strict=False)]
-        doubt = _room_for_doubt(len(found[0])) * (1 - np.exp(choices[0] + choices[-1]).sum())
+        doubt = _room_for_doubt(run.settings) * (1 - np.exp(choices[0] + choices[-1]).sum())
         doubt = doubt if doubt >= NEGLIGIBLE else 0.0
         weight = (1 - doubt) * _CHOICE_WEIGHT
         odds = np.zeros((3, len(found[0])))
@@ -104,9 +105,14 @@ class _Classifier:
         return _Sources(odds, found[0], weight / len(found))
 
 
-def _room_for_doubt(count: int) -> float:
-    """Returns the most that the model gives way. Two labels are mostly opposites on one topic."""
-    return max(0.0, 1 - 2 / count)
+def _room_for_doubt(settings: Settings) -> float:
+    """Returns the most that the model gives way to the other sources, which know only topics.
+
+    A few labels are often not topics, as degrees of urgency are not. A letter or a number is none.
+    """
+    meanings = (text or label for label, text in settings.descriptions.items())
+    topics = sum(sum(map(str.isalpha, one)) > one.isascii() for one in meanings)
+    return 1 - (_MAX_LABELS_UNAIDED / max(topics, _MAX_LABELS_UNAIDED)) ** 2
 
 
 def _classifier_for(run: Run[Any], system: str) -> _Classifier:
@@ -123,7 +129,7 @@ async def _learn(run: Run[Any], system: str) -> _Classifier:
     indices = [index for _, index in similarity.examples]
     if indices:
         held_out = _SIMILARITY_WEIGHT * similarity.held_out()[:, None]
-        classifier.reliability = fit_trust(held_out, indices, [_room_for_doubt(count)])[0]
+        classifier.reliability = fit_trust(held_out, indices, [_room_for_doubt(settings)])[0]
     if "thought" in run.task:  # what the model does without one says little
         return classifier
 

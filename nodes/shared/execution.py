@@ -42,13 +42,19 @@ class Executor:
         executed = [one for one in earlier if "execution" in one]
         if same := next((one for one in executed if one["answer"] == code), None):
             return Execution(**{**same["execution"], **own})
-        result = await run.call(self._function, question, code)
+        try:
+            result = await run.call(self._function, question, code)
+        except Exception as error:
+            if not executed:
+                raise
+            result = error  # a fork that breaks the function must not cost the code that ran
         if isinstance(result, BaseException):
             return Execution(
                 result="", error=described(result), is_empty=False, outcome=None, **own
             )
         if isinstance(result, Iterator):
             raise _not_comparable(result)
+        await run.call(_are_equal, result, result)  # refused at once, and not at the first fork
         shown, is_empty = reprlib.repr(result), await run.call(holds_nothing, result)
         firsts = {one["execution"]["outcome"]: one for one in reversed(executed)}
         firsts.pop(None, None)
@@ -90,7 +96,7 @@ def with_executor(functions: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def holds_nothing(result: object) -> bool:
-    """Tells whether a result has only None, zeros and blanks, as a count of no rows has.
+    """Tells whether a result has only None, zeros, blanks and errors, as a count of no rows has.
 
     False is something. A mapping needs something in a key and in a value, so that neither the
     names of columns nor the counts of a `Counter` make it full.
@@ -112,7 +118,7 @@ def holds_nothing(result: object) -> bool:
             waiting.extend(one)
         else:
             is_zero = isinstance(one, numbers.Number) and one is not False and not one
-            is_full = not (one is None or is_zero)
+            is_full = not (one is None or is_zero or isinstance(one, BaseException))
         if is_full:
             return False
     return True

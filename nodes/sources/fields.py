@@ -64,9 +64,7 @@ async def ground(
             best = await run.call(_with_value, run, best, leaf, fields[leaf.pointer])
     if presence:
         values = {pointer: field["value"] for pointer, field in fields.items()}
-        best, left_out = await run.call(presence.rewritten, best, values)
-        for pointer in left_out & fields.keys():
-            del fields[pointer], evidence.get("candidates", {})[pointer]
+        best = await run.call(presence.rewritten, best, values)
     if best is not text and await run.call(form.objection, run, best):  # values may be linked
         own = {leaf: [v for v in candidates[leaf] if v["value"] == leaf.value] for leaf in leaves}
         best, evidence = text, await run.call(weigh, {k: own[k] or search.own(k) for k in leaves})

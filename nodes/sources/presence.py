@@ -35,6 +35,7 @@ Candidates = dict[Leaf, list[Value]]
 _SURE = 0.5
 _BIAS_AGAINST_NULL = 50
 """A small model's probability of null is about this many times too low."""
+_MIN_CHANCE_ALONE = 0.01  # of a value that is more than an echo of the field before it
 _MAX_LETTERS_AFTER_A_NAME = 3  # "Invoice no. 7", "my name is Ana"
 MAX_FIELDS_AT_ONCE = 16
 """Each field makes several requests, and a sync run has a thread for each."""
@@ -66,17 +67,17 @@ class Presence:
             changed |= {one.leaf: new for one, new in zip(some, found, strict=True) if new}
         return self._candidates | changed
 
-    def rewritten(self, text: Transcript, values: Mapping[str, Any]) -> tuple[Transcript, set[str]]:
-        """Gives a text the keys that have `values`, by pointer, and returns those left out."""
+    def rewritten(self, text: Transcript, values: Mapping[str, Any]) -> Transcript:
+        """Gives a text the optional keys that have `values`, by pointer, and drops the others."""
         whole = json.loads(text.text)
-        left_out = fill(whole, self._fields, values)
+        fill(whole, self._fields, values)
         if whole == json.loads(text.text):
-            return text, left_out
+            return text
         space = text.text.partition("{")[0]
         ids = spelt(self._run.tokenizer, space + as_json(in_order(whole, self._schema)))
         same = shared_length(ids, text.token_ids)
         tokens = [*text.tokens[:same], *(Token(id, 1.0, 1.0) for id in ids[same:]), *text.end]
-        return Transcript.finished(self._run.tokenizer, text.context, tokens), left_out
+        return Transcript.finished(self._run.tokenizer, text.context, tokens)
 
     def _own_spans(self) -> dict[Leaf, Span]:
         """Gives each place to one field: a required one, the one named there, or the surest."""
@@ -111,8 +112,9 @@ class Presence:
         run, value = self._run, own["value"]
         if span := self._sources.find(value):
             # A part of another field's value is often a field too, as a city is of an address.
+            # So is an equal number, as a total is of a subtotal.
             repeats = any(span[0] <= a and b <= span[1] for a, b in self._spans.values())
-            least = 1 - NEGLIGIBLE if repeats else _SURE
+            least = 1 - NEGLIGIBLE if repeats and isinstance(value, str) else _SURE
             is_named = _is_named(self._sources, span, field.leaf)
             return is_named or await self._chance(field, value) >= least
         if own["source"]:  # the instructions have it
@@ -121,9 +123,10 @@ class Presence:
         blind, _ = await run.call(encode_request, run, f"{english.NO_CONTENT}\n\n{request}")
         asked = [self._chance(field, *given) for given in ([value], [None], [value, blind])]
         chance, null, without_a_document = await run.gather(asked)
-        if without_a_document > max(_SURE * chance, NEGLIGIBLE):  # such as "John Doe"
+        is_stock = without_a_document > max(_SURE * chance, NEGLIGIBLE)  # such as "John Doe"
+        if is_stock and (self._is_extraction or len(self._spans) > 1):
             return False
-        if chance >= _SURE or (own["confidence"] >= _SURE and chance >= NEGLIGIBLE):
+        if chance >= _SURE or (own["confidence"] >= _SURE and chance >= _MIN_CHANCE_ALONE):
             return True
         # A title that the model composes is improbable too, but null is then no option for it.
         return not self._is_extraction and _BIAS_AGAINST_NULL * null <= max(chance, NEGLIGIBLE)

@@ -96,7 +96,7 @@ def _words(text: str) -> frozenset[str]:
 
 # --- Word lists
 
-OF_EXTRACTION = r"(?i)\b(?:null|extract)"
+OF_EXTRACTION = r"(?im)\bnull\b|(?:^\W*|[.:!?] |please |you )extract\b"
 """Whoever writes one of these wants only what a document says."""
 BARE_REFUSAL = _words(
     "sorry no nope that s not quite right the answer was wrong bad false incorrect or invalid it "

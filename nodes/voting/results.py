@@ -1,6 +1,7 @@
 """The evidence in a vote on what code does. It needs no model, and runs nothing."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -33,27 +34,36 @@ def chances(records: Sequence[Record]) -> list[float]:
 
 
 def shares(weights: Sequence[float]) -> list[float]:
-    total = sum(weights)
-    return [weight and weight / total for weight in weights]
+    """Scales weights to a sum of at most 1. What is left belongs to code that was not tried."""
+    total = max(1.0, sum(weights))
+    return [weight / total for weight in weights]
 
 
 def by_result(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Makes code with equal results agree, and takes the vote from code that raised.
 
     Code counts for less if its result is empty, and for each word of the request that it leaves
-    out beside the code that uses most. Else dropping a filter would be an easy way to get rows.
+    out beside the code that uses most. Dropping or turning a filter is an easy way to get rows, so
+    code beats the model's own empty result only if it has a name or a string that that one lacks.
     """
     executions = [one.record.get("execution") for one in candidates]
+    own = executions[0] if executions else None
+    found_nothing = _names(candidates[0]) if own and own["is_empty"] else set[str]()
     most = max((one["words_used"] for one in executions if one), default=0)
 
     def weighed(candidate: Candidate, execution: Record | None) -> Candidate:
         if not execution or execution["error"] is not None:
             return replace(candidate, key=None, weight=0.0)
         weight = candidate.weight * _WEIGHT_WITHOUT_A_WORD ** (most - execution["words_used"])
-        weight *= WEIGHT_OF_NOTHING if execution["is_empty"] else 1.0
+        only_loosens = found_nothing and _names(candidate) <= found_nothing
+        weight *= WEIGHT_OF_NOTHING if execution["is_empty"] or only_loosens else 1.0
         return replace(candidate, key=execution["outcome"], weight=weight)
 
     return list(map(weighed, candidates, executions))
+
+
+def _names(candidate: Candidate) -> set[str]:
+    return set(re.findall(r"'[^']*'|[^\W\d]\w*", candidate.record["answer"]))
 
 
 def hides_an_error(candidates: Sequence[Candidate]) -> bool:

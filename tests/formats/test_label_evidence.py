@@ -22,6 +22,11 @@ COLOURS = ["red", "green", "blue", "grey"]
 methods = pytest.mark.parametrize("create", [create_gcot, create_recroll])
 
 
+@pytest.fixture(autouse=True)
+def four_labels_are_many(monkeypatch):
+    monkeypatch.setattr("backtrail.nodes.labels.evidence._MAX_LABELS_UNAIDED", 2)
+
+
 def choices(labels, text, listed, reversed_list=None):
     """A script for one text: the labels' probabilities with their list in each order."""
     endings = (
@@ -95,13 +100,22 @@ SURE = [0.001, 0.997, 0.001, 0.001]
 def test_the_embedder_decides_only_where_the_model_contradicts_itself(create, shared):
     backend = chooser(COLOURS, ("blue sky", *TORN), ("not blue", SURE))
     graph = create(backend, embeddings=Axes(shared=shared))
-    doubt = (1 - 2 / 4) * (1 - 2 * 0.97 * 0.01 - 2 * 0.01**2)
+    doubt = (1 - (2 / 4) ** 2) * (1 - 2 * 0.97 * 0.01 - 2 * 0.01**2)
     first_or_last, blue = 97 ** (0.2 * (1 - doubt)), math.exp(15 * doubt)
     result = ask(graph, "blue sky")
     assert result["answer"] == "blue"
     assert result["confidence"] == pytest.approx(blue / (blue + 2 * first_or_last + 1), abs=1e-5)
     assert ask(graph, "not blue")["answer"] == "green"
     assert ask(graph, "blue sky", grounding="off")["answer"] == "red"
+
+
+def test_among_a_few_labels_or_any_letters_the_model_has_the_last_word(monkeypatch):
+    letters = ["A", "B", "C", "D"]
+    graph = create_gcot(chooser(letters, ("C it is", *TORN)), embeddings=Axes(letters))
+    assert ask(graph, "C it is", letters)["answer"] == "A"
+    monkeypatch.undo()
+    graph = create_gcot(chooser(COLOURS, ("blue sky", *TORN)), embeddings=Axes())
+    assert ask(graph, "blue sky")["answer"] == "red"
 
 
 def test_one_path_and_an_inner_graph_have_the_evidence_too():

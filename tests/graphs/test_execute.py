@@ -78,7 +78,7 @@ def test_equal_results_pool_their_weight_and_beat_the_likeliest_code(create):
     chances = {"f": 0.2, "g": 0.16, "h": 0.14}
     weights = {code: chances[code[0]] for code in tried(result)}
     pooled = sum(weight for code, weight in weights.items() if code[0] != "f")
-    assert result["confidence"] == pytest.approx(pooled / sum(weights.values()))
+    assert result["confidence"] == pytest.approx(pooled)
 
 
 def test_sure_code_that_finds_something_is_written_and_run_once(create):
@@ -86,7 +86,7 @@ def test_sure_code_that_finds_something_is_written_and_run_once(create):
     graph = create(one_of(f=0.9, g=0.1), lambda *given: calls.append(given) or [1])
     result = graph.invoke(ASKED)
     assert (calls, len(graph.backend.requests)) == ([(ASKED["question"], "f")], 1)
-    assert (result["answer"], result["confidence"]) == ("f", 1)
+    assert (result["answer"], result["confidence"]) == ("f", pytest.approx(0.9))
     assert result.get("stop_reason", "settled") == "settled"
 
 
@@ -131,6 +131,19 @@ def test_dropping_a_filter_is_no_way_to_find_something(create):
     script = {"A:": "SELECT who FROM people", "people": {" WHERE city = 'Oslo'": 0.7, ";": 0.3}}
     result = create(script, run_query).invoke({"question": "Whose city is Oslo?"})
     assert (len(tried(result)), run_query("", result["answer"])) == (2, [])
+
+
+def test_turning_a_filter_is_no_way_to_find_something(create):
+    script = {"A:": "SELECT who FROM people WHERE 1", "1": {" > 2": 0.7, " < 2": 0.3}}
+    assert create(script, run_query).invoke(ASKED)["answer"].endswith("1 > 2")
+
+
+def test_a_fork_that_breaks_the_function_or_fails_on_every_input_loses(create):
+    def execute(question, code):
+        return {"f": [0, 0], "g": [ValueError()] * 2}[code]
+
+    result = create(one_of(f=0.5, g=0.25, h=0.25), execute).invoke(ASKED)
+    assert (result["answer"], tried(result)) == ("f", ["f", "g", "h"])
 
 
 def test_python_is_repaired_at_the_line_that_raised(create):
@@ -221,9 +234,9 @@ def test_an_async_function_serves_both_ways_of_calling(create):
 
 def test_a_plain_connection_serves_invoke(create):
     with closing(sqlite3.connect(":memory:")) as database:
-        script = {"A:": "SELECT", "SELECT": {" 0": 0.5, " 1": 0.3, " 2": 0.2}}
+        script = {"A:": "SELECT", "SELECT": {" 0": 0.5, " TRUE": 0.3, " 2": 0.2}}
         graph = create(script, lambda _, query: database.execute(query).fetchall())
-        assert graph.invoke(ASKED)["answer"] == "SELECT 1"
+        assert graph.invoke(ASKED)["answer"] == "SELECT TRUE"
 
 
 def test_a_verifiers_word_is_final(create):

@@ -23,12 +23,10 @@ def schema(form, name, kind="string"):
     return {"type": "object", "properties": {"shop": TEXT, name: field}, "required": required}
 
 
-def model(name, written, alone=None, blind=None):
+def model(name, written, alone=None):
     """Writes the shop Tern and then `written`. As the first field, it would write `alone`."""
     script = says("A:", " {", '"shop":', ' "Tern', '"', ",", f' "{name}":', *written, "}")
     script[f'{{"{name}":'] = alone or {" null": 1.0}
-    if blind:
-        script[f'N/A\n\n{blind[0]}\nA: {{"{name}":'] = blind[1]
     return Recording(script)
 
 
@@ -44,7 +42,7 @@ def test_a_field_that_repeats_another_is_absent(create, call, form):
     result = call(create(backend), {"question": "At Tern"}, context={"response_schema": wanted})
     absent = {} if form == "left out" else {"owner": None}
     assert result["parsed"] == json.loads(result["reasoning"]) == {"shop": "Tern", **absent}
-    assert list(result["fields"]) == [f"/{name}" for name in result["parsed"]]
+    assert result["fields"]["/owner"]["alternatives"][0]["value"] == "Tern"
     assert extract(create_baseline(backend, "greedy"), "At Tern", wanted)["parsed"]["owner"]
 
 
@@ -61,9 +59,9 @@ def test_a_repeat_stands_if_it_has_its_own_place_or_name_or_the_model_is_sure(te
     ("text", "alone", "city"),
     [
         ("At Tern", {' "Oslo': 0.9, " null": 0.1}, "Oslo"),  # inferred
-        ("At Tern", {' "Oslo': 0.04, " null": 0.01, ' "Rome': 0.95}, None),  # a guess
-        ("At Tern", {' "Oslo': 0.04, ' "Rome': 0.96}, "Oslo"),  # composed: null is no option
-        ("Extract from: At Tern", {' "Oslo': 0.04, ' "Rome': 0.96}, None),
+        ("At Tern", {' "Oslo': 0.005, " null": 0.01, ' "Rome': 0.985}, None),  # a guess
+        ("At Tern", {' "Oslo': 0.005, ' "Rome': 0.995}, "Oslo"),  # composed: null is no option
+        ("Extract from: At Tern", {' "Oslo': 0.005, ' "Rome': 0.995}, None),
     ],
 )
 def test_a_value_from_nowhere(text, alone, city):
@@ -81,11 +79,19 @@ def asked(wanted):
     return f"Give your final answer as JSON that fits this schema: {json.dumps(wanted)}"
 
 
-def test_what_the_model_would_write_without_a_document_is_absent():
+@pytest.mark.parametrize(
+    ("text", "city"), [("Extract: At Tern", None), ("Vanilla extract at Tern", "Oslo")]
+)
+def test_what_the_model_would_write_without_a_document_is_no_extraction(text, city):
     backend = model("city", [' "Oslo', '"'], {' "Oslo': 0.9, " null": 0.1})
-    assert (
-        extract(create_gcot(backend), "At Tern", schema("anyOf", "city"))["parsed"]["city"] is None
-    )
+    assert extract(create_gcot(backend), text, schema("anyOf", "city"))["parsed"]["city"] == city
+
+
+def test_a_key_is_never_dropped_for_its_default():
+    wanted = schema("left out", "currency")
+    wanted["properties"]["currency"]["default"] = "USD"
+    graph = create_gcot(model("currency", [' "CHF', '"']))
+    assert extract(graph, "Extract: francs at Tern", wanted)["parsed"]["currency"] == "CHF"
 
 
 def test_a_value_of_the_instructions_stands():
