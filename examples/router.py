@@ -10,7 +10,7 @@ from backtrail.llm_backends import Backend, TransformersBackend
 
 DESKS = {
     "billing": "charges, invoices and refunds",
-    "delivery": "where a parcel is, and when it will come",
+    "delivery": "an order or a parcel that is late, lost or on its way",
     "account": "signing in, passwords and personal details",
     "repairs": "a product that is broken or does not work",
 }

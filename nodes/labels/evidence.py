@@ -129,7 +129,8 @@ async def _learn(run: Run[Any], system: str) -> _Classifier:
     indices = [index for _, index in similarity.examples]
     if indices:
         held_out = _SIMILARITY_WEIGHT * similarity.held_out()[:, None]
-        classifier.reliability = fit_trust(held_out, indices, [_room_for_doubt(settings)])[0]
+        # The examples can overrule this prior. Two labels are mostly opposites on one topic.
+        classifier.reliability = fit_trust(held_out, indices, [max(0.0, 1 - 2 / count)])[0]
     if "thought" in run.task:  # what the model does without one says little
         return classifier
 
