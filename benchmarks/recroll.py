@@ -1,21 +1,18 @@
 """Scores RecRoll's default against the plain alternatives, in int8. A stopped run resumes.
 
 `arithmetic` needs a folder with MultiArith.json and SVAMP.json. The default was designed on the
-first 60 rows of their shuffles, and on puzzles and word lists of other seeds. The model is
-SmolLM2-360M-Instruct, or for `long` SmolLM3-3B.
+first 60 rows of their shuffles, and on puzzles of other seeds.
 """
 
 import argparse
 import random
 import runpy
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from common import (
-    SMOL_3B,
     SMOL_360M,
     options,
     print_table,
@@ -119,43 +116,6 @@ def as_a_reply(backend: Backend) -> Callable[[Attempt], list[int]]:
     return feedback
 
 
-def long_work(backend: Any, args: argparse.Namespace) -> None:
-    """Word Sorting on a thinking model. Without a token cache, each method pays for its own."""
-    task = load_task(
-        "word_sorting", limit=args.limit or 12, options={"min_words": 5, "max_words": 5}
-    )
-    shared: dict[str, Any] = {"max_reply_tokens": 64, "max_answer_tokens": 40}
-    rounds: dict[str, Any] = {"max_new_tokens": 192, "max_rounds": 4, **shared}
-    whole = RecRollSettings(max_new_tokens=4 * 192, **shared)
-    graphs = {
-        "recroll": create_recroll(backend, RecRollSettings(**rounds)),
-        "summarised": create_recroll(backend, RecRollSettings(**rounds, max_depth=2)),
-        "native": create_baseline(backend, "greedy", whole),
-    }
-    costs = []
-    for name, graph in graphs.items():
-        backend.clear_cache()
-        start = time.process_time()
-        results = evaluate({name: graph}, task, out=args.out / "long", concurrency=32)
-        seconds, outputs = time.process_time() - start, [results.result(name, e.id) for e in task]
-        tokens = sum(output["usage"]["generated_tokens"] for output in outputs)
-        contexts = [longest_context(output) for output in outputs]
-        row = {"Method": name, "CPU ms a token": 1000 * seconds / tokens}
-        costs.append(
-            row | {"Longest context": max(contexts), "Its mean": sum(contexts) / len(task)}
-        )
-    print_table("Costs. The time of a resumed run is too low", costs)
-    results = evaluate(graphs, task, out=args.out / "long")
-    print_table("Word Sorting", score_rows(results.to_pandas(), baseline="native"))
-
-
-def longest_context(output: dict[str, Any]) -> int:
-    """Counts the most tokens that the model held for one question, which decides its memory."""
-    if "rounds" in output:
-        return max(r["context_tokens"] + r["generated_tokens"] for r in output["rounds"])
-    return sum(output["usage"].values())
-
-
 def report(runs: dict[str, Results], *ours: str) -> None:
     """Prints each set's scores, and for all sets together the gains of each of `ours`."""
     for name, run in runs.items():
@@ -165,17 +125,16 @@ def report(runs: dict[str, Results], *ours: str) -> None:
         print_table(" and ".join(runs), score_rows(frame, ours=name))
 
 
-PARTS = {"arithmetic": arithmetic, "puzzles": puzzles, "long": long_work}
+PARTS = {"arithmetic": arithmetic, "puzzles": puzzles}
 
 
 def main() -> None:
-    parser = options(__doc__, model=None, out="recroll")
+    parser = options(__doc__, model=SMOL_360M, out="recroll")
     parser.add_argument("part", choices=PARTS)
     parser.add_argument("--data", type=Path, default=Path())
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    model = args.model or (SMOL_3B if args.part == "long" else SMOL_360M)
-    PARTS[args.part](TransformersBackend(model, dtype="int8", cache_bytes=9 * 2**29), args)
+    PARTS[args.part](TransformersBackend(args.model, dtype="int8"), args)
 
 
 if __name__ == "__main__":

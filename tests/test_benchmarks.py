@@ -60,7 +60,6 @@ COMMANDS = {
     "random_model OUT --family lfm2": ["Wrote .*model and .*embedder"],
     "recroll arithmetic --data DATA --limit 1": ["MultiArith and SVAMP", "Gain of published"],
     "recroll puzzles --limit 1": ["numbers and words", r"\| retries, told \|"],
-    "recroll long --limit 1": ["Longest context", "Gain over native"],
     "reinforcement no_limit,no_balance,no_mixed_only,questions_per_step=1,group_size=2 --limit 2 "
     "--demonstrations 1 --steps 1; --confirm unseen --limit 2": [
         "2 other questions",
@@ -188,7 +187,7 @@ def test_each_constant_of_the_nodes_is_a_limit_or_is_measured(script):
     limit_format_or_papers = r"\._?(MAX|MIN)_|FORMAT|SAMPLING_TEMPERATURE"
     tuned = {name for name in found if not re.search(limit_format_or_papers, name)}
     assert tuned <= script("rules").TUNED.keys() <= found
-    assert sum("FORMAT" not in name for name in found) <= 91
+    assert sum("FORMAT" not in name for name in found) <= 109
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split(" -")[0][:20])

@@ -8,7 +8,7 @@ from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 STEERING_KEY = "backtrail_steering"
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 
