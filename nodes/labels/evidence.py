@@ -1,7 +1,7 @@
 """Weighs the labels by three sources: the model's choice, `association` and `similarity`.
 
-The model chooses twice, with the list in opposite orders. As far as the two choices agree, they
-stand, and as far as they differ, the other sources decide. Examples adjust each source's weight.
+The model chooses twice, the second time with the list reversed and no examples. As far as the two
+agree, they stand, and as far as they differ, the other sources decide. Examples set the weights.
 """
 
 import hashlib
@@ -63,7 +63,7 @@ async def weigh_labels(
 
 class _Sources(NamedTuple):
     odds: Scores
-    """A row of log odds for each source."""
+    """A row of log odds for each prompt, for `association` and for `similarity`."""
     own: Scores
     """The labels' log probabilities after the task's own prompt."""
     own_weight: float
@@ -94,15 +94,15 @@ class _Classifier:
         choices = [normalised(one - bias) for one, bias in zip(found, self.biases, strict=False)]
         doubt = _room_for_doubt(run.settings) * (1 - np.exp(choices[0] + choices[-1]).sum())
         doubt = doubt if doubt >= NEGLIGIBLE else 0.0
-        weight = (1 - doubt) * _CHOICE_WEIGHT
-        odds = np.zeros((3, len(found[0])))
-        odds[0] = weight * np.mean(choices, axis=0)
+        weight = (1 - doubt) * _CHOICE_WEIGHT / len(choices)
+        odds = np.zeros((len(self.trust), len(found[0])))
+        odds[: len(choices)] = weight * np.array(choices)
         if reliability := doubt if self.reliability is None else self.reliability:
             similar = await run.call(self.similarity.scores, text) if similar is None else similar
-            odds[2] = reliability * _SIMILARITY_WEIGHT * np.asarray(similar)
+            odds[-1] = reliability * _SIMILARITY_WEIGHT * np.asarray(similar)
         if doubt:
-            odds[1] = doubt * _ASSOCIATION_WEIGHT * await association(run, text, odds.sum(axis=0))
-        return _Sources(odds, found[0], weight / len(found))
+            odds[-2] = doubt * _ASSOCIATION_WEIGHT * await association(run, text, odds.sum(axis=0))
+        return _Sources(odds, found[0], weight)
 
 
 def _room_for_doubt(settings: Settings) -> float:
@@ -125,7 +125,7 @@ def _classifier_for(run: Run[Any], system: str) -> _Classifier:
 async def _learn(run: Run[Any], system: str) -> _Classifier:
     settings, count = run.settings, len(run.settings.labels)
     trie, similarity = LabelTrie(run), Similarity(settings, run.embeddings)
-    classifier = _Classifier(trie, similarity, [np.zeros(count)] * 2, np.ones(3))
+    classifier = _Classifier(trie, similarity, [np.zeros(count)] * 2, np.ones(4))
     indices = [index for _, index in similarity.examples]
     if indices:
         held_out = _SIMILARITY_WEIGHT * similarity.held_out()[:, None]
@@ -155,7 +155,7 @@ async def _learn(run: Run[Any], system: str) -> _Classifier:
         odds.append(sources.odds)
         right.append(indices[place])
     if right:
-        classifier.trust = fit_trust(np.array(odds), right, [1.0] * 3)
+        classifier.trust = fit_trust(np.array(odds), right, classifier.trust.tolist())
     return classifier
 
 

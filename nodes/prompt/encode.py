@@ -1,6 +1,7 @@
 """Encodes a graph's input as the prompt's tokens, and further prompts that begin with them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
@@ -159,7 +160,9 @@ def encode_input(
         request = label_request(dict(reversed(settings.descriptions.items())))
         # A list that leads stays in the KV cache, but the text after it must be read again.
         leads = len(shown[-1]["content"]) <= max(len(request), _MAX_REREAD_CHARACTERS)
-        task["reordered_ids"] = _encode_conversation(shown, run, request, leads)[0]
+        # A small model may copy the nearest example's label, so this prompt shows none.
+        plain = replace(run, settings=settings.model_copy(update={"examples": ()}))
+        task["reordered_ids"] = _encode_conversation(shown, plain, request, leads)[0]
     return task, template_thinks
 
 

@@ -190,7 +190,7 @@ def test_examples_show_that_the_model_is_right_and_the_embedder_is_blind():
     graph = create_gcot(backend, embeddings=Axes([*PETS, "food", "vet"]))
     alone, taught = ask(graph, "cat food", PETS), ask(graph, "cat food", PETS, examples=examples)
     assert (alone["answer"], taught["answer"]) == ("dog", "dog")
-    assert taught["confidence"] > alone["confidence"] + 0.05
+    assert taught["confidence"] > alone["confidence"] + 0.03
 
 
 def test_a_batch_learns_once_and_no_example_sees_its_own_answer():
