@@ -46,6 +46,11 @@ class ShortAnswer(AnswerFormat):
             return await _ask_as_published(run, reasoning)
         if answer := _marked(text, run.chat.close_thinking):
             return answer
+        # Asked again, a model may give only the last row of a grid that was its whole reply.
+        reply = text.rpartition(run.chat.close_thinking)[2].strip()
+        grid, _ = _answer_lines(reply)
+        if "\n" in grid and grid.split() == reply.split() and not reasoning.is_cut_off:
+            return Answer(grid, _span_of(reply, text))
         # Asked again, a model only shortens such a quotation, or makes a quiz's letter of it.
         is_a_phrase = not reasoning.is_cut_off and word_count(text) <= WORDS_OF_A_PHRASE
         if is_a_phrase and is_quoted(run.task["question"], text):

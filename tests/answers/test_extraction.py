@@ -76,6 +76,10 @@ def test_markdowns_line_breaks_are_no_part_of_a_grid():
     assert run([" x"], [" <answer>1 2\n", "2 1</answer>\n", "More"])["answer"] == "1 2\n2 1"
 
 
+def test_a_reply_that_is_only_a_grid_is_the_answer():
+    assert run([" 1 2  \n2 1"], [" 2 1"])["answer"] == "1 2\n2 1"
+
+
 def test_a_cut_off_path_is_marked_and_its_half_number_is_not_used():
     backend = Recording(says("A:", " Add.", " It is ", "1", "2", "3"))
     path = run([], backend=backend, max_new_tokens=4)
