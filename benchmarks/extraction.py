@@ -106,8 +106,23 @@ def time_sizes(args: argparse.Namespace, backend: Any) -> None:
     print_table("Larger inputs", rows[len(work) :])  # the first size only warms up
 
 
+def time_pages(args: argparse.Namespace, backend: Any) -> None:
+    """A rent letter in the middle of `--limit` pages of other documents."""
+    others = "\n\n".join(text for text, _ in documents("deliveries", args.data))
+    size, (letter, right) = args.limit * _PAGE // 2, documents("tenancies", args.data)[0]
+    half = (others * (1 + size // len(others)))[:size]
+    graph = create_gcot(backend, GCoTSettings(response_schema=schema_of("tenancies")))
+    start = time.perf_counter()
+    result = graph.invoke({"question": f"{half}\n\n{letter}\n\n{half}"})
+    row = {"Pages": args.limit, "Seconds": time.perf_counter() - start, **result["usage"]}
+    row["Fields right"] = sum(result["parsed"][name] == right[name] for name in right)
+    row["Peak, GiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print_table("A long document", [row])
+
+
+_PAGE = 2000  # characters
 _GOODS = ("shelf", "tray", "lamp", "stool", "frame", "basket", "hook", "bowl")
-PARTS = {"scores": score_fields, "speed": time_documents, "sizes": time_sizes}
+PARTS = {"scores": score_fields, "speed": time_documents, "sizes": time_sizes, "pages": time_pages}
 
 
 def main() -> None:
@@ -115,8 +130,9 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=DESCRIPTIONS, default=DESCRIPTIONS)
     parser.add_argument("--methods", nargs="+")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--dtype", default="float32")
     args = parser.parse_args()
-    backend = TransformersBackend(args.model, device="cpu", dtype="float32", cache_bytes=2**30)
+    backend = TransformersBackend(args.model, device="cpu", dtype=args.dtype, cache_bytes=2**30)
     for part in args.parts:
         PARTS[part](args, backend)
 
