@@ -1,6 +1,6 @@
-"""Scores tool calls on BFCL and labels on banking8, and times a tool turn beside `generate`.
+"""Scores tool calls on BFCL, and times a tool turn beside `generate`.
 
-The folder holds `bfcl/`, as BFCL publishes it, and `banking8.csv`. A stopped run resumes.
+The folder holds `bfcl/`, as BFCL publishes it. A stopped run resumes.
 """
 
 import argparse
@@ -69,14 +69,6 @@ def score_tools(args: argparse.Namespace, backend: Any) -> None:
     print_table(title, score_rows(pd.concat(frames), ours="gcot"))
 
 
-def score_labels(args: argparse.Namespace, backend: Any) -> None:
-    columns = {"question_column": "text", "answer_column": "category"}
-    task = load_task(args.data / "banking8.csv", metric="exact_match", **columns)
-    labels = sorted({example.answers[0] for example in task})
-    instruction = "Classify the customer's message by its intent."
-    compare(args, backend, task[: args.limit], labels=labels, system_prompt=instruction)
-
-
 def time_tool_turns(args: argparse.Namespace, backend: Any) -> None:
     """The two sides take turns, each from an empty cache. The first turn only warms them up."""
     tokenizer: Any = AutoTokenizer.from_pretrained(args.model)
@@ -101,11 +93,11 @@ def time_tool_turns(args: argparse.Namespace, backend: Any) -> None:
     print_table("A tool turn ÷ one `generate`", [spread(ratios[1:])])
 
 
-PARTS = {"tools": score_tools, "labels": score_labels, "speed": time_tool_turns}
+PARTS = {"tools": score_tools, "speed": time_tool_turns}
 
 
 def main() -> None:
-    parser = options(__doc__, model=GRANITE, out="agent", data="bfcl/ and banking8.csv")
+    parser = options(__doc__, model=GRANITE, out="agent", data="bfcl/")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)

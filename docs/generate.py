@@ -31,7 +31,8 @@ def _drawings() -> str:
         graph.edges.sort(key=lambda edge: (edge.source, edge.target))
         return graph.draw_mermaid()
 
-    return "".join(f"\n### {name}\n\n```mermaid\n{drawing(name)}```\n" for name in studio.GRAPHS)
+    names = [name for name in studio.GRAPHS if name != "recroll_gcot"]  # it only nests those two
+    return "".join(f"\n### {name}\n\n```mermaid\n{drawing(name)}```\n" for name in names)
 
 
 def _reference() -> str:
@@ -67,11 +68,13 @@ def _settings() -> str:
     text = ""
     for kind in (Settings, GCoTSettings, RecRollSettings, TrainingSettings):
         text += f"\n## {'Both methods' if kind is Settings else kind.__name__}\n\n"
-        text += "| Setting | Default | Values | Meaning |\n|---|---|---|---|\n"
+        text += "| Setting | Default, and values | Meaning |\n|---|---|---|\n"
         for name, field in kind.model_json_schema()["properties"].items():
             if kind in (Settings, TrainingSettings) or name not in Settings.model_fields:
-                default = json.dumps(field["default"])
-                text += f"| `{name}` | `{default}` | {_values(field)} | {field['description']} |\n"
+                default, values = f"`{json.dumps(field['default'])}`", _values(field)
+                # A default such as 10 shows its own type.
+                cell = default if values == field.get("type") else f"{default}; {values}"
+                text += f"| `{name}` | {cell} | {field['description']} |\n"
     return text
 
 
@@ -81,6 +84,8 @@ def _values(field: dict[str, Any]) -> str:
     field = field.get("anyOf", [field])[0]
     if names := field.get("items", field).get("enum"):
         return ", ".join(f"`{name}`" for name in names)
+    if {"minimum", "maximum"} <= field.keys():
+        return f"{field['minimum']:,} to {field['maximum']:,}"
     bounds = [f"{sign} {field[key]:,}" for key, sign in _BOUNDS.items() if key in field]
     return ", ".join(bounds) or field["type"]
 

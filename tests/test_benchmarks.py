@@ -24,7 +24,7 @@ WORDS = [" Yes", " No", " After", " step", " the", " total", " is", " will", " r
 COMMANDS = {
     "absent_fields DATA --limit 1 --optional": [r"\| 20 \| left out \|", "Over filtered"],
     "agent_jobs --limit 1 --impossible 1": [r"\| rollback \| 0\.0 \[", "1 impossible"],
-    "agent_turns DATA --limit 1": ["All of BFCL", "banking8, 1 q", r"\| Runs \| Median"],
+    "agent_turns DATA --limit 1": ["All of BFCL", r"\| Runs \| Median"],
     "cited_answers DATA --limit 2": [r"\| de \| en \| es \|", r"\| gcot \| \d"],
     "distilling DATA --limit 2": [r"(?s)arithmetic.*\| distilled \|.*reading.*\| distilled \|"],
     "early_exit DATA --limit 2 --fixed 8": [r"\| Cut at 8 \|", r"\| RecRoll \|"],
@@ -146,7 +146,6 @@ def data(tmp_path_factory):
         write(f"bfcl/BFCL_v4_{name}.json", [{**asked, "function": [book]}])
         right = {"id": f"{name}_0", "ground_truth": [{"book": {"days": [2]}}]}
         write(f"bfcl/possible_answer/BFCL_v4_{name}.json", [right] * (name != "irrelevance"))
-    (folder / "banking8.csv").write_text("text,category\nMy card broke.,card\nWhy a fee?,fee\n")
     intents = [f"{n}?,intent_{n % 4},{'train' if n < 4 else 'test'}\n" for n in range(12)]
     (folder / "banking39.csv").write_text("".join(["text,category,split\n", *intents]))
     return folder

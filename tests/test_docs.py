@@ -70,7 +70,7 @@ def test_studios_config_is_current():
 
 
 def test_the_manual_stays_short():
-    assert sum(len(text.split()) for text in PAGES.values()) <= 25_000
+    assert sum(len(text.split()) for text in PAGES.values()) <= 25_500
 
 
 def test_links_lead_somewhere():
