@@ -52,7 +52,7 @@ def build(backend: Backend, **options: Any) -> Any:
 if __name__ == "__main__":
     router = build(TransformersBackend())
     for message in sys.argv[1:] or [
-        "My order is a week late.",
+        "When will my parcel get here?",
         "I forgot my password.",
         "The toaster smokes when I plug it in.",
         "I want my money back.",

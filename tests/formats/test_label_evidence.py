@@ -266,9 +266,10 @@ def test_odd_labels_have_probabilities_that_sum_to_one(labels):
 
 
 @pytest.mark.slow
-def test_the_router_example_on_granite():
+def test_the_router_example_on_granite(monkeypatch):
+    monkeypatch.undo()
     build = runpy.run_path(str(Path(__file__).parents[2] / "examples/router.py"))["build"]
     router = build(TransformersBackend(device="cpu", dtype="int8", cache_bytes=2**28))
-    messages = ["My order is a week late.", "I forgot my password.", "My lamp is broken."]
+    messages = ["When will my parcel get here?", "I forgot my password.", "My lamp is broken."]
     routed = router.batch([{"message": message} for message in messages])
     assert [ticket["handled_by"] for ticket in routed] == ["delivery", "account", "repairs"]
