@@ -26,7 +26,7 @@ def cached(smol_backend, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ask(cached):
-    graph = create_gcot(cached, GCoTSettings(**SMALL, **EVERY_RANK))
+    graph = create_gcot(cached, GCoTSettings(**SMALL, **EVERY_RANK, backtracking="valley"))
     return lambda **options: graph.invoke({"question": QUESTION}, context=options)
 
 
