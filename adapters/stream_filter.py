@@ -9,7 +9,7 @@ from typing import Any
 from ..graphs import ReasoningGraph
 from ..graphs.rewiring import has_own_nodes
 from ..llm_backends.templates.chat_format import chat_format_of
-from ..nodes.runtime.settings import Settings, recorded
+from ..nodes.runtime.settings import Settings
 
 STREAM_MODES: Any = ["updates", "custom", "values"]
 REASONING, CONTENT = "reasoning_content", "content"
@@ -71,9 +71,10 @@ class StreamFilter:
     def _is_own(self, task: Mapping[str, Any]) -> bool:
         """Tells whether a short answer's one path never forks, and is sent as it is."""
         plain = {"reply": "own", "backtracking": "none", "branch_step": 1}
+        settings = self._settings
         return (
             task["answer_format"] == "short"
-            and plain.items() <= recorded(self._settings).items()
+            and {n: settings.resolved(n) for n in plain if hasattr(settings, n)} == plain
             and not (task["thinking"] or self._graph._given.get("backtracking"))
         )
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from ..decoding.forks import MIN_CHOICE
-from ..runtime.settings import MAX_EXAMPLES, Settings, non_default
+from ..runtime.settings import MAX_EXAMPLES, Settings
 
 _PUBLISHED = {
     "k": 10,
@@ -162,7 +162,8 @@ class GCoTSettings(Settings):
     )
 
     def resolved(self, name: str) -> Any:
-        if name == "backtracking" and not self.backtracking and _OF_FORKS & {*non_default(self)}:
+        is_unset = name == "backtracking" and not self.backtracking
+        if is_unset and self.model_dump(include=_OF_FORKS, exclude_defaults=True):
             return "valley"
         return super().resolved(name)
 
