@@ -63,7 +63,7 @@ TUNED: dict[str, tuple[Any, str]] = {
     "voting.results._TOKENS_AT_FULL_WEIGHT": (NEVER, "results"),
     "gcot.searches.tool_calls._RELEVANCE_ODDS": (1, "calls"),
     "labels.evidence._CHOICE_WEIGHT": (0, "labels"),
-    "labels.evidence._ASSOCIATION_WEIGHT": (0, "labels"),
+    "labels.evidence._OWN_LEAD": (0, "labels"),
     "labels.evidence._SIMILARITY_WEIGHT": (0, "labels"),
     "labels.trust._PRIOR_SPREAD": (1e-3, "labels"),
     "sources.presence._SURE": (0, "absent"),

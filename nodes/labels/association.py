@@ -1,6 +1,7 @@
 """The model's evidence without a list: how much a text and a label each make the other likelier.
 
 A small model picks poorly from a long list, but this has neither an order nor a favourite label.
+Both prompts begin with the user's instruction, or a text that only mentions a label would get it.
 """
 
 import math
@@ -21,31 +22,29 @@ _MAX_SHORTLIST = 4
 _MAX_CHARACTERS = 200
 
 
-async def association(run: Run[Any], text: str, odds: Scores) -> Scores:
+async def association(run: Run[Any], instruction: str, text: str, odds: Scores) -> Scores:
     """Scores the labels with the highest `odds`. The rest get the lowest of those scores."""
     if not own_score(run.backend):  # it would take a request for every token
         return np.zeros(len(odds))
     meanings = [told or in_words(label) for label, told in run.settings.descriptions.items()]
     shortlist = np.argsort(-odds, kind="stable")[:_MAX_SHORTLIST]
-    pairs = [_pairs(_clipped(text), _clipped(meanings[index])) for index in shortlist]
-    encoded = await run.call(_encoded, run, [pair for three in pairs for pair in three])
+    pairs = [_pairs(*map(_clipped, (instruction, text, meanings[index]))) for index in shortlist]
+    encoded = await run.call(_encoded, run, [pair for two in pairs for pair in two])
     if any(len(context) + len(ids) > run.tokenizer.context_window for context, ids in encoded):
         return np.zeros(len(odds))
     found = await run.gather([_log_prob(run, context, ids) for context, ids in encoded])
     # The text's own probability is the same for all labels, so it need not be taken off.
-    of_text, of_label, of_label_alone = np.reshape(found, (-1, 3)).T
-    listed = of_text + of_label - of_label_alone
+    listed = np.reshape(found, (-1, 2)).sum(axis=1)
     scores = np.full(len(odds), listed.min())
     scores[shortlist] = listed
     return scores
 
 
-def _pairs(text: str, meaning: str) -> list[tuple[str, str]]:
-    """Returns three contexts, each with the continuation to score."""
+def _pairs(instruction: str, text: str, meaning: str) -> list[tuple[str, str]]:
+    """Returns two contexts, each with the continuation to score."""
     return [
-        (english.TEXT_GIVEN_A_LABEL.format(meaning), f' "{text}'),
-        (english.LABEL_GIVEN_A_TEXT.format(text), f" {meaning}"),
-        (english.LABEL_ALONE, f" {meaning}"),
+        (english.TEXT_GIVEN_A_LABEL.format(instruction, meaning), f' "{text}'),
+        (english.LABEL_GIVEN_A_TEXT.format(instruction, text), f" {meaning}"),
     ]
 
 

@@ -1,7 +1,8 @@
 """Weighs the labels by three sources: the model's choice, `association` and `similarity`.
 
 The model chooses twice, the second time with the list reversed and no examples. As far as the two
-agree, they stand, and as far as they differ, the other sources decide. Examples set the weights.
+agree, they stand. As far as they differ, its bias is taken off, and the other sources decide.
+Examples set the weights.
 """
 
 import hashlib
@@ -33,7 +34,8 @@ from .similarity import Similarity
 from .trust import fit_trust
 
 # What turns each source's scores into log odds.
-_CHOICE_WEIGHT, _ASSOCIATION_WEIGHT, _SIMILARITY_WEIGHT = 0.4, 0.5, 15
+_CHOICE_WEIGHT, _SIMILARITY_WEIGHT = 0.4, 15
+_OWN_LEAD = 0.15  # in log odds, by which the evidence must beat the model's own choice
 _MAX_LABELS_UNAIDED = 5
 _MAX_TRIAL_TOKENS = 12_000
 _IN_THE_PROMPT = {
@@ -76,6 +78,7 @@ class _Classifier:
 
     trie: LabelTrie
     similarity: Similarity
+    instruction: str
     biases: list[Scores]
     """For each order of the list, how far the model leans to each label whatever the text."""
     trust: Scores
@@ -91,22 +94,26 @@ class _Classifier:
         if "thought" in run.task or not self.trie.fits(run, prompts[1]):
             prompts = prompts[:1]
         found = await run.gather([self.trie.log_probs(run, prompt) for prompt in prompts])
-        choices = [normalised(one - bias) for one, bias in zip(found, self.biases, strict=False)]
-        doubt = _room_for_doubt(run.settings) * (1 - np.exp(choices[0] + choices[-1]).sum())
+        discord = 1 - np.exp(found[0] + found[-1]).sum()
+        # A bias may be right, as for "English" among languages, so it counts only in doubt too.
+        pairs = zip(found, self.biases, strict=False)
+        choices = [normalised(one - discord * bias) for one, bias in pairs]
+        doubt = _room_for_doubt(run.settings) * discord
         doubt = doubt if doubt >= NEGLIGIBLE else 0.0
         weight = (1 - doubt) * _CHOICE_WEIGHT / len(choices)
         odds = np.zeros((len(self.trust), len(found[0])))
         odds[: len(choices)] = weight * np.array(choices)
+        odds[0, found[0].argmax()] += _OWN_LEAD
         if reliability := doubt if self.reliability is None else self.reliability:
             similar = await run.call(self.similarity.scores, text) if similar is None else similar
             odds[-1] = reliability * _SIMILARITY_WEIGHT * np.asarray(similar)
         if doubt:
-            odds[-2] = doubt * _ASSOCIATION_WEIGHT * await association(run, text, odds.sum(axis=0))
+            odds[-2] = doubt * await association(run, self.instruction, text, odds.sum(axis=0))
         return _Sources(odds, found[0], weight)
 
 
 def _room_for_doubt(settings: Settings) -> float:
-    """Returns the most that the model gives way to the other sources, which know only topics.
+    """Returns the most that the model gives way to the other sources, which lean to topics.
 
     A few labels are often not topics, as degrees of urgency are not. A letter or a number is none.
     """
@@ -125,7 +132,9 @@ def _classifier_for(run: Run[Any], system: str) -> _Classifier:
 async def _learn(run: Run[Any], system: str) -> _Classifier:
     settings, count = run.settings, len(run.settings.labels)
     trie, similarity = LabelTrie(run), Similarity(settings, run.embeddings)
-    classifier = _Classifier(trie, similarity, [np.zeros(count)] * 2, np.ones(4))
+    told = settings.user_prompt, system, settings.system_prompt, english.TO_CLASSIFY
+    instruction = next(filter(None, told)).replace("{question}", "")
+    classifier = _Classifier(trie, similarity, instruction, [np.zeros(count)] * 2, np.ones(4))
     indices = [index for _, index in similarity.examples]
     if indices:
         held_out = _SIMILARITY_WEIGHT * similarity.held_out()[:, None]

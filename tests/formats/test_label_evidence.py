@@ -69,12 +69,22 @@ def ask(graph, text, labels=COLOURS, **settings):
 @both_ways
 @methods
 def test_a_label_that_the_model_likes_whatever_the_text_is_marked_down(call, create):
-    backend = chooser(["yes", "no"], ("Hm", [0.6, 0.4]), blank=[0.9, 0.1])
+    backend = chooser(["yes", "no"], ("Hm", [0.5, 0.5]), blank=[0.9, 0.1])
     graph = create(backend, embeddings=(axes := Axes()))
     result = call(graph, {"question": "Hm"}, context={"labels": ["yes", "no"]})
-    odds = ((0.4 / (0.1 + 0.5)) / (0.6 / (0.9 + 0.5))) ** 0.4
+    # The two orders agree half the time, so half of the bias is taken off.
+    odds = ((0.9 + 0.5) / (0.1 + 0.5)) ** (0.5 * 0.4) / math.exp(0.15)
     assert (result["answer"], result["confidence"]) == ("no", pytest.approx(odds / (1 + odds)))
     assert not axes.asked  # between two labels, the model has the last word
+
+
+def test_a_label_that_both_orders_choose_stands_though_the_text_names_another():
+    mostly_red = [0.9, 0.002, 0.096, 0.002]
+    backend = chooser(COLOURS, ("not blue", mostly_red), blank=[0.997, 0.001, 0.001, 0.001])
+    embeddings = Axes()
+    embeddings.embed_query = lambda text: Axes().embed_query(text) if text != "not blue" else near
+    near = [0, 0, 0, 0.3, 0, 0, 0, 0, 0.95]
+    assert ask(create_gcot(backend, embeddings=embeddings), "not blue")["answer"] == "red"
 
 
 def test_a_label_that_is_right_for_no_content_can_still_win():
@@ -102,9 +112,9 @@ def test_the_embedder_decides_only_where_the_model_contradicts_itself(create, sh
     graph = create(backend, embeddings=Axes(shared=shared))
     doubt = (1 - (2 / 4) ** 2) * (1 - 2 * 0.97 * 0.01 - 2 * 0.01**2)
     first_or_last, blue = 97 ** (0.2 * (1 - doubt)), math.exp(15 * doubt)
-    result = ask(graph, "blue sky")
+    result, total = ask(graph, "blue sky"), blue + (1 + math.exp(0.15)) * first_or_last + 1
     assert result["answer"] == "blue"
-    assert result["confidence"] == pytest.approx(blue / (blue + 2 * first_or_last + 1), abs=1e-5)
+    assert result["confidence"] == pytest.approx(blue / total, abs=1e-5)
     assert ask(graph, "not blue")["answer"] == "green"
     assert ask(graph, "blue sky", grounding="off")["answer"] == "red"
 
@@ -138,11 +148,12 @@ def test_a_rejected_label_gives_way_to_the_next_by_the_evidence():
 def test_a_label_that_makes_the_text_likelier_gains():
     class Scoring(Recording):
         def score(self, context, ids, *, ranks=()):
-            is_apt = 'means "green"' in self.load_tokenizer().decode(context)
+            is_apt = "Which?\nAnswer: green" in self.load_tokenizer().decode(context)
             return [Token(id, 0.9 if is_apt else 0.01, 0.0) for id in ids]
 
     backend = chooser(COLOURS, ("grass", *TORN), kind=Scoring)
-    assert ask(create_gcot(backend, embeddings=Axes()), "grass")["answer"] == "green"
+    graph = create_gcot(backend, embeddings=Axes())
+    assert ask(graph, "grass", system_prompt="Which?")["answer"] == "green"
 
 
 def test_descriptions_are_shown_and_embedded():
