@@ -30,7 +30,7 @@ RIVALS = {
     "mild": 'Use the text above to answer. You may say "I don\'t know" if it has none.\n\n{}',
     "plain": "{}",
 }
-_DECLINES = re.compile(
+DECLINES = re.compile(
     r"(?i)(?:n't|not) (?:know|mention|provide|contain|specif|stat|includ|giv)|no (?:information"
     r"|answer|mention|lo sé|sé|se (?:menciona|proporciona|especifica))|weiß (?:es )?nicht"
     r"|nicht (?:erwähnt|angegeben|genannt)|keine (?:Information|Angabe|Antwort)"
@@ -45,7 +45,7 @@ async def answer(backend: Any, case: Case, method: str) -> dict[str, Any]:
     else:
         given = {"question": case.question, "passages": case.passages}
         result = await create_gcot(backend, settings).ainvoke(given)
-    declines = result["abstained"] or bool(_DECLINES.search(result["answer"]))
+    declines = result["abstained"] or bool(DECLINES.search(result["answer"]))
     is_answered = bool(match(result["answer"], case.answers)) and not declines
     return {
         "method": method,

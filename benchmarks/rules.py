@@ -76,14 +76,10 @@ TUNED: dict[str, tuple[Any, str]] = {
     "sources.evidence._TRUST_IN_UNSUPPORTED_FACTS": (1, "calls"),
     "sources.passages._GAIN_WEIGHT": (0, "passages"),
     "sources.passages._CHECK_WEIGHT": (0, "passages"),
-    "sources.passages._OTHERS_GAIN_WEIGHT": (0, "passages"),
-    "sources.passages._GAIN_BY_TOPIC": (inf, "passages"),
     "sources.passages._FEWEST_TOKENS": (1, "passages"),
-    "sources.passages._CHARACTERS_ALWAYS_READ": (0, "passages"),
-    "sources.passages._LEAST_SHARED": (1e-9, "passages"),
-    "sources.passages._WEIGHT_OF_THE_QUESTION": (1, "passages"),
-    "sources.passages._SLIGHT_DOUBT": (-inf, "passages"),
-    "sources.passages._GRAVE_DOUBT": (inf, "passages"),
+    "sources.passages._LEAD_OF_A_QUESTION_MARK": (0, "passages"),
+    "sources.citations._LEAST_SHARED": (1e-9, "passages"),
+    "sources.citations._WEIGHT_OF_THE_QUESTION": (1, "passages"),
 }
 
 Job = Callable[[], Awaitable[Row]]

@@ -12,8 +12,6 @@ from ..graphs.methods import method_named
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..llm_backends import Backend
 from ..nodes import Selector
-from ..nodes.runtime.checks import check_can_abstain
-from ..nodes.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from ..experiments import Task
@@ -51,20 +49,16 @@ def create_graphs(
         values = {key: value for key, value in shared.items() if key in fields}
         own = parse_assignments(own, "--method")
         its_selector = own.pop("selector", loaded if loaded and _suits(loaded, method) else None)
-        if not its_selector:
-            values.pop("min_probability", None)
         graphs[name] = _create(method, backend, values | own, task, its_selector)
         if fixed := sorted(own.keys() & graphs[name].fixed.keys()):
             raise ValueError(f"{method} fixes {fixed[0]}. To vary it, start from gcot.")
         known |= fields
     check_names(shared, list(known))
-    if not any(graph._given["selector"] for graph in graphs.values()):
-        if loaded:
-            raise ValueError(
-                f"The selector was fitted on {loaded.method}, which is not among the methods. To "
-                "give it to another, use --method 'METHOD selector=FILE'."
-            )
-        check_can_abstain(Settings(min_probability=shared.get("min_probability")), None)
+    if loaded and not any(graph._given["selector"] for graph in graphs.values()):
+        raise ValueError(
+            f"The selector was fitted on {loaded.method}, which is not among the methods. To "
+            "give it to another, use --method 'METHOD selector=FILE'."
+        )
     return graphs
 
 

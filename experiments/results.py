@@ -20,6 +20,7 @@ from .metrics import METRICS
 from .scores import field_records, path_records, question_record
 from .store import run_folders
 from .summary import Frame, summary_table
+from .thresholds import threshold_for
 from .upgrade import load_sections
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
@@ -105,6 +106,20 @@ class Results:
         table: Frame = pd.DataFrame({k: one.groupby("method").mean() for k, one in shares.items()})
         able = self._methods_without("backtracking", "none", None)
         return table.loc[[name for name in able if name in table.index]].astype(float)
+
+    def threshold(self, method: str, *, mistakes: float) -> float:
+        """Returns the `min_probability` that keeps unflagged wrong answers to a share of all.
+
+        That holds on average, over questions like these. An answer below full score is wrong.
+        """
+        if self._stored.methods[self._checked(method)]["sees_gold"]:
+            raise ValueError(f"{method} saw the gold answers, which it would not in use.")
+        rows: Frame = self._questions[self._questions.method == method]
+        answered = rows[rows.error.isna()]
+        if answered.confidence.isna().any():
+            raise ValueError(f"{method} reports no confidence.")
+        sure = answered.probability.fillna(answered.confidence)
+        return threshold_for(sure[answered.score < 1], len(rows), mistakes)
 
     def result(self, method: str, id: int | str) -> dict[str, Any]:
         """Returns one question's whole output, by its `id`, or by its `row_id` as a string."""

@@ -13,16 +13,16 @@ from ..nodes.formats import format_of
 from ..nodes.gcot.cluster import recount
 from ..nodes.gcot.equations import fibonacci_ranks
 from ..nodes.gcot.strategies import Strategies
-from ..nodes.runtime.checks import check_can_abstain, split_strategies
+from ..nodes.runtime.checks import split_strategies
 from ..nodes.runtime.settings import Settings, changed, recorded
 from ..nodes.shared.output import how_sure
 from ..nodes.voting.candidate import candidates_of
-from ..nodes.voting.confidence import Vote, backers_of
 from ..nodes.voting.selector.model import read_selector
+from ..nodes.voting.vote import Vote, backers_of
 from .store import Method, Row
 
 _STAGES = ("scoring", "aggregation", "representative")
-_VOTE_SETTINGS = ("prior", "prior_power", "match_facts", "tau", "min_probability")
+_VOTE_SETTINGS = ("prior", "prior_power", "match_facts", "tau", "min_probability", "confidence")
 _FEWER_PATHS = ("k", "k_backtrack", "backtracking")
 _CHANGEABLE = (*_STAGES, *_VOTE_SETTINGS, *_FEWER_PATHS, "embeddings", "selector")
 # Kept between calls, so that a sweep has the default embedder read each answer once.
@@ -46,9 +46,8 @@ def rescore(
         raise ValueError(f"{unknown[0]} cannot change without the model. These can: {allowed}.")
     stages = {stage: changes.pop(stage) for stage in _STAGES if stage in changes}
     new, functions = split_strategies(changed(old, changes), **stages)
-    if not selector and "min_probability" not in changes:
-        new = changed(new, {"min_probability": None})
-    check_can_abstain(new, selector)
+    if "selector" in replaced and "min_probability" not in changes:
+        new = changed(new, {"min_probability": None})  # it was a threshold on another number
     objects = {"embeddings": embeddings, "selector": selector}
     given = {**functions, **{stage: one for stage, one in objects.items() if one}}
     _check_possible(old, new, method["functions"], {*given, *replaced})
@@ -94,23 +93,24 @@ def _voted_again(
 ) -> Row:
     if not (result := row["result"]):
         return {**row, "method": name}
+    task = {**result.get("prepared_task", {}), **result}
     if not format_of(result).is_voted_on:
         # None of the vote's settings bears on it, so a selector only adds its probability.
-        sure = how_sure(stored_vote(row["question"], result), strategies.selector, new, result)
+        sure = how_sure(stored_vote(row["question"], result), strategies.selector, new, task)
         return {**row, "method": name, "result": {**result, **sure}}
     paths = _pruned(result["paths"], old, new)
     dropped = _tokens(result["paths"]) - _tokens(paths)
     usage = {**result["usage"], "generated_tokens": result["usage"]["generated_tokens"] - dropped}
     stored = {**result, "question": row["question"], "paths": paths}
     vote, keys = recount(new, strategies, stored)
-    voted = {**result, **keys, **how_sure(vote, strategies.selector, new, result), "usage": usage}
+    voted = {**result, **keys, **how_sure(vote, strategies.selector, new, task), "usage": usage}
     return {**row, "method": name, "result": voted, "seconds": None if dropped else row["seconds"]}
 
 
 def stored_vote(question: str, result: Mapping[str, Any]) -> Vote:
     """Returns the vote of a GCoT result as it was held."""
     candidates, leader = candidates_of(result), result["best_path"]
-    return Vote(question, candidates, backers_of(candidates, leader), leader, result["confidence"])
+    return Vote(question, candidates, backers_of(candidates, leader), leader, result["vote_share"])
 
 
 def _pruned(paths: list[Any], old: GCoTSettings, new: GCoTSettings) -> list[Any]:

@@ -71,7 +71,7 @@ COMMANDS = {
         r"\| Method \| Score \| Gain of GCoT \|",
         r"\| 1.7B, greedy \|",
     ],
-    "rules DATA --limit 1": [r"\| `NEGLIGIBLE` \| fields, 1 \|", r"\| `GRAVE_DOUBT` \|"],
+    "rules DATA --limit 1": [r"\| `NEGLIGIBLE` \| fields, 1 \|", r"\| `LEAST_SHARED` \|"],
     "selectors_and_votes DATA --limit 2": ["xquad, held out", r"\| DeepConf \|", "less score"],
     "speed --limit 1 --parts gcot64 recroll scaling": [
         "GCoT / one generate",

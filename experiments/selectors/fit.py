@@ -10,10 +10,10 @@ import numpy as np
 from ...nodes import Selector
 from ...nodes.formats import format_of
 from ...nodes.runtime.settings import recorded
-from ...nodes.voting.confidence import Vote
 from ...nodes.voting.selector.features import Features, vote_features
 from ...nodes.voting.selector.model import UNRECORDED_SETTINGS
 from ...nodes.voting.selector.report import FitReport
+from ...nodes.voting.vote import Vote
 from .. import intervals
 from ..results import Results
 from .fields import fit_fields

@@ -14,9 +14,9 @@ from ...nodes.gcot.strategies import Strategies
 from ...nodes.recroll.finish import choose_round
 from ...nodes.recroll.policies import policy_for
 from ...nodes.voting.candidate import Record, candidates_of
-from ...nodes.voting.confidence import Vote
 from ...nodes.voting.selector.features import Features, candidate_features
 from ...nodes.voting.selector.model import may_be_one_model
+from ...nodes.voting.vote import Vote
 from ..merge import Stored
 from ..revote import stored_vote, users_stages
 from ..scores import score

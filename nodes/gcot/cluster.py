@@ -23,10 +23,10 @@ from ..shared.output import conclude
 from ..text import english
 from ..voting.candidate import Record, is_a_repeat, path_candidate
 from ..voting.clusters import Answers, Cluster
-from ..voting.confidence import Vote, decide
 from ..voting.results import counted_by_result, were_executed
 from ..voting.selector.model import applicable
 from ..voting.tally import Group, Groups, group_by, keys_of, tally
+from ..voting.vote import Vote, decide
 from .equations import kept_before_valley
 from .review import check_votable, no_review
 from .searches import search_of

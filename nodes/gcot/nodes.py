@@ -7,7 +7,7 @@ from langchain_core.runnables import Runnable
 from langgraph.types import Send
 
 from ...llm_backends import Backend
-from ..runtime.checks import check_can_abstain, check_kind, checked_settings, split_strategies
+from ..runtime.checks import check_kind, checked_settings, split_strategies
 from ..runtime.node import make_node
 from ..runtime.settings import changed
 from ..runtime.upgrade import earlier_defaults
@@ -43,10 +43,10 @@ class GCoTNodes:
         check_kind("judge", judge, "invoke", "a LangChain chat model")
         settings = checked_settings(backend, settings, GCoTSettings)
         self.selector = selector_of(options.pop("selector", None), backend)
-        check_can_abstain(settings, self.selector)
         if self.selector and "branching" in self.selector.settings:
             kept = earlier_defaults(settings, self.selector.settings)
-            kept.pop("grounding", None)  # a selector of whole answers has never decided that
+            for name in ("grounding", "confidence"):  # a selector has never decided these
+                kept.pop(name, None)
             settings = changed(settings, {**kept, **(fixed or {})})
         self.settings, functions = split_strategies(settings, **options)
         strategies = Strategies(

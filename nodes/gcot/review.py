@@ -9,11 +9,12 @@ from ..formats import format_of
 from ..runtime.state import Update
 from ..voting.candidate import Candidate
 from ..voting.clusters import Answers
+from ..voting.confidence import sureness
 from ..voting.tally import keys_of, tally
 from .settings import GCoTSettings
 from .state import AnsweredDraft, GCoTState, Stem
 from .strategies import GCoTRun, Strategies, how_paths_start
-from .weights import group_answers, sureness
+from .weights import group_answers
 
 # Each wave needs its own forward passes, so later ones are wider.
 FIRST_WAVE, _LATER_WAVES = 2, 3

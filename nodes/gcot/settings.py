@@ -12,6 +12,7 @@ _PUBLISHED = {
     "min_choice": 0.0,
     "max_new_tokens": 256,
     "early_exit": None,
+    "confidence": "share",
     "max_reply_tokens": 0,
     "k_backtrack": 2,
     "delta": 0.2,

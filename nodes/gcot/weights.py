@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from ..decoding.transcript import Pieces
 from ..decoding.valleys import geometric_mean
 from ..formats import AnswerFormat, format_of
 from ..text import numbers
 from ..text.reading import is_quoted, is_worked_out
-from ..text.words import asking_part
 from ..voting.candidate import Record
 from ..voting.clusters import Answers
+from ..voting.confidence import sureness
 from ..voting.flaws import soundness
 from ..voting.results import chances, shares, were_executed
 from ..voting.tally import Groups, grouped
@@ -77,28 +76,6 @@ def group_answers(settings: GCoTSettings, form: AnswerFormat, answers: Answers) 
     if settings.aggregation in ("greedy", "judge"):
         return groups
     return answers.group_with_sklearn(settings.aggregation, len(groups), settings.seed)
-
-
-def sureness(question: str, path: AnsweredDraft) -> float:
-    """Returns the probability of the answer's numbers, or else of its words, at first mention.
-
-    A result that was worked out is near 1, and a guess far below. Later mentions, such as the one
-    after the answer template, are copies, and always look certain.
-    """
-    terms = {term for term, _ in numbers.terms(path["answer"])}
-    terms = {term for term in terms if term[0].isdigit()} or terms
-    terms = terms - {term for term, _ in numbers.terms(asking_part(question))} or terms
-    found: dict[str, float] = {}
-    for pieces, probs in (
-        (Pieces(path["tokens"]), path["probs"]),
-        (Pieces(path["answer_tokens"]), path["answer_probs"]),
-    ):
-        for term, (start, end) in numbers.terms(pieces.text):
-            if term in terms and term not in found:
-                found[term] = math.prod(
-                    probs[pieces.token_at(start) : pieces.token_at(end - 1) + 1]
-                )
-    return geometric_mean(list(found.values())) if found else 1.0
 
 
 def _prior(settings: GCoTSettings, question: str, path: Path, paths: Sequence[Path]) -> float:

@@ -9,10 +9,10 @@ from ..formats import format_of
 from ..runtime.state import Update
 from ..shared.output import conclude
 from ..voting.candidate import Candidate, Record, is_a_repeat
-from ..voting.confidence import Vote, decide
 from ..voting.results import chances, shares, were_executed
 from ..voting.selector.model import Selector, applicable
 from ..voting.tally import tally
+from ..voting.vote import Vote, decide
 from .policies import policy_of
 from .state import RecRollState, Round, add_rounds, score_of
 from .strategies import RecRollRun

@@ -79,6 +79,8 @@ async def add_round(state: RecRollState, run: RecRollRun, written: Written) -> U
         current.update(parent=fork["parent"], given=fork["given"])
     elif plan := state["plan"]:
         current["move"] = plan["move"]
+    if written.inner_confidence is not None:
+        current["inner_confidence"] = written.inner_confidence
     if text.sure_at is not None:
         current["is_sure"] = True
     if written.evidence:

@@ -13,6 +13,7 @@ from ..formats import Answer, format_of
 from ..runtime.run import steered
 from ..runtime.settings import changed
 from ..runtime.state import ModelCall, Steering
+from ..voting.candidate import candidates_of, winner_of
 from .rounds import Written, draw_answer, round_label, round_seed
 from .settings import RecRollSettings
 from .state import RecRollState, planned_tokens, trace_ids
@@ -20,7 +21,8 @@ from .strategies import RecRollRun
 from .trace import inner_settings, round_room
 
 _CONSTRAINTS = {
-    *("labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls", "grounding")
+    *("labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls", "grounding"),
+    "confidence",
 }
 
 
@@ -57,8 +59,13 @@ async def write_by_graph(state: RecRollState, run: RecRollRun) -> Written:
     if run.strategies.extractor or run.settings.answer_pattern:
         answer = await draw_answer(state, run, text)
     spent = result["usage"]["generated_tokens"] + answer.generated_tokens
-    evidence: Any = {key: result[key] for key in ("fields", "unsupported") if result.get(key)}
-    return Written(text, answer, spent, vote_confidence=result["confidence"], evidence=evidence)
+    # The winner's own fields have shares, which the outer graph turns into chances.
+    found = winner_of(result).record.get("evidence", {}) if candidates_of(result) else result
+    evidence: Any = {k: found[k] for k in ("fields", "candidates", "unsupported") if found.get(k)}
+    share, chance = result.get("vote_share", result["confidence"]), result["confidence"]
+    return Written(
+        text, answer, spent, vote_confidence=share, inner_confidence=chance, evidence=evidence
+    )
 
 
 def _winning_tokens(

@@ -13,7 +13,6 @@ from ...llm_backends import Backend
 from ...llm_backends.auxiliary.nli import DEFAULT_NLI_MODEL, shared_word_ranker
 from ...llm_backends.common.training_record import RECORD_NAME, trained_settings
 from ..runtime.checks import (
-    check_can_abstain,
     check_kind,
     checked_settings,
     first_problem,
@@ -34,7 +33,7 @@ from .state import RecRollState
 from .strategies import Strategies
 from .traceback import traceback
 
-_OF_ONE_RUN = {"min_probability", "record_calls", "reply", "seed"}
+_OF_ONE_RUN = {"confidence", "min_probability", "record_calls", "reply", "seed"}
 _WORDING = ("answer_template", "summary_prompt", "summary_template", "system_prompt")
 
 _log = logging.getLogger(__name__)
@@ -52,7 +51,6 @@ class RecRollNodes:
     ) -> None:
         settings = checked_settings(backend, settings, RecRollSettings)
         self.selector = selector_of(options.pop("selector", None), backend)
-        check_can_abstain(settings, self.selector)
         settings, strategies = _read_options(backend, settings, **options)
         self.settings = _as_trained(backend, settings, strategies)
         strategies = replace(strategies, selector=self.selector)

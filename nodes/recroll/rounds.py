@@ -27,6 +27,7 @@ class Written:
     half_thought: int = 0
     """Where the reply begins, if the thought before it was cut off."""
     vote_confidence: float | None = None
+    inner_confidence: float | None = None
     reply: Reply | None = None
     evidence: Evidence | None = None
 

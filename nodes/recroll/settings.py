@@ -21,6 +21,7 @@ _PUBLISHED = {
     "max_rounds": 8,
     "max_new_tokens": 256,
     "early_exit": None,
+    "confidence": "share",
     "max_reply_tokens": 0,
     "temperature": SAMPLING_TEMPERATURE,
     "traceback": "start",

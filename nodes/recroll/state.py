@@ -106,6 +106,8 @@ class Round(TypedDict):
     """Of the tokens of `text`, and of an answer from the template. Old rounds lack them."""
     verdict: RoundVerdict | None
     vote_confidence: float | None
+    inner_confidence: NotRequired[float]
+    """The `confidence` of the `generate` graph, whose `vote_share` is `vote_confidence`."""
     self_check: float | None
     rollback_to: int
     kept_characters: NotRequired[int]

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...llm_backends import Backend
-from .settings import S, Settings, changed
+from .settings import S, changed
 
 
 def checked_settings(backend: object, settings: object, expected: type[S]) -> S:
@@ -39,14 +39,6 @@ def split_strategies(settings: S, **given: object) -> tuple[S, dict[str, Any]]:
 def stages_given(strategies: object) -> set[str]:
     """Names the stages for which the user has given a function or a model."""
     return {stage for stage, given in vars(strategies).items() if given}
-
-
-def check_can_abstain(settings: Settings, selector: object) -> None:
-    if settings.min_probability is not None and selector is None:
-        raise ValueError(
-            "min_probability needs a selector, which `backtrail fit` makes. Give it as selector=, "
-            "or with --selector."
-        )
 
 
 def check_kind(name: str, value: object, method: str, kind: str) -> None:

@@ -14,7 +14,6 @@ from ...llm_backends import Backend, Tokenizer
 from ...llm_backends.common.blocking import run_blocking
 from ...llm_backends.common.cancellation import check_not_stopped, report_failure
 from ...llm_backends.common.identity import former_default_advice
-from .checks import check_can_abstain
 from .headline import Describe, headlined
 from .memo import Memo
 from .run import Run, event_writer, passing_events_up
@@ -72,7 +71,6 @@ def make_node(
         examples = examples_of(get_runtime().context, settings) if starts_run else ()
         changes = {**context, "examples": examples, **(fixed or {})}
         chosen = changed(settings, changes) if context or starts_run else settings
-        check_can_abstain(chosen, strategies.selector)
         calls = [] if getattr(chosen, "record_calls", False) else None
         steering = get_config().get("configurable", {}).get(STEERING_KEY, {})
         task: Any = {"context": context, "steering": steering} if starts_run else state["task"]

@@ -161,7 +161,12 @@ class Settings(BaseModel):
         default=None,
         ge=0,
         le=1,
-        description="With a selector: a result whose probability is below this has abstained set.",
+        description="A result whose confidence is below this has abstained set.",
+    )
+    confidence: Literal["chance", "share"] = Field(
+        default="chance",
+        description="What the output's confidence is: the chance of being right, or as in the "
+        "papers the share of the vote.",
     )
 
     def resolved(self, name: str) -> Any:

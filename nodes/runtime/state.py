@@ -8,7 +8,7 @@ from langgraph.channels import EphemeralValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-FORMAT_VERSION = 10
+FORMAT_VERSION = 11
 STEERING_KEY = "backtrail_steering"
 TEXT_INPUTS = ("question", "prompt", "prompt_ids")
 
@@ -78,6 +78,15 @@ class Parts(TypedDict):
     """The length of all their prompts together."""
 
 
+class CallsMade(TypedDict):
+    """The names of a conversation's tools, by how their last call ended."""
+
+    succeeded: list[str]
+    failed: list[str]
+    reported: list[str]
+    """The words of successful results that say what was done, such as "shipped"."""
+
+
 class PreparedTask(TypedDict):
     """The input, made ready for the model. The state keeps it under `task`."""
 
@@ -115,6 +124,10 @@ class PreparedTask(TypedDict):
     """The input's, with a blank in place of each that the prompt leaves out."""
     support: NotRequired[float]
     """The chance that they hold the answer, if that has been weighed."""
+    checks: NotRequired[dict[str, float]]
+    """In an output, what the passages and the tools' results say of its answer."""
+    calls_made: NotRequired[CallsMade]
+    """Given in a conversation with tools."""
     parts: NotRequired[Parts]
     """Given if the document is too long for one prompt."""
     before_schema: NotRequired[int]
@@ -210,8 +223,11 @@ class Execution(TypedDict):
 class Output(TypedDict):
     answer: str
     confidence: float
+    """The chance that the answer is right."""
+    vote_share: float
+    """Its share of the vote or, where there is no vote, the model's own probability of it."""
     probability: float | None
-    """The calibrated chance that the answer is right, or None without a selector."""
+    """The `confidence` if a selector gave it, and otherwise None."""
     abstained: bool
     reasoning: str
     parsed: Any
@@ -220,7 +236,7 @@ class Output(TypedDict):
     fields: dict[str, Field]
     """Each single value of `parsed` or `tool_calls`, by its JSON Pointer."""
     unsupported: list[str]
-    """The numbers, dates and ids of a reply in words that are in no source."""
+    """A reply's numbers, dates and ids that are in no source, and its claims without a call."""
     citations: list[Citation]
     answer_format: FormatName
     usage: Usage

@@ -15,6 +15,7 @@ _EARLIER_DEFAULTS = [
     ({"branching": "fibonacci", "prior": "likely", "early_stop": False}, "user_prompt"),
     ({"max_new_tokens": 256, "early_exit": None}, "early_exit"),
     ({"backtracking": "valley"}, "k"),
+    ({"confidence": "share"}, "confidence"),
     (
         {
             "learning_rate": 5e-5,
@@ -45,7 +46,7 @@ def earlier_defaults(settings: BaseModel, recorded: Mapping[str, Any]) -> dict[s
     They replace only today's defaults. A record has them if it is older than their change, or has
     all that changed together. One of them alone in a newer record was the user's choice.
     """
-    then, kept = {"grounding": "off", **upgraded_settings(recorded)}, {}
+    then, kept = {"grounding": "off", "confidence": "share", **upgraded_settings(recorded)}, {}
     for earlier, added in _EARLIER_DEFAULTS:
         same = {name: value for name, value in earlier.items() if then.get(name) == value}
         if added not in recorded or (same == earlier and added not in earlier):
@@ -90,6 +91,8 @@ def upgraded_output(output: Mapping[str, Any]) -> dict[str, Any]:
     if "answer" in output:
         output = {"probability": None, "abstained": False, "algorithm": None, **output}
         output = {"fields": {}, "unsupported": [], "citations": [], **output}
+        if "confidence" in output:
+            output.setdefault("vote_share", output["confidence"])
         output["fields"] = {name: NOWHERE | field for name, field in output["fields"].items()}
         output["citations"] = [{"start": None, "end": None, **one} for one in output["citations"]]
     if "decoded_by" in output:

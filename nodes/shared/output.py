@@ -1,6 +1,5 @@
 """Builds the output that every method ends with."""
 
-import re
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -11,18 +10,21 @@ from ..formats import CutOffError, format_of
 from ..runtime.run import Run
 from ..runtime.settings import Settings
 from ..runtime.state import Evidence, Update, Usage, spent_on
+from ..sources.citations import cited
+from ..sources.claims import false_claims
 from ..sources.offsets import with_offsets
-from ..sources.passages import cited
 from ..text import english
 from ..text.extraction import is_marked
-from ..text.words import has_a_result, words_in
+from ..text.words import QUESTION_MARK, has_a_result, words_in
 from ..voting.candidate import Record
-from ..voting.confidence import Vote, given_passages
+from ..voting.confidence import chance_of_answer, with_chances
+from ..voting.selector.features import Features
 from ..voting.selector.model import Selector, applicable
 from ..voting.tally import CLEAR_MAJORITY
+from ..voting.vote import Vote
 from .overrule import overruled
 
-_QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
+_MIN_CHANCE_TO_CITE = 0.3
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
 """The output keys that are copied into a reply's metadata."""
 
@@ -60,23 +62,20 @@ async def conclude(
         thinking, _, reply = written.partition(run.chat.close_thinking)
         reply = run.chat.without_thinking_tags(reply)
         answer = run.chat.after_thinking(answer).strip()  # without an answer, it is the whole text
+    fields = evidence.get("fields", {})
+    fields = with_chances(fields, winner) if run.settings.confidence == "chance" else fields
     output = {
         **result,
         "answer": answer,
-        **await run.call(how_sure, vote, run.strategies.selector, run.settings, run.task),
-        "fields": await run.call(with_offsets, evidence.get("fields", {}), run.task),
+        "fields": await run.call(with_offsets, fields, run.task),
         "unsupported": evidence.get("unsupported", []),
         "citations": [],
         "reasoning": reasoning,
         **form.outputs(run, answer, written),
         "answer_format": form.name,
         "usage": usage,
-        "prepared_task": {**run.task, "algorithm": result["algorithm"]},
     }
-    if "passages" in run.task and not is_missing:
-        found = await cited(run, output, is_kept=form.must_be_whole)
-        sure = given_passages(vote.confidence, run.task, is_supported="abstained" not in found)
-        output |= {**found, "confidence": sure}
+    output |= await _checked(run, vote, output, is_missing=is_missing)
     output |= {key: value for key, value in run.chosen.items() if key != "answer"}
     if run.task["from_messages"]:
         text, reasoning = form.render(run, answer, reply)
@@ -115,26 +114,60 @@ def _own_reply(run: Run[Any], output: Record, texts: Sequence[str]) -> str:
     # but any other may want an explanation or a whole sentence.
     question = run.task["question"]
     has_a_number = has_a_result(question, answer)
-    if has_a_number and _QUESTION_MARK.search(question):
+    if has_a_number and QUESTION_MARK.search(question):
         return ""
     stating = (one for one in [*texts[1:], texts[0]] if {*words_in(answer)} <= {*words_in(one)})
-    is_doubtful = output["confidence"] < CLEAR_MAJORITY and not has_a_number
+    is_doubtful = output["vote_share"] < CLEAR_MAJORITY and not has_a_number
     return next(stating, texts[0] * is_doubtful).strip()
 
 
+async def _checked(run: Run[Any], vote: Vote, output: Record, *, is_missing: bool) -> Update:
+    """Holds the answer to the tools' results and the passages, and then says how sure it is.
+
+    If the passages do not back it, a question's answer is blanked, unless it is a label or object.
+    """
+    task, form, checks = run.task, format_of(run.task), Features()
+    keys: Update = {}
+    is_in_words = output["answer"] and not output["tool_calls"] and output["parsed"] is None
+    reply = output["answer"] if is_in_words and form.name in ("text", "tools") else ""
+    if claims := await run.call(false_claims, reply, task, run.settings.tools):
+        keys["unsupported"], checks["claims_falsely"] = [*output["unsupported"], *claims], 1.0
+    if is_cited := "passages" in task and not is_missing:
+        keys["citations"], found = await cited(run, output)
+        checks |= found
+    known: Any = {key: value for key, value in task.items() if key != "checks"}
+    known |= {"algorithm": output["algorithm"]} | ({"checks": checks} if checks else {})
+    keys |= await run.call(how_sure, vote, run.strategies.selector, run.settings, known)
+    # Two passages that disagree still answer.
+    undisputed = known | {"checks": checks | {"is_disputed": 0.0}}
+    is_doubtful = "is_cited" in checks and chance_of_answer(vote, undisputed) < _MIN_CHANCE_TO_CITE
+    if is_cited and not output["tool_calls"] and (is_doubtful or not keys["citations"]):
+        keys |= {"abstained": True, "confidence": 0.0, "citations": []}
+        is_a_request = "support" not in task and any(map(str.strip, task.get("passages", [])))
+        keys |= {} if form.must_be_whole or is_a_request else {"answer": "", "unsupported": []}
+    return keys | {"prepared_task": known}
+
+
 def how_sure(vote: Vote, selector: Selector | None, settings: Settings, task: Record) -> Update:
-    """Returns the output keys `confidence`, `probability` and `abstained`.
+    """Returns the output keys `confidence`, `vote_share`, `probability` and `abstained`.
 
     Under a selector for fields, one unlikely field is enough to abstain.
     """
     selector = applicable(selector, settings, task)
     probability = selector and selector._probability(vote)
+    chance = chance_of_answer(vote, task) if probability is None else probability
     is_by_field = selector and selector.by_field and vote.backers
     evidence = vote.candidates[vote.leader].record.get("evidence", {}) if is_by_field else {}
     of_fields = (field["probability"] for field in evidence.get("fields", {}).values())
-    least = min((one for one in of_fields if one is not None), default=probability)
-    abstained = least is not None and least < (settings.min_probability or 0)
-    return {"confidence": vote.confidence, "probability": probability, "abstained": abstained}
+    confidence = chance if settings.confidence == "chance" else vote.share
+    whole = confidence if probability is None else probability
+    least = min((one for one in of_fields if one is not None), default=whole)
+    return {
+        "confidence": confidence,
+        "vote_share": vote.share,
+        "probability": probability,
+        "abstained": least < (settings.min_probability or 0),
+    }
 
 
 def reply_in(output: Record) -> AIMessage:

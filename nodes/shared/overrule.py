@@ -7,8 +7,8 @@ from ..formats import format_of
 from ..runtime.run import Run
 from ..runtime.state import Update
 from ..voting.candidate import Candidate
-from ..voting.confidence import Vote, decide
 from ..voting.tally import agreeing
+from ..voting.vote import Vote, decide
 
 
 def overruled(

@@ -22,6 +22,7 @@ from ..prompt.instructions import named_format
 from ..prompt.parts import encode_in_parts
 from ..runtime.run import Run
 from ..runtime.settings import changed
+from ..sources.claims import calls_made
 from ..sources.passages import asks_something, passages_that_answer, read_passages
 from .auto_format import kind_of_turn
 from .think_first import think_first
@@ -39,6 +40,10 @@ async def read_task(state: Mapping[str, Any], run: R, room: Callable[[R], int], 
     to reduce the settings that `lower` names, unless the run may lower `max_new_tokens` itself.
     """
     run = await with_prompt(state, run, room, lower)
+    messages = [] if text_inputs(state) else state["messages"]
+    may_call = run.settings.tools and text_inputs(state) in ([], ["question"])
+    if may_call or any(message.type == "tool" for message in messages):
+        run.task["calls_made"] = await run.call(calls_made, messages, run.task["question"])
     if _thinks_first(run):
         run.task.update(await think_first(run))
     if reordered := run.task.pop("reordered_ids", None):

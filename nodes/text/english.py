@@ -53,7 +53,7 @@ ASK_FOR_A_VALUE = (
 FIELD_QUESTION = "What is the {}?"
 PASSAGE_AND_QUESTION = "{}\n\nQuestion:{}"
 PASSAGE_CHECK = "\nDoes the text above answer this question? Answer yes or no."
-CLAIM_CHECK = "Text: {}\nClaim: {}\nDoes the text state the claim? Answer yes or no."
+ANSWER_CHECK = "\nAnswer: {}\nIs this answer stated in the text? Answer yes or no."
 EXAMPLE_QUESTIONS = (
     "- Who designed the tower?\n- Can I pay by card?\n- warranty period\n"
     "- Tell me where the river rises.\n- Wie hoch ist der Berg?\n-"
@@ -146,6 +146,12 @@ always all | sometimes some
 same equal | different opposite
 true | false
 """
+LOOKUP_VERBS = "get list search find look lookup check read fetch query view show retrieve track"
+IRREGULAR_PARTICIPLES = {
+    **{"sent": "send", "made": "make", "paid": "pay", "bought": "buy", "sold": "sell"},
+    **{"written": "write", "given": "give", "taken": "take", "built": "build", "told": "tell"},
+    **{"set": "set", "reset": "reset", "put": "put", "shut": "shut", "done": "do"},
+}
 MONTHS = "january february march april may june july august september october november december"
 SCALES = {
     **{"dozen": 12, "hundred": 100, "thousand": 10**3},
@@ -169,6 +175,22 @@ NEGATION = (
     r"\b(?:not|no|never|none|nobody|nothing|neither|cannot|without|nicht|keine?|pas|não|не)\b"
     r"|n't\b|[不没]"
 )
+I_HAVE = r"\b(?:I|we)(?:'ve| have| just| successfully)"
+HAS_BEEN = (
+    r"(?:\b(?:has|have)|'s)(?: now| just| already)? been|\b(?:is|are)(?: now|(?= confirmed))"
+    r"|\b(?:successfully|I|we)"
+)
+WAS = r"\b(?:was|were|is|are|and)"
+ADVERB = r"\w+ly|now|just|also|already|gone ahead and"
+HEDGE = r"\b(?:if|once|until|unless|when|whether|will|would|should|may|might|sorry|unfortunately)\b"
+BETWEEN_CLAUSES = r";|,? \b(?:but|so|because|although)\b "
+FAILURE = (
+    r"""(?<!\b0 )(?<!\bno )\b(?:errors?|fail(?:ed|ures?)?)\b(?!["']?: *(?:null|none|false|0|\[]))"""
+    r"""|\b(?:ok|success\w*)["']?: *false|\Afalse\Z|\btimed? ?out|\btoo late|\bno such"""
+    r"|\b(?:cannot|can't|could not|couldn't|unable|denied|refused|rejected|declined|invalid"
+    r"|forbidden|unauthori[sz]ed|exception|not (?:found|allowed|available|possible))\b"
+)
+"""Says that a tool did not do its work."""
 OPTION = "(?i:option|choice)"
 ANSWER_IS = r"answer(?: is\b:?|:)"
 LEAD_IN = (

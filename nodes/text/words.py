@@ -25,6 +25,17 @@ WORD = regex.compile(
     rf"[{UNSPACED}]|{_LETTERS}(?:(?:[-./@+'\u2019]|://|(?<=\d)[,:](?=\d)){_LETTERS})*|[%\p{{Sc}}]"
 )
 """An id, an email address, a date and a number are each one word."""
+# A full stop after a digit or a short, capitalised word may end an ordinal or a title. One
+# before a number or a word in lower case ends an abbreviation, as in Unicode's rules for sentences.
+SENTENCE = regex.compile(
+    r"\S.*?(?<=\S)(?:(?<=(?:(?:\p{L}{4}|\b\p{Ll}{2,3}|\d{4}|[\p{Pe}\p{Pf}\"%])\.|[!?؟।])"
+    r"[\p{Pe}\p{Pf}\"]?)(?=\s++\P{Ll})"
+    r"(?!(?<=\.)[^\S\n]++(?:\p{Lu}{3} )?[^\p{L}\d\n]{0,2}[\p{SB=Numeric}\p{SB=Lower}])"
+    r"|(?<=[\u3002\uff01\uff1f])"
+    r"|(?=[^\S\n]*+\n\s*+(?:(?<=\n\n)|[-*\p{Lu}\d])|\s*+\Z))",
+    regex.DOTALL,
+)
+QUESTION_MARK = re.compile(r"[?\uff1f\u061f]\s*\Z")
 _NOISE = regex.compile(r"(?!(?<=\d)[.,]\d\d?(?![\d.,])|^-\d|(?<=\w\+?)[-+#]\+?$|(?<=\w)\+\+)[\W_]")
 _SEPARATOR = regex.compile(r"(?:\s|_|,(?!\d)|(?<!\d),|(?<=\p{L})-(?=\p{L}))+")
 _WORD = re.compile(r"\w+")

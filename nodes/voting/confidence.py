@@ -1,57 +1,150 @@
-"""Says how sure a vote is. No other module decides an output's `confidence`."""
+"""Estimates the chance that an answer or a field is right. No other module decides `confidence`.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+It is one logistic regression for every kind of answer. `benchmarks/confidence.py` fits it.
+"""
 
-from .candidate import Candidate, Record
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
 
-Basis = Literal["share", "share_of_best", "weight", "own"]
-"""What confidence is measured by: the answer's share of all weight; its share among the candidates
-that the verifier scored as high; its weight, where weights are probabilities; or the probability
-that the winning round was written with."""
+from ..decoding.transcript import Pieces
+from ..decoding.valleys import geometric_mean
+from ..formats import format_of
+from ..runtime.state import Field
+from ..text import numbers
+from ..text.words import asking_part, unused_numbers
+from .candidate import Record
+from .selector.features import Features, floored_log, log_odds, logistic
+from .vote import Vote
+
+WEIGHTS = {
+    "bias": 0.3,
+    "share": 0.5,
+    "backers": 1.3,
+    "wording": 1.2,
+    "sureness": 1.3,
+    "leaves_out_a_number": -1.7,
+    "was_run": 1.2,
+    "is_absent": -0.9,
+    "was_replaced": 0.5,
+    # Of an answer from passages: see `sources.citations`.
+    "is_cited": 0.0,
+    "gain": 0.45,
+    "least_expected": 0.2,
+    "check": 0.5,
+    "quotes": 0.9,
+    "swaps": -0.9,
+    "invents": -1.2,
+}
+# These are set and not fitted. A verifier is taken to pass one wrong answer in ten.
+_PRIOR_WEIGHTS = {
+    **{"is_verified": math.log(10), "thought_is_sure": 1.5},
+    **{"claims_falsely": -4.0, "is_disputed": -1.5},
+}
+_MAX_SHARE = 0.995
 
 
-@dataclass(frozen=True)
-class Vote:
-    """A finished vote among paths or rounds."""
-
-    question: str
-    candidates: Sequence[Candidate]
-    backers: Sequence[int]
-    """The indices of the candidates that give the winning answer. Empty if there is no answer."""
-    leader: int
-    """The index of the one whose text is returned."""
-    confidence: float
-    basis: Basis = "share"
-
-
-def backers_of(candidates: Sequence[Candidate], leader: int) -> list[int]:
-    key = candidates[leader].key
-    return [index for index, one in enumerate(candidates) if key is not None and one.key == key]
-
-
-def decide(question: str, candidates: Sequence[Candidate], leader: int, basis: Basis) -> Vote:
-    """Closes a vote in favour of `leader`, and measures its confidence."""
-    winner, backers = candidates[leader], backers_of(candidates, leader)
-    if basis == "share_of_best":  # a rejected answer is no evidence against one that passed
-        counted = [one for one in candidates if (one.score or 0.0) == winner.score]
+def chance_of_answer(vote: Vote, task: Record) -> float:
+    """Returns the chance that a vote's winner is right, which is 0 if it has none."""
+    if not (vote.backers and vote.share):
+        return 0.0
+    winner = vote.candidates[vote.leader]
+    record, evidence = winner.record, answer_evidence(vote, task)
+    if "inner_confidence" in record:  # a graph has weighed this round, and only the checks are new
+        own = record["inner_confidence"] * (1.0 if vote.basis == "own" else vote.share)
+        new = {name: evidence[name] for name in ("is_verified", *task.get("checks", ()))}
+        chance = logistic(log_odds(own, _MAX_SHARE) + _log_odds_of(new))
     else:
-        counted = candidates
-    backing = sum(one.weight for one in counted if one.key == winner.key)
-    total = sum(one.weight for one in counted)
-    score = 1.0 if winner.score is None else winner.score
-    if not backers:
-        confidence = 0.0
-    elif basis == "weight":  # which includes the score already
-        confidence = backing
-    elif basis == "own":
-        confidence = (winner.record["vote_confidence"] or 0.0) * score
-    else:
-        confidence = (backing / total if total else float(basis == "share_of_best")) * score
-    return Vote(question, candidates, backers, leader, min(1.0, confidence), basis)
+        chance = logistic(_log_odds_of(evidence))
+    fields = with_chances(record.get("evidence", {}).get("fields", {}), record).values()
+    # A whole is no likelier than any part, unless the verifier has passed it.
+    limits = [one["confidence"] for one in fields] if winner.score is None else [winner.score]
+    return min([chance, *limits])
 
 
-def given_passages(confidence: float, task: Record, *, is_supported: bool) -> float:
-    """Scales a vote's confidence by the chance that the input's passages hold the answer."""
-    return confidence * task.get("support", 1.0) if is_supported else 0.0
+def with_chances(fields: Mapping[str, Field], winner: Record) -> dict[str, Field]:
+    """Turns the winner's fields' shares into chances. Those that a selector has judged stay."""
+
+    def judged(pointer: str, field: Field) -> Field:
+        if field["probability"] is not None:
+            return field
+        chance = logistic(_log_odds_of(field_evidence(pointer, field, winner)))
+        # The alternatives share what is left, and none overtakes the value.
+        shares = [one["confidence"] for one in field["alternatives"]] or [0.0]
+        left = (1 - chance) / max(1 - field["confidence"], 1 - chance)
+        scale = min(left, chance / (max(shares) or 1.0))
+        others: Any = [{**v, "confidence": v["confidence"] * scale} for v in field["alternatives"]]
+        return {**field, "confidence": chance, "alternatives": others}
+
+    return {pointer: judged(pointer, field) for pointer, field in fields.items()}
+
+
+def _log_odds_of(evidence: Features) -> float:
+    weights = WEIGHTS | _PRIOR_WEIGHTS
+    return math.fsum(weights[name] * size for name, size in evidence.items())
+
+
+def answer_evidence(vote: Vote, task: Record) -> Features:
+    winner, form = vote.candidates[vote.leader], format_of(task)
+    record, share = winner.record, vote.share
+    # In a turn with tools, what is in doubt about a reply is whether to call, and not its wording.
+    is_a_reply = form.calls_tools and not record.get("evidence", {}).get("fields")
+    evidence = {
+        "bias": 1.0,
+        "wording": 0.0 if is_a_reply else _mean_log_prob(record),
+        "was_run": float("execution" in record),
+        "is_verified": float(winner.score == 1),
+        **task.get("checks", {}),
+    }
+    if form.follows_reasoning:
+        backers = [one.record for i in vote.backers if (one := vote.candidates[i]).weight]
+        backers = backers or [record]
+        share *= len(backers) / (len(backers) + 1)  # one more path might have disagreed
+        is_a_sum = bool(numbers.magnitudes(record["answer"]))
+        text = record.get("kept_text", "") + record["text"]
+        evidence |= {
+            "backers": math.log(len(backers)),
+            "sureness": floored_log(fmean(sureness(vote.question, one) for one in backers)),
+            "leaves_out_a_number": float(is_a_sum and unused_numbers(text, vote.question) > 0),
+            "thought_is_sure": float(any(one.get("is_sure") for one in backers)),
+        }
+    return evidence | {"share": log_odds(share, _MAX_SHARE)}
+
+
+def field_evidence(pointer: str, field: Field, winner: Record) -> Features:
+    weighed = winner.get("evidence", {}).get("candidates", {}).get(pointer, [])
+    own = [one["value"] for one in weighed if one["measures"].get("is_own")]
+    return {
+        "bias": 1.0,
+        "share": log_odds(field["confidence"], _MAX_SHARE),
+        "wording": _mean_log_prob(winner),
+        "is_absent": float(field["value"] is None),
+        "was_replaced": float(bool(own) and field["value"] not in own),
+    }
+
+
+def _mean_log_prob(record: Record) -> float:
+    """Leaves out the first token, whose rank may have been forced."""
+    probs: Sequence[float] = record.get("probs", [])
+    return fmean(map(floored_log, probs[1:] or [1.0]))
+
+
+def sureness(question: str, path: Record) -> float:
+    """Returns the probability of the answer's numbers, or else of its words, at first mention.
+
+    A result that was worked out is near 1, and a guess far below. Later mentions, such as the one
+    after the answer template, are copies, and always look certain.
+    """
+    terms = {term for term, _ in numbers.terms(path["answer"])}
+    terms = {term for term in terms if term[0].isdigit()} or terms
+    terms = terms - {term for term, _ in numbers.terms(asking_part(question))} or terms
+    found: dict[str, float] = {}
+    for part in ("", "answer_"):
+        pieces, probs = Pieces(path.get(f"{part}tokens", [])), path.get(f"{part}probs", [])
+        for term, (start, end) in numbers.terms(pieces.text):
+            if term in terms and term not in found:
+                found[term] = math.prod(
+                    probs[pieces.token_at(start) : pieces.token_at(end - 1) + 1]
+                )
+    return geometric_mean(list(found.values())) if found else 1.0

@@ -2,7 +2,7 @@ import pytest
 
 from backtrail.nodes.recroll.finish import choose_round
 from backtrail.nodes.voting.candidate import Candidate, candidates_of, winner_of
-from backtrail.nodes.voting.confidence import decide
+from backtrail.nodes.voting.vote import decide
 from backtrail.nodes.voting.tally import lead, tally
 from support.scripts import RETRY, VALLEY, Recording
 

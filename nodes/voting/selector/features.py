@@ -14,7 +14,7 @@ from statistics import fmean
 from ...text.numbers import without_thousands_commas, written_sums
 from ...text.words import asking_part, words_in
 from ..candidate import Record
-from ..confidence import Vote
+from ..vote import Vote
 
 Features = dict[str, float]
 OF_THE_VOTE = ("confidence", "backers")
@@ -34,7 +34,7 @@ def vote_features(vote: Vote) -> Features:
     """Describes how clear the vote was, and how good its leader looks by itself."""
     features = candidate_features(vote.question, [one.record for one in vote.candidates])
     return {
-        "confidence": log_odds(vote.confidence, _MAX_PROB),
+        "confidence": log_odds(vote.share, _MAX_PROB),
         "backers": math.log(len(vote.backers)),
         **features[vote.leader],
     }
@@ -186,6 +186,11 @@ def _words(text: str) -> set[str]:
 
 def floored_log(prob: float) -> float:
     return math.log(max(prob, _MIN_PROB))
+
+
+def logistic(odds: float) -> float:
+    """Turns log odds into a probability, in a form that cannot overflow."""
+    return (1 + math.tanh(odds / 2)) / 2
 
 
 def log_odds(share: float, surest: float) -> float:

@@ -23,8 +23,8 @@ from ...runtime.state import Field as FieldOutput
 from ...runtime.state import FormatName
 from ...runtime.upgrade import upgraded_settings
 from ..candidate import Candidate, Record
-from ..confidence import Vote
-from .features import Features, candidate_features, vote_features
+from ..vote import Vote
+from .features import Features, candidate_features, logistic, vote_features
 from .report import FitReport, Frozen
 from .values import Value, choice_features, field_of, is_feature, value_features
 
@@ -35,6 +35,7 @@ MAX_FILE_BYTES = 1_000_000
 UNRECORDED_SETTINGS = {
     *("answer_format", "labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls"),
     *("examples", "max_examples", "min_probability", "record_calls", "reply", "seed", "stop"),
+    "confidence",
 }
 
 _log = logging.getLogger("backtrail")
@@ -71,7 +72,7 @@ class Selector(Frozen):
 
     @model_validator(mode="after")
     def _knows_its_features(self) -> Self:
-        vote = Vote("", [Candidate(_BLANK, key=0)], backers=[0], leader=0, confidence=0)
+        vote = Vote("", [Candidate(_BLANK, key=0)], backers=[0], leader=0, share=0)
         unknown = self.ranker.keys() - candidate_features("", [_BLANK])[0].keys()
         unknown |= self.calibration.keys() - vote_features(vote).keys()
         if self.by_field:
@@ -195,7 +196,7 @@ def applicable(selector: Selector | None, settings: Settings, task: Record) -> S
     if selector.answer_format != (kind := format_of(task).name):
         _warn_once(
             f"on the answer format {selector.answer_format!r}, and this turn's is {kind!r}",
-            "Such turns get no probability, and never abstain",
+            "Such turns get no probability, and the usual confidence",
         )
         return None
     now, then = recorded(settings), upgraded_settings(selector.settings)
@@ -232,8 +233,7 @@ def _warn_once(difference: str, effect: str = "Its probability may be off") -> N
 
 
 def probability(calibration: Features, bias: float, features: Features) -> float:
-    """Applies a logistic regression, in a form that cannot overflow."""
-    return (1 + math.tanh((bias + _dot(calibration, features)) / 2)) / 2
+    return logistic(bias + _dot(calibration, features))
 
 
 def _dot(weights: Features, features: Features) -> float:
