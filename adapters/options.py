@@ -1,6 +1,6 @@
 """Turns the options that LangChain and OpenAI give a chat model into settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.utils.function_calling import convert_to_json_schema
@@ -23,9 +23,30 @@ def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     match choice := settings.get("tool_choice", "auto"):
         case {"function": {"name": name}}:
             settings["tool_choice"] = name
+        case {"type": "allowed_tools"}:
+            settings |= only_allowed(settings.get("tools") or [], choice)
         case str() | bool() | None if choice in _TOOL_CHOICES:
             settings["tool_choice"] = _TOOL_CHOICES[choice]
     return settings
+
+
+def only_allowed(tools: Sequence[Any], choice: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the `tools` and `tool_choice` that mean the same as a choice of `allowed_tools`."""
+    match choice.get("allowed_tools", choice):  # the Responses API does not nest it
+        case {"mode": "auto" | "required" as mode, "tools": list(allowed)}:
+            names, known = list(map(_name_of, allowed)), list(map(_name_of, tools))
+        case _:
+            raise ValueError("allowed_tools needs a mode, auto or required, and a list of tools.")
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"allowed_tools names {unknown[0]!r:.80}, but the tools are {known}.")
+    return {"tools": [tool for tool in tools if _name_of(tool) in names], "tool_choice": mode}
+
+
+def _name_of(tool: object) -> str:
+    match tool:
+        case {"function": {"name": str(name)}} | {"name": str(name)}:
+            return name
+    raise ValueError(f"With allowed_tools, each tool must be a function with a name: {tool!r:.80}.")
 
 
 def as_json_schema(schema: Any) -> dict[str, Any]:

@@ -13,8 +13,6 @@ from langchain_core.messages import (
 )
 from pydantic import BaseModel, TypeAdapter, field_validator
 
-from .errors import ApiError
-
 _OBJECT = TypeAdapter(dict[str, Any])
 
 
@@ -59,7 +57,7 @@ class Message(BaseModel):
 def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
     converted: list[BaseMessage] = []
     tool_names: dict[str | None, str] = {}
-    for index, message in enumerate(messages):
+    for message in messages:
         text, call_id = message.content, message.tool_call_id
         match message.role:
             case "system" | "developer":
@@ -78,13 +76,11 @@ def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
                 if message.reasoning_content:
                     reply.additional_kwargs["reasoning_content"] = message.reasoning_content
                 converted.append(reply)
-            case "tool" if call_id in tool_names:
-                converted.append(ToolMessage(text, tool_call_id=call_id, name=tool_names[call_id]))
-            case "tool":
-                raise ApiError(
-                    f"A tool's result has the tool_call_id {call_id!r}, which no earlier call has.",
-                    param=f"messages.{index}.tool_call_id",
-                )
+            case "tool":  # a client that shortens its history may have dropped the call
+                name = tool_names.get(call_id)
+                converted.append(ToolMessage(text, tool_call_id=call_id or "", name=name))
+    if messages[-1].role == "assistant":  # as at OpenAI, that turn is over and another follows
+        converted.append(HumanMessage(""))
     return converted
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, Tag, field_valida
 from ...graphs import ReasoningGraph
 from ...nodes.runtime.settings import LIST_OR_DICT, Settings, changed, non_default
 from ...nodes.runtime.state import Steering
-from ..options import schema_of
+from ..options import only_allowed, schema_of
 from . import limits
 from .errors import ApiError
 from .messages import Message
@@ -33,6 +33,8 @@ _SETTINGS = {
     "top_k",
     "top_p",
 }
+# Clients send these whatever the model, so even one that lacks the setting accepts them.
+_UNTRUNCATED = {"top_p": 1, "top_k": None}
 _OF_THINKING = re.compile(r"[a-z_]*(think|reason)[a-z_]*")
 
 Count = Annotated[int, Field(ge=1)]
@@ -64,6 +66,7 @@ class ApiRequest(BaseModel):
     labels: _Labels | None = None
     stop: list[_Phrase] | None = Field(default=None, max_length=limits.MAX_STOPS)
     seed: int | None = None
+    top_k: Annotated[int, Field(ge=-1)] | None = None
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -102,10 +105,11 @@ class ApiRequest(BaseModel):
         )
         settings = graph.settings
         values = self.model_dump(include=_SETTINGS, exclude_none=True)
-        if values.get("top_p") == 1 and not hasattr(settings, "top_p"):
-            del values["top_p"]
-        for name in values:
-            if name not in type(settings).model_fields or name in graph.fixed:
+        if self.top_k in (-1, 0):  # vLLM's and llama.cpp's words for no limit
+            values["top_k"] = None
+        for name in [*values]:
+            is_fixed = name not in type(settings).model_fields or name in graph.fixed
+            if is_fixed and (name, values.pop(name)) not in _UNTRUNCATED.items():
                 raise ApiError(f"The model {self.model} cannot change {name}.", param=name)
         most = _limit("max_new_tokens", settings)
         if tokens := self._token_limit():
@@ -143,7 +147,7 @@ class ChatRequest(ApiRequest):
     max_completion_tokens: Count | None = None
     response_format: ResponseFormat | None = None
     tools: list[Tool] | None = Field(default=None, max_length=limits.MAX_TOOLS)
-    tool_choice: str | None = None
+    tool_choice: str | dict[str, Any] | None = None
     logprobs: bool | None = None
     top_logprobs: Ranks | None = None
     reasoning_effort: _Word | None = None
@@ -155,12 +159,12 @@ class ChatRequest(ApiRequest):
     @classmethod
     def _read_a_name(cls, choice: object) -> object:
         match choice:
-            case None | "auto" | "none" | "required":
+            case None | "auto" | "none" | "required" | {"type": "allowed_tools"}:
                 return choice
             case {"type": "function", "function": {"name": str(name)}}:
                 return name
         raise ValueError(
-            'it must be auto, none, required or {"type": "function", "function": {"name": …}}'
+            "it must be auto, none, required, a function with its name, or allowed_tools"
         )
 
     @field_validator("chat_template_kwargs")
@@ -180,6 +184,12 @@ class ChatRequest(ApiRequest):
 
     def _implied(self, of_server: Settings) -> dict[str, Any]:
         values: dict[str, Any] = {}
+        if isinstance(self.tool_choice, dict):
+            tools = self.model_dump(include={"tools"}, exclude_none=True).get("tools")
+            try:
+                values = only_allowed(of_server.tools if tools is None else tools, self.tool_choice)
+            except ValueError as error:
+                raise ApiError(str(error), param="tool_choice") from None
         if self.response_format:
             values["response_schema"] = schema_of(self.response_format.model_dump(by_alias=True))
         switches = self.chat_template_kwargs or {}

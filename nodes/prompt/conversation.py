@@ -62,6 +62,16 @@ def as_text_turns(turns: Sequence[Turn], *, with_reasoning: bool = True) -> list
     )
 
 
+def with_stray_results_as_text(turns: Sequence[Turn]) -> list[Turn]:
+    """Rewords each tool's result that follows no call, which a template may refuse or leave out."""
+    kept, follows_calls = list[Turn](), False
+    for turn in turns:
+        if turn["role"] != "tool":
+            follows_calls = "tool_calls" in turn
+        kept += as_text_turns([turn]) if turn["role"] == "tool" and not follows_calls else [turn]
+    return alternating(kept)
+
+
 def thinking_switch(system_prompt: str | None, turns: Sequence[Turn]) -> dict[str, bool]:
     """Returns the template's variable that the last /think or /no_think sets, if there is one."""
     said = (turn["content"] for turn in turns if turn["role"] in ("system", "user"))

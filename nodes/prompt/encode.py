@@ -20,7 +20,6 @@ from ..runtime.state import TEXT_INPUTS, Origin, PreparedTask
 from ..text import english
 from ..text.words import FEW_WORDS
 from .conversation import (
-    alternating,
     as_text_turns,
     last_question,
     shapes,
@@ -30,6 +29,7 @@ from .conversation import (
     uses_tools,
     warn_once,
     with_described_tools,
+    with_stray_results_as_text,
     without_overruled_switches,
 )
 from .examples import nearest_examples
@@ -181,12 +181,12 @@ def _encode_conversation(
     check_size(size, said, tokenizer, verbatim=False)
     switch = thinking_switch(settings.system_prompt, given)
     template_args = {**settings.template_args, **switch}
+    own = with_instructions(with_stray_results_as_text(given), settings, wanted, leads)
     if tools and not (calls := run.chat.calls).template_lists_tools:
         warn_once(tokenizer.fingerprint)
-        own = with_instructions(alternating(given), settings, wanted, leads)
         versions = [with_described_tools(one, tools, calls) for one in (own, *versions)]
     elif run.chat.tool_calls and (tools or uses_tools(given)):
-        versions.insert(0, with_instructions(alternating(given), settings, wanted, leads))
+        versions.insert(0, own)
         template_args = {**template_args, **({"tools": tools} if tools else {})}
     refusals = []
     for version in versions:
@@ -200,7 +200,9 @@ def _encode_conversation(
 
 def encode_verbatim(kind: str, value: object, tokenizer: Tokenizer) -> tuple[str, list[int]]:
     if kind == "prompt":
-        text = _checked_text(value, "prompt")
+        # White space is a prompt too: harnesses begin with a line break to score a whole text.
+        is_space = isinstance(value, str) and value.isspace()
+        text = str(value) if is_space else _checked_text(value, "prompt")
         check_size(len(text), text, tokenizer, verbatim=True)
         return text, tokenizer.encode_prompt(text, verbatim=True)
     if not isinstance(value, list | tuple):

@@ -111,7 +111,10 @@ def test_an_agents_structured_response():
         assert agent.invoke({"messages": "Age?"})["structured_response"] == Age(age=36)
 
 
-@pytest.mark.parametrize("choice", ["any", True, "sky", {"function": {"name": "sky"}}])
+ONLY_SKY = {"type": "allowed_tools", "mode": "required", "tools": [{"name": "sky"}]}
+
+
+@pytest.mark.parametrize("choice", ["any", True, "sky", {"function": {"name": "sky"}}, ONLY_SKY])
 def test_the_forms_of_tool_choice(choice):
     [chunk] = agents_model().bind_tools([sky], tool_choice=choice).stream("Rain")
     assert chunk.tool_calls[0]["name"] == "sky"

@@ -61,6 +61,11 @@ def calling(arguments):
     return {"messages": [{"role": "assistant", "tool_calls": [call]}, *user("?")]}
 
 
+def allowing(mode, *tools):
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}
+    return {"tools": [WEATHER], "tool_choice": choice}
+
+
 BAD_FIELDS = [
     ({"messages": []}, "messages"),
     ({"messages": "Hi"}, "messages"),
@@ -69,8 +74,7 @@ BAD_FIELDS = [
     ({"messages": user([{"type": "image_url", "image_url": {"url": "a.png"}}])}, "only text"),
     ({"messages": user([{"type": "file", "file": {"file_id": "a"}}])}, "only text"),
     ({"messages": [{"role": "robot", "content": "?"}]}, "role"),
-    ({"messages": [{"role": "assistant", "content": "?"}]}, "must end with"),
-    ({"messages": [{"role": "tool", "content": "?", "tool_call_id": "1"}]}, "no earlier call"),
+    ({"messages": [{"role": "assistant", "content": ""}]}, "empty"),
     ({"n": 9}, "or equal to 8"),
     ({"top_logprobs": 21}, "top_logprobs"),
     ({"chat_template_kwargs": {"chat_template": "a"}}, "only switches"),
@@ -80,6 +84,8 @@ BAD_FIELDS = [
     ({"logit_bias": {"1": 5}}, "logit_bias"),
     ({"frequency_penalty": 0.5}, "frequency_penalty"),
     ({"temperature": -1}, "temperature"),
+    ({"top_k": -2}, "top_k"),
+    ({"model": "recroll", "top_k": 5}, "cannot change top_k"),
     ({"max_tokens": 0}, "max_tokens"),
     ({"k": 17}, "limit is 16"),
     ({"k": "17"}, "limit is 16"),
@@ -107,6 +113,10 @@ BAD_FIELDS = [
     ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "function"),
     ({"tools": [WEATHER], "tool_choice": "weather"}, "tool_choice"),
     ({"tool_choice": "required"}, "the tools are []"),
+    (allowing("auto", {"function": {"name": "wether"}}), "'wether', but the tools are ['weather']"),
+    (allowing("auto", {"type": "custom"}), "a function with a name"),
+    (allowing("any", WEATHER), "needs a mode"),
+    (allowing("required"), "the tools are []"),
 ]
 
 

@@ -13,6 +13,7 @@ from backtrail.llm_backends import TransformersBackend
 from support.endpoint import WEATHER, assistant, graphs_on, serving, user
 from support.models import END, tiny_model, tiny_tokenizer
 from support.scripts import Recording, says
+from support.tools import tool
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word on completions
 FLAT_WEATHER = {"type": "function", **WEATHER["function"], "strict": False}
@@ -39,6 +40,7 @@ def model():
 def client(backend, model):
     talker = Recording(says("A:", *WORDS))
     others = {
+        **{name: create_baseline(backend, name) for name in ("temperature", "top_k")},
         "tiny": create_baseline(TransformersBackend.from_model(model, tiny_tokenizer()), "greedy"),
         "sampler": create_baseline(
             TransformersBackend.from_model(model, tiny_tokenizer()), "temperature"
@@ -234,6 +236,7 @@ def test_a_completion_keeps_the_models_text(client, method):
     ("fields", "cause"),
     [
         ({"prompt": [[999]]}, "token ids"),
+        ({"prompt": ""}, "empty"),
         ({"prompt": [[]]}, "empty"),
         ({"prompt": [[]], "echo": True}, "empty"),
         ({"prompt": [5] * 3000, "echo": True}, "too long"),
@@ -247,6 +250,60 @@ def test_a_completion_keeps_the_models_text(client, method):
 def test_what_a_completion_refuses(client, fields, cause):
     with pytest.raises(openai.BadRequestError, match=cause):
         client.completions.create(**{"model": "tiny", "prompt": "a", **fields})
+
+
+@pytest.mark.parametrize("method", ["gcot", "greedy", "recroll", "tiny"])
+@pytest.mark.parametrize("echo", [False, True])
+def test_white_space_is_a_prompt_like_any_other(client, backend, method, echo):
+    ids = (tiny_tokenizer() if method == "tiny" else backend.load_tokenizer()).encode("\n")
+    options = {"model": method, "max_tokens": 3, "echo": echo}
+    as_text, as_ids = (client.completions.create(prompt=one, **options) for one in ("\n", ids))
+    assert as_text.usage == as_ids.usage
+    assert as_ids.choices[0].text.endswith(as_text.choices[0].text)
+
+
+@pytest.mark.parametrize("top_k", [-1, 0])
+def test_a_top_k_below_one_lifts_the_limit(client, backend, top_k):
+    for method in ("gcot", "recroll", "temperature", "top_k"):
+        backend.requests.clear()
+        reply = client.chat.completions.create(
+            model=method, messages=user("Thanks!"), extra_body={"top_k": top_k}
+        )
+        assert reply.choices[0].message.content == "You are welcome."
+        assert {request.top_k for request in backend.requests} == {None}
+
+
+def test_only_an_allowed_tool_is_called(client):
+    def called(mode, name, text):
+        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": name}}]}
+        reply = client.chat.completions.create(
+            model="gcot",
+            messages=user(text),
+            tools=[WEATHER, tool("clock")],
+            tool_choice={"type": "allowed_tools", "allowed_tools": allowed},
+        )
+        return [call.function.name for call in reply.choices[0].message.tool_calls or []]
+
+    assert called("auto", "weather", "Is it cold in Oslo?") == ["weather"]
+    assert called("auto", "weather", "Thanks!") == []
+    assert called("required", "clock", "Is it cold in Oslo?") == ["clock"]
+
+
+@pytest.mark.parametrize("method", ["gcot", "recroll"])
+@pytest.mark.parametrize("tools", [[], [WEATHER]])
+def test_a_last_message_of_the_assistant_is_followed_by_another(client, backend, method, tools):
+    backend.requests.clear()
+    messages = [*user("Hi"), {"role": "assistant", "content": "Hello."}]
+    client.chat.completions.create(model=method, messages=messages, tools=tools)
+    assert backend.contexts[0] == "user : Hi\nassistant : Hello.\nuser : \nA:"
+
+
+def test_a_result_whose_call_was_trimmed_away_is_still_read(client, backend):
+    backend.requests.clear()
+    messages = [{"role": "tool", "tool_call_id": "gone", "content": "-3"}, *user("Thanks!")]
+    reply = client.chat.completions.create(model="gcot", messages=messages, tools=[WEATHER])
+    assert reply.choices[0].message.content == "You are welcome."
+    assert "-3" in backend.contexts[0]
 
 
 def test_a_response_takes_a_limited_number_of_items(client):
