@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -15,6 +15,7 @@ from .chat import Chat
 from .completions import CompletionRequest, Completions
 from .errors import ApiError, for_the_client
 from .exchange import Exchange
+from .kept_items import ItemStore
 from .limits import Queue, read_body
 from .request import ChatRequest
 from .responses import Responses
@@ -24,7 +25,7 @@ from .transport import GraphResponse
 
 def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None = None) -> FastAPI:
     """Builds an OpenAI-compatible app, in which a request's `model` names one of `graphs`."""
-    queue, started = Queue(), int(time.time())
+    queue, items, started = Queue(), ItemStore(), int(time.time())
 
     async def check_key(request: Request) -> None:
         if api_key is not None:
@@ -55,10 +56,13 @@ def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None
         graph_named(name)
         return {"id": name, "object": "model", "created": started, "owned_by": "backtrail"}
 
-    async def answer(request: Request, body: type[Any], route: Callable[..., Exchange]) -> Response:
+    async def answer(request: Request, body: type[Any], route: Any, *more: object) -> Response:
         def read(text: bytes) -> Exchange:
             asked = body.model_validate_json(text)
-            return route(graph_named(asked.model), asked)
+            try:
+                return route(graph_named(asked.model), asked, *more)
+            except ValueError as error:
+                raise for_the_client(error, route.prompt_field) from None
 
         # Reading a large request takes long enough to stall the other clients.
         return GraphResponse(await asyncio.to_thread(read, await _json_of(request)), queue)
@@ -69,7 +73,8 @@ def create_app(graphs: Mapping[str, ReasoningGraph[Any]], *, api_key: str | None
 
     @app.post("/v1/responses")
     async def respond(request: Request) -> Response:
-        return await answer(request, ResponsesRequest, Responses)
+        kept = items.of_client(request.headers.get("authorization", ""))
+        return await answer(request, ResponsesRequest, Responses, kept)
 
     @app.post("/v1/completions")
     async def go_on(request: Request) -> Response:

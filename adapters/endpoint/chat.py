@@ -26,6 +26,8 @@ def chat_jobs(
 
 
 class Chat(Exchange):
+    prompt_field = "messages"
+
     def __init__(self, graph: ReasoningGraph[Any], asked: ChatRequest) -> None:
         super().__init__(asked, chat_jobs(graph, asked, prefers_own_text=False), "chatcmpl-")
         self._head = {"id": self.id, "created": self.created, "model": asked.model}

@@ -47,6 +47,8 @@ class CompletionRequest(ApiRequest):
 
 
 class Completions(Exchange):
+    prompt_field = "prompt"
+
     def __init__(self, graph: ReasoningGraph[Any], asked: CompletionRequest) -> None:
         if asked.max_tokens == 0 and not asked.echo:
             raise ApiError("max_tokens can be 0 only with echo.", param="max_tokens")

@@ -5,7 +5,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from .errors import ApiError
 from .reply import Piece, Progress, Reply
@@ -14,6 +14,9 @@ from .request import ApiRequest
 
 class Exchange(ABC):
     """A request's `jobs`, one for each reply, and its response, whole or as server-sent events."""
+
+    prompt_field: ClassVar[str]
+    """The field of the request that is blamed for a prompt that is too long."""
 
     def __init__(
         self, asked: ApiRequest, jobs: Sequence[Callable[[], Progress]], prefix: str
@@ -44,7 +47,13 @@ class Exchange(ABC):
         """Counts each prompt once, however many replies it has."""
         read = sum(reply.prompt_tokens for reply in replies[:: self.asked.n or 1])
         written = sum(reply.generated_tokens for reply in replies)
-        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        thought = sum(reply.reasoning_tokens for reply in replies)
+        return {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "completion_tokens_details": {"reasoning_tokens": thought},
+            "total_tokens": read + written,
+        }
 
 
 def data(text: str) -> str:

@@ -12,6 +12,8 @@ MAX_BODY_BYTES = 2 * 2**20
 MAX_MESSAGES = 2048
 MAX_ITEMS = 8192
 """In the input of /v1/responses, where one message may take several."""
+MAX_KEPT_BYTES = 32 * 2**20
+"""Of the items that are kept for `item_reference`, for all clients together."""
 MAX_TOOLS = 128
 MAX_LABELS = 128
 MAX_STOPS = 16
@@ -65,18 +67,18 @@ class Queue:
 
 async def read_body(request: Request) -> bytes:
     """Reads a request's body, and refuses it as soon as it exceeds the size limit."""
-    _check_size(int(request.headers.get("content-length", 0)))
+    check_size(int(request.headers.get("content-length", 0)))
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        _check_size(len(body))
+        check_size(len(body))
     return bytes(body)
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int, what: str = "The request's body") -> None:
     if size > MAX_BODY_BYTES:
         raise ApiError(
-            f"The request's body is larger than the limit of {MAX_BODY_BYTES} bytes.",
+            f"{what} is larger than the limit of {MAX_BODY_BYTES} bytes.",
             status=413,
             code="request_too_large",
         )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from langchain_core.messages import (
     AIMessage,
@@ -11,12 +11,38 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
-from pydantic import BaseModel, TypeAdapter, field_validator
+from pydantic import BaseModel, BeforeValidator, TypeAdapter, field_validator
 
 _OBJECT = TypeAdapter(dict[str, Any])
 
 
-class _Function(BaseModel):
+def _text_of(part: object) -> str:
+    match part:
+        case {"type": "refusal", "refusal": str(text)}:
+            return text
+        case {"type": str(kind), "text": str(text)} if kind.endswith("text"):  # such as input_text
+            return text
+        case {"type": str(kind)} if not kind.endswith("text"):
+            raise ValueError(f"the model reads only text, and a part is of type {kind!r}")
+    raise ValueError('a part must be {"type": "text", "text": …}')
+
+
+_PARTS = TypeAdapter(list[Annotated[str, BeforeValidator(_text_of)]])
+
+
+def _joined(content: object) -> object:
+    if isinstance(content, list):
+        return "\n".join(_PARTS.validate_python(content))
+    return "" if content is None else content
+
+
+Text = Annotated[str, BeforeValidator(_joined)]
+"""A string, a list of parts that are all text, or null."""
+
+
+class Function(BaseModel):
+    """The function that a call names, and what it is given."""
+
     name: str
     arguments: dict[str, Any] | str = {}
     """Text only if it is no JSON object, as when another model's call was cut off."""
@@ -31,27 +57,22 @@ class _Function(BaseModel):
             return text
 
 
-class _Call(BaseModel):
+class Call(BaseModel):
+    """A call that the model has made."""
+
     id: str
     type: Literal["function"] = "function"
-    function: _Function
+    function: Function
 
 
 class Message(BaseModel):
     """One message of a request. Clients send our replies back whole, so other keys are ignored."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str = ""
-    reasoning_content: str = ""
-    tool_calls: list[_Call] | None = None
+    content: Text = ""
+    reasoning_content: Text = ""
+    tool_calls: list[Call] | None = None
     tool_call_id: str | None = None
-
-    @field_validator("content", "reasoning_content", mode="before")
-    @classmethod
-    def _join_parts(cls, content: object) -> object:
-        if isinstance(content, list):
-            return "\n".join(map(_text_of, content))
-        return "" if content is None else content
 
 
 def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
@@ -82,14 +103,3 @@ def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
     if messages[-1].role == "assistant":  # as at OpenAI, that turn is over and another follows
         converted.append(HumanMessage(""))
     return converted
-
-
-def _text_of(part: object) -> str:
-    match part:
-        case {"type": "refusal", "refusal": str(text)}:
-            return text
-        case {"type": str(kind), "text": str(text)} if kind.endswith("text"):  # such as input_text
-            return text
-        case {"type": str(kind)} if not kind.endswith("text"):
-            raise ValueError(f"the model reads only text, and a part is of type {kind!r}")
-    raise ValueError('a part must be {"type": "text", "text": …}')

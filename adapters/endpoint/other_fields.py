@@ -42,10 +42,14 @@ def check_other_fields(fields: Mapping[str, object]) -> None:
                 param=name,
                 code="unsupported_parameter",
             )
-        if _log_once.cache_info().currsize < _NAMES_LOGGED:
-            _log_once(name[:80])
+        note_ignored("field", name)
+
+
+def note_ignored(kind: str, name: str) -> None:
+    if _log_once.cache_info().currsize < _NAMES_LOGGED:
+        _log_once(kind, name[:80])
 
 
 @lru_cache(_NAMES_LOGGED)
-def _log_once(name: str) -> None:
-    _logger.warning("The field %r of a request is ignored.", name)
+def _log_once(kind: str, name: str) -> None:
+    _logger.warning("The %s %r of a request is ignored.", kind, name)

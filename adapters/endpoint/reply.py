@@ -30,6 +30,8 @@ class Reply:
     prompt_tokens: int
     generated_tokens: int
     reasoning: str = ""
+    reasoning_tokens: int = 0
+    """Those of `reasoning`. Other paths and rounds count only in `generated_tokens`."""
     calls: Sequence[Mapping[str, Any]] = ()
     verdict: Mapping[str, Any] = field(default_factory=dict)
     steps: Sequence[TokenLogprob] | None = None
@@ -78,7 +80,7 @@ async def run_graph(
             raise
     state = text.state
     if "messages" in given:
-        reply = _of_message(message or reply_in(state))
+        reply = await asyncio.to_thread(_of_message, graph, message or reply_in(state))
     else:
         reply = await asyncio.to_thread(_of_completion, graph, given["prompt_ids"], state)
     if settings.system_prompt or settings.user_prompt or settings.examples:
@@ -107,12 +109,16 @@ def _for_the_client(verdict: Mapping[str, Any], given: Mapping[str, Any]) -> dic
     }
 
 
-def _of_message(message: AIMessage) -> dict[str, Any]:
+def _of_message(graph: ReasoningGraph[Any], message: AIMessage) -> dict[str, Any]:
     usage, metadata = message.usage_metadata, message.response_metadata
     assert usage
+    reasoning = message.additional_kwargs.get("reasoning_content", "")
+    thought = graph.backend.load_tokenizer().encode(reasoning) if reasoning else []
     return {
         "content": str(message.text),
-        "reasoning": message.additional_kwargs.get("reasoning_content", ""),
+        "reasoning": reasoning,
+        # Encoded anew, a text can take more tokens than the model wrote it in.
+        "reasoning_tokens": min(len(thought), usage["output_tokens"]),
         "calls": message.tool_calls,
         "finish_reason": metadata["finish_reason"],
         "prompt_tokens": usage["input_tokens"],

@@ -13,8 +13,10 @@ from ..stream_filter import CONTENT, REASONING
 from .chat import chat_jobs, function_of
 from .errors import ApiError
 from .exchange import Exchange, data
+from .kept_items import KeptItems
 from .reply import Piece, Reply
 from .responses_request import ResponsesRequest
+from .responses_tools import Toolbox
 
 _Object = dict[str, Any]
 
@@ -22,8 +24,13 @@ _Object = dict[str, Any]
 class Responses(Exchange):
     """A whole response is made of the items that its events would have announced."""
 
-    def __init__(self, graph: ReasoningGraph[Any], given: ResponsesRequest) -> None:
-        asked = given.as_chat()
+    prompt_field = "input"
+
+    def __init__(
+        self, graph: ReasoningGraph[Any], given: ResponsesRequest, kept: KeptItems
+    ) -> None:
+        self._tools, self._kept = Toolbox(given.tools or []), kept
+        asked = given.as_chat(self._tools, kept)
         super().__init__(asked, chat_jobs(graph, asked, prefers_own_text=True), "resp_")
         self._given, self._numbers = given, count()
         self._items: list[_Object] = []
@@ -56,13 +63,15 @@ class Responses(Exchange):
         events += self._close("incomplete" if reply.finish_reason == "length" else "completed")
         for call in reply.calls:
             function = function_of(call)
+            if name := self._tools.names.get(call["name"]):  # the server may have tools of its own
+                function |= name.model_dump(exclude_none=True)
             item = {"type": "function_call", "call_id": call["id"], **function, "arguments": ""}
             events.append(self._add("fc", item))
             self._items[-1].update(function, status="completed")
             events += [
                 self._of_item("function_call_arguments.delta", delta=function["arguments"]),
                 self._of_item("function_call_arguments.done", **function),
-                self._of_whole_item("done"),
+                self._done(),
             ]
         return events
 
@@ -95,7 +104,12 @@ class Responses(Exchange):
             self._of_part("content_part.done", part=part),
         ]
         self._items[-1]["status"], self._part = status, None
-        return [*events, self._of_whole_item("done")]
+        return [*events, self._done()]
+
+    def _done(self) -> str:
+        if self._given.store is not False:
+            self._kept.keep(self._items[-1])
+        return self._of_whole_item("done")
 
     def _add(self, prefix: str, item: _Object) -> str:
         self._items.append({**item, "id": f"{prefix}_{uuid.uuid4().hex}", "status": "in_progress"})
@@ -124,7 +138,7 @@ class Responses(Exchange):
             "input_tokens": reply.prompt_tokens,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens": reply.generated_tokens,
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
             "total_tokens": reply.prompt_tokens + reply.generated_tokens,
         }
         return self._response(
@@ -146,11 +160,14 @@ class Responses(Exchange):
             "instructions": given.instructions,
             "max_output_tokens": given.max_output_tokens,
             "parallel_tool_calls": getattr(given, "parallel_tool_calls", None) is not False,
-            "tool_choice": given.tool_choice or "auto",
-            "tools": given.tools or [],
+            "tool_choice": "auto",
+            "tools": [],
             **fields,
         }
         return {
             **Response.model_validate(response).to_dict(mode="json"),
             "created_at": self.created,
+            # As they were given, which may be in a form that the `openai` package does not know.
+            "tool_choice": given.tool_choice or "auto",
+            "tools": self._tools.offered,
         }

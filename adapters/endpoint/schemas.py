@@ -19,7 +19,9 @@ def _inert(schema: Any) -> Any:
 _Schema = Annotated[dict[str, Any], AfterValidator(_inert)]
 
 
-class _Function(BaseModel):
+class Definition(BaseModel):
+    """What the model is told of a function."""
+
     name: str
     description: str | None = None
     parameters: _Schema | None = None
@@ -29,7 +31,7 @@ class Tool(BaseModel):
     """A function that the model may call. `strict` is ignored, since every call fits."""
 
     type: Literal["function"]
-    function: _Function
+    function: Definition
 
 
 class _NamedSchema(BaseModel):

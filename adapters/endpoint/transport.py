@@ -45,7 +45,7 @@ class GraphResponse(Response):
                 body = await whole_response(self._exchange)
             response = Response(body, media_type="application/json")
         except Exception as error:
-            response = for_the_client(error).response()
+            response = for_the_client(error, self._exchange.prompt_field).response()
         await response(scope, receive, send)
 
     async def _stream(self, send: Send) -> None:
@@ -103,6 +103,6 @@ async def server_events(exchange: Exchange) -> AsyncGenerator[str, None]:
     except Exception as error:
         if begun < 0:
             raise
-        last = exchange.fail(for_the_client(error))
+        last = exchange.fail(for_the_client(error, exchange.prompt_field))
     for event in last:
         yield event

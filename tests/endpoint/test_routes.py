@@ -111,12 +111,11 @@ def test_the_clients_helpers(client):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"previous_response_id": "resp_1"}, "stores nothing"),
-        ({"conversation": "conv_1"}, "stores nothing"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "stores nothing"),
-        ({"input": [{"type": "function_call_output"}]}, "fields of its type"),
+        ({"previous_response_id": "resp_1"}, "stores no conversations"),
+        ({"conversation": "conv_1"}, "stores no conversations"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only text"),
-        ({"tools": [{"type": "web_search"}]}, "must be a function"),
+        ({"tool_choice": {"type": "web_search"}}, "runs no tools"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, r"tools are \[\]"),
         ({"background": True}, "background"),
     ],
 )

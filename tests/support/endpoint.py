@@ -59,9 +59,9 @@ def assistant():
 
 
 @contextmanager
-def serving(graphs):
+def serving(graphs, api_key=KEY):
     """Yields the official client, pointed at a server on loopback."""
-    config = uvicorn.Config(create_app(graphs, api_key=KEY), log_config=None, lifespan="off")
+    config = uvicorn.Config(create_app(graphs, api_key=api_key), log_config=None, lifespan="off")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
