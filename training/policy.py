@@ -147,7 +147,8 @@ def _load(
     model = auto.from_pretrained(source, dtype=dtype, **base.options)
     if model.base_model is model and hasattr(model, "model"):
         model.base_model_prefix = "model"  # TRL finds the layers by it, and Llama 4's is wrong
-    tokenizer = AutoTokenizer.from_pretrained(source, **base.options)
+    # As in the backend: mistral-common's tokenizer has no chat template.
+    tokenizer = AutoTokenizer.from_pretrained(source, mistral_format=False, **base.options)
     if files.adapter:
         return PeftModel.from_pretrained(model, name, is_trainable=True, **files.options), tokenizer
     with torch.random.fork_rng(devices=[]):

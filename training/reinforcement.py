@@ -106,7 +106,13 @@ class RecRollTrainer(GRPOTrainer):
         return loss
 
     def _add_gradient(self, model: Any, weights: Mapping[Row, float]) -> torch.Tensor:
-        losses = [Trainer.training_step(self, model, batch) for batch in self._batches(weights)]
+        tokens, losses = float(sum(len(row.token_ids) for row in weights)), []
+        for batch, share in self._batches(weights):
+            # TRL adds a mixture's router loss, and any entropy bonus, to every pass, divided by
+            # this. It divides the rows' own loss by it too, which the count of tokens makes up for.
+            self.current_gradient_accumulation_steps = 1 / share if share else math.inf
+            batch["num_items_in_batch"] = torch.tensor(tokens * share)
+            losses.append(Trainer.training_step(self, model, batch))
         return torch.stack(losses).sum()
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:  # type: ignore[override]
@@ -126,20 +132,24 @@ class RecRollTrainer(GRPOTrainer):
         rounds = [len(run.decided) for run in runs]
         return _Outcome(values.scores, rounds, rewards, checks, is_mixed)
 
-    def _batches(self, weights: Mapping[Row, float]) -> Iterator[dict[str, Any]]:
-        """Splits the rows into batches, padded so that every process makes the same passes."""
+    def _batches(self, weights: Mapping[Row, float]) -> Iterator[tuple[dict[str, Any], float]]:
+        """Splits the rows into batches, padded so that every process makes the same passes.
+
+        Each comes with its share of a process's rows, in which padding does not count.
+        """
         merged = defaultdict[tuple[tuple[int, ...], ...], float](float)
         for row, weight in weights.items():  # equal rows need only one pass
             merged[tuple(row.context), tuple(row.token_ids)] += weight
         rows = [(Row(*ids), weight) for ids, weight in merged.items() if abs(weight) > 1e-6]
         rows.sort(key=lambda pair: len(pair[0].context) + len(pair[0].token_ids))
-        tokens = torch.tensor(float(sum(len(row.token_ids) for row in weights)))
         count, size = self.args.world_size, self._policy.training.rows_per_pass
+        share_of_one = count / max(1, len(rows))
         rows = rows or [(Row([0], [0]), 0.0)]
         rows += [(rows[-1][0], 0.0)] * (-len(rows) % count)
         own = rows[self.args.process_index :: count]
         for start in range(0, len(own), size):
-            yield {**collate(own[start : start + size]), "num_items_in_batch": tokens}
+            batch = own[start : start + size]
+            yield collate(batch), share_of_one * sum(weight != 0 for _, weight in batch)
 
     def _report(self, outcomes: Sequence[_Outcome]) -> None:
         """Logs each reward where TRL does, and ends a run that has nothing to learn from."""

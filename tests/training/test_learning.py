@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 from backtrail.experiments import load_results, load_task
 from backtrail.graphs import RecRollSettings, create_recroll
@@ -15,7 +16,8 @@ from backtrail.training.reinforcement import RecRollTrainer, collate
 from backtrail.training.rollouts import RolloutWorker
 from backtrail.training.rows import Row
 from support import toy
-from support.models import SMOL
+from support.families import tiny_family
+from support.models import SMOL, tiny_tokenizer
 
 
 def share_right(folder):
@@ -70,6 +72,40 @@ def test_training_computes_the_probabilities_that_the_rollout_recorded(tiny_fold
     )
     computed = logs[batch["tool_mask"].bool()].exp().tolist()
     assert computed == pytest.approx([p for call in calls for p in call["probs"]], rel=1e-3)
+
+
+def test_a_mixtures_router_loss_does_not_grow_with_the_number_of_passes(tmp_path):
+    model = tiny_family("mixtral").cpu()
+    model.config.router_aux_loss_coef = 1.0
+    for part in (model, tiny_tokenizer()):
+        part.save_pretrained(tmp_path / "base")
+    # The routers see the same tokens in each row, and the rows' own loss is all but nothing.
+    ids = list(range(1, 12))
+    weights = {Row(ids[:cut], ids[cut:]): 1e-5 for cut in range(1, 9)}
+
+    def gradient(size, weights):
+        training = TrainingSettings(group_size=2, questions_per_step=1, rows_per_pass=size)
+        policy = Policy(str(tmp_path / "base"), training, create_recroll, tmp_path, progress=False)
+        trainer = RecRollTrainer(policy, load_task(toy.TASK), {}, tmp_path, steps=1)
+        trainer._add_gradient(trainer.model, weights)
+        return torch.cat([w.grad.flatten() for w in policy.model.parameters() if w.requires_grad])
+
+    whole = gradient(8, weights)
+    assert whole.norm() > 0.01
+    for size in (1, 3):
+        assert (gradient(size, weights) - whole).norm() < 1e-3 * whole.norm()
+    assert not gradient(8, {}).any()
+
+
+def test_training_asks_for_the_tokenizer_that_has_the_chat_template(
+    toy_model, tmp_path, monkeypatch
+):
+    load, asked = AutoTokenizer.from_pretrained, []
+    monkeypatch.setattr(
+        AutoTokenizer, "from_pretrained", lambda name, **kw: asked.append(kw) or load(name, **kw)
+    )
+    Policy(str(toy_model), TrainingSettings(), create_recroll, tmp_path, progress=False)
+    assert [options.get("mistral_format") for options in asked] == [False]
 
 
 def test_no_row_is_dropped_however_they_are_split_into_passes(toy_model, tmp_path):
