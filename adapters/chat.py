@@ -20,7 +20,7 @@ from langchain_core.runnables.config import set_config_context
 from pydantic import ConfigDict, Field, InstanceOf
 
 from ..graphs.description import describe_method
-from ..graphs.interruption import stopping_on_interrupt
+from ..graphs.interruption import interruptible, stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
 from ..nodes.prompt.instructions import callable_tools
@@ -155,7 +155,7 @@ class ChatReasoner(BaseChatModel):
     ) -> ChatResult:
         context = self._context(stop, kwargs)
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
-        with set_config_context(steered(self._steering(kwargs))) as apart:
+        with stopping_on_interrupt(), set_config_context(steered(self._steering(kwargs))) as apart:
             result = apart.run(self.graph.invoke, _input(messages), context=context)
         return self._reply(result, context)
 
@@ -183,6 +183,7 @@ class ChatReasoner(BaseChatModel):
         text, options = StreamFilter(self.graph, context), {"stream_mode": STREAM_MODES}
         with set_config_context(steered(self._steering(kwargs))) as apart:
             run: Any = apart.run(self.graph.stream, _input(messages), context=context, **options)
+            run = interruptible(self.graph, run)  # out here, it also stops with the agent
             try:
                 while item := apart.run(next, run, None):
                     if new := text.add(*item):

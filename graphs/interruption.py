@@ -7,10 +7,11 @@ the run would learn of it only after every path had been decoded to its end.
 import signal
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
+from langchain_core.runnables.config import ensure_config
 from langgraph.pregel import Pregel
 
 from ..llm_backends.common.cancellation import StopSwitch
@@ -21,6 +22,10 @@ _EXHAUSTED = object()
 def interruptible(graph: Pregel[Any, Any, Any, Any], chunks: Iterator[Any]) -> Iterator[Any]:
     """Yields the chunks of a run of `graph`, whose nodes stop as soon as the run cannot finish."""
     switch = StopSwitch(stops_on_failure=not _may_recover(graph))
+    return _until_stopped(_tied_to_callers(switch), chunks)
+
+
+def _until_stopped(switch: StopSwitch, chunks: Iterator[Any]) -> Iterator[Any]:
     try:
         while True:
             # Not across the yield: between chunks, the caller's code is none of our business.
@@ -43,7 +48,7 @@ def stopping_on_interrupt(switch: StopSwitch | None = None) -> Generator[None]:
 
     Python tells only the main thread of a signal, so a block on any other does not hear it.
     """
-    switch = switch or StopSwitch()
+    switch = switch or _tied_to_callers(StopSwitch())
     previous = signal.getsignal(signal.SIGINT)
     can_wrap = callable(previous) and threading.current_thread() is threading.main_thread()
 
@@ -63,6 +68,26 @@ def stopping_on_interrupt(switch: StopSwitch | None = None) -> Generator[None]:
         finally:
             if can_wrap:
                 signal.signal(signal.SIGINT, previous)
+
+
+def _tied_to_callers(switch: StopSwitch) -> StopSwitch:
+    """Stops `switch` when a graph around this code, such as an agent, is closed or interrupted.
+
+    LangGraph has no public way to tell a sync node so. Its loop calls the exit callbacks that were
+    added last before it waits for the nodes. If a release hides that loop, they just run on.
+    """
+
+    def on_exit(kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and not isinstance(error, Exception):  # a sibling's failure lets a node finish
+            switch.stop(error)
+
+    config: Any = ensure_config()
+    with suppress(AttributeError, KeyError):  # which is also how the outermost graph ends it
+        while True:
+            loop = config["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
+            loop.stack.push(on_exit)
+            config = loop.config
+    return switch
 
 
 def _may_recover(graph: Pregel[Any, Any, Any, Any]) -> bool:

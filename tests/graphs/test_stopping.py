@@ -7,11 +7,14 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
-from langgraph.graph import START, StateGraph
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_stream_writer
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
-from backtrail.adapters import as_node, as_tool
+from backtrail.adapters import ChatReasoner, as_node, as_tool
 from backtrail.graphs import GCoTSettings, ReasoningGraph, create_gcot
 from backtrail.graphs.interruption import stopping_on_interrupt
 from backtrail.llm_backends import Request
@@ -82,6 +85,40 @@ def test_a_stream_starts_early_and_closing_it_stops_the_decoding(create, passes,
         next(stream)
         stream.close()
     assert_stopped(backend, passes)
+
+
+@pytest.mark.parametrize("kind", ["agent", "nested agent", "graph"])
+def test_closing_the_stream_of_a_graph_around_it_stops_the_decoding(passes, backend, kind):
+    graph = create_gcot(backend, GCoTSettings(answer_format="text", **LONG))
+    outer = graph if kind == "graph" else create_agent(ChatReasoner(graph=graph))
+    if kind != "agent":
+        outer = (
+            StateGraph(MessagesState).add_node("inner", outer).add_edge(START, "inner").compile()
+        )
+    mode = "custom" if kind == "graph" else "messages"
+    stream = outer.stream({"messages": "Who?"}, stream_mode=mode, subgraphs=True)
+    next(stream)
+    stream.close()
+    assert_stopped(backend, passes)
+
+
+def test_a_closed_agent_stops_a_model_that_does_not_stream_and_resumes_later(passes, backend):
+    chat = ChatReasoner(graph=create_gcot(backend), answer_format="text")
+
+    def reply(state, config):
+        get_stream_writer()("begun")
+        return {"messages": [chat.invoke(state["messages"], **config["configurable"]["limit"])]}
+
+    builder = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
+    outer, config = builder.compile(InMemorySaver()), thread()
+    config["configurable"]["limit"] = LONG
+    stream = outer.stream({"messages": "Who?"}, config, stream_mode="custom")
+    next(stream)
+    wait_until(lambda: len(passes) > 2)
+    stream.close()
+    assert_stopped(backend, passes)
+    config["configurable"]["limit"] = {"max_new_tokens": 2}
+    assert [message.type for message in outer.invoke(None, config)["messages"]] == ["human", "ai"]
 
 
 def in_a_batch(graph, given, **options):
