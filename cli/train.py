@@ -10,6 +10,7 @@ from ..experiments import Task, load_task
 from ..graphs import GCoTSettings, RecRollSettings
 from ..llm_backends.common.training_record import read_record
 from ..training import TrainingSettings, distil, train_recroll
+from ..training.folder import UNTRAINED
 from ..views.terminal import literal
 from .console import hide_weight_loading_bars, print_result
 from .methods import check_names, parse_assignments
@@ -113,5 +114,8 @@ def _print_stages(folder: Path, method: str) -> None:
         if score is not None
     ]
     lines = ["On the held-out questions, out of 100:", *scores] if scores else []
-    lines.append(f"Saved {folder}. Use it with --model {folder} --method {method}.")
+    if record["kept"] == UNTRAINED:
+        lines.append(f"Training made the model worse, so the adapter in {folder} adds nothing.")
+    else:
+        lines.append(f"Saved {folder}. Use it with --model {folder} --method {method}.")
     print_result(literal("\n".join(lines)))

@@ -17,6 +17,9 @@ from ..nodes.runtime.files import DRAFT_SUFFIX, replacing
 Digests = dict[str, dict[str, str | None]]
 """For each function, the digest of each part, or None for state. No name or value is stored."""
 
+UNTRAINED = "untrained"
+"""The record's name for the stage before any training."""
+
 _USERS_NAME = re.compile(r"(?!(func|args|keywords)$)[^\W\d_]\w*")  # not a part of a partial
 # These change no result, so a run may resume with others.
 _FREE_TO_CHANGE = {"keep", "save_steps", "score_steps", "trainer_options"}

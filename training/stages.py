@@ -19,7 +19,7 @@ from trl.trainer.sft_config import SFTConfig
 from ..experiments import Task
 from ..nodes.runtime.files import replacing
 from .cold_start import NO_REWARD_ADVICE, cold_start
-from .folder import TrainingFolder, has_adapter
+from .folder import UNTRAINED, TrainingFolder, has_adapter
 from .job import Job
 from .policy import Policy
 from .reinforcement import RecRollTrainer, collapse
@@ -34,7 +34,6 @@ _UNSCORED = (
 
 Scores = Mapping[str, float | None]
 
-UNTRAINED = "untrained"
 _STANDARD_ERRORS = 2
 
 _log = logging.getLogger(__name__)

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
@@ -29,6 +31,10 @@ _MAX_ROWS_BEFORE_HEADER = 50
 _MARKDOWN_RULE = re.compile(r"[\s:]*(---+)?[\s:]*")
 # A cell such as `"Hi" is what?`, in a tab-separated file that was written without quoting.
 _BARE_QUOTE = re.compile(r'(?<![^\t\n]) *"[^"\t\n]+"(?: +\S|[^"\s])[^\t\n]*')
+# A quoted cell, or a comma or semicolon as a sentence or a number has it.
+_WITHIN_A_CELL = re.compile(r'"[^"]*"|[,;](?= )|(?<=\d),(?=\d)|[,;\t ]+$', re.MULTILINE)
+
+_log = logging.getLogger(__name__)
 
 
 def read_file(path: Path, columns: Columns, encoding: str | None) -> Iterator[Record]:
@@ -79,8 +85,10 @@ class _Header(NamedTuple):
 
 def _read_table(text: str, columns: Columns, source: str) -> Iterator[Record]:
     """Reads CSV or TSV. pandas would not say on which line a bad row is."""
-    delimiter, start, names = _find_header(text, columns, source)
-    if len(names) == 1 and not columns.needs_answers:  # any commas may belong to the questions
+    delimiter, start, names = header = _find_header(text, columns, source)
+    if implied := _one_column_header(text, header, columns, source):
+        delimiter, start, names = implied
+    elif len(names) == 1 and not columns.needs_answers:  # any commas may belong to the questions
         delimiter = next((one for one in _DELIMITERS if one in text.split("\n")[start - 1]), "\t")
         names = [names[0].strip(_DELIMITERS)]
     with located(source, f"line {start}"):
@@ -114,9 +122,40 @@ def _is_table(text: str, columns: Columns, source: str) -> bool:
     lines = text.split("\n")
     has_question, has_answer = (columns.candidates(role, names) for role in ("question", "answer"))
     is_first = not "".join(lines[: start - 1]).strip()
-    are_names = all(len(name.split()) <= 3 and "?" not in name for name in names)
     has_tabs = all("\t" in line.strip() for line in lines if line.strip())
-    return has_tabs or bool(are_names and has_question and (is_first or has_answer))
+    return has_tabs or bool(_are_names(names) and has_question and (is_first or has_answer))
+
+
+def _are_names(cells: list[str]) -> bool:
+    return all(len(cell.split()) <= 3 and "?" not in cell for cell in cells)
+
+
+def _one_column_header(text: str, found: _Header, columns: Columns, source: str) -> _Header | None:
+    """Names the only column of a file that has no header, where questions alone will do.
+
+    Most rows of a wider table have the same number of cells, which the commas of prose do not give.
+    """
+    is_named = columns.candidates("question", found.names) and _are_names(found.names)
+    if is_named or columns != Columns(needs_answers=False):
+        return None
+    if re.search("[,;\t]", _WITHIN_A_CELL.sub("", text)):
+        return None
+    delimiter, first = "\t", ""
+    for one in _DELIMITERS:
+        try:
+            rows = list(csv.reader(io.StringIO(text), delimiter=one, skipinitialspace=True))
+        except csv.Error:
+            return None
+        rows = [cells for cells in rows if "".join(cells).strip(_DELIMITERS + " ")]
+        widths = Counter(len(cells) for cells in rows if "".join(cells[1:]).strip())
+        if 2 * max(widths.values(), default=0) > len(rows):
+            return None
+        if not widths and all(cells[1:] for cells in rows):  # a spreadsheet's empty columns
+            delimiter = one
+        first = first or rows[0][0]
+    if _are_names([first]):
+        _log.warning("%s: %r names no known column, so it is read as a question.", source, first)
+    return _Header(delimiter, 0, ["question"])
 
 
 def _find_header(text: str, columns: Columns, source: str) -> _Header:

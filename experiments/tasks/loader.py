@@ -1,7 +1,6 @@
 """`load_task` finds the source, then selects the rows and the few-shot examples."""
 
 import difflib
-import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from . import bfcl, gym
 from .columns import Columns, Record, is_blank
 from .examples import to_examples
 from .files import read_file, read_folder
-from .objects import is_labelled_object, schema_of, to_labelled
+from .objects import are_labelled_objects, to_labelled
 from .published import DATA_SETS, download
 from .task import Example, Scorer, Task, fingerprint
 
@@ -56,7 +55,7 @@ def load_task(
     file's, if it is none of UTF-8, UTF-16, UTF-32 and Windows-1252.
 
     Without `require_answers`, as for `distil`, a question may lack its answer, and then scores 0.
-    A list of strings, or a text file with a question on each line, is then read too.
+    A list of strings, or a file with a question on each line and no header, is then read too.
     """
     if limit is not None:
         checked_integer(limit, 1, 10**9, "limit")
@@ -153,13 +152,15 @@ def _stored_task(path: Path, columns: Columns, encoding: str | None) -> Task:
 
 
 def _task_of(name: str, found: Iterable[Record], columns: Columns, source: str) -> Task:
-    """Makes a task of questions, or of labelled objects if the first record is one."""
+    """Makes a task of questions, or of labelled objects if the first answer is one."""
     records = [record for record in found if not all(is_blank(value) for _, value in record[1])]
-    if not (records and is_labelled_object(records[0][1], columns)):
+    if columns.answer is not None and not columns.needs_answers:
+        records = _with_blank_answers(records, columns)
+    if not are_labelled_objects(records, columns):
         return _task(name, to_examples(records, columns, source))
-    examples = to_labelled(records, columns, source)
-    schema = schema_of([json.loads(example.answers[0]) for example in examples])
-    if not columns.needs_answers and columns.has_fields([name for name, _ in records[0][1]]):
+    examples, schema = to_labelled(records, columns, source)
+    headers = ([name for name, _ in cells] for _, cells in records)
+    if not columns.needs_answers and any(map(columns.has_fields, headers)):
         _log.warning(
             "%s: the columns %s are taken as labels to extract. If they are not, name the "
             "questions' column with --question-column, or question_column= in Python.",
@@ -167,6 +168,16 @@ def _task_of(name: str, found: Iterable[Record], columns: Columns, source: str) 
             ", ".join(map(repr, schema["properties"])),
         )
     return replace(_task(name, examples, "fields"), _settings={"response_schema": schema})
+
+
+def _with_blank_answers(records: list[Record], columns: Columns) -> list[Record]:
+    """Adds the named column of answers to the records that lack it, unless they all do."""
+    has_it = [columns.matching("answer", [name for name, _ in cells]) for _, cells in records]
+    blank = [(columns.answer, None)] * any(has_it)
+    return [
+        (place, cells if found else [*cells, *blank])
+        for (place, cells), found in zip(records, has_it, strict=True)
+    ]
 
 
 def _dict_records(rows: Iterable[object], columns: Columns) -> Iterator[Record]:

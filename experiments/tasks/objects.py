@@ -25,28 +25,47 @@ from .task import Example
 _OF_ANSWERS = {"text", "spans"}
 
 
-def is_labelled_object(cells: Cells, columns: Columns) -> bool:
-    """Tells whether a record's answer is an object, in one cell or in a column for each field."""
-    return columns.has_fields([name for name, _ in cells]) or _has_an_object(cells, columns)
+def are_labelled_objects(records: Iterable[Record], columns: Columns) -> bool:
+    """Tells whether the first answer is an object, in one cell or in a column for each field."""
+    for _, cells in records:
+        if columns.has_fields([name for name, _ in cells]) or _has_an_object(cells, columns):
+            return True
+        if columns.needs_answers or not all(map(is_blank, _answers(cells, columns))):
+            break
+    return False
+
+
+def _answers(cells: Cells, columns: Columns) -> list[Any]:
+    return [cells[index][1] for index in columns.matching("answer", [name for name, _ in cells])]
 
 
 def _has_an_object(cells: Cells, columns: Columns) -> bool:
-    names = [name for name, _ in cells]
-    answers = [cells[index][1] for index in columns.matching("answer", names)]
+    answers = _answers(cells, columns)
     return len(answers) == 1 and isinstance(answers[0], Mapping) and not _OF_ANSWERS & {*answers[0]}
 
 
-def to_labelled(records: Iterable[Record], columns: Columns, source: str) -> list[Example]:
-    """Makes an example of each document, whose gold answer is its object as JSON."""
-    examples: list[Example] = []
+def to_labelled(
+    records: Iterable[Record], columns: Columns, source: str
+) -> tuple[list[Example], dict[str, Any]]:
+    """Returns an example of each document, with its object as JSON, and the objects' schema.
+
+    Where no answers are needed, a document whose label is blank has none.
+    """
+    examples, labels, blank = list[Example](), list[Any](), list[Any]()
     for place, cells in records:
         with located(source, place):
             document, label = _document_and_label(cells, columns)
-        gold = json.dumps(label, ensure_ascii=False)
+        # An object of nulls says that the fields are absent, but empty columns say nothing.
+        said = [one for one in label.values() if one is not None or _has_an_object(cells, columns)]
+        is_labelled = columns.needs_answers or bool(said)
+        (labels if is_labelled else blank).append(label)
+        gold = [json.dumps(label, ensure_ascii=False)] if is_labelled else []
         examples.append(
-            Example(id=len(examples), row_id=row_id_in(cells), question=document, answers=[gold])
+            Example(id=len(examples), row_id=row_id_in(cells), question=document, answers=gold)
         )
-    return examples
+    if not any(labels := labels or [*filter(None, blank)]):
+        raise ValueError(f"{source}: every answer is an object without fields.")
+    return examples, schema_of(labels)
 
 
 def schema_of(values: Sequence[Any]) -> dict[str, Any]:
@@ -74,9 +93,10 @@ def _document_and_label(cells: Cells, columns: Columns) -> tuple[str, dict[str, 
     if not (text := cell_text(cells[document][1], "document")):
         raise ValueError("the document is empty.")
     if _has_an_object(cells, columns) or not columns.has_fields(names):
-        label = cells[columns.find("answer", names) or 0][1]
-        if not (isinstance(label, Mapping) and label):
-            raise ValueError("the answer must be an object with fields, as in the first row.")
+        index = columns.find("answer", names)
+        label = {} if index is None or is_blank(cells[index][1]) else cells[index][1]
+        if not isinstance(label, Mapping) or (columns.needs_answers and not label):
+            raise ValueError("the answer must be an object with fields, as the first one is.")
         if (context := columns.find("context", names)) not in (None, document):
             text = f"{cell_text(cells[context][1], 'context')}\n\n{text}".strip()
         return text, _json_value(label, 0)

@@ -1,5 +1,7 @@
 """Questions that have no answers, as `distil` takes them."""
 
+import json
+
 import pytest
 
 from backtrail.experiments import load_task
@@ -18,6 +20,11 @@ FIRST, SECOND = ASKED
         ("q.csv", f'id,question,answer\n1,"{FIRST}",\n2,{SECOND},\n'),
         ("q.csv", f'question,,\n"{FIRST}",,\n{SECOND},,\n'),
         ("q.csv", f"question;;\n{FIRST};;\n{SECOND};;\n"),
+        ("q.csv", f"{FIRST}\n{SECOND}\n"),
+        ("q.csv", f'"{FIRST}"\r\n\r\n{SECOND}\r\n'),
+        ("q.csv", f'"{FIRST}",,\n{SECOND},,\n'),
+        ("q.csv", f"{FIRST};\n{SECOND};\n"),
+        ("q.tsv", f"{FIRST}\n{SECOND}"),
         ("q.json", f'["{FIRST}", "{SECOND}"]'),
         ("q.json", f'{{"question": ["{FIRST}", "{SECOND}"]}}'),
         ("q.jsonl", f'{{"prompt": "{FIRST}"}}\n{{"document": "{SECOND}"}}\n'),
@@ -49,8 +56,26 @@ def test_no_line_of_a_text_file_is_lost(tmp_path, line):
         assert [one.question for one in load_task(path, require_answers=False)] == lines
 
 
-def test_answers_under_no_header_are_not_taken_into_the_questions(tmp_path):
-    (path := tmp_path / "q.txt").write_text(f"{FIRST}\t5\n{SECOND}\tyes\n")
+def test_no_line_of_a_column_without_a_header_is_lost(tmp_path, caplog):
+    lines = ["Frage", "Input, output and storage are what?", '"Hi" is what?', "Is |x| 1,000?"]
+    (path := tmp_path / "q.csv").write_text("\n".join([*lines, '"Two\nlines?"']))
+    asked = [one.question for one in load_task(path, require_answers=False)]
+    assert asked == [*lines, "Two\nlines?"]
+    assert "'Frage' names no known column" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.txt", f"{FIRST}\t5\n{SECOND}\tyes\n"),
+        ("q.csv", f'"{FIRST}",5\n{SECOND},yes\n'),
+        ("q.csv", "Add 2 and 2,4\nAdd 3 and 3,6\n"),
+        ("q.csv", "Why?, So\nWho?, Me\n"),
+        ("q.csv", "Why?\nWho?;Me\nHow?\n"),
+    ],
+)
+def test_answers_under_no_header_are_not_taken_into_the_questions(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
     with pytest.raises(ValueError, match="no question column"):
         load_task(path, require_answers=False)
 
@@ -60,3 +85,35 @@ def test_columns_beside_a_document_are_labels_only_until_its_own_is_named(caplog
     assert load_task(rows, require_answers=False).metric == "fields"
     assert "'source', 'date' are taken as labels" in caplog.text
     assert load_task(rows, require_answers=False, question_column="text")[0].answers == []
+
+
+LABEL = {"shop": "Tern", "total": 9.5}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("labelled", "unlabelled", "columns"),
+    [
+        ({"answer": LABEL}, {}, {}),
+        ({"answer": LABEL}, {"answer": None}, {}),
+        ({"answer": LABEL}, {"answer": {}}, {}),
+        ({"truth": LABEL}, {}, {"answer_column": "truth"}),
+        (LABEL, {}, {}),
+        (LABEL, {"shop": "", "total": None}, {}),
+    ],
+)
+def test_some_documents_may_lack_their_objects(labelled, unlabelled, columns, order):
+    rows = [{"text": "Known", **labelled}, {"text": "New", **unlabelled}][::order]
+    task = load_task(rows, require_answers=False, **columns)
+    answers = {one.question: [*map(json.loads, one.answers)] for one in task}
+    assert (task.metric, answers) == ("fields", {"Known": [LABEL], "New": []})
+    assert task._settings["response_schema"]["properties"]["total"] == {"type": "number"}
+
+
+def test_an_object_of_nulls_is_a_label_and_words_among_objects_are_refused():
+    rows = [{"text": "A", "answer": LABEL}, {"text": "B", "answer": dict.fromkeys(LABEL)}]
+    assert load_task(rows, require_answers=False)[1].answers == ['{"shop": null, "total": null}']
+    with pytest.raises(ValueError, match="index 2: the answer must be an object"):
+        load_task([*rows, {"text": "C", "answer": "Tern"}], require_answers=False)
+    with pytest.raises(ValueError, match="no column 'truth'"):
+        load_task(rows, require_answers=False, answer_column="truth")

@@ -143,6 +143,23 @@ def test_the_command_takes_a_text_file_and_answers_under_other_names(tiny_folder
     assert done.stdout.count("kept") == 1
 
 
+@pytest.mark.parametrize("trained", [0.2, 0.8])
+def test_the_command_takes_partly_labelled_objects_and_says_what_it_kept(
+    tiny_folder, tmp_path, monkeypatch, trained
+):
+    scores = {"untrained": 0.5, "distilled": trained}
+    monkeypatch.setattr("backtrail.training.stages.score", lambda *given: scores[given[2]])
+    rows = [{"text": "One?"}, {"text": "Two?", "answer": {"c": "red"}}, {"text": "Three?"}]
+    (tmp_path / "some.json").write_text(json.dumps(rows))
+    flags = [f"--model={tiny_folder}", f"--out={tmp_path / 'out'}", "--min-confidence=0"]
+    flags += [f"--set=response_schema={json.dumps(SCHEMA)}", "--set=grounding=off"]
+    done = CliRunner().invoke(app, ["distil", str(tmp_path / "some.json"), *flags])
+    assert done.exit_code == 0, done.output
+    assert "for 2 of 2 questions" in done.stderr
+    is_better = trained > scores["untrained"]
+    assert ("Saved" in done.stdout, "worse" in done.stdout) == (is_better, not is_better)
+
+
 @pytest.mark.slow
 def test_a_real_model_learns_from_its_own_tool_calls(tmp_path):
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
