@@ -140,7 +140,7 @@ def _one_column_header(text: str, found: _Header, columns: Columns, source: str)
         return None
     if re.search("[,;\t]", _WITHIN_A_CELL.sub("", text)):
         return None
-    delimiter, first = "\t", ""
+    delimiter = "\t"
     for one in _DELIMITERS:
         try:
             rows = list(csv.reader(io.StringIO(text), delimiter=one, skipinitialspace=True))
@@ -152,9 +152,8 @@ def _one_column_header(text: str, found: _Header, columns: Columns, source: str)
             return None
         if not widths and all(cells[1:] for cells in rows):  # a spreadsheet's empty columns
             delimiter = one
-        first = first or rows[0][0]
-    if _are_names([first]):
-        _log.warning("%s: %r names no known column, so it is read as a question.", source, first)
+    first = text.strip().partition("\n")[0][:60]  # it may be a title, or a name that is new to us
+    _log.warning("%s has no known header, so each row is a question, even %r.", source, first)
     return _Header(delimiter, 0, ["question"])
 
 

@@ -61,7 +61,7 @@ def test_no_line_of_a_column_without_a_header_is_lost(tmp_path, caplog):
     (path := tmp_path / "q.csv").write_text("\n".join([*lines, '"Two\nlines?"']))
     asked = [one.question for one in load_task(path, require_answers=False)]
     assert asked == [*lines, "Two\nlines?"]
-    assert "'Frage' names no known column" in caplog.text
+    assert "each row is a question, even 'Frage'" in caplog.text
 
 
 @pytest.mark.parametrize(
