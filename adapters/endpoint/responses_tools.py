@@ -1,6 +1,6 @@
 """Reads the tools of /v1/responses as the plain list of functions that a model is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -49,13 +49,13 @@ class Toolbox:
     def choice(self, given: object) -> object:
         """Returns a `tool_choice` as a chat completion request would have it."""
         match given:
-            case {"type": "allowed_tools", "tools": list(tools)}:
+            case {"type": "allowed_tools", "tools": list(tools), **rest}:
                 named = [
                     self._named(tool, f"tool_choice.tools.{index}")
                     for index, tool in enumerate(tools)
                     if checked(_Typed, tool, f"tool_choice.tools.{index}").type == "function"
                 ]
-                return {**given, "tools": named}
+                return {**rest, "type": "allowed_tools", "tools": named}
             case {"type": "function"}:
                 return self._named(given, "tool_choice")
             case {"type": kind} if kind != "allowed_tools":
@@ -63,7 +63,7 @@ class Toolbox:
                 raise ApiError(message, param="tool_choice")
         return given
 
-    def _named(self, tool: Mapping[str, Any], place: str) -> _Object:
+    def _named(self, tool: object, place: str) -> _Object:
         name = checked(FunctionName, tool, place).whole_name
         return {"type": "function", "function": {"name": name}}
 
