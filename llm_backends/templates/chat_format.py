@@ -69,6 +69,11 @@ class ChatFormat:
     def closing(self) -> str:
         return self.spacing[1] + self.close_thinking + self.spacing[2]
 
+    @property
+    def no_thought(self) -> str:
+        """An empty thinking block."""
+        return self.opening + self.closing
+
     def is_thinking(self, text: str) -> bool:
         """Tells whether `text` ends inside a thinking block."""
         return text.rfind(self.open_thinking) > text.rfind(self.close_thinking)

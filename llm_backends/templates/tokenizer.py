@@ -14,18 +14,14 @@ from typing import Any, Self
 
 from jinja2 import TemplateError
 from tokenizers import AddedToken
-from transformers import (
-    AutoConfig,
-    AutoTokenizer,
-    GenerationConfig,
-    PreTrainedConfig,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoConfig, GenerationConfig, PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..common.grammars import Grammars, vocabulary_of
 from ..common.lazy import Lazy, naming_the_cause
 from ..protocol import fingerprint_of
 from .chat_format import ChatFormat, find_chat_format, learn_chat_format
+from .efforts import EFFORT, SWITCH, Efforts, learn_efforts
+from .tokenizer_files import stock_tokenizer
 from .tool_formats import UnknownFormatError, find_tool_format
 
 # Such as <tool_call> and [INST]. Other added tokens are words, digits or runs of spaces.
@@ -66,6 +62,7 @@ class HFTokenizer:
         markers = learn_chat_format(self._apply_template, named)
         self._controls = _ControlTokens(tokenizer, markers)
         self._spelling = Lazy(partial(self._controls.spelling_copy, tokenizer))
+        self._efforts: dict[str, Efforts] = {}
         self._bytes = Lazy(self._load_byte_reader)
         self.grammars = Lazy(self._load_grammars)
         self.chat_format = self._with_calls(self._with_ends(markers, added), added)
@@ -121,7 +118,8 @@ class HFTokenizer:
         for name in template_args.keys() & {"tools", "documents"}:
             template_args[name] = controls.hide(template_args[name])
         rendered = self._render(hidden, template_args)
-        if not (chat.always_thinks or template_args.get("tools")):
+        may_reply = not chat.always_thinks or rendered.endswith(chat.before_calls().no_thought)
+        if may_reply and not template_args.get("tools"):
             rendered += chat.reply_header
         parts = controls.pattern.split(rendered)
         if not controls.hides_any(rendered):
@@ -163,9 +161,8 @@ class HFTokenizer:
 
     def _render(self, turns: list[dict[str, str]], template_args: Mapping[str, object]) -> str:
         try:
-            rendered = self._apply_template(
-                turns, **{**template_args, "add_generation_prompt": True}
-            )
+            variables = {**self._with_effort(template_args), "add_generation_prompt": True}
+            rendered = self._apply_template(turns, **variables)
         # A template also fails in Python's own ways on a value that it did not expect.
         except (TemplateError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise ValueError(f"The model's chat template refuses the messages: {error}") from error
@@ -177,6 +174,17 @@ class HFTokenizer:
                     raise ValueError(f"The model's chat template drops the {turn['role']} message.")
                 place += len(part)
         return rendered
+
+    def _with_effort(self, template_args: Mapping[str, object]) -> Mapping[str, object]:
+        """Says whether and how hard to think in the template's own terms."""
+        get = template_args.get
+        if get(SWITCH) is None and get(EFFORT) is None:
+            return template_args
+        source = self._tokenizer.get_chat_template(get("chat_template"), get("tools"))
+        if source not in self._efforts:
+            render = partial(self._apply_template, chat_template=source)
+            self._efforts[source] = learn_efforts(render, source)
+        return self._efforts[source].translated(template_args)
 
     def _apply_template(
         self, turns: list[Any], add_generation_prompt: bool = True, **template_args: object
@@ -283,8 +291,7 @@ def read_tokenizer(
     """
     options = {"trust_remote_code": False, **hub_options}
     with naming_the_cause(f"the tokenizer of {name!r}"):
-        # With mistral-common installed, Mistral's models would get a tokenizer with no template.
-        tokenizer = AutoTokenizer.from_pretrained(name, mistral_format=False, **options)
+        tokenizer = stock_tokenizer(name, **options)
         if not tokenizer.encode("a", add_special_tokens=False):
             raise ValueError("its vocabulary is missing.")
         with suppress(OSError, ValueError):

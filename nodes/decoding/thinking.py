@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...llm_backends import Token
+from ...llm_backends.templates.chat_format import ASKED
 from ..runtime.events import Label
 from ..runtime.run import Run
 from .generate import new_transcript, peek, record, write
@@ -20,13 +21,21 @@ def is_left_to_the_model(
 ) -> bool:
     """Tells whether the chat template expects the model to open the block after `ids`.
 
-    Such a template ends without a tag, and with a closed block once thinking is turned off.
+    Such a template ends without a tag, and with a closed block once thinking is turned off. Some
+    go on with the same turn after a tool's result, and then write no block either way.
     """
-    if _text(run, ids).endswith((run.chat.open_thinking, run.chat.close_thinking)):
+
+    def ending(*, thinks: bool) -> str:
+        turns, switch = [{"role": "user", "content": ASKED}], {"enable_thinking": thinks}
+        prompt = run.tokenizer.encode_chat(turns, **{**template_args, **switch}) or []
+        return _text(run, prompt).rpartition(ASKED)[2]
+
+    chat, text = run.chat, _text(run, ids)
+    if text.endswith((chat.open_thinking, chat.close_thinking)):
         return False
-    turns, turned_off = [{"role": "user", "content": "?"}], {"enable_thinking": False}
-    without = run.tokenizer.encode_chat(turns, **{**template_args, **turned_off}) or []
-    return run.chat.always_thinks or _text(run, without).endswith(run.chat.close_thinking)
+    return chat.always_thinks or (
+        ending(thinks=False).endswith(chat.close_thinking) and text.endswith(ending(thinks=True))
+    )
 
 
 async def opening(run: Run[Any], template_thinks: bool) -> list[int]:
@@ -57,7 +66,8 @@ def closing(run: Run[Any], written: Sequence[int]) -> list[int]:
 
 def skipping(run: Run[Any], ids: Sequence[int]) -> list[int]:
     """Returns the tokens that lead from a prompt straight to the reply, past any thinking."""
-    text = run.chat.opening + run.chat.closing if run.chat.always_thinks else ""
+    empty = run.chat.no_thought
+    text = empty if run.chat.always_thinks and not run.tokenizer.decode(ids).endswith(empty) else ""
     text = run.chat.closing if ends_in_open_block(run, ids) else text
     return run.tokenizer.encode(text, verbatim=True)
 

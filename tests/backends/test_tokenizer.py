@@ -3,6 +3,7 @@ from datetime import date
 from threading import Event
 
 import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, GenerationConfig
 
 from backtrail.llm_backends import TransformersBackend
@@ -77,6 +78,25 @@ def test_sixteen_threads(backend):
 
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(count_ends, range(400))) == [0, 50] * 200
+
+
+def test_text_is_split_as_the_models_own_file_says(tmp_path):
+    """The class that the config names has its own rules, which would cut the line breaks in two."""
+    vocabulary = {token: id for id, token in enumerate(["a", "1", "Ċ", "ĊĊ", "<|endoftext|>"])}
+    core = Tokenizer(models.BPE(vocabulary, [("Ċ", "Ċ")]))
+    steps = [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
+    core.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    tokenizer = read_tokenizer(str(tmp_path))
+    assert tokenizer.encode("a\n\n1") == core.encode("a\n\n1").ids == [0, 3, 1]
+    # The copy that spells out control tokens splits in the same way.
+    assert tokenizer.encode("a\n\n1<|endoftext|>") == [0, 3, 1]
+
+
+def test_smollm2_has_one_token_for_a_blank_line_before_a_digit(smol_backend):
+    tokenizer = smol_backend.load_tokenizer()
+    assert [tokenizer.decode([id]) for id in tokenizer.encode("a\n\n1")] == ["a", "\n\n", "1"]
 
 
 def test_hub_options_reach_every_file(tmp_path):
