@@ -8,7 +8,9 @@ from typing import Any
 
 from ..graphs import ReasoningGraph
 from ..graphs.rewiring import has_own_nodes
+from ..llm_backends.templates.calls import words_before_calls
 from ..llm_backends.templates.chat_format import chat_format_of
+from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.settings import Settings
 
 STREAM_MODES: Any = ["updates", "custom", "values"]
@@ -30,7 +32,8 @@ class StreamFilter:
         self._has_one_reply = False
         self._reply_path: list[int] | None = None
         self._call_path: list[int] | None = None
-        self._call_marker = self._header = ""
+        self._announcements: list[str] = []
+        self._header = ""
 
     def add(self, mode: str, item: Any) -> dict[str, str]:
         """Returns the text that the item adds to the reply's `content` or `reasoning_content`."""
@@ -61,7 +64,8 @@ class StreamFilter:
         is_lone = len(stems) == 1 and "passages" not in task
         if kind == "tools":
             chat = chat_format_of(self._graph.backend.load_tokenizer())
-            self._call_marker, self._header = chat.calls.announcement, chat.reply_header
+            names = [tool["name"] for tool in callable_tools(self._settings)]
+            self._announcements, self._header = chat.calls.announcements(names), chat.reply_header
             # A drafted call may still give way to words, which then start a path of their own.
             self._call_path = stems[0]["ranks"] if stems[0].get("is_constrained") else None
         self._has_one_reply = is_lone and (kind in ("text", "tools") or self._is_own(task))
@@ -89,11 +93,7 @@ class StreamFilter:
         return CONTENT if path == self._reply_path else None
 
     def _certain(self, key: str) -> str:
-        text, marker = self._written[key], self._call_marker
+        text = self._written[key]
         if key == CONTENT:
-            text = text[len(self._header) :]
-        if key == CONTENT and marker:
-            text = text.partition(marker)[0]
-            begun = (marker[:n] for n in range(len(marker), 0, -1) if text.endswith(marker[:n]))
-            text = text.removesuffix(next(begun, ""))
+            text = words_before_calls(text[len(self._header) :], self._announcements)
         return text.strip() if self._is_trimmed else text

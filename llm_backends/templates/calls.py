@@ -1,5 +1,6 @@
 """Writes and parses tool calls in one model's format."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -8,13 +9,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import regex
+
 from .notations import JSON, Members, Notation, Spans
 
 Call = dict[str, Any]
 """A tool's `name` and its `arguments`."""
 
 NAME = "\0"
-"""Stands for the tool's name, where a format has it a second time."""
+"""Stands for the tool's name in a format's text."""
+GAP = "\1"
+"""Stands for white space that the model may write or leave out."""
+ID = "\2"
+"""Stands for a call's id, which `numbered` fills in."""
+_MAX_IDS = 9
 
 
 class PlacedCall(NamedTuple):
@@ -41,24 +49,44 @@ class ToolFormat:
     """The parts of the fixed text that may be single tokens."""
     preface: str = ""
     """What the model may put before the opening."""
+    heads: tuple[str, ...] = ()
+    """Every spelling of the first call up to its arguments, if the template's is not the only."""
+    has_free_layout: bool = False
+    """Whether the model chooses the white space in its JSON."""
     template_lists_tools: bool = True
     template_writes_calls: bool = True
     wants_arguments_as_text: bool = False
     """Whether the template must be given a call's arguments as a JSON string."""
 
     @property
-    def announcement(self) -> str:
-        """The tag that begins a call; blank if a call can only open the reply."""
-        return "".join(self.markers[:1])
+    def first_heads(self) -> tuple[str, ...]:
+        return self.heads or (self.opening + NAME + self.before_arguments,)
+
+    @property
+    def links(self) -> list[str]:
+        """The text before each later call, which differs only by an id. The last one repeats."""
+        return [*dict.fromkeys(numbered(self.between or "", n) for n in range(1, _MAX_IDS))]
+
+    def announcements(self, names: Collection[str]) -> list[str]:
+        """Lists the texts that begin a call among words; none if it can only open the reply."""
+        if not self.markers:
+            return []
+        # Without its first tag, only a tool's whole name tells a call from words about one.
+        after = self.arguments.first[:1] if isinstance(self.arguments, Members) else ""
+        others = [numbered(head + after) for head in self.heads if self.markers[0] not in head]
+        return [self.markers[0], *(h.replace(NAME, n).rstrip() for h in others for n in names)]
 
     def head(self, name: str) -> str:
         return name + self.before_arguments.replace(NAME, name)
 
     def write(self, calls: Sequence[Call]) -> str:
         spelt = (
-            self.head(call["name"]) + self.arguments.write(call["arguments"]) for call in calls
+            numbered((self.between or "") if index else self.opening, index)
+            + self.head(call["name"])
+            + self.arguments.write(call["arguments"])
+            for index, call in enumerate(calls)
         )
-        return self.opening + (self.between or "").join(spelt) + self.closing
+        return "".join(spelt) + self.closing
 
     def for_the_template(self, turn: dict[str, Any]) -> dict[str, Any]:
         """Converts a turn's tool calls to the form that the chat template accepts."""
@@ -73,11 +101,11 @@ class ToolFormat:
 
     def is_a_call(self, text: str, names: Collection[str]) -> bool | None:
         """Tells whether a reply opens with a call; None if it is too short to tell."""
-        starts = self.markers[:1] or [self.opening + self.head(name).rstrip() for name in names]
-        starts = [lead + start for start in starts for lead in {"", self.preface}]
-        if text.startswith(tuple(starts)):
+        starts = self.announcements(names) or [head.rstrip() for head in self.first_heads]
+        pattern = f"(?:{re.escape(self.preface)})?(?:{_any_of(starts, names)})"
+        if regex.match(pattern, text):
             return True
-        return None if any(start.startswith(text) for start in starts) else False
+        return None if regex.match(pattern, text, partial=True) else False
 
     def find(
         self,
@@ -90,7 +118,7 @@ class ToolFormat:
         `may_be` says whether an argument can have a value, for formats that quote no strings.
         """
         if self.markers:
-            start = text.find(self.markers[0])
+            start = min({text.find(one) for one in self.announcements(names)} - {-1}, default=-1)
         else:
             start = -1 if self.is_a_call(text, names) is False else 0
         if start < 0:
@@ -99,7 +127,7 @@ class ToolFormat:
         head = self._head_pattern(names)
         with suppress(ValueError, RecursionError):
             while found := head.search(text, end):
-                name, at, spans = found[1], found.end(), None
+                name, at, spans = found["name"], found.end(), None
                 if isinstance(members := self.arguments, Members):
                     ends = tuple(filter(None, [self.closing, self.between]))
                     arguments, spans = members.read(text, at, ends, partial(may_be, name))
@@ -109,16 +137,34 @@ class ToolFormat:
                 calls.append(PlacedCall({"name": name, "arguments": arguments}, at, spans))
         return text[:start], calls
 
-    def _head_pattern(self, names: Collection[str]) -> re.Pattern[str]:
-        name = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        is_json = isinstance(self.arguments, Notation)
-        parts = (self.before_arguments.strip() if is_json else self.before_arguments).split(NAME)
-        rest = r"(?:\1)".join(map(re.escape, parts))
-        if is_json:
-            return re.compile(rf"({name})\s?{rest}\s?")
+    def _head_pattern(self, names: Collection[str]) -> regex.Pattern[str]:
+        if isinstance(self.arguments, Notation):
+            heads = [*self.heads, NAME + GAP + self.before_arguments.strip()]
+            return regex.compile(rf"(?:{_any_of(heads, names)})\s*")
         # A short name may also occur in the fixed text, so match what precedes it too.
-        leads = "|".join(map(re.escape, filter(None, [self.between, self.opening])))
-        return re.compile(f"(?:{leads or '^'})({name}){rest}")
+        later = [self.between + NAME + self.before_arguments] if self.between else []
+        return regex.compile(_any_of([*self.first_heads, *later], names))
+
+
+def numbered(text: str, index: int = 0) -> str:
+    """Fills in the id of the call at `index`. Drawing one would make any call look unlikely."""
+    return text.replace(ID, hashlib.sha256(bytes(min(index, _MAX_IDS - 1))).hexdigest()[:10])
+
+
+def words_before_calls(text: str, announcements: Collection[str]) -> str:
+    """Cuts a growing text where a call begins, or at its end may be about to."""
+    whole = [at for one in announcements if (at := text.find(one)) >= 0]
+    begun = (n for one in announcements for n in range(len(one)) if text.endswith(one[:n]))
+    return text[: min(whole, default=len(text) - max(begun, default=0))]
+
+
+def _any_of(texts: Sequence[str], names: Collection[str]) -> str:
+    """Returns a pattern for a format's texts, in which the group `name` is one of `names`."""
+    name = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    patterns = (re.escape(text).replace(GAP, r"\s*").replace(ID, r"\w*") for text in texts)
+    return "|".join(
+        one.replace(NAME, f"(?P<name>{name})", 1).replace(NAME, "(?P=name)") for one in patterns
+    )
 
 
 def _with_text_arguments(call: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,8 @@ Spans = dict[Path, tuple[int, int]]
 """Where each value of a text starts and ends."""
 
 CONSTANTS = (True, False, None)
+WORDS = {spelt(value): value for spelt in (json.dumps, repr) for value in CONSTANTS}
+"""Outside JSON a model writes Python's words as well as JSON's, whichever its template has."""
 _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?")
 _NO_STRING = r"[\[{\d-]|(?i:true|false|null|none)\b"
 _QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1)[^\\])*\1""", re.DOTALL)
@@ -25,13 +27,20 @@ class QuoteStyle:
 
     opening: str
     closing: str
-    escapes: Literal["none", "backslash", "python"]
-    """"python" also switches quotes to avoid an escape, as `repr` does."""
+    escapes: Literal["none", "backslash", "python", "cdata"]
+    """"python" also switches quotes to avoid an escape, as `repr` does. "cdata" escapes nothing,
+    and puts a string with markup or several lines in XML's CDATA section."""
     followers: str = ""
     """If given, `closing` ends an unescaped string only when one of these characters follows."""
 
+    @property
+    def in_a_section(self) -> "QuoteStyle":
+        return QuoteStyle(f"{self.opening}<![CDATA[", f"]]>{self.closing}", "none")
+
     def write(self, text: str) -> str:
-        if self.escapes == "none":
+        if self.escapes == "cdata" and re.search("[<&\n]", text):
+            return self.in_a_section.write(text)
+        if self.escapes in ("none", "cdata"):
             return self.opening + text + self.closing
         if self.escapes == "python":
             return repr(text)
@@ -42,7 +51,9 @@ class QuoteStyle:
         return text.startswith(("'", '"') if self.escapes == "python" else self.opening, at)
 
     def read(self, text: str, at: int) -> tuple[str, int]:
-        if self.escapes == "none":
+        if self.escapes == "cdata" and self.in_a_section.starts(text, at):
+            return self.in_a_section.read(text, at)
+        if self.escapes in ("none", "cdata"):
             ahead = f"(?=[{re.escape(self.followers)}])" if self.followers else ""
             found = _match(
                 f"(?s)(.*?){re.escape(self.closing)}{ahead}", text, at + len(self.opening)
@@ -90,11 +101,12 @@ class Notation:
 
     def read(self, text: str, at: int, path: Path, spans: Spans) -> tuple[Any, int]:
         """Returns the value at `at` and its end, and adds to `spans`. Raises ValueError."""
-        word = next((word for word in self.words if text.startswith(word, at)), None)
+        words = WORDS | dict(zip(self.words, CONSTANTS, strict=True))
+        word = next((word for word in words if text.startswith(word, at)), None)
         if text.startswith(("[", "{"), at):
             value, end = self._read_inner(text, at, path, spans)
         elif word:
-            value, end = CONSTANTS[self.words.index(word)], at + len(word)
+            value, end = words[word], at + len(word)
         elif self.strings.starts(text, at):
             value, end = self.strings.read(text, at)
         else:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from .calls import HERMES, NAME, Call, ToolFormat
+from .calls import HERMES, ID, NAME, Call, ToolFormat, numbered
 from .chat_format import (
     SAID,
     TAG,
@@ -21,6 +21,7 @@ from .chat_format import (
     shared_start,
 )
 from .notations import CONSTANTS, JSON, Members, Notation, QuoteStyle
+from .spellings import with_other_spellings
 
 _ONE, _TWO, _ID, _PURPOSE = "zqone", "zqtwo", "zqid0000", "zqpurpose"
 _KEY, _LATER_KEY, _TEXT, _NUMBER = "zqa", "zqb", "zqtext", 31415
@@ -78,7 +79,7 @@ def find_tool_format(
     opening = form.opening.removeprefix(optional)
     if first := not chat.reply_header and _ANNOUNCEMENT.match(opening.lstrip()):
         opening, optional = opening.lstrip(), form.opening.removesuffix(opening.lstrip())
-    return replace(
+    form = replace(
         form,
         opening=opening,
         markers=tuple(dict.fromkeys([first[0], *tags])) if first else (),
@@ -87,6 +88,7 @@ def find_tool_format(
         template_lists_tools=_PURPOSE in prompt,
         wants_arguments_as_text=probe.as_text,
     )
+    return with_other_spellings(form, chat, controls)
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class _Probe:
         text = text.removesuffix(words.partition(SAID)[2].lstrip())
         last = max(text.rfind(_ONE), text.rfind(_TWO), 0)
         end = min((at for mark in chat.ends if (at := text.find(mark, last)) >= 0), default=None)
-        return _SHOWN_ID.sub("", text[:end])
+        return re.sub(rf"{_ID}\d", ID, _SHOWN_ID.sub("", text[:end]))
 
     def around_words(self, opening: str) -> str:
         """Returns the optional start of `opening`: tags that wrap any text before the call."""
@@ -125,8 +127,8 @@ class _Probe:
 
     def learn(self) -> ToolFormat:
         text = self.rendered({_KEY: _TEXT})
-        if _ID in text or _ONE not in text.partition(_KEY)[0]:
-            raise UnknownFormatError("a call holds its id, or has its arguments before its name")
+        if ID in text.partition(_ONE)[2] or _ONE not in text.partition(_KEY)[0]:
+            raise UnknownFormatError("a call's name must follow its id, and precede its arguments")
         with suppress(ValueError):
             for form in self._candidates(text):
                 if self._reproduces(form, _TRIAL) and self._reproduces(form, {}):
@@ -194,7 +196,7 @@ class _Probe:
 
     def _with_several(self, form: ToolFormat) -> ToolFormat:
         """Adds the separator of parallel calls, if the template has one within a turn."""
-        first = form.write(_calls({_KEY: _TEXT})).removesuffix(form.closing)
+        first = self.rendered({_KEY: _TEXT}).removesuffix(form.closing)
         link = self.rendered({_KEY: _TEXT}, {_KEY: _TEXT}).removeprefix(first).partition(_TWO)[0]
         several = replace(form, between=link)
         is_open = link and not any(end in link for end in self.chat.ends)
@@ -202,6 +204,8 @@ class _Probe:
 
     def _reproduces(self, form: ToolFormat, *arguments: dict[str, Any]) -> bool:
         text, calls = self.rendered(*arguments), _calls(*arguments)
+        for index in range(len(calls)):
+            text = text.replace(ID, numbered(ID, index), 1)
         found = form.find(text, [_ONE, _TWO])[1]
         written = form.write(calls)
         if isinstance(form.arguments, Notation):  # JSON's layout and escapes are the model's choice
@@ -241,3 +245,4 @@ def _quote_styles(
             yield QuoteStyle(quote, quote, escapes), (before[:-1], after[1:])
     if after:
         yield QuoteStyle("", after, "none", followers if len(after) == 1 else ""), (before, "")
+        yield QuoteStyle("", after, "cdata"), (before, "")

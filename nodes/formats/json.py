@@ -92,9 +92,13 @@ class JsonValue(AnswerFormat):
 
     async def grammar_of(self, run: Run[Any], text: Transcript) -> Grammar:
         """Returns the grammar for continuing a text. It applies after any words before a call."""
-        after_words, _ = self.region(run, text.text) or (0, 0)
+        after_words = self.words_before(run, text.text)
         said = text.token_at(after_words) if after_words else 0
         return Grammar(await run.call(self.grammar, run), len(text.context) + said)
+
+    def words_before(self, run: Run[Any], text: str) -> int:
+        """Counts the characters that precede the part which the grammar holds."""
+        return 0
 
     async def write_valid(
         self, run: Run[Any], said: Sequence[Token], label: Label, options: dict[str, Any]

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...llm_backends import Token
 from ...llm_backends.common.grammars import check_grammar
-from ...llm_backends.templates.calls import Call, PlacedCall
+from ...llm_backends.templates.calls import Call, PlacedCall, words_before_calls
 from ...llm_backends.templates.notations import Spans
 from ..decoding.forks import WIDE_RANKS, Fork
 from ..decoding.generate import new_transcript, peek, write
@@ -108,10 +108,11 @@ class ToolCalls(JsonValue):
     async def write(self, run: Run[Any], start: Start, label: Label, **options: Any) -> Transcript:
         if start.is_constrained:
             return await super().write(run, start, label, **options)
-        marker = run.chat.calls.markers[:1]
-        words = new_transcript(run, [], run.settings.token_limit, stop=marker)
+        starts = announcements(run)
+        words = new_transcript(run, [], run.settings.token_limit, stop=starts)
         await write(run, words.replay(start.tokens), label, **options)
-        if not (marker and marker[0] in run.tokenizer.decode([t.id for t in words.received])):
+        received = run.tokenizer.decode([token.id for token in words.received])
+        if not any(one in received for one in starts):
             return words
         # The model has said what it is about to do, and now calls.
         return await self.write_valid(run, words.tokens, label, options)
@@ -131,6 +132,11 @@ class ToolCalls(JsonValue):
         if words != text:
             return len(words), len(text)
         return None if run.settings.response_schema is None else (0, len(text))
+
+    def words_before(self, run: Run[Any], text: str) -> int:
+        # A fork may end inside the text that announces its call.
+        said = len(words_before_calls(text, announcements(run)))
+        return said if said < len(text) and run.settings.response_schema is None else 0
 
     def is_in_words(self, run: Run[Any], text: str) -> bool:
         return self.region(run, text) is None
@@ -228,6 +234,11 @@ async def _begun_words(run: Run[Any], first: Token) -> list[Token]:
         quiet = run.quiet.unrecorded
         await write(quiet, text, {"part": "trunk"}, pause=lambda: is_a_call() is not None)
     return text.tokens if is_a_call() is False else []
+
+
+def announcements(run: Run[Any]) -> list[str]:
+    """Lists the texts at which a reply in words turns into a call."""
+    return run.chat.calls.announcements([tool["name"] for tool in callable_tools(run.settings)])
 
 
 def _schemas(run: Run[Any]) -> dict[str, Schema]:

@@ -139,7 +139,7 @@ class _FieldSearch:
         def whole() -> Leaf | None:
             with suppress(ValueError, RecursionError):
                 value, end = json.JSONDecoder().raw_decode(text.text, leaf.start)
-                if text.text.startswith((",", "}", "]"), end) or text.end or isinstance(value, str):
+                if text.text.startswith(tuple(",}] \n"), end) or text.end or isinstance(value, str):
                     return replace(leaf, value=value, end=end)
             return None
 

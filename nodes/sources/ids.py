@@ -11,6 +11,7 @@ from ..decoding.generate import new_transcript, write
 from ..decoding.transcript import Transcript, spelt
 from ..formats import format_of, unstopped
 from ..formats.leaves import Leaf
+from ..formats.tools import announcements
 from ..prompt.encode import with_a_note
 from ..runtime.events import Label
 from ..runtime.run import Run
@@ -83,7 +84,7 @@ async def question_instead(run: Run[Any], call: Transcript, label: Label) -> Tra
     starts = await form.starts(told, is_greedy=False)
     if not (replies := [start for start in starts if not start.is_constrained]):
         return None
-    said = new_transcript(told, [], settings.token_limit, stop=run.chat.calls.markers[:1])
+    said = new_transcript(told, [], settings.token_limit, stop=announcements(run))
     await write(told, said.replay(replies[0].tokens), label)
     # What the model said before its call is kept, since it may have been streamed.
     before = call.text[: (form.region(run, call.text) or (0, 0))[0]].rstrip()

@@ -52,7 +52,7 @@ THOUGHT = says("analysis<|message|>", "Hm.", "<|end|><|start|>assistant")
     ],
 )
 def test_a_thought_leads_to_the_channel_of_words_or_to_a_call(after, expected):
-    script = {**THOUGHT, **says("<|start|>assistant", *after), '"city": "': {"Oslo": 1.0}}
+    script = {**THOUGHT, **says("<|start|>assistant", *after), '"city":"': {"Oslo": 1.0}}
     graph = create_baseline(speaking("gptoss", script), "greedy")
     assert reply_of(graph) == expected
     chunks = list(ChatReasoner(graph=graph).bind_tools([SKY]).stream("Sky?"))

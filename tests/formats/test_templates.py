@@ -10,12 +10,9 @@ from jinja2 import TemplateError
 
 from backtrail.graphs import GCoTSettings, create_baseline
 from backtrail.llm_backends import TransformersBackend
-from backtrail.llm_backends.common.grammars import Grammars, vocabulary_of
 from backtrail.llm_backends.templates.tokenizer import HFTokenizer
-from backtrail.nodes.formats.schema.loader import read_schema
-from backtrail.nodes.formats.schema.tool_grammar import calls_grammar
 from support.models import tiny_model, tiny_tokenizer
-from support.templates import NAMES, ours, stock
+from support.templates import NAMES, is_allowed, ours, stock
 from support.tools import TEMPLATES, tool
 
 STRING = {"type": "string"}
@@ -55,20 +52,6 @@ def rendered(name, calls, **options):
     reply = ours(name, **options).chat_format.calls.for_the_template(reply)
     turns = [{"role": "user", "content": "?"}, reply]
     return stock(name, **options).apply_chat_template(turns, tools=[TRIP, PLAN], tokenize=False)
-
-
-def is_allowed(tokenizer, text, *tools):
-    schemas = {
-        t["function"]["name"]: read_schema(t["function"]["parameters"]).schema for t in tools
-    }
-    lark = calls_grammar(schemas, None, tokenizer.chat_format, tokenizer, parallel=True)
-    ids = [*tokenizer.encode(text, verbatim=True), min(tokenizer.end_ids)]
-    return grammars_of(tokenizer).constraint(lark, []).valid_start(ids) == ids
-
-
-@cache
-def grammars_of(tokenizer):
-    return Grammars(vocabulary_of(tokenizer))
 
 
 def writes_calls(name):

@@ -192,7 +192,7 @@ def test_even_a_random_model_makes_valid_calls_in_its_format(name, markers):
     [call] = result["tool_calls"]
     schemas = {one["function"]["name"]: one["function"]["parameters"] for one in tools}
     jsonschema.validate(call["args"], {**schemas[call["name"]], "additionalProperties": False})
-    sign = {"llama": '"parameters"', "mistral": "[TOOL_CALLS][", "newer mistral": "[ARGS]"}
+    sign = {"llama": '"name":', "mistral": "[TOOL_CALLS][", "newer mistral": "[ARGS]"}
     assert sign.get(name, "<tool_call>") in result["reasoning"]
 
 

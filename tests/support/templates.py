@@ -5,7 +5,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from backtrail.llm_backends.common.grammars import Grammars, vocabulary_of
 from backtrail.llm_backends.templates.tokenizer import HFTokenizer
+from backtrail.nodes.formats.schema.loader import read_schema
+from backtrail.nodes.formats.schema.tool_grammar import calls_grammar
 from support.models import tiny_tokenizer
 
 FOLDER = Path(find_spec("trl").origin).parent / "chat_templates"
@@ -28,3 +31,17 @@ def stock(name, *, with_tokens=True):
 @cache
 def ours(name, *, with_tokens=True):
     return HFTokenizer(stock(name, with_tokens=with_tokens), None, None)
+
+
+def is_allowed(tokenizer, text, *tools):
+    schemas = {
+        t["function"]["name"]: read_schema(t["function"]["parameters"]).schema for t in tools
+    }
+    lark = calls_grammar(schemas, None, tokenizer.chat_format, tokenizer, parallel=True)
+    ids = [*tokenizer.encode(text, verbatim=True), min(tokenizer.end_ids)]
+    return grammars_of(tokenizer).constraint(lark, []).valid_start(ids) == ids
+
+
+@cache
+def grammars_of(tokenizer):
+    return Grammars(vocabulary_of(tokenizer))

@@ -72,12 +72,14 @@ def value_grammar(schema: Schema, *, after_space: bool) -> str:
 
 
 class Layout(NamedTuple):
-    """An object's punctuation, in Lark."""
+    """The punctuation of an object, and the brackets of a list, in Lark."""
 
     opening: str = '"{"'
     comma: str = '", "'
     closing: str = '"}"'
     empty: str = '"{" "}"'
+    colon: str = '": "'
+    brackets: tuple[str, str] = ('"["', '"]"')
 
 
 class Rules:
@@ -159,11 +161,12 @@ class Rules:
         return self._value(keys)
 
     def _member(self, key: str, value: Parts, parts: Parts) -> str:
-        return f"{key} {json.dumps(self._notation.colon)} {self._value(value)}"
+        return f"{key} {self._layout(()).colon} {self._value(value)}"
 
     def _array(self, name: str, parts: Parts) -> list[str]:
         least, most = counts(parts, "Items")
-        items, comma = [], self._layout(()).comma
+        items, layout = [], self._layout(())
+        comma, (left, right) = layout.comma, layout.brackets
         for index in range(max(map(len, each(parts, "prefixItems")), default=0) + 1):
             if index >= most or is_impossible(item := item_parts(parts, index)):
                 most = index
@@ -173,12 +176,13 @@ class Rules:
         if len(items) < 2:
             more = f"{{{max(least - 1, 0)},{'' if most == math.inf else most - 1}}}"
             more = f"({comma} {items[0]}){more}" if most > 1 else ""
-            return [*empty, *(f'"[" {item} {more} "]"' for item in items)]
+            return [*empty, *(f"{left} {item} {more} {right}" for item in items)]
         places = (f"{'ge' if i == len(items) - 1 else 'eq'}(_, {i})" for i in range(len(items)))
         steps = [f"{i} {name}_after::incr(_) %if {at}" for i, at in zip(items, places, strict=True)]
         may_go_on = "true" if most == math.inf else f"lt(_, {most})"
-        self._sequence(name, steps, f"{comma} {name}::_ %if {may_go_on}", f'"]" %if ge(_, {least})')
-        return [*empty, f'"[" {name}::0']
+        end = f"{right} %if ge(_, {least})"
+        self._sequence(name, steps, f"{comma} {name}::_ %if {may_go_on}", end)
+        return [*empty, f"{left} {name}::0"]
 
     def _object(self, name: str, parts: Parts) -> list[str]:
         """Keeps the required properties in their order, and lets any other come anywhere."""

@@ -2,14 +2,22 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 from ....llm_backends import Tokenizer
 from ....llm_backends.common.grammars import can_enforce
+from ....llm_backends.templates.calls import GAP, NAME, ToolFormat, numbered
 from ....llm_backends.templates.chat_format import ChatFormat
-from ....llm_backends.templates.notations import JSON, Members, Notation, QuoteStyle
+from ....llm_backends.templates.notations import (
+    CONSTANTS,
+    JSON,
+    WORDS,
+    Members,
+    Notation,
+    QuoteStyle,
+)
 from .json_grammar import ARGUMENTS, MAX_COUNT, Layout, Rules, scalar, without_lookarounds
 from .loader import Schema
 from .parts import Parts, counts, each
@@ -18,7 +26,16 @@ _MEMBER, _ARRAYS = Schema(title="an argument"), Schema(type="array")
 _ANYTHING = "/(?s:.*)/"
 _BARE_KEY = r"/[\w.-]+( [\w.-]+)*/"
 _ESCAPED = r"[^{0}\\\x00-\x08\x0a-\x1f]|\\[\\'\x22nrt]"
-_WORDS = {"boolean": slice(2), "null": slice(2, 3)}
+_CONSTANTS = {"boolean": (True, False), "null": (None,)}
+# One space, or a new line and its indent. Without a bound, a model could write blanks for ever.
+_GAP = r"/ |\n[ \t]{0,40}/?"
+_FREE = Layout(
+    opening=f'"{{" {_GAP}',
+    comma=f'"," {_GAP}',
+    closing=f'{_GAP} "}}"',
+    colon=f'":" {_GAP}',
+    brackets=(f'"[" {_GAP}', f'{_GAP} "]"'),
+)
 # llguidance's own formats work only inside a JSON string.
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])"
@@ -44,21 +61,60 @@ def calls_grammar(
     named = (*form.markers, *form.tokens)
     markers = {marker: tokenizer.encode(marker, verbatim=True) for marker in named}
     tokens = {marker: ids[0] for marker, ids in markers.items() if len(ids) == 1}
-    literal = partial(_literal, tokens=tokens, apart=isinstance(form.arguments, Members))
+    apart = isinstance(form.arguments, Members) or bool(form.heads)
+    literal = partial(_literal, tokens=tokens, apart=apart)
     arguments, value, lines = _rules(
-        tuple(tools.items()), reply, form.arguments, tuple(tokens.items())
+        tuple(tools.items()), reply, form.arguments, tuple(tokens.items()), form.has_free_layout
     )
     preface = f"({literal(form.preface)})? " if form.preface else ""
-    more = f"({literal(form.between)} call)* " if parallel and form.between else ""
+    first, heads = _first_call(form, arguments, literal)
+    more = _later_calls(form, literal) if parallel and form.between else ""
+    closing = GAP * (form.has_free_layout and form.closing.startswith("}")) + form.closing
     calls = (f"{literal(form.head(name))} {rule}" for name, rule in arguments.items())
     return "\n".join(
         [
             f"start: calls | {literal(chat.reply_header)} {value}" if value else "start: calls",
-            f"calls: {preface}{literal(form.opening)} call {more}{literal(form.closing)}",
+            f"calls: {preface}{first} {more}{literal(closing)}",
             f"call: {' | '.join(calls)}",
+            *heads,
             *lines,
         ]
     )
+
+
+def _first_call(
+    form: ToolFormat, arguments: Mapping[str, str], literal: Callable[[str], str]
+) -> tuple[str, list[str]]:
+    """Returns Lark for the first call in each of its spellings, and the rules that this needs."""
+    if not form.heads:
+        return f"{literal(numbered(form.opening))} call", []
+    endings: dict[str, list[str]] = {}
+    for head in form.heads:
+        opening, _, ending = numbered(head).partition(NAME)
+        endings.setdefault(opening, []).append(ending)
+    rules: dict[str, str] = {}
+
+    def rule(*ways: str) -> str:
+        return rules.setdefault(" | ".join(ways), f"head_{len(rules)}")
+
+    ways = []
+    for opening, rests in endings.items():
+        # In JSON a name is one lexeme with its quotes, as the same string is in a reply.
+        quote = '"' * (form.has_free_layout and opening.endswith('"'))
+        calls = []
+        for name, its_arguments in arguments.items():
+            rest = rule(*(literal(one.replace(NAME, name).removeprefix(quote)) for one in rests))
+            calls.append(f"{_literal(quote + name + quote, {})} {rest} {its_arguments}")
+        ways.append(f"{literal(opening.removesuffix(quote))} {rule(*calls)}")
+    return rule(*ways), [f"{name}: {body}" for body, name in rules.items()]
+
+
+def _later_calls(form: ToolFormat, literal: Callable[[str], str]) -> str:
+    *links, last = map(literal, form.links)
+    more = f"({last} call)* "
+    for link in reversed(links):
+        more = f"({link} call {more})? "
+    return more
 
 
 @lru_cache
@@ -67,12 +123,24 @@ def _rules(
     reply: Schema | None,
     spelling: Notation | Members,
     tokens: tuple[tuple[str, int], ...],
+    has_free_layout: bool,
 ) -> tuple[dict[str, str], str | None, list[str]]:
     """Returns the names of the rules for each tool's arguments and for the reply, and all rules."""
-    of_json = Rules()
-    rules = of_json if spelling == JSON else _NotationRules(spelling, dict(tokens), beside=of_json)
+    rules = of_json = _FreeRules() if has_free_layout else Rules()
+    if spelling != JSON and not has_free_layout:
+        rules = _NotationRules(spelling, dict(tokens), beside=of_json)
     arguments = {name: rules.add(schema, ARGUMENTS) for name, schema in tools}
     return arguments, None if reply is None else of_json.add(reply), of_json.lines
+
+
+class _FreeRules(Rules):
+    """Rules for JSON that may be compact, spaced or indented."""
+
+    def _layout(self, parts: Parts) -> Layout:
+        return _FREE
+
+    def _ways(self, name: str, parts: Parts, settled: Parts) -> list[str]:
+        return self._ways_of_any_type(name, parts, settled)
 
 
 class _NotationRules(Rules):
@@ -89,6 +157,8 @@ class _NotationRules(Rules):
         self._members = arguments if isinstance(arguments, Members) else None
         self._notation = arguments.objects if isinstance(arguments, Members) else arguments
         self._tokens = tokens
+        # Arguments that are one object are read as JSON, which has only its own words.
+        self._words = WORDS if self._members or isinstance(beside, _NotationRules) else {}
         self._lists = self._members and _NotationRules(self._members.lists, tokens, beside=self)
 
     def _layout(self, parts: Parts) -> Layout:
@@ -97,18 +167,24 @@ class _NotationRules(Rules):
             marks = (members.first, members.joiner, "", members.empty)
         else:
             marks = ("{", self._notation.comma, "}", "{}")
-        return Layout(*(_literal(mark, self._tokens, apart=True) for mark in marks))
+        opening, comma, closing, empty = (_literal(m, self._tokens, apart=True) for m in marks)
+        return Layout(opening, comma, closing, empty, json.dumps(self._notation.colon))
 
     def _ways(self, name: str, parts: Parts, settled: Parts) -> list[str]:
         return self._ways_of_any_type(name, parts, settled)
 
     def _listed(self, values: list[Any], parts: Parts) -> list[str]:
         write: Any = self._notation.write
+        around = ("", "")
         if self._members and ARGUMENTS in parts:
             write = self._members.write
         elif self._members and _MEMBER in parts:
-            write = self._members.value
-        return [_literal(write(value), self._tokens) for value in values]
+            write, around = self._members.value, self._members.around_value
+        spelt = [*map(write, values), *(word.join(around) for word in self._words_for(values))]
+        return [_literal(one, self._tokens) for one in dict.fromkeys(spelt)]
+
+    def _words_for(self, values: Sequence[object]) -> list[str]:
+        return [word for word, meant in self._words.items() if any(v is meant for v in values)]
 
     def _of_type(self, name: str, kind: str, parts: Parts) -> list[str]:
         members = self._members if _MEMBER in parts else None
@@ -117,8 +193,9 @@ class _NotationRules(Rules):
             ways = [self._string(spelling.strings, parts)]
         elif kind == "array" and members and self._lists:
             ways = [self._lists.add(*(part for part in parts if part is not _MEMBER), _ARRAYS)]
-        elif kind in _WORDS:
-            ways = list(map(json.dumps, spelling.words[_WORDS[kind]]))
+        elif values := _CONSTANTS.get(kind):
+            own = (spelling.words[CONSTANTS.index(value)] for value in values)
+            ways = list(map(json.dumps, dict.fromkeys([*own, *self._words_for(values)])))
         else:
             ways = super()._of_type(name, kind, parts)
         if not members:
@@ -149,6 +226,11 @@ class _NotationRules(Rules):
     def _string(self, quoting: QuoteStyle, parts: Parts) -> str:
         if quoting == JSON.strings:
             return self._named(scalar("string", parts))
+        if quoting.escapes == "cdata":
+            section = quoting.in_a_section
+            no_section = f" & ~({json.dumps(section.opening)} {_ANYTHING})"
+            plain = self._unescaped(quoting, parts, no_section)
+            return f"({plain} | {self._string(section, parts)})"
         if quoting.escapes != "none":
             quotes = "'\"" if quoting.escapes == "python" else quoting.opening
             ways = (
@@ -158,8 +240,11 @@ class _NotationRules(Rules):
             return self._named(" | ".join(ways), "STRING")
         return f"{_literal(quoting.opening, self._tokens)} {self._unescaped(quoting, parts)}"
 
-    def _unescaped(self, quoting: QuoteStyle, parts: Parts) -> str:
-        """Returns Lark for a string and its closing: one lexeme, unless a marker closes it."""
+    def _unescaped(self, quoting: QuoteStyle, parts: Parts, also: str = "") -> str:
+        """Returns Lark for a string and its closing: one lexeme, unless a marker closes it.
+
+        `also` is a further condition on that lexeme.
+        """
         closing, text = json.dumps(quoting.closing), _text("(?s:.)", parts)
         ending = " | ".join(json.dumps(quoting.closing + c) for c in quoting.followers or [""])
         ended = f"({_ANYTHING} ({ending}) {_ANYTHING})"
@@ -169,9 +254,9 @@ class _NotationRules(Rules):
         if marker < 0:
             # No longer text begins with a whole string, so the lexer cannot run past its end.
             longer = ended if quoting.followers else f"({_ANYTHING} {closing} /(?s:.+)/)"
-            return self._named(f"({text} {closing}) & ~{longer}", "STRING")
+            return self._named(f"({text} {closing}) & ~{longer}{also}", "STRING")
         lead, rest = quoting.closing[:marker], _literal(quoting.closing[marker:], self._tokens)
-        body = self._named(f"({text} {json.dumps(lead)}) & /(?s:.+)/ & ~{ended}", "STRING")
+        body = self._named(f"({text} {json.dumps(lead)}) & /(?s:.+)/ & ~{ended}{also}", "STRING")
         may_be_empty = not lead and not counts(parts, "Length")[0]
         return f"{body}{'?' * may_be_empty} {rest}"
 
@@ -179,14 +264,13 @@ class _NotationRules(Rules):
 def _literal(text: str, tokens: Mapping[str, int], *, apart: bool = False) -> str:
     """Returns Lark for fixed text, in which each of `tokens` is given by its id.
 
-    The lexer never backtracks, so texts that share a prefix need each character `apart`.
+    The lexer never backtracks, so texts that share a prefix need each character `apart`. A quoted
+    word stays whole, since it is no prefix of another, and JSON's rules have it so.
     """
-    markers = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
-    parts = filter(None, re.split(f"({markers}{'|(?s:.)' * apart})", text))
-    spelt = (
-        f"<[{tokens[p]}]>" if p in tokens else json.dumps(p, ensure_ascii=False) for p in parts
-    )
-    return " ".join(spelt) or '""'
+    special = {GAP: _GAP, **{marker: f"<[{id}]>" for marker, id in tokens.items()}}
+    cuts = [*map(re.escape, sorted(special, key=len, reverse=True)), *[r'"\w+"|(?s:.)'] * apart]
+    parts = filter(None, re.split(f"({'|'.join(cuts)})", text))
+    return " ".join(special.get(p) or json.dumps(p, ensure_ascii=False) for p in parts) or '""'
 
 
 def _text(character: str, parts: Parts) -> str:
