@@ -1,6 +1,5 @@
 """Loads a model, and any PEFT adapter on it, from a folder or a hub."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,11 +8,10 @@ from transformers.utils.import_utils import is_peft_available
 
 from ..common.identity import digest_of, with_details
 from ..common.lazy import WEIGHTS_LOCK, naming_the_cause
-from ..templates.tokenizer import read_tokenizer
 from .cpu.linear import half_stored_kernel, int8_kernel, works
-from .cpu.weights import adopt_weights, loading_narrow
+from .cpu.weights import adopt_weights
 from .engine.loop import Runner, RunnerOptions
-from .gguf_file import files_of
+from .gguf_models.names import files_of
 from .hardware import pick_device, pick_dtype
 from .hub_files import HUB_OPTIONS
 from .models import auto_class, check_causal, has_inexact_state
@@ -72,12 +70,8 @@ class Checkpoint:
         ends = self._files if self._files.find(GENERATION_CONFIG_NAME) else self._base
         with naming_the_cause(f"the generation config of {ends.name!r}"):
             generation = ends.read_generation(self._config)
-        self.tokenizer = read_tokenizer(
-            vocabulary.name,
-            self._config,
-            generation,
-            trust_remote_code=self._trust,
-            **vocabulary.options,
+        self.tokenizer = vocabulary.read_tokenizer(
+            self._config, generation, trust_remote_code=self._trust
         )
 
     def identity(self) -> str:
@@ -127,15 +121,15 @@ class Checkpoint:
             self._config, with_vision=bool(adapter and adapter.was_trained_with_vision)
         )
         may_be_narrow = adapter.is_exact_on_narrow_base if adapter else not self._files.adapter
-        with loading_narrow(self._dtype) if self._packs and may_be_narrow else nullcontext():
-            loaded: Any = auto.from_pretrained(
-                self._base.name,
-                dtype=torch.float32 if self._packs else self._dtype,
-                trust_remote_code=self._trust,
-                output_loading_info=True,
-                **self._base.weight_options() | self._options,
-            )
-        model, report = loaded
+        model, report = self._base.load_model(
+            auto,
+            self._config,
+            self._dtype if self._packs and may_be_narrow else None,
+            dtype=torch.float32 if self._packs else self._dtype,
+            trust_remote_code=self._trust,
+            output_loading_info=True,
+            **self._options,
+        )
         if report["missing_keys"]:  # transformers has filled them with random numbers
             raise ValueError(f"{min(report['missing_keys'])} is missing.")
         return model

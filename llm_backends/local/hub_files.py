@@ -2,9 +2,11 @@
 
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import AutoConfig, GenerationConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME
 from transformers.utils.hub import cached_file, extract_commit_hash
@@ -12,11 +14,18 @@ from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
 
 from ..common.identity import sampled_digest, weight_files
 from ..common.lazy import cannot_load, naming_the_cause
-from ..templates.tokenizer import read_generation_config
+from ..templates.tokenizer import HFTokenizer, read_generation_config, read_tokenizer
+from .cpu.weights import loading_narrow
 
 HUB_OPTIONS = frozenset(
     {"cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"}
 )
+
+
+def find_file(name: str, file: str, options: dict[str, Any]) -> str | None:
+    """Returns the path of a file in a folder or a repository, which it downloads if need be."""
+    options = {key: options[key] for key in HUB_OPTIONS & {*options}}
+    return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **options)
 
 
 class HubFiles:
@@ -45,8 +54,7 @@ class HubFiles:
         self.holds_model = not self.adapter or bool(is_folder and config)
 
     def find(self, file: str) -> str | None:
-        options = {key: self.options[key] for key in HUB_OPTIONS & {*self.options}}
-        return cached_file(self.name, file, _raise_exceptions_for_missing_entries=False, **options)
+        return find_file(self.name, file, self.options)
 
     def base(self) -> "HubFiles":
         """Finds the model that this adapter was trained on."""
@@ -67,13 +75,7 @@ class HubFiles:
 
     def read_config(self, *, trust_remote_code: bool, **overrides: Any) -> PreTrainedConfig:
         try:
-            loaded: Any = AutoConfig.from_pretrained(
-                self.name,
-                trust_remote_code=trust_remote_code,
-                return_unused_kwargs=True,
-                **self.options,
-                **overrides,
-            )
+            loaded = self._config_and_unused(trust_remote_code=trust_remote_code, **overrides)
         except Exception as error:
             if "trust_remote_code" in str(error):
                 raise ValueError(
@@ -89,6 +91,11 @@ class HubFiles:
             )
         return config
 
+    def _config_and_unused(self, **options: Any) -> Any:
+        return AutoConfig.from_pretrained(
+            self.name, return_unused_kwargs=True, **self.options, **options
+        )
+
     def lost_settings(self, config: PreTrainedConfig) -> dict[str, Any]:
         """Returns the settings in the files that transformers has left out of `config`."""
         return {}
@@ -96,8 +103,23 @@ class HubFiles:
     def read_generation(self, config: PreTrainedConfig) -> GenerationConfig | None:
         return read_generation_config(self.name, config, **self.options)
 
-    def weight_options(self) -> dict[str, Any]:
-        return self.options
+    def read_tokenizer(
+        self,
+        config: PreTrainedConfig,
+        generation: GenerationConfig | None,
+        *,
+        trust_remote_code: bool,
+    ) -> HFTokenizer:
+        return read_tokenizer(
+            self.name, config, generation, trust_remote_code=trust_remote_code, **self.options
+        )
+
+    def load_model(
+        self, auto: Any, config: PreTrainedConfig, packing: torch.dtype | None, **options: Any
+    ) -> Any:
+        """Calls `from_pretrained`. With `packing`, the large matrices stay as small as they can."""
+        with loading_narrow(packing) if packing else nullcontext():
+            return auto.from_pretrained(self.name, **self.options | options)
 
     def _folder(self) -> str:
         subfolder = self.options.get("subfolder")

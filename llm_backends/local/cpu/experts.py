@@ -38,7 +38,9 @@ class SeparateExperts(nn.Module):
 
 
 def _take_layers(stock: Any, name: str) -> nn.ModuleList:
-    stacked = stock._parameters.pop(name)
+    stacked = getattr(stock, name)
+    delattr(stock, name)
     biases = getattr(stock, f"{name}_bias") if stock.has_bias else [None] * len(stacked)
-    weights = stacked.mT if stock.is_transposed else stacked
+    # An unread matrix always has its outputs first.
+    weights = stacked.mT if stock.is_transposed and isinstance(stacked, Tensor) else stacked
     return nn.ModuleList(map(StoredLinear, weights, biases))

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..native.choice import kernels
 from ..native.products import Matrix, Product
+from .unread import UnreadMatrix, joined
 
 _TYPICAL_ROWS = 16
 # Only weights this much smaller than a layer's largest may be rounded, far below float32's noise.
@@ -24,16 +25,18 @@ _BLOCK_WEIGHTS = 2**25
 _WIDENED_ROWS = 256
 _MIXED_CHANNELS = 32
 
+Stored = Tensor | UnreadMatrix
 Kernel = Callable[[Tensor], Callable[[Tensor], Tensor]]
 """Packs a matrix, and returns the function that multiplies float32 inputs by its transpose."""
 
 
 class StoredLinear(nn.Module):
-    """A float32 layer whose weights wait to be packed, in 16 bits if they fit."""
+    """A float32 layer whose weights wait to be packed: in 16 bits if they fit, or in a file."""
 
-    def __init__(self, stored: Tensor | list[Tensor], bias: Tensor | None) -> None:
+    def __init__(self, stored: Stored | list[Stored], bias: Tensor | None) -> None:
         super().__init__()
-        self._parts = [stored.detach()] if isinstance(stored, Tensor) else stored
+        parts = stored if isinstance(stored, list) else [stored]
+        self._parts = [part.detach() if isinstance(part, Tensor) else part for part in parts]
         self.out_features, self.in_features = sum(map(len, self._parts)), self._parts[0].shape[1]
         self.bias = None if bias is None else bias.detach().float()
 
@@ -50,8 +53,8 @@ class StoredLinear(nn.Module):
 
     @property
     def stored(self) -> Tensor:
-        """The whole matrix, which is a new copy each time for joined layers."""
-        return self._parts[0] if len(self._parts) == 1 else torch.cat(self._parts)
+        """The whole matrix, which is a new copy each time for joined or unread layers."""
+        return joined(self._parts)
 
     @property
     def weight(self) -> Tensor:
@@ -62,7 +65,9 @@ class StoredLinear(nn.Module):
         return outputs if self.bias is None else outputs.add_(self.bias)
 
 
-def _multiply_unpacked(inputs: Tensor, weight: Tensor) -> Tensor:
+def _multiply_unpacked(inputs: Tensor, weight: Stored) -> Tensor:
+    if isinstance(weight, UnreadMatrix):
+        return torch.cat([_multiply_unpacked(inputs, block) for block in weight.blocks()], -1)
     if weight.dtype == torch.bfloat16 and (library := kernels()):
         return Product(Matrix(library, weight))(inputs)
     return torch.cat([inputs @ block.float().T for block in weight.split(_WIDENED_ROWS)], -1)

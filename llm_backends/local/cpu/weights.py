@@ -1,7 +1,8 @@
 """Takes a model's large matrices from its files to packed layers, with no copy of them all.
 
 They arrive in 16 bits (`loading_narrow`), are widened only while in use (`adopt_weights`), and are
-then packed one at a time (`pack_weights`). Everything else is float32 in every precision.
+then packed one at a time (`pack_weights`). Those of a GGUF file arrive unread instead. Everything
+else is float32 in every precision.
 """
 
 import os
@@ -20,7 +21,8 @@ from transformers import PreTrainedModel
 
 from ..native.memory import empty
 from .experts import SeparateExperts, has_stacked_experts
-from .linear import StoredLinear, packed
+from .linear import Stored, StoredLinear, packed
+from .unread import UnreadMatrix, joined
 
 # A mapped file needs no reading, but stays in memory until all of it is packed.
 _MOST_MAPPED = 2**31
@@ -70,24 +72,37 @@ def loading_narrow(dtype: torch.dtype) -> Generator[None]:
 
 
 class NarrowEmbedding(nn.Module):
-    """A table of float32 vectors that is stored in 16 bits."""
+    """A table of float32 vectors that is stored in 16 bits, or as its file has it."""
 
     def __init__(self, stock: nn.Embedding) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = stock.weight.shape
-        self._stored = stock.weight.detach()
+        weight: Stored = stock.weight
+        self._stored = weight.detach() if isinstance(weight, Tensor) else weight
         self._scale = getattr(stock, "embed_scale", 1)
 
     @cached_property
     def weight(self) -> Tensor:
-        return self._stored.float()
+        return joined([self._stored]).float()
 
     def leave_its_file(self) -> None:
         """Copies the table, which may be the last thing that keeps a file mapped."""
-        self._stored = empty(*self._stored.shape, dtype=self._stored.dtype).copy_(self._stored)
+        if isinstance(self._stored, UnreadMatrix):
+            self._stored.source.leave_its_file()
+        else:
+            self._stored = empty(*self._stored.shape, dtype=self._stored.dtype).copy_(self._stored)
 
     def forward(self, ids: Tensor) -> Tensor:
+        if isinstance(self._stored, UnreadMatrix):
+            return self._stored.look_up(ids).float() * self._scale
         return nn.functional.embedding(ids, self._stored).float() * self._scale
+
+
+def takes_unread(module: nn.Module, name: str) -> bool:
+    """Tells whether `adopt_weights` can take this weight of a module as an `UnreadMatrix`."""
+    if has_stacked_experts(module):
+        return name in ("gate_up_proj", "up_proj", "down_proj")
+    return name == "weight" and (type(module) is nn.Linear or _is_lookup(module))
 
 
 def adopt_weights(model: nn.Module) -> None:
@@ -111,7 +126,13 @@ def pack_weights(model: Any, dtype: torch.dtype) -> None:
     """Replaces each `StoredLinear` in place. The model then needs its files no more."""
     head = model.get_output_embeddings()
     # By name, so that each layer's first weights are freed as soon as it is replaced.
-    for name in [name for name, module in model.named_modules() if type(module) is StoredLinear]:
+    sizes = {
+        name: module.out_features * module.in_features
+        for name, module in model.named_modules()
+        if type(module) is StoredLinear
+    }
+    # A matrix is read whole to be packed, so the largest go first, while memory is still empty.
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
         linear = model.get_submodule(name)
         # Logits rounded to bfloat16 often tie, and confidence is the gap between them.
         is_exact = linear is head and dtype == torch.bfloat16
@@ -128,6 +149,9 @@ def _is_read_by_an_adapter(model: nn.Module, name: str) -> bool:
 
 
 def _is_narrow_table(table: nn.Embedding) -> bool:
-    kind = type(table)
-    is_lookup = kind is nn.Embedding or kind.__name__.endswith("ScaledWordEmbedding")
-    return is_lookup and table.weight.dtype != torch.float32
+    is_wide = isinstance(table.weight, Tensor) and table.weight.dtype == torch.float32
+    return _is_lookup(table) and not is_wide
+
+
+def _is_lookup(module: nn.Module) -> bool:
+    return type(module) is nn.Embedding or type(module).__name__.endswith("ScaledWordEmbedding")

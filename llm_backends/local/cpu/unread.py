@@ -1,0 +1,62 @@
+"""A matrix that stays in its file, in any encoding, until its rows are needed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from ..native.memory import empty
+
+_BLOCK_WEIGHTS = 2**19  # decoding takes several float32 copies of a block
+
+
+class RowSource(Protocol):
+    def rows(self, numbers: Tensor) -> Tensor:
+        """Returns these rows, decoded."""
+        ...
+
+    def leave_its_file(self) -> None:
+        """Takes all rows into memory, as they are encoded."""
+
+
+@dataclass(frozen=True, eq=False)
+class UnreadMatrix:
+    """The rows of `source` that `numbers` lists. With two axes of numbers, a stack of matrices."""
+
+    source: RowSource
+    numbers: Tensor
+    width: int
+    dtype: torch.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.numbers.shape, self.width)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (replace(self, numbers=numbers) for numbers in self.numbers)
+
+    def blocks(self) -> Iterator[Tensor]:
+        """Reads a few rows at a time."""
+        for numbers in self.numbers.split(_BLOCK_WEIGHTS // self.width + 1):
+            yield self.source.rows(numbers).to(self.dtype)
+
+    def look_up(self, ids: Tensor) -> Tensor:
+        return self.source.rows(self.numbers[ids.flatten()]).view(*ids.shape, self.width)
+
+
+def joined(parts: list[Tensor | UnreadMatrix]) -> Tensor:
+    """Returns the rows of all parts as one matrix, with no other copy on the way."""
+    if len(parts) == 1 and isinstance(parts[0], Tensor):
+        return parts[0]
+    dtype = parts[0].dtype if len({part.dtype for part in parts}) == 1 else torch.float32
+    matrix, start = empty(sum(map(len, parts)), parts[0].shape[1], dtype=dtype), 0
+    for part in parts:
+        for block in [part] if isinstance(part, Tensor) else part.blocks():
+            matrix[start : start + len(block)] = block
+            start += len(block)
+    return matrix

@@ -1,0 +1,1 @@
+"""Loads a model from GGUF files. Only `names` and `ollama` work without the gguf package."""
