@@ -67,7 +67,11 @@ class StoredLinear(nn.Module):
 
 def _multiply_unpacked(inputs: Tensor, weight: Stored) -> Tensor:
     if isinstance(weight, UnreadMatrix):
-        return torch.cat([_multiply_unpacked(inputs, block) for block in weight.blocks()], -1)
+        # Small results that were kept between the blocks would keep their memory from being reused.
+        outputs = inputs.new_empty(*inputs.shape[:-1], len(weight))
+        for rows, block in weight.blocks():
+            outputs[..., rows] = _multiply_unpacked(inputs, block)
+        return outputs
     if weight.dtype == torch.bfloat16 and (library := kernels()):
         return Product(Matrix(library, weight))(inputs)
     return torch.cat([inputs @ block.float().T for block in weight.split(_WIDENED_ROWS)], -1)

@@ -40,10 +40,12 @@ class UnreadMatrix:
     def __iter__(self) -> Iterator[Self]:
         return (replace(self, numbers=numbers) for numbers in self.numbers)
 
-    def blocks(self) -> Iterator[Tensor]:
-        """Reads a few rows at a time."""
-        for numbers in self.numbers.split(_BLOCK_WEIGHTS // self.width + 1):
-            yield self.source.rows(numbers).to(self.dtype)
+    def blocks(self) -> Iterator[tuple[slice, Tensor]]:
+        """Reads a few rows at a time, and yields them after their place."""
+        step = _BLOCK_WEIGHTS // self.width or 1
+        for start in range(0, len(self), step):
+            rows = slice(start, start + step)
+            yield rows, self.source.rows(self.numbers[rows]).to(self.dtype)
 
     def look_up(self, ids: Tensor) -> Tensor:
         return self.source.rows(self.numbers[ids.flatten()]).view(*ids.shape, self.width)
@@ -54,9 +56,9 @@ def joined(parts: list[Tensor | UnreadMatrix]) -> Tensor:
     if len(parts) == 1 and isinstance(parts[0], Tensor):
         return parts[0]
     dtype = parts[0].dtype if len({part.dtype for part in parts}) == 1 else torch.float32
-    matrix, start = empty(sum(map(len, parts)), parts[0].shape[1], dtype=dtype), 0
-    for part in parts:
-        for block in [part] if isinstance(part, Tensor) else part.blocks():
-            matrix[start : start + len(block)] = block
-            start += len(block)
+    lengths = [len(part) for part in parts]
+    matrix = empty(sum(lengths), parts[0].shape[1], dtype=dtype)
+    for part, place in zip(parts, matrix.split(lengths), strict=True):
+        for rows, block in [(slice(None), part)] if isinstance(part, Tensor) else part.blocks():
+            place[rows] = block
     return matrix

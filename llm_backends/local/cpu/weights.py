@@ -19,13 +19,14 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers import PreTrainedModel
 
-from ..native.memory import empty
+from ..native.memory import empty, return_free_memory
 from .experts import SeparateExperts, has_stacked_experts
 from .linear import Stored, StoredLinear, packed
 from .unread import UnreadMatrix, joined
 
 # A mapped file needs no reading, but stays in memory until all of it is packed.
 _MOST_MAPPED = 2**31
+_TRIMS = 32
 
 
 @contextmanager
@@ -132,11 +133,14 @@ def pack_weights(model: Any, dtype: torch.dtype) -> None:
         if type(module) is StoredLinear
     }
     # A matrix is read whole to be packed, so the largest go first, while memory is still empty.
-    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+    for index, name in enumerate(sorted(sizes, key=sizes.__getitem__, reverse=True)):
+        if index % (len(sizes) // _TRIMS + 1) == 0:  # each leaves a hole between the packed ones
+            return_free_memory()
         linear = model.get_submodule(name)
         # Logits rounded to bfloat16 often tie, and confidence is the gap between them.
         is_exact = linear is head and dtype == torch.bfloat16
         model.set_submodule(name, packed(linear, torch.float32 if is_exact else dtype))
+    return_free_memory()
     for module in model.modules():
         if isinstance(module, NarrowEmbedding):
             module.leave_its_file()

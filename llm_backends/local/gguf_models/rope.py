@@ -16,6 +16,7 @@ _KEYS = {
     "scaling.yarn_attn_factor": "attention_factor",
     "scaling.yarn_beta_fast": "beta_fast",
     "scaling.yarn_beta_slow": "beta_slow",
+    "scaling.yarn_truncate": "truncate",
     "scaling.finetuned": None,
 }
 _DIVISORS = {

@@ -1,6 +1,8 @@
 """Allocates large tensors with few page faults, which can cost more than filling them."""
 
+import ctypes
 import math
+import sys
 import threading
 import weakref
 
@@ -38,6 +40,12 @@ def short_lived(*shape: int) -> Tensor:
     part = _recycled.block[:size]
     _recycled.lent = weakref.ref(part)
     return torch.from_numpy(part).view(torch.float32).view(shape)
+
+
+def return_free_memory() -> None:
+    """Has glibc give back the holes in its heap, which it would keep for as long as it runs."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:
