@@ -14,6 +14,12 @@ T = TypeVar("T")
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _LACKS_A_ROUTE = (
     " backtrail needs vLLM, SGLang or llama.cpp's server. Ollama, TGI and mlx-lm lack its routes."
+    " A model that Ollama has installed loads without a server: give its name as the model."
+)
+_IS_LM_STUDIO = (
+    "is LM Studio, which gives no token ids. Load the model's GGUF file instead, without a server: "
+    'TransformersBackend("path/to/model.gguf"), or --model path/to/model.gguf. LM Studio keeps '
+    "its files under ~/.lmstudio/models."
 )
 _CONNECT_SECONDS = 10.0
 _MAX_WAIT_SECONDS = 30.0
@@ -113,6 +119,9 @@ class Connection:
             raise ValueError(f"{self.url} did not reply with JSON: {self._quote(text)}") from None
         # Once a stream has begun, an error can only come as an event.
         if isinstance(data, dict) and (error := data.get("error")):
+            # It answers a route that it lacks with status 200, and this text.
+            if str(error).startswith("Unexpected endpoint or method"):
+                raise ValueError(f"The server at {self.url} {_IS_LM_STUDIO}")
             code = error.get("code") if isinstance(error, dict) else None
             raise self._refusal(code if isinstance(code, int) else 400, text)
         return data

@@ -250,6 +250,13 @@ def test_a_server_without_the_routes_is_named_before_anything_is_asked_for(serve
         connect(server, tokenizer=None)
 
 
+@pytest.mark.parametrize("names", [["granite", "an-embedder"], []])
+def test_lm_studio_is_refused_by_name_with_the_way_to_its_file(server, names):
+    server.owner, server.names = "organization_owner", names
+    with pytest.raises(ValueError, match=r"is LM Studio.*--model path/to/model\.gguf"):
+        connect(server, tokenizer=None)
+
+
 @pytest.mark.parametrize("server", ["a gateway"], indirect=True)
 def test_a_gateway_under_another_name_is_spoken_to_as_vllm(server, model):
     plain.assert_greedy(run(connect(server)), model, [1, 2], 6)

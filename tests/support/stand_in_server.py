@@ -69,6 +69,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, is_vllm = self.server, self.server.owner != "sglang"
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if server.owner == "organization_owner":  # LM Studio
+            return self._send(200, {"error": f"Unexpected endpoint or method. (POST {self.path})"})
         if not server.has_routes:
             return self._send(404, "Not Found")
         if self.path == "/detokenize":
