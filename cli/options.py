@@ -41,7 +41,8 @@ Encoding = Annotated[
 Model = Annotated[
     str | None,
     typer.Option(
-        help="A Hugging Face id or a folder. With --server, it names the tokenizer.",
+        help="A Hugging Face id, a folder, a GGUF file or an Ollama model. With --server, it "
+        "names the tokenizer.",
         show_default=DEFAULT_MODEL,
     ),
 ]
