@@ -33,12 +33,13 @@ DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 class TransformersBackend(ThreadedBackend):
     """A local causal model whose concurrent requests share forward passes and prefixes.
 
-    `model` is the Hugging Face id or folder of a model or of a PEFT adapter, or a GGUF file, and
-    is loaded on first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a
-    GPU and float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys
-    and values: by default half the free CUDA memory, or else 2 GiB. `cuda_graphs` replays small
-    passes as CUDA graphs, which can halve the time. `revision`, `token` and any other `options`
-    are those of transformers' `from_pretrained`.
+    `model` is the Hugging Face id or folder of a model or of a PEFT adapter, a GGUF file,
+    `owner/repository:Q4_K_M`, or the name of a model that Ollama has installed. It is loaded on
+    first use. `device` defaults to CUDA, MPS or the CPU, and `dtype` to 16 bits on a GPU and
+    float32 on the CPU, where "int8" is the fastest. `cache_bytes` is the budget for keys and
+    values: by default half the free CUDA memory, or else 2 GiB. `cuda_graphs` replays small passes
+    as CUDA graphs, which can halve the time. `revision`, `token` and any other `options` are those
+    of transformers' `from_pretrained`.
     """
 
     _folder: str | None = None

@@ -86,7 +86,7 @@ class _TableReader(gguf.GGUFReader):
             for _ in range(count):
                 end += 8 + struct.unpack_from("<Q", data, end)[0]
         else:
-            end += count * np.dtype(self.gguf_scalar_to_np[kind]).itemsize
+            end += count * np.dtype(self.gguf_scalar_to_np[gguf.GGUFValueType(kind)]).itemsize
         return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
 
 

@@ -30,6 +30,7 @@ class GgufFiles(HubFiles):
         self.commit = None if os.path.isdir(name) else extract_commit_hash(str(paths[0]), None)
         with naming_the_cause(f"the file {file!r} of {name!r}"):
             self._contents = Contents(paths)
+        self.has_chat_template = "tokenizer.chat_template" in self._contents.metadata
 
     def find(self, file: str) -> None:
         """Finds nothing, since the files beside a GGUF file may be another model's."""

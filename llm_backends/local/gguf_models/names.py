@@ -1,17 +1,22 @@
 """Tells which files a model's name stands for: a folder's, a repository's, or GGUF files."""
 
+import logging
 import os
 import re
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from huggingface_hub import list_repo_files, snapshot_download
 
 from ...common.lazy import cannot_load, naming_the_cause
 from ..hub_files import HubFiles, find_file
 from . import ollama
+
+if TYPE_CHECKING:
+    from .files import GgufFiles
+
+_log = logging.getLogger(__name__)
 
 _TAGGED = re.compile(r"(?:hf\.co/|huggingface\.co/)?([\w.-]+/[\w.-]+):([\w.-]+)")
 _SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
@@ -46,7 +51,14 @@ def files_of(name: str, gguf_file: str | None, options: dict[str, Any]) -> HubFi
 def _installed(name: str) -> HubFiles | None:
     if not (paths := ollama.installed_files(name)):
         return None
-    return _opener()(str(paths[0].parent), paths[0].name, paths, {})
+    files = _opener()(str(paths[0].parent), paths[0].name, paths, {})
+    if not files.has_chat_template:
+        _log.warning(
+            "The file of %r has no chat template, and Ollama's own cannot be used. It is prompted "
+            "as a base model.",
+            name,
+        )
+    return files
 
 
 def _tagged(name: str, options: dict[str, Any]) -> HubFiles:
@@ -68,10 +80,12 @@ def _tagged(name: str, options: dict[str, Any]) -> HubFiles:
         for file in listed
         if file.lower().endswith(".gguf") and not _COMPANION.search(file)
     }
-    has_tag = re.compile(rf"(^|[-./]){re.escape(tag)}[-.]", re.IGNORECASE).search
-    found = sorted(filter(has_tag, models), key=len)
-    # Q4_K_M is also a part of UD-Q4_K_M, which then has a tag of its own.
-    if not found or (found[1:] and len(found[0]) == len(found[1])):
+    if not models:
+        raise ValueError(f"{repository!r} has no GGUF model, so leave out the tag {tag!r}.")
+    tagged = re.compile(rf"(?:^|[-./]){re.escape(tag)}[-./]", re.IGNORECASE)
+    found = sorted(filter(tagged.search, models), key=len)
+    # Beside x-Q4_K_M there may be x-UD-Q4_K_M, which has a tag of its own.
+    if not found or not all(one.startswith(tagged.split(found[0])[0]) for one in found):
         raise ValueError(
             f"{repository!r} has {len(found) or 'no'} GGUF files with the tag {tag!r}. "
             f"Name one as {repository}/FILE, of {sorted(models[one] for one in found or models)}."
@@ -114,7 +128,7 @@ def _gguf_in(name: str, file: str, options: dict[str, Any]) -> HubFiles:
     return opener(name, files[0], paths, options)
 
 
-def _opener() -> Callable[[str, str, list[Path], dict[str, Any]], HubFiles]:
+def _opener() -> "type[GgufFiles]":
     if not find_spec("gguf"):
         raise ValueError("A GGUF file needs gguf: install backtrail[gguf].")
     from .files import GgufFiles
