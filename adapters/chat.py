@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import (
@@ -15,8 +15,9 @@ from langchain_core.language_models import (
 )
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import set_config_context
+from langgraph.constants import TAG_NOSTREAM
 from pydantic import ConfigDict, Field, InstanceOf
 
 from ..graphs.description import describe_method
@@ -28,6 +29,7 @@ from ..nodes.runtime.run import steered
 from ..nodes.runtime.settings import Settings, changed, non_default
 from ..nodes.runtime.state import Steering
 from ..nodes.shared.output import reply_in
+from .escalation import OF_THE_TASK, from_a_model, from_a_person, request_to
 from .options import as_json_schema, as_settings
 from .stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
 from .structured_output import has_validators, parsed, validate
@@ -35,19 +37,25 @@ from .tool_schemas import as_function
 
 # LangChain's standard arguments, which every chat model must accept.
 _FOR_REMOTE_MODELS = {"api_key", "timeout", "max_retries", "streaming"}
+# Its reply is sent on as ours, and would otherwise be streamed twice.
+_UNSTREAMED: RunnableConfig = {"tags": [TAG_NOSTREAM]}
 
 
 class ChatReasoner(BaseChatModel):
     """A LangChain chat model that replies with `graph`.
 
     Other keyword arguments, here or in a call, are settings: `k=3`. `response_metadata` has the
-    `answer`, its `confidence`, that of its `fields`, and with a selector its `probability` and
-    `abstained`. A stream holds text as soon as no vote can change it.
+    `answer`, its `confidence` and that of its `fields`. A stream holds text as soon as no vote can
+    change it. A turn whose confidence is below `min_probability` goes to `escalate_to`: another
+    chat model, or "interrupt" for a person.
     """
 
     model_config = ConfigDict(extra="allow")
 
     graph: InstanceOf[ReasoningGraph[Any]] = Field(exclude=True, repr=False)
+    escalate_to: InstanceOf[BaseChatModel] | Literal["interrupt"] | None = Field(
+        default=None, exclude=True, repr=False
+    )
     profile: ModelProfile | None = Field(
         default={"tool_calling": True, "structured_output": True}, exclude=True
     )
@@ -58,7 +66,13 @@ class ChatReasoner(BaseChatModel):
         super().model_post_init(context)
         for name in _FOR_REMOTE_MODELS:  # kept, a key would show in the repr and in traces
             (self.model_extra or {}).pop(name, None)
-        self._settings({})  # refuses a bad one now, and not at the first call
+        settings = self._settings({})  # refuses a bad one now, and not at the first call
+        if self.escalate_to:
+            if settings.min_probability is None:
+                raise ValueError(
+                    "escalate_to needs a threshold: set min_probability."
+                )
+            self.disable_streaming = True  # any reply may be replaced
 
     def _settings(self, of_call: dict[str, Any]) -> Settings:
         given = {**(self.model_extra or {}), **of_call}
@@ -86,7 +100,9 @@ class ChatReasoner(BaseChatModel):
         context = self._context(stop, kwargs)
         described = describe_method(self.graph, context.model_dump())
         # A description gives an unset setting its usual value, which may mean something else.
-        return f"{json.dumps(described)} {[*non_default(context)]} {self._steering(kwargs)}"
+        key = f"{json.dumps(described)} {[*non_default(context)]} {self._steering(kwargs)}"
+        other = self.escalate_to or ""
+        return key + (other if isinstance(other, str) else other._get_llm_string())
 
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
@@ -157,7 +173,13 @@ class ChatReasoner(BaseChatModel):
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
         with stopping_on_interrupt(), set_config_context(steered(self._steering(kwargs))) as apart:
             result = apart.run(self.graph.invoke, _input(messages), context=context)
-        return self._reply(result, context)
+        reply = self._reply(result, context)
+        if other := self._takes_over(reply):
+            if other == "interrupt":
+                return _as_result(from_a_person(messages, reply, context))
+            model, prompt = self._request(other, messages, context)
+            reply = from_a_model(model.invoke(prompt, _UNSTREAMED), reply, context)
+        return _as_result(reply)
 
     async def _agenerate(
         self,
@@ -170,7 +192,26 @@ class ChatReasoner(BaseChatModel):
         with set_config_context(steered(self._steering(kwargs))) as apart:
             run = self.graph.ainvoke(_input(messages), context=context)
             result = await asyncio.create_task(run, context=apart)
-        return self._reply(result, context)
+        reply = self._reply(result, context)
+        if other := self._takes_over(reply):
+            if other == "interrupt":
+                return _as_result(from_a_person(messages, reply, context))
+            model, prompt = await asyncio.to_thread(self._request, other, messages, context)
+            reply = from_a_model(await model.ainvoke(prompt, _UNSTREAMED), reply, context)
+        return _as_result(reply)
+
+    def _takes_over(self, reply: AIMessage) -> BaseChatModel | Literal["interrupt"] | None:
+        """Nobody takes over a rollback's retry, whose limits only our own model keeps to."""
+        is_doubtful = reply.response_metadata.get("abstained") and "floors" not in self.steering
+        return self.escalate_to if is_doubtful else None
+
+    def _request(
+        self, other: BaseChatModel, messages: list[BaseMessage], context: Settings
+    ) -> tuple[Runnable[Any, AIMessage], list[Any]]:
+        if isinstance(other, ChatReasoner):
+            task = context.model_dump(include=OF_THE_TASK, exclude_defaults=True)
+            return other.bind(**task), messages
+        return request_to(other, messages, context, self.graph._given.get("embeddings"))
 
     def _stream(
         self,
@@ -220,7 +261,7 @@ class ChatReasoner(BaseChatModel):
         yield self._last_chunk(text, context)
 
     def _last_chunk(self, text: StreamFilter, context: Settings) -> ChatGenerationChunk:
-        reply = self._reply(text.state, context).generations[0].message
+        reply = self._reply(text.state, context)
         rest = text.rest(str(reply.text), reply.additional_kwargs.get(REASONING, ""))
         fields = reply.model_dump(exclude={"type", "content", "additional_kwargs"})
         return _as_chunk(rest, **fields, chunk_position="last")
@@ -235,17 +276,19 @@ class ChatReasoner(BaseChatModel):
         is_a_bound = {**(self.model_extra or {}), **of_call}.get("max_tokens")
         return {**self.steering, "fit_window": True} if is_a_bound else self.steering
 
-    def _reply(self, output: Mapping[str, Any], context: Settings) -> ChatResult:
+    def _reply(self, output: Mapping[str, Any], context: Settings) -> AIMessage:
         reply = reply_in(output)
         text = reply.text
         if reply.response_metadata.get("answer_format", "short") == "short":
             for stop in context.stop:  # the answer template is ours, and may hold one
                 text = text.partition(stop)[0]
         metadata = {**reply.response_metadata, "model_name": self._model_name}
-        message = reply.model_copy(
-            update={"content": text, "id": None, "response_metadata": metadata}
-        )
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        metadata |= {"escalated": False} if self.escalate_to else {}
+        return reply.model_copy(update={"content": text, "id": None, "response_metadata": metadata})
+
+
+def _as_result(reply: AIMessage) -> ChatResult:
+    return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
 def _input(messages: list[BaseMessage]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ ROWS = {
     **{"Sums": 300, "SQL": 120, "Tool turns": 150},
     **{"Labels": 150, "Fields": 60, "Cited answers": 120},
 }
-# For each model, how many rows of each kind the fit has. GCoT answers them, unless another is named.
+# Each model's rows in the fit. GCoT answers them, unless another method is named.
 FIT = {
     GRANITE: {
         **{"Sums": 75, "Sums greedy": 75, "Sums recroll": 45, "Reading": 40, "SQL": 100},
@@ -58,15 +58,11 @@ def model_named(name: str) -> TransformersBackend:
 
 async def answered(backend: Backend, method: str, case: Case) -> Row:
     settings = {**case.settings, "template_args": {"enable_thinking": False}}
-    if problem := case.problem:
-        if method == "self_consistency":  # a vote on results, for about GCoT's tokens
-            drawn = await execution.sampled(backend, problem, 226)
-            row = execution.voted(problem, drawn, with_words=True)
-            return {
-                "result": None,
-                "is_right": problem.is_right(row["answer"]),
-                "sure": row["confidence"],
-            }
+    if (problem := case.problem) and method == "self_consistency":
+        drawn = await execution.sampled(backend, problem, 226)  # GCoT's mean tokens
+        row = execution.voted(problem, drawn, with_words=True)
+        is_right = problem.is_right(row["answer"])
+        return {"result": None, "is_right": is_right, "sure": row["confidence"]}
     if method in DEFAULTS:
         run = problem and (lambda _, code: problem.run(code))
         graph: Any = DEFAULTS[method](backend, execute=run)
@@ -137,7 +133,7 @@ def fit(args: argparse.Namespace) -> None:
         np.vstack([values, np.zeros((2, values.shape[1]))]),
         [*frame.is_right, True, False],
     )
-    fitted = LogisticRegression(fit_intercept=False, max_iter=1000)
+    fitted = LogisticRegression(fit_intercept=False, C=10, max_iter=1000)
     fitted.fit(values, right, [*sizes / sizes.mean(), 1, 1])
     pairs = zip(confidence.WEIGHTS.items(), fitted.coef_[0], strict=True)
     rows = [{"Evidence": name, "In use": old, "Fitted": new} for (name, old), new in pairs]
@@ -145,7 +141,7 @@ def fit(args: argparse.Namespace) -> None:
 
 
 def judged(rows: list[Row], sure: Any) -> pd.DataFrame:
-    """Lists each answer's confidence and mark, or each field's. One that is withheld is left out."""
+    """Lists each answer's confidence and mark, or each field's. It skips withheld ones."""
     found = []
     for row in (one for one in rows if one.get("expects") != "disputed"):
         if not (result := row["result"]):
@@ -229,7 +225,8 @@ def reliability_diagram(frames: dict[str, pd.DataFrame]) -> str:
             f'<g transform="translate({50 + 200 * (number % 3)} {30 + 210 * (number // 3)})">',
             '<path d="M0 150V0H150V150H0L150 0" fill="none" stroke="#bbb"/>',
             f'<text x="75" y="-8" font-weight="bold">{kind}</text>',
-            '<text x="-8" y="162">0</text><text x="150" y="164">1</text><text x="-8" y="5">1</text>',
+            '<text x="-8" y="162">0</text><text x="150" y="164">1</text>',
+            '<text x="-8" y="5">1</text>',
             '<text x="75" y="166">confidence</text>',
             '<text transform="translate(-10 75) rotate(-90)">share right</text>',
             '<polyline fill="none" stroke="#0b62a4" points="{}"/>'.format(
@@ -304,12 +301,13 @@ def escalation(args: argparse.Namespace) -> None:
     for least in (0, 0.5, 0.6, 0.7, 0.8):
         over = small.sure < least
         share = over.mean()
+        by_lot = share * large.score + (1 - share) * small.score
         lines.append(
             {
                 "`min_probability`": str(least),
                 "Handed over": f"{share:.0%}",
                 "Score": f"{100 * large.score.where(over, small.score).mean():.1f}",
-                "At random": f"{100 * (share * large.score + (1 - share) * small.score).mean():.1f}",
+                "At random": f"{100 * by_lot.mean():.1f}",
                 "Time ÷ the larger's": (small.seconds + over * large.seconds).sum()
                 / large.seconds.sum(),
             }

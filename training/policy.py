@@ -13,7 +13,7 @@ import torch
 from accelerate import PartialState
 from peft import LoraConfig, PeftModel, get_peft_model
 from peft.utils.save_and_load import load_peft_weights, set_peft_model_state_dict
-from transformers import AutoTokenizer, PreTrainedModel, set_seed
+from transformers import PreTrainedModel, set_seed
 
 from ..experiments import Results, Task, evaluate
 from ..graphs import ReasoningGraph
@@ -24,6 +24,7 @@ from ..llm_backends.local.adapter import Adapter
 from ..llm_backends.local.hardware import default_cache_bytes, pick_dtype
 from ..llm_backends.local.hub_files import HubFiles
 from ..llm_backends.local.models import auto_class, twin_of
+from ..llm_backends.templates.tokenizer_files import stock_tokenizer
 from ..nodes.runtime.files import replacing
 from .settings import TrainingSettings
 from .trainer import saving_weights
@@ -147,8 +148,7 @@ def _load(
     model = auto.from_pretrained(source, dtype=dtype, **base.options)
     if model.base_model is model and hasattr(model, "model"):
         model.base_model_prefix = "model"  # TRL finds the layers by it, and Llama 4's is wrong
-    # As in the backend: mistral-common's tokenizer has no chat template.
-    tokenizer = AutoTokenizer.from_pretrained(source, mistral_format=False, **base.options)
+    tokenizer = stock_tokenizer(source, **base.options)
     if files.adapter:
         return PeftModel.from_pretrained(model, name, is_trainable=True, **files.options), tokenizer
     with torch.random.fork_rng(devices=[]):

@@ -24,7 +24,7 @@ from ..voting.tally import CLEAR_MAJORITY
 from ..voting.vote import Vote
 from .overrule import overruled
 
-_MIN_CHANCE_TO_CITE = 0.3
+_MIN_CHANCE_TO_CITE = 0.25
 VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
 """The output keys that are copied into a reply's metadata."""
 

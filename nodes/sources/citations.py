@@ -11,11 +11,12 @@ import regex
 
 from ..runtime.run import Run
 from ..runtime.state import Citation
+from ..text import english
 from ..text.words import SENTENCE, UNSPACED, WORD, stem
 from ..voting.selector.features import Features
-from .index import sources_of
 from .passages import check_answer
 
+_VERDICT = re.compile(rf"\W*(?:{english.AFFIRMATIVE}|{english.NEGATIVE})\s*(?:[^\w\s]|\Z)", re.I)
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 # The share of a sentence's words, weighed by their rarity, that its source must have.
 _LEAST_SHARED = 0.25
@@ -35,18 +36,25 @@ async def cited(run: Run[Any], output: Mapping[str, Any]) -> tuple[list[Citation
         return citations, {}
     # A reply that shares no words may be a paraphrase, or in another language.
     read = [_citation(index, text, 0) for index, text in passages.items() if text.strip()]
-    if not (citations := citations or sorted(read, key=lambda one: len(one["quote"]))[:1]):
+    if not (options := [citations] if citations else [[one] for one in read]):
         return [], {}
-    source = " ".join(one["quote"] for one in citations)
-    asked, said, stated = map(_stems, (question, reply, source))
+    sources = [" ".join(one["quote"] for one in option) for option in options]
+    checks = await run.gather([check_answer(run, question, one, reply) for one in sources])
+    best = max(range(len(options)), key=lambda index: checks[index].get("gain", 0.0))
+    citations, asked, said = options[best], _stems(question), _stems(reply)
+    around = _stems(" ".join(passages[one["passage"]] for one in citations))
+    new = {word for word in said - asked if _letters({word}) or re.search(r"\d", word)}
+    # A verdict or a label has nothing to quote.
+    is_chosen = output["answer_format"] == "labels" or _VERDICT.match(reply)
+    is_quoted = is_chosen or (new or said - asked or said) & _stems(sources[best])
     rivals = list(_disputing(reply, question, citations, passages))
     return citations + rivals, {
         "is_cited": 1.0,
-        **await check_answer(run, question, source, reply),
-        "quotes": len((said - asked) & stated) / max(1, len(said - asked)),
+        **checks[best],
+        "quotes": float(bool(is_quoted)),
         # The question's words may be synonyms, or another subject, as "logs" for "backups".
-        "swaps": _letters(said & asked - stated) / max(1, _letters(said)),
-        "invents": float(bool(sources_of(task).unsupported(reply))),
+        "swaps": _letters(said & asked - around) / max(1, _letters(said)),
+        "invents": float(bool(output["unsupported"])),
         "is_disputed": float(bool(rivals)),
     }
 

@@ -19,23 +19,23 @@ from .selector.features import Features, floored_log, log_odds, logistic
 from .vote import Vote
 
 WEIGHTS = {
-    "bias": 0.3,
-    "share": 0.5,
-    "backers": 1.3,
-    "wording": 1.2,
-    "sureness": 1.3,
-    "leaves_out_a_number": -1.7,
-    "was_run": 1.2,
+    "bias": 0.25,
+    "share": 0.45,
+    "backers": 1.5,
+    "wording": 1.8,
+    "sureness": 1.45,
+    "leaves_out_a_number": -2.45,
+    "was_run": 1.3,
     "is_absent": -0.9,
-    "was_replaced": 0.5,
+    "was_replaced": 0.55,
     # Of an answer from passages: see `sources.citations`.
-    "is_cited": 0.0,
-    "gain": 0.45,
-    "least_expected": 0.2,
-    "check": 0.5,
-    "quotes": 0.9,
-    "swaps": -0.9,
-    "invents": -1.2,
+    "is_cited": -2.8,
+    "gain": 0.55,
+    "least_expected": 0.15,
+    "check": 0.4,
+    "quotes": 2.65,
+    "swaps": -1.45,
+    "invents": -1.4,
 }
 # These are set and not fitted. A verifier is taken to pass one wrong answer in ten.
 _PRIOR_WEIGHTS = {
@@ -88,14 +88,16 @@ def _log_odds_of(evidence: Features) -> float:
 def answer_evidence(vote: Vote, task: Record) -> Features:
     winner, form = vote.candidates[vote.leader], format_of(task)
     record, share = winner.record, vote.share
-    # In a turn with tools, what is in doubt about a reply is whether to call, and not its wording.
-    is_a_reply = form.calls_tools and not record.get("evidence", {}).get("fields")
+    checks = task.get("checks", {})
+    # What is in doubt about such a reply is whether to call, or its source, and not its wording.
+    is_cited = form.name == "text" and "is_cited" in checks
+    is_a_reply = is_cited or (form.calls_tools and not record.get("evidence", {}).get("fields"))
     evidence = {
         "bias": 1.0,
         "wording": 0.0 if is_a_reply else _mean_log_prob(record),
         "was_run": float("execution" in record),
         "is_verified": float(winner.score == 1),
-        **task.get("checks", {}),
+        **checks,
     }
     if form.follows_reasoning:
         backers = [one.record for i in vote.backers if (one := vote.candidates[i]).weight]
@@ -109,7 +111,7 @@ def answer_evidence(vote: Vote, task: Record) -> Features:
             "leaves_out_a_number": float(is_a_sum and unused_numbers(text, vote.question) > 0),
             "thought_is_sure": float(any(one.get("is_sure") for one in backers)),
         }
-    return evidence | {"share": log_odds(share, _MAX_SHARE)}
+    return evidence | {"share": 0.0 if is_cited else log_odds(share, _MAX_SHARE)}
 
 
 def field_evidence(pointer: str, field: Field, winner: Record) -> Features:

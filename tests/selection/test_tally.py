@@ -2,8 +2,8 @@ import pytest
 
 from backtrail.nodes.recroll.finish import choose_round
 from backtrail.nodes.voting.candidate import Candidate, candidates_of, winner_of
-from backtrail.nodes.voting.vote import decide
 from backtrail.nodes.voting.tally import lead, tally
+from backtrail.nodes.voting.vote import decide
 from support.scripts import RETRY, VALLEY, Recording
 
 
