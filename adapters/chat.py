@@ -69,9 +69,7 @@ class ChatReasoner(BaseChatModel):
         settings = self._settings({})  # refuses a bad one now, and not at the first call
         if self.escalate_to:
             if settings.min_probability is None:
-                raise ValueError(
-                    "escalate_to needs a threshold: set min_probability."
-                )
+                raise ValueError("escalate_to needs a threshold: set min_probability.")
             self.disable_streaming = True  # any reply may be replaced
 
     def _settings(self, of_call: dict[str, Any]) -> Settings:

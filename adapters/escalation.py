@@ -63,13 +63,22 @@ def from_a_person(
         "tool_calls": draft.tool_calls,
         "confidence": draft.response_metadata["confidence"],
     }
-    while (given := interrupt(shown)) is not True:
+    while (given := _resumed_with(shown)) is not True:
         try:
             return _in_place_of(draft, _checked(_as_reply(given, settings), settings))
         except ValueError as error:
             shown = {**shown, "error": str(error)}
     marks = {"abstained": False, "escalated": True}
     return draft.model_copy(update={"response_metadata": draft.response_metadata | marks})
+
+
+def _resumed_with(shown: dict[str, Any]) -> object:
+    try:
+        return interrupt(shown)
+    except (RuntimeError, KeyError) as error:  # LangGraph finds no run to pause
+        raise ValueError(
+            'escalate_to="interrupt" works only inside a graph or an agent with a checkpointer.'
+        ) from error
 
 
 def _as_reply(given: object, settings: Settings) -> AIMessage:
@@ -115,7 +124,7 @@ def _check(value: object, schema: Any) -> None:
 
 def _in_place_of(draft: AIMessage, reply: AIMessage) -> AIMessage:
     """Gives the reply our metadata's keys. Only a model of ours can fill in its `confidence`."""
-    unknown = {"confidence": None, "probability": None, "abstained": False}
+    unknown = dict.fromkeys(["confidence", "vote_share", "probability"]) | {"abstained": False}
     unknown |= {"answer": reply.text, "fields": {}, "unsupported": [], "citations": []}
     return reply.model_copy(
         update={

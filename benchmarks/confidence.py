@@ -7,7 +7,6 @@ answers are judged again by today's weights. A stopped run resumes.
 import argparse
 import asyncio
 import math
-import time
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
@@ -21,6 +20,7 @@ import pandas as pd
 from cited_answers import DECLINES
 from common import GRANITE, SMOL_1_7B, SMOL_3B, SMOL_360M, Row, options, print_table, resumed
 from confidence_cases import KINDS, SCORED, Case
+from meter import Meter
 from sklearn.linear_model import LogisticRegression
 
 from backtrail.experiments import intervals
@@ -40,7 +40,8 @@ ROWS = {
 # Each model's rows in the fit. GCoT answers them, unless another method is named.
 FIT = {
     GRANITE: {
-        **{"Sums": 75, "Sums greedy": 75, "Sums recroll": 45, "Reading": 40, "SQL": 100},
+        **{"Sums": 75, "Sums greedy": 75, "Sums recroll": 45, "Sums self_consistency": 60},
+        **{"Reading": 40, "SQL": 100},
         **{"Tool turns": 120, "Labels": 120, "Fields": 60, "Cited answers": 120, "Small jobs": 560},
     },
     SMOL_360M: {
@@ -83,9 +84,9 @@ async def answered(backend: Backend, method: str, case: Case) -> Row:
 def rows_of(
     args: argparse.Namespace, model: str, use: str, kind: str, method: str, count: int
 ) -> list[Row]:
-    """Answers the first cases of a kind. Those that are `use`d for timing skip the token cache."""
+    """Answers the first cases of a kind. The mixture's skip the token cache."""
     backend: Backend = model_named(model)
-    backend = backend if use == "timing" else CachedBackend(backend, args.out / "tokens.db")
+    backend = backend if use == "mixture" else CachedBackend(backend, args.out / "tokens.db")
     cases = islice(KINDS[kind](args.data, use == "fit"), min(count, args.limit or count))
     jobs = {str(i): partial(answered, backend, method, one) for i, one in enumerate(cases)}
     file = args.out / Path(model).name / use / f"{kind}-{method}.jsonl"
@@ -261,19 +262,20 @@ def passages(args: argparse.Namespace) -> None:
     print_table("Answers from passages", [line])
 
 
-def timed(args: argparse.Namespace, model: str, method: str) -> pd.DataFrame:
-    """Answers a mixture. Each turn is given the mean CPU time of its kind."""
-    found = []
+def metered(args: argparse.Namespace, model: str, method: str) -> pd.DataFrame:
+    """Answers a mixture. Each turn is given the mean arithmetic of its kind, prompts included."""
+    found, backend = [], model_named(model)
+    create_baseline(backend, "greedy").invoke({"prompt": "1"}, context={"max_new_tokens": 1})
+    runner: Any = backend._engine._runner
+    meter = Meter(runner._batched.model)
     for kind in SCORED:
-        note = args.out / Path(model).name / "timing" / f"{kind}-{method}.txt"
-        if not note.exists():  # a part that was stopped would seem quicker
+        answers = partial(rows_of, args, model, "mixture", kind, method, args.turns)
+        note = args.out / Path(model).name / "mixture" / f"{kind}-{method}.txt"
+        if not note.exists():  # a part that was stopped would seem cheaper
             note.with_suffix(".jsonl").unlink(missing_ok=True)
-            create_baseline(model_named(model), "greedy").invoke(
-                {"prompt": "1"}, context={"max_new_tokens": 1}
-            )
-        start, rows = time.process_time(), rows_of(args, model, "timing", kind, method, args.turns)
-        if not note.exists():
-            note.write_text(str((time.process_time() - start) / len(rows)))
+            cost = meter.measure(lambda answers=answers: len(answers()))
+            note.write_text(str(cost.flops / cost.generated))
+        rows = answers()
         for row in rows:
             result = row["result"]
             # Of an object, a user wants each field; of an open question, no answer.
@@ -287,7 +289,7 @@ def timed(args: argparse.Namespace, model: str, method: str) -> pd.DataFrame:
                 {
                     "score": score * (row.get("expects") == "open" or not is_blank),
                     "sure": 0.0 if is_blank or result["abstained"] else ours(result, None),
-                    "seconds": float(note.read_text()),
+                    "flops": float(note.read_text()),
                     "is_disputed": row.get("expects") == "disputed",
                 }
             )
@@ -295,7 +297,7 @@ def timed(args: argparse.Namespace, model: str, method: str) -> pd.DataFrame:
 
 
 def escalation(args: argparse.Namespace) -> None:
-    small, large = timed(args, args.model, "gcot"), timed(args, args.larger, "greedy")
+    small, large = metered(args, args.model, "gcot"), metered(args, args.larger, "greedy")
     small, large = small[~small.is_disputed], large[~small.is_disputed]
     lines = []
     for least in (0, 0.5, 0.6, 0.7, 0.8):
@@ -308,8 +310,8 @@ def escalation(args: argparse.Namespace) -> None:
                 "Handed over": f"{share:.0%}",
                 "Score": f"{100 * large.score.where(over, small.score).mean():.1f}",
                 "At random": f"{100 * by_lot.mean():.1f}",
-                "Time ÷ the larger's": (small.seconds + over * large.seconds).sum()
-                / large.seconds.sum(),
+                "Arithmetic ÷ the larger's": (small.flops + over * large.flops).sum()
+                / large.flops.sum(),
             }
         )
     title = f"{len(small)} turns, on which the larger model scores {100 * large.score.mean():.1f}"

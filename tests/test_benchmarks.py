@@ -26,6 +26,12 @@ COMMANDS = {
     "agent_jobs --limit 1 --impossible 1": [r"\| rollback \| 0\.0 \[", "1 impossible"],
     "agent_turns DATA --limit 1": ["All of BFCL", r"\| Runs \| Median"],
     "cited_answers DATA --limit 2": [r"\| de \| en \| es \|", r"\| gcot \| \d"],
+    "confidence DATA --limit 1 --larger MODEL --picture OUT/plot.svg": [
+        r"\| backers \| [\d.]+ \|",
+        r"\| All \| \d",
+        "Open questions declined",
+        "Handed over",
+    ],
     "distilling DATA --limit 2": [r"(?s)arithmetic.*\| distilled \|.*reading.*\| distilled \|"],
     "early_exit DATA --limit 2 --fixed 8": [r"\| Cut at 8 \|", r"\| RecRoll \|"],
     "execution DATA --limit 1": ["sql, 1 problems", "python, 1 p", r"\| samples, our vote \| 0"],

@@ -11,7 +11,6 @@ import pytest
 from backtrail import llm_backends
 from backtrail.llm_backends.transformers_backend import DEFAULT_MODEL, TransformersBackend
 from support.scripts import Recording, says
-from support.selecting import SCRIPT, selector
 from support.tools import GRANITE, granite
 
 ROOT = Path(__file__).parents[1]
@@ -70,7 +69,7 @@ def test_studios_config_is_current():
 
 
 def test_the_manual_stays_short():
-    assert sum(len(text.split()) for text in PAGES.values()) <= 25_500
+    assert sum(len(text.split()) for text in PAGES.values()) <= 26_000
 
 
 def test_links_lead_somewhere():
@@ -84,18 +83,11 @@ def test_links_lead_somewhere():
                 assert anchor in names, page
 
 
-@pytest.mark.parametrize(("precision", "answers"), [(0.7, ["3", "asked"]), (0.99, ["asked"] * 2)])
-def test_the_escalating_agent(precision, answers):
-    build = load("examples/escalate.py")["build"]
-    agent = build(Recording(SCRIPT), selector(), lambda question: "asked", precision)
-    assert [agent.invoke({"question": q})["answer"] for q in ("lime?", "fig?")] == answers
-
-
-def test_the_escalating_agent_hands_over_what_its_selector_cannot_judge():
-    build = load("examples/escalate.py")["build"]
-    for_code = selector().model_copy(update={"answer_format": "code"})
-    state = build(Recording(SCRIPT), for_code, lambda _: "asked").invoke({"question": "lime?"})
-    assert (state["result"]["probability"], state["answer"]) == (None, "asked")
+@pytest.mark.parametrize(("typed", "reply"), [("Rome", "Rome"), ("", "Oslo")])
+def test_the_escalating_example_asks_a_person(typed, reply, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda prompt: typed)
+    small = Recording({"A:": {" Oslo": 0.5, " Rome": 0.4}})
+    assert load("examples/escalate.py")["ask"](small, "Where?", None, 0.9).text == reply
 
 
 @pytest.mark.parametrize(

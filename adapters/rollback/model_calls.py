@@ -95,7 +95,7 @@ async def likeliest_untried(
         return None
     # The search returns its first text if it finds no other, and a fallback model ignores `wanted`.
     message = message_of(response)
-    calls, probability = calls_to_run(response), message.response_metadata.get("confidence", -1)
+    calls, probability = calls_to_run(response), message.response_metadata.get("vote_share", -1)
     is_tried = any((a["name"], a["args"]) == (b["name"], b["args"]) for a in calls for b in tried)
     if not calls or calls != message.tool_calls or is_tried:
         return None

@@ -52,7 +52,7 @@ class StepChooser:
         for message, answered in new_steps(messages, self.stack):
             calls = [await self._judged(call, result) for call, result in answered]
             step = push(self.stack, str(message.id), calls)
-            step["probability"] = message.response_metadata.get("confidence")
+            step["probability"] = message.response_metadata.get("vote_share")
             # Any other way could be a way around a person's decision.
             self.stack["gave_up"] |= any(call["outcome"] == "refused" for call in calls)
 

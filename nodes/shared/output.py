@@ -25,7 +25,10 @@ from ..voting.vote import Vote
 from .overrule import overruled
 
 _MIN_CHANCE_TO_CITE = 0.25
-VERDICT = ("answer", "confidence", "probability", "abstained", "fields", "unsupported", "citations")
+VERDICT = (
+    *("answer", "confidence", "vote_share", "probability", "abstained"),
+    *("fields", "unsupported", "citations"),
+)
 """The output keys that are copied into a reply's metadata."""
 
 

@@ -47,8 +47,8 @@ async def cited(run: Run[Any], output: Mapping[str, Any]) -> tuple[list[Citation
     # A verdict or a label has nothing to quote.
     is_chosen = output["answer_format"] == "labels" or _VERDICT.match(reply)
     is_quoted = is_chosen or (new or said - asked or said) & _stems(sources[best])
-    rivals = list(_disputing(reply, question, citations, passages))
-    return citations + rivals, {
+    rivals = list(_disputing(reply, question, citations[0], passages))
+    return citations + [one for one in rivals if one not in citations], {
         "is_cited": 1.0,
         **checks[best],
         "quotes": float(bool(is_quoted)),
@@ -60,17 +60,17 @@ async def cited(run: Run[Any], output: Mapping[str, Any]) -> tuple[list[Citation
 
 
 def _disputing(
-    reply: str, question: str, citations: list[Citation], passages: Mapping[int, str]
+    reply: str, question: str, cited: Citation, passages: Mapping[int, str]
 ) -> Iterator[Citation]:
     """Yields other passages' sentences on the same subject, with another number, date or name."""
-    source, asked = " ".join(one["quote"] for one in citations), _stems(question)
+    source, asked = cited["quote"], _stems(question)
     subject = {word for word in asked & _stems(source) if _letters({word})}
     given = _values(reply) & _values(source) - _values(question)
-    shapes = set(map(_shape, given))
-    for index in sorted(passages.keys() - {one["passage"] for one in citations}):
+    shapes, known = set(map(_shape, given)), _values(source) | _values(question) | _values(reply)
+    for index in sorted(passages.keys() - {cited["passage"]}):
         for found in SENTENCE.finditer(passages[index]) if subject else ():
             own = _values(found[0])
-            is_other = shapes & set(map(_shape, own - _values(source) - _values(question)))
+            is_other = shapes & set(map(_shape, own - known))
             if is_other and subject <= _stems(found[0]) and not given <= own:
                 yield _citation(index, found[0], found.start())
                 break

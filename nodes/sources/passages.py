@@ -19,9 +19,10 @@ from ..runtime.state import TEXT_INPUTS
 from ..text import english
 from ..text.words import QUESTION_MARK
 from ..voting.selector.features import Features, floored_log, logistic
+from .index import MAX_VALUE_LENGTH
 
 MAX_PASSAGES = 256
-_MAX_QUESTION_TOKENS, _MAX_ANSWER_CHARACTERS = 64, 400
+_MAX_QUESTION_TOKENS = 64
 # A shorter question counts as this long, so that one lucky word cannot decide.
 _FEWEST_TOKENS = 4
 # A logistic regression over the design rows of benchmarks/xquad.py, rounded.
@@ -89,7 +90,7 @@ async def check_answer(run: Run[Any], question: str, source: str, answer: str) -
 
     A word of the question that the text leaves unexpected is often a subject that it is not about.
     """
-    check = english.ANSWER_CHECK.format(answer[:_MAX_ANSWER_CHARACTERS])
+    check = english.ANSWER_CHECK.format(answer[:MAX_VALUE_LENGTH])
     try:
         ids, at = await run.call(_check_prompt, run, source, question, check)
     except PromptTooLongError:

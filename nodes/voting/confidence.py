@@ -19,28 +19,28 @@ from .selector.features import Features, floored_log, log_odds, logistic
 from .vote import Vote
 
 WEIGHTS = {
-    "bias": 0.25,
+    "bias": 0.35,
     "share": 0.45,
-    "backers": 1.5,
+    "backers": 1.55,
+    "dissenters": -0.15,
     "wording": 1.8,
-    "sureness": 1.45,
-    "leaves_out_a_number": -2.45,
-    "was_run": 1.3,
-    "is_absent": -0.9,
-    "was_replaced": 0.55,
+    "sureness": 1.5,
+    "leaves_out_a_number": -2.3,
+    "was_run": 1.2,
+    "second_opinion": 0.4,
     # Of an answer from passages: see `sources.citations`.
-    "is_cited": -2.8,
+    "is_cited": -2.25,
     "gain": 0.55,
-    "least_expected": 0.15,
+    "least_expected": 0.1,
     "check": 0.4,
-    "quotes": 2.65,
-    "swaps": -1.45,
-    "invents": -1.4,
+    "quotes": 1.7,
+    "swaps": -2.0,
+    "invents": -1.25,
 }
 # These are set and not fitted. A verifier is taken to pass one wrong answer in ten.
 _PRIOR_WEIGHTS = {
     **{"is_verified": math.log(10), "thought_is_sure": 1.5},
-    **{"claims_falsely": -4.0, "is_disputed": -1.5},
+    **{"claims_falsely": -4.0, "is_disputed": -1.5, "is_invented": -1.5},
 }
 _MAX_SHARE = 0.995
 
@@ -100,13 +100,14 @@ def answer_evidence(vote: Vote, task: Record) -> Features:
         **checks,
     }
     if form.follows_reasoning:
-        backers = [one.record for i in vote.backers if (one := vote.candidates[i]).weight]
-        backers = backers or [record]
+        voters = [one for one in vote.candidates if one.weight and one.key is not None]
+        backers = [one.record for one in voters if one.key == winner.key] or [record]
         share *= len(backers) / (len(backers) + 1)  # one more path might have disagreed
         is_a_sum = bool(numbers.magnitudes(record["answer"]))
         text = record.get("kept_text", "") + record["text"]
         evidence |= {
             "backers": math.log(len(backers)),
+            "dissenters": math.log1p(sum(one.key != winner.key for one in voters)),
             "sureness": floored_log(fmean(sureness(vote.question, one) for one in backers)),
             "leaves_out_a_number": float(is_a_sum and unused_numbers(text, vote.question) > 0),
             "thought_is_sure": float(any(one.get("is_sure") for one in backers)),
@@ -116,13 +117,14 @@ def answer_evidence(vote: Vote, task: Record) -> Features:
 
 def field_evidence(pointer: str, field: Field, winner: Record) -> Features:
     weighed = winner.get("evidence", {}).get("candidates", {}).get(pointer, [])
-    own = [one["value"] for one in weighed if one["measures"].get("is_own")]
+    measures = next((one["measures"] for one in weighed if one["value"] == field["value"]), {})
     return {
         "bias": 1.0,
         "share": log_odds(field["confidence"], _MAX_SHARE),
         "wording": _mean_log_prob(winner),
-        "is_absent": float(field["value"] is None),
-        "was_replaced": float(bool(own) and field["value"] not in own),
+        # The value's log probability as the reply to a question for this field.
+        "second_opinion": measures.get("asked_copy", 0.0),
+        "is_invented": measures.get("is_invented", 0.0),
     }
 
 

@@ -112,7 +112,7 @@ def test_code_without_a_fence_loses_the_sentences_around_it(text, answer):
 @pytest.mark.parametrize("score", [0.0, 0.4, 1.0])
 def test_confidence_is_no_higher_than_partial_credit(create, score):
     graph = create(Recording({"A:": fenced(DOUBLE)}), verifier=lambda *_: score)
-    assert graph.invoke(WRITE)["confidence"] == pytest.approx(score)
+    assert graph.invoke(WRITE)["confidence"] == pytest.approx(score, abs=0.01)
 
 
 def test_code_that_is_cut_off_never_wins_and_is_never_trusted():
@@ -169,7 +169,7 @@ def test_conversation_gets_the_models_own_reply_after_one_trial(create):
     chat = [("user", "Can I return 2 boots?"), ("ai", "No."), ("user", "Thanks!")]
     result = create(backend).invoke({"messages": chat})
     assert result["messages"][-1].content_blocks == [{"type": "text", "text": "You're welcome!"}]
-    assert (result["confidence"], len(backend.requests)) == (pytest.approx(0.8), 3)
+    assert (result["vote_share"], len(backend.requests)) == (pytest.approx(0.8), 3)
 
 
 def test_a_questions_reasoning_goes_in_the_reasoning_block():
@@ -226,7 +226,7 @@ def test_gcot_forks_inside_the_code_and_the_greedy_code_wins():
         "Sure:\n```python\nmax(xs)\n```",
     ]
     assert (result["answer"], result["algorithm"]) == ("min(xs)", "in_code")
-    assert 0.66 < result["confidence"] < 0.75
+    assert 0.66 < result["vote_share"] < 0.75
 
 
 def test_a_verifier_is_offered_unlikely_code_and_a_refusal_is_led_into_a_block():

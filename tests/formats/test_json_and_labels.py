@@ -31,7 +31,7 @@ def test_json_fits_and_only_choices_count_toward_confidence(create):
         QUESTION, context={"response_schema": AGE, "stop": ": ", "grounding": "off"}
     )
     assert (result["answer"], result["parsed"]) == ('{"age": 36}', {"age": 36})
-    assert result["confidence"] == pytest.approx(0.5 / 0.75)
+    assert result["vote_share"] == pytest.approx(0.5 / 0.75)
     assert json.dumps(AGE) in backend.contexts[0]
 
 
@@ -94,12 +94,12 @@ def test_each_label_has_its_probability_even_where_they_share_tokens(call):
     result = call(create_gcot(Recording(CARDS)), QUESTION, context=LABELS)
     found = {cluster["answer"]: cluster["confidence"] for cluster in result["clusters"]}
     assert found == pytest.approx({"fee": 0.4, "card_lost": 0.27, "card_late": 0.21, "card": 0.12})
-    assert (result["answer"], result["confidence"]) == ("fee", pytest.approx(0.4))
+    assert (result["answer"], result["vote_share"]) == ("fee", pytest.approx(0.4))
 
 
 def test_greedy_follows_its_first_token_and_recroll_passes_over_a_rejected_label():
     greedy = create_baseline(Recording(CARDS), "greedy").invoke(QUESTION, context=LABELS)
-    assert (greedy["answer"], greedy["confidence"]) == ("card_lost", pytest.approx(0.27))
+    assert (greedy["answer"], greedy["vote_share"]) == ("card_lost", pytest.approx(0.27))
     graph = create_recroll(Recording(CARDS), verifier=lambda attempt: attempt.answer == "card")
     rounds = graph.invoke(QUESTION, context=LABELS)["rounds"]
     assert [played["answer"] for played in rounds] == ["fee", "card_lost", "card_late", "card"]

@@ -74,7 +74,7 @@ def test_a_label_that_the_model_likes_whatever_the_text_is_marked_down(call, cre
     result = call(graph, {"question": "Hm"}, context={"labels": ["yes", "no"]})
     # The two orders agree half the time, so half of the bias is taken off.
     odds = ((0.9 + 0.5) / (0.1 + 0.5)) ** (0.5 * 0.4) / math.exp(0.15)
-    assert (result["answer"], result["confidence"]) == ("no", pytest.approx(odds / (1 + odds)))
+    assert (result["answer"], result["vote_share"]) == ("no", pytest.approx(odds / (1 + odds)))
     assert not axes.asked  # between two labels, the model has the last word
 
 
@@ -114,7 +114,7 @@ def test_the_embedder_decides_only_where_the_model_contradicts_itself(create, sh
     first_or_last, blue = 97 ** (0.2 * (1 - doubt)), math.exp(15 * doubt)
     result, total = ask(graph, "blue sky"), blue + (1 + math.exp(0.15)) * first_or_last + 1
     assert result["answer"] == "blue"
-    assert result["confidence"] == pytest.approx(blue / total, abs=1e-5)
+    assert result["vote_share"] == pytest.approx(blue / total, abs=1e-5)
     assert ask(graph, "not blue")["answer"] == "green"
     assert ask(graph, "blue sky", grounding="off")["answer"] == "red"
 
@@ -201,7 +201,7 @@ def test_examples_show_that_the_model_is_right_and_the_embedder_is_blind():
     graph = create_gcot(backend, embeddings=Axes([*PETS, "food", "vet"]))
     alone, taught = ask(graph, "cat food", PETS), ask(graph, "cat food", PETS, examples=examples)
     assert (alone["answer"], taught["answer"]) == ("dog", "dog")
-    assert taught["confidence"] > alone["confidence"] + 0.03
+    assert taught["vote_share"] > alone["vote_share"] + 0.03
 
 
 def test_a_batch_learns_once_and_no_example_sees_its_own_answer():

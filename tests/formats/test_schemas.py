@@ -209,7 +209,7 @@ REPEATS |= {f", {n}": "]" for n in "123"}
 def test_an_invalid_answer_gives_way_to_the_next_likeliest(create, call):
     result = call(create(Recording(REPEATS)), QUESTION, context={"response_schema": SET})
     assert result["parsed"] == [1, 2]
-    assert result["confidence"] == pytest.approx(0.9 * 0.3)
+    assert result["vote_share"] == pytest.approx(0.9 * 0.3)
 
 
 def test_the_tokens_of_an_answer_that_gave_way_are_counted():

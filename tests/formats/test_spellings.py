@@ -177,7 +177,7 @@ def test_after_a_tag_the_layout_is_no_choice_and_so_no_doubt():
     script = {"A:": "<tool_call>", '"name":': {" ": 0.5, '"': 0.5}, '"city": "': "Oslo"}
     graph = create_baseline(speaking("announced", script), "greedy")
     _, calls, result = reply_of(graph, parallel_tool_calls=False)
-    assert (calls, result["confidence"]) == (OSLO, 1.0)
+    assert (calls, result["vote_share"]) == (OSLO, 1.0)
 
 
 BARE = "<function=sky>\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>"
@@ -275,7 +275,7 @@ def test_a_calls_id_is_given_to_the_model_and_costs_no_confidence():
     script |= {"<|name|>": "sky", 'Oslo"}<|done|><|id|>': {"x": 0.5, "y": 0.5}}
     graph = create_baseline(speaking("ids", script), "greedy")
     _, calls, result = reply_of(graph, parallel_tool_calls=False)
-    assert (calls, result["confidence"]) == (OSLO, 1.0)
+    assert (calls, result["vote_share"]) == (OSLO, 1.0)
     three = learnt("ids").chat_format.calls.write([{"name": "sea", "arguments": {}}] * 3)
     assert len({part.partition("<")[0] for part in three.split("<|id|>")[1:]}) == 3
     check_written("ids", three, [("sea", {})] * 3, SEA)

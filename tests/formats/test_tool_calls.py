@@ -31,7 +31,7 @@ def test_a_call_comes_back_as_a_tool_call(create, call):
     assert (reply.tool_calls, reply.text, cities(result)) == (result["tool_calls"], "", ["Oslo"])
     assert reply.response_metadata["finish_reason"] == "tool_calls"
     # The decision, times Oslo's share of the cities that the schema allows. The rest was forced.
-    assert result["confidence"] == pytest.approx(0.9 * 0.6 / 0.9)
+    assert result["vote_share"] == pytest.approx(0.9 * 0.6 / 0.9)
 
 
 def test_the_search_forks_at_values_and_a_verifier_can_choose():

@@ -70,7 +70,7 @@ def test_self_consistency_counts_samples():
         QUESTION
     )
     answers = [path["answer"] for path in result["paths"]]
-    assert result["confidence"] == max(map(answers.count, answers)) / 10 < 1
+    assert result["vote_share"] == max(map(answers.count, answers)) / 10 < 1
     assert [request.temperature for request in backend.requests] == [0.7] * 10
 
 

@@ -86,7 +86,7 @@ def test_its_stored_output_votes_the_same_again(create):
     graph = create()
     result = graph.invoke(QUESTION)
     vote, again = recount(graph.settings, Strategies(embeddings=Vectors()), result | QUESTION)
-    assert vote.confidence == result["confidence"]
+    assert vote.share == result["vote_share"]
     assert again.items() <= result.items()
 
 

@@ -78,7 +78,7 @@ def test_equal_results_pool_their_weight_and_beat_the_likeliest_code(create):
     chances = {"f": 0.2, "g": 0.16, "h": 0.14}
     weights = {code: chances[code[0]] for code in tried(result)}
     pooled = sum(weight for code, weight in weights.items() if code[0] != "f")
-    assert result["confidence"] == pytest.approx(pooled)
+    assert result["vote_share"] == pytest.approx(pooled)
 
 
 def test_sure_code_that_finds_something_is_written_and_run_once(create):
@@ -86,7 +86,7 @@ def test_sure_code_that_finds_something_is_written_and_run_once(create):
     graph = create(one_of(f=0.9, g=0.1), lambda *given: calls.append(given) or [1])
     result = graph.invoke(ASKED)
     assert (calls, len(graph.backend.requests)) == ([(ASKED["question"], "f")], 1)
-    assert (result["answer"], result["confidence"]) == ("f", pytest.approx(0.9))
+    assert (result["answer"], result["vote_share"]) == ("f", pytest.approx(0.9))
     assert result.get("stop_reason", "settled") == "settled"
 
 
@@ -95,7 +95,7 @@ def test_a_join_beats_a_likelier_repair_that_finds_nothing(create):
     result = create(script, run_query).invoke(LEEDS)
     assert "SELECT who FROM orders WHERE address = 'Leeds'" in tried(result)
     assert run_query("", result["answer"]) == [("Ben",)]
-    assert result["confidence"] == pytest.approx(0.05)
+    assert result["vote_share"] == pytest.approx(0.05)
 
 
 def test_an_error_stays_visible_if_its_only_repair_finds_nothing(create):
@@ -117,14 +117,14 @@ def test_the_name_in_an_error_is_changed_first_however_sure_the_model_was(create
     result = create(script, run_query).invoke(ASKED)
     assert tried(result).index("SELECT who FROM orders") in (1, 2, 3)
     assert result["answer"] == "SELECT who FROM orders"
-    assert result["confidence"] < 0.01
+    assert result["vote_share"] < 0.01
 
 
 @pytest.mark.parametrize(("chance", "answer"), [(0.2, "g"), (0.05, "f")])
 def test_an_empty_result_gives_way_only_to_likely_code(create, chance, answer):
     result = create(one_of(f=1 - chance, g=chance), returning(f=[(0,)], g=[(3,)])).invoke(ASKED)
     assert result["answer"] == answer
-    assert result["confidence"] <= 0.2
+    assert result["vote_share"] <= 0.2
 
 
 def test_dropping_a_filter_is_no_way_to_find_something(create):
@@ -253,7 +253,7 @@ def test_samples_get_the_same_vote_with_one_each():
     result = create_gcot(Recording(one_of(f=0.6, g=0.2, h=0.2)), settings, execute=execute)
     result = result.invoke(ASKED)
     assert result["answer"] in ("g", "h")
-    assert result["confidence"] == pytest.approx(1 - tried(result).count("f") / 12)
+    assert result["vote_share"] == pytest.approx(1 - tried(result).count("f") / 12)
 
 
 def test_the_papers_loop_is_told_the_error():

@@ -55,7 +55,7 @@ def test_forks_are_added_last_and_move_the_vote():
         (" Maybe", 1, 1),
     ]
     assert once["paths"][1]["probs"] == [0.6, 0.5, 0.15, 0.1]
-    votes = [(one["answer"], one["confidence"]) for one in (result, once, twice)]
+    votes = [(one["answer"], one["vote_share"]) for one in (result, once, twice)]
     assert votes == [("yes", 1), ("yes", 1 / 2), ("no", 2 / 3)]
     added = twice["usage"]["generated_tokens"] - once["usage"]["generated_tokens"]
     assert added == twice["paths"][2]["generated_tokens"]

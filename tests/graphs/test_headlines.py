@@ -44,7 +44,7 @@ def test_recrolls_headlines():
         "Round 2 ends after 2 tokens, and says '5'.",
         "The verifier gives 1; a rollback would keep 0 of 3 segments.",
         "The run stops after round 2: verified.",
-        "Answer '5', confidence 100%, after 2 rounds.",
+        "Answer '5', confidence 93%, after 2 rounds.",
     ]
 
 

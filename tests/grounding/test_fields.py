@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from backtrail.adapters import ChatReasoner
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
 from backtrail.llm_backends import TransformersBackend
+from backtrail.nodes.voting.candidate import winner_of
 from backtrail.views import show
 from support.models import tiny_model, tiny_tokenizer
 from support.scripts import Recording, both_ways, says
@@ -55,7 +56,7 @@ def test_a_value_that_starts_late_is_begun_earlier(create, call):
     assert result["parsed"] == json.loads(result["reasoning"]) == {"at": whole}
     assert (field["value"], field["source"]) == (whole, whole)
     assert field["alternatives"][0]["value"] == "Elm Road, Ashby"
-    assert result["confidence"] == pytest.approx(field["confidence"])
+    assert result["confidence"] <= field["confidence"] < result["vote_share"]
 
 
 def test_a_first_token_of_several_characters_starts_a_span_in_a_script_without_spaces():
@@ -139,7 +140,7 @@ def test_without_grounding_a_field_has_its_own_probability():
         result = graph(Recording(SLIP)).invoke(ADDRESS, context=asking_for(street=STRING) | context)
         field = result["fields"]["/street"]
         assert (field["value"], field["source"]) == ("Hauptströn 5", None)
-        assert field["confidence"] == pytest.approx(0.7)
+        assert winner_of(result).record["evidence"]["fields"]["/street"]["confidence"] == 0.7
     assert GCoTSettings.paper().grounding == "off"
 
 
@@ -307,8 +308,8 @@ def test_a_composed_argument_does_not_sink_the_call():
 def test_a_reply_names_the_numbers_that_it_made_up(create):
     model = ChatReasoner(graph=create(Recording(says("A:", " It is $25."))), answer_format="text")
     made_up, told = (model.invoke(q).response_metadata for q in ("Price?", "Is it 25.00?"))
-    assert (made_up["unsupported"], made_up["confidence"]) == (["25"], 0.5)
-    assert (told["unsupported"], told["confidence"]) == ([], 1)
+    assert (made_up["unsupported"], made_up["vote_share"]) == (["25"], 0.5)
+    assert (told["unsupported"], told["vote_share"]) == ([], 1)
 
 
 def test_fields_reach_the_metadata_and_the_picture_as_text():

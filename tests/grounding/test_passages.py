@@ -4,6 +4,7 @@ import pytest
 from langchain_core.documents import Document
 
 from backtrail.graphs import GCoTSettings, create_baseline, create_gcot, create_recroll
+from backtrail.nodes.voting.confidence import WEIGHTS
 from support.scripts import Recording, both_ways, says, thread
 
 HOURS, RETURNS = "We close at six. " * 40, "Call us. Returns take 30 days."
@@ -16,7 +17,7 @@ def reader(after_returns=0.5):
         {
             "Question:": " How",
             "Question: How": {" long?": 0.001, " so": 0.9},
-            f"{RETURNS}\n\nQuestion: How": {" long?": after_returns, " so": 0.4},
+            "30 days.\n\nQuestion: How": {" long?": after_returns, " so": 0.4},
             "yes or no.\nA:": {" Yes": 0.1, " No": 0.8},
             **says("long?\nA:", " 30", " days."),
         }
@@ -32,8 +33,10 @@ def test_only_the_answering_passage_is_read_and_cited(create, call):
     assert (result["answer"], result["abstained"]) == ("30 days.", False)
     quote = "Returns take 30 days."
     assert result["citations"] == [{"passage": 2, "quote": quote, "start": 9, "end": 30}]
-    assert backend.contexts[-1] == f"Q: {RETURNS}\n\n{LEAD}How long?\nA:"
-    odds = 2.2 * math.log(0.5 / 0.001) / 4 + 0.8 * math.log(0.1 / 0.8)
+    assert f"Q: {RETURNS}\n\n{LEAD}How long?\nA:" in backend.contexts
+    evidence = {"bias": 1, "is_cited": 1, "quotes": 1, "gain": math.log(0.5 / 0.001) / 4}
+    evidence |= {"least_expected": math.log(0.5), "check": math.log(0.1 / 0.8)}
+    odds = sum(WEIGHTS[name] * size for name, size in evidence.items())
     assert result["confidence"] == pytest.approx(1 / (1 + math.exp(-odds)), abs=1e-3)
 
 
@@ -109,37 +112,66 @@ def test_passages_that_together_exceed_the_window_are_still_read(context):
         {"question": "How long?", "passages": passages}, context=context
     )
     assert 1000 < result["usage"]["prompt_tokens"] < 2000
-    assert RETURNS in backend.contexts[-1]
+    assert any(RETURNS in one and LEAD in one for one in backend.contexts)
 
 
-@pytest.mark.parametrize(("yes", "abstains"), [(0.5, False), (0.001, True)])
-def test_a_reply_that_swaps_a_sentences_subject_is_checked(yes, abstains):
-    verdict = "\nDoes the text state the claim? Answer yes or no.\nA:"
+def asked(question, reply, passages, yes=0.5):
+    """The model expects the question after any passage, and gives `reply`."""
+    first, rest = question.split(" ", 1)
     script = {
-        "Question:": " How",
-        "Question: How": {" long for refunds?": 0.001, " so": 0.9},
-        f"{RETURNS}\n\nQuestion: How": " long for refunds?",
-        "refunds?\nA:": " Refunds take 30 days.",
-        f"Refunds take 30 days.{verdict}": {" Yes": yes, " No": 0.5},
-        verdict: {" Yes": 0.5, " No": 0.5},
+        "Question:": f" {first}",
+        f"Question: {first}": {f" {rest}": 0.001, " so": 0.9},
+        f".\n\nQuestion: {first}": {f" {rest}": 0.5, " so": 0.4},
+        f"{question}\nA:": f" {reply}",
+        "yes or no.\nA:": {" Yes": yes, " No": 1 - yes},
     }
-    given = {"question": "How long for refunds?", "passages": [RETURNS]}
-    assert create_gcot(Recording(script)).invoke(given)["abstained"] == abstains
+    graph = create_gcot(Recording(script), GCoTSettings(answer_format="text"))
+    return graph.invoke({"question": question, "passages": passages})
 
 
-@pytest.mark.parametrize(("yes", "quotes"), [(0.5, [RETURNS]), (0.001, [])])
+BACKUPS = "Backups are kept for 35 days."
+
+
+def test_a_reply_that_swaps_a_sentences_subject_is_doubted_and_withheld_if_the_model_agrees():
+    copied = asked("How long are backups kept?", BACKUPS, [BACKUPS])
+    question, swapped = "How long are build logs kept?", "Build logs are kept for 35 days."
+    assert 0 < asked(question, swapped, [BACKUPS])["confidence"] < copied["confidence"] - 0.1
+    assert asked(question, swapped, [BACKUPS], yes=0.02)["abstained"]
+    assert not asked("How long are backups kept?", BACKUPS, [BACKUPS], yes=0.02)["abstained"]
+
+
+def test_a_number_from_nowhere_is_withheld():
+    result = asked("How long are backups kept?", "Backups are kept for 60 days.", [BACKUPS], 0.2)
+    assert (result["answer"], result["abstained"]) == ("", True)
+
+
+@pytest.mark.parametrize("reply", ["Yes.", "No, never.", "Ann"])
+def test_a_verdict_or_a_short_name_needs_no_long_word_of_its_source(reply):
+    assert asked("Does anyone keep backups?", reply, ["Ann keeps the backups."])["answer"] == reply
+
+
+@pytest.mark.parametrize(("yes", "quotes"), [(0.9, [RETURNS]), (0.1, [])])
 def test_a_paraphrase_is_cited_if_the_model_finds_it_in_the_passage(yes, quotes):
-    verdict = "\nDoes the text state the claim? Answer yes or no.\nA:"
-    script = {
-        "Question:": " How",
-        "Question: How": {" long?": 0.001, " so": 0.9},
-        f"{RETURNS}\n\nQuestion: How": " long?",
-        "long?\nA:": " A month.",
-        f"A month.{verdict}": {" Yes": yes, " No": 0.5},
-        verdict: {" Yes": 0.5, " No": 0.5},
-    }
-    result = create_gcot(Recording(script)).invoke({"question": "How long?", "passages": [RETURNS]})
+    result = asked("How long?", "A month.", [RETURNS], yes)
     assert [one["quote"] for one in result["citations"]] == quotes
+
+
+@pytest.mark.parametrize(
+    ("other", "is_disputed"),
+    [
+        ("The launch has been moved to 17 March.", True),
+        ("The launch is on 3 April.", True),
+        ("Remember the launch on 3 March.", False),
+        ("The audit is on 17 March.", False),
+        ("The launch is in the hall.", False),
+    ],
+)
+def test_passages_that_disagree_are_both_cited_and_lower_the_confidence(other, is_disputed):
+    first = "The launch is on 3 March."
+    alone, both = (asked("When is the launch?", first, one) for one in ([first], [first, other]))
+    assert both["answer"] == first
+    assert (both["confidence"] < alone["confidence"] - 0.1) == is_disputed
+    assert not is_disputed or [one["quote"] for one in both["citations"]] == [first, other]
 
 
 def test_a_model_that_says_neither_yes_nor_no_vouches_for_nothing():

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backtrail.nodes.sources.citations import cite_words
 from backtrail.nodes.sources.ids import invented_ids
 from backtrail.nodes.sources.index import Sources
-from backtrail.nodes.sources.citations import cite_words
 
 TEXT = (
     "No. 12,\nMain St. costs RM39.00 or 1.190,50 € on 5 March 2024; ask ann@x.org, TRK55012 [3,4,5]"

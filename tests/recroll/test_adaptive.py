@@ -43,7 +43,7 @@ def test_finished_work_is_never_seen_again_and_each_round_opens_anew(call):
     assert not any(r.temperature for r in backend.requests)
     assert not any(SUM_UP in context for context in backend.contexts)
     assert (result["answer"], result["stop_reason"]) == ("2", "settled")
-    assert result["confidence"] == pytest.approx(3 / 4)
+    assert result["vote_share"] == pytest.approx(3 / 4)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_it_repairs_the_part_that_the_verifier_quotes(call):
     result = run(SORTING, call, in_order, answer_pattern=r".+")
     assert column(result, "answer") == ["1, 5, 3", "1, 4, 3", "1, 3, 4"]
     assert column(result, "move") == [None, "repair", "repair"]
-    assert (result["stop_reason"], result["confidence"]) == ("verified", 1)
+    assert (result["stop_reason"], result["vote_share"]) == ("verified", 1)
     assert column(result, "generated_tokens") == [5, 2, 2]
 
 
@@ -181,7 +181,7 @@ def test_unfinished_work_goes_on_and_its_guesses_have_no_vote():
     result = run(COUNTING, max_new_tokens=3, max_rounds=3)
     assert column(result, "move") == [None, "continue", "continue"]
     assert column(result, "answer") == ["0", "0", "8"]
-    assert (result["answer"], result["confidence"]) == ("8", 1)
+    assert (result["answer"], result["vote_share"]) == ("8", 1)
     assert result["reasoning"] == " wa wb wc wd we wf wg wh"
 
 

@@ -74,7 +74,7 @@ def test_its_stored_output_votes_the_same_again(create, name, stored):
         result, graph.settings, {"verifier", "execute"} if name == "executing" else {"verifier"}
     )
     vote = choose_round(policy.name, result | QUESTION, result["rounds"], None, None)
-    assert (policy.name, vote.leader, vote.confidence) == (name, 1, result["confidence"])
+    assert (policy.name, vote.leader, vote.share) == (name, 1, result["vote_share"])
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_which_candidate_is_returned():
     def answer(*candidates, **options):
         found = iter(candidates)
         result = run(extractor=lambda text: next(found), **options)
-        return result["answer"], result["confidence"]
+        return result["answer"], result["vote_share"]
 
     assert answer("$7", "seven", "8", "") == ("8", 0.25)
     assert answer("$7", "seven", "8", "", settings={"final_answer": "consensus"}) == ("seven", 0.5)

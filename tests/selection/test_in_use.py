@@ -38,15 +38,18 @@ def test_an_unlikely_answer_abstains_and_is_still_given(call):
 def test_without_a_selector_there_is_no_probability():
     result = gcot().invoke({"question": "lime?"})
     assert (result["answer"], result["probability"], result["abstained"]) == ("9", None, False)
-    with pytest.raises(ValueError, match="needs a selector"):
-        gcot().invoke({"question": "lime?"}, context=CAUTIOUS)
+
+
+def test_a_selectors_probability_is_the_confidence():
+    result = gcot(selector=selector()).invoke({"question": "fig?"})
+    assert result["confidence"] == result["probability"] != result["vote_share"]
 
 
 def test_another_kind_of_answer_has_no_probability_and_says_why(caplog):
     _warn_once.cache_clear()
     context = {**CAUTIOUS, "answer_format": "text"}
     result = gcot(selector=selector()).invoke({"question": "fig?"}, context=context)
-    assert (result["probability"], result["abstained"]) == (None, False)
+    assert (result["probability"], result["abstained"]) == (None, result["confidence"] < 0.6)
     assert "format 'short', and this turn's is 'text'" in caplog.text
 
 
@@ -96,8 +99,7 @@ def test_baselines_and_published_methods_do_not_get_a_shared_selector(tmp_path):
     names, backend = ["greedy", "gcot_paper", "gcot"], ScriptedBackend(SCRIPT)
     graphs = create_graphs(names, backend, ["min_probability=0.5"], None, path)
     assert [name for name in names if graphs[name]._given["selector"]] == ["gcot"]
-    with pytest.raises(ValueError, match="needs a selector"):
-        create_graphs(names, backend, ["min_probability=0.5"], None)
+    assert {graph.settings.min_probability for graph in graphs.values()} == {0.5}
 
 
 def test_from_a_file_of_questions_to_an_answer_with_the_command(tmp_path, monkeypatch):

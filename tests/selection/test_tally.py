@@ -44,8 +44,8 @@ def test_the_lead_is_over_the_strongest_rival_only():
 def test_confidence(basis, expected):
     ballots = [("a", 0.2, 0.5), ("b", 0.2, 0.5), ("c", 0.6, 0.0), (None, 0.0, None)]
     candidates = [Candidate({"vote_confidence": 0.8}, *one) for one in ballots]
-    assert decide("", candidates, 0, basis).confidence == pytest.approx(expected)
-    assert decide("", candidates, 3, basis).confidence == 0
+    assert decide("", candidates, 0, basis).share == pytest.approx(expected)
+    assert decide("", candidates, 3, basis).share == 0
 
 
 @pytest.mark.parametrize(("second", "winner"), [(0.9, 0), (0.95, 1)])
