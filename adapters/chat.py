@@ -24,12 +24,13 @@ from ..graphs.description import describe_method
 from ..graphs.interruption import interruptible, stopping_on_interrupt
 from ..graphs.reasoning_graph import ReasoningGraph
 from ..graphs.recroll import create_recroll
+from ..nodes.formats import CutOffError
 from ..nodes.prompt.instructions import callable_tools
 from ..nodes.runtime.run import steered
 from ..nodes.runtime.settings import Settings, changed, non_default
 from ..nodes.runtime.state import Steering
 from ..nodes.shared.output import reply_in
-from .escalation import OF_THE_TASK, from_a_model, from_a_person, request_to
+from .escalation import OF_THE_TASK, as_first_written, from_a_model, from_a_person, request_to
 from .options import as_json_schema, as_settings
 from .stream_filter import CONTENT, REASONING, STREAM_MODES, StreamFilter
 from .structured_output import has_validators, parsed, validate
@@ -154,7 +155,10 @@ class ChatReasoner(BaseChatModel):
             options["max_tokens"] = options.pop("max_new_tokens", settings.token_limit)
         graph = create_recroll(self.graph.backend, verifier=partial(validate, schema))
         # LangChain's response cache cannot tell two classes' validators apart.
-        return ChatReasoner(graph=graph, cache=False, callbacks=self.callbacks).bind(**options)
+        own: dict[str, Any] = {"cache": False, "callbacks": self.callbacks}
+        if self.escalate_to:
+            own |= {"escalate_to": self.escalate_to, "min_probability": settings.min_probability}
+        return ChatReasoner(graph=graph, **own).bind(**options)
 
     def batch(self, *args: Any, **kwargs: Any) -> list[AIMessage]:
         with stopping_on_interrupt():  # LangChain's threads would not hear of Ctrl-C
@@ -169,15 +173,20 @@ class ChatReasoner(BaseChatModel):
     ) -> ChatResult:
         context = self._context(stop, kwargs)
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
-        with stopping_on_interrupt(), set_config_context(steered(self._steering(kwargs))) as apart:
-            result = apart.run(self.graph.invoke, _input(messages), context=context)
-        reply = self._reply(result, context)
-        if other := self._takes_over(reply):
-            if other == "interrupt":
-                return _as_result(from_a_person(messages, reply, context))
+        with set_config_context(steered(self._steering(kwargs))) as apart:
+            try:
+                result = apart.run(self.graph.invoke, _input(messages), context=context)
+            except CutOffError as error:
+                result = error
+        reply = self._draft(result, context)
+        if self.escalate_to == "interrupt":
+            reply = AIMessage(**as_first_written(reply).result())
+        if (other := self._takes_over(reply)) == "interrupt":
+            reply = from_a_person(messages, reply, context)
+        elif other:
             model, prompt = self._request(other, messages, context)
             reply = from_a_model(model.invoke(prompt, _UNSTREAMED), reply, context)
-        return _as_result(reply)
+        return _as_result(reply, result)
 
     async def _agenerate(
         self,
@@ -189,14 +198,28 @@ class ChatReasoner(BaseChatModel):
         context = self._context(stop, kwargs)
         with set_config_context(steered(self._steering(kwargs))) as apart:
             run = self.graph.ainvoke(_input(messages), context=context)
-            result = await asyncio.create_task(run, context=apart)
-        reply = self._reply(result, context)
-        if other := self._takes_over(reply):
-            if other == "interrupt":
-                return _as_result(from_a_person(messages, reply, context))
+            try:
+                result = await asyncio.create_task(run, context=apart)
+            except CutOffError as error:
+                result = error
+        reply = self._draft(result, context)
+        if self.escalate_to == "interrupt":
+            reply = AIMessage(**await as_first_written(reply))
+        if (other := self._takes_over(reply)) == "interrupt":
+            reply = from_a_person(messages, reply, context)
+        elif other:
             model, prompt = await asyncio.to_thread(self._request, other, messages, context)
             reply = from_a_model(await model.ainvoke(prompt, _UNSTREAMED), reply, context)
-        return _as_result(reply)
+        return _as_result(reply, result)
+
+    def _draft(self, result: Mapping[str, Any] | CutOffError, context: Settings) -> AIMessage:
+        """Returns the graph's reply. One that was cut off is empty, and may be handed over."""
+        if not isinstance(result, CutOffError):
+            return self._reply(result, context)
+        if not self.escalate_to:
+            raise result
+        metadata = result.reply.response_metadata | {"abstained": True, "is_cut_off": True}
+        return result.reply.model_copy(update={"response_metadata": metadata})
 
     def _takes_over(self, reply: AIMessage) -> BaseChatModel | Literal["interrupt"] | None:
         """Nobody takes over a rollback's retry, whose limits only our own model keeps to."""
@@ -209,7 +232,8 @@ class ChatReasoner(BaseChatModel):
         if isinstance(other, ChatReasoner):
             task = context.model_dump(include=OF_THE_TASK, exclude_defaults=True)
             return other.bind(**task), messages
-        return request_to(other, messages, context, self.graph._given.get("embeddings"))
+        embeddings: Any = self.graph._given.get("embeddings")
+        return request_to(other, messages, context, embeddings)
 
     def _stream(
         self,
@@ -285,7 +309,9 @@ class ChatReasoner(BaseChatModel):
         return reply.model_copy(update={"content": text, "id": None, "response_metadata": metadata})
 
 
-def _as_result(reply: AIMessage) -> ChatResult:
+def _as_result(reply: AIMessage, of_the_graph: object) -> ChatResult:
+    if isinstance(of_the_graph, CutOffError) and reply.response_metadata.get("is_cut_off"):
+        raise of_the_graph  # nothing has replaced it
     return ChatResult(generations=[ChatGeneration(message=reply)])
 
 

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import Runnable
 from langchain_core.utils.json import parse_json_markdown
+from langgraph.func import task
 from langgraph.types import interrupt
 
 from ..nodes.formats.schema.faults import as_json
@@ -19,6 +20,7 @@ from ..nodes.prompt.conversation import last_question, to_turns
 from ..nodes.prompt.examples import nearest_examples
 from ..nodes.prompt.instructions import callable_tools, with_instructions
 from ..nodes.runtime.settings import Settings
+from ..nodes.shared.output import VERDICT
 
 OF_THE_TASK = {
     *("labels", "response_schema", "tools", "tool_choice", "parallel_tool_calls", "answer_format"),
@@ -63,7 +65,7 @@ def from_a_person(
         "tool_calls": draft.tool_calls,
         "confidence": draft.response_metadata["confidence"],
     }
-    while (given := _resumed_with(shown)) is not True:
+    while (given := interrupt(shown)) is not True:
         try:
             return _in_place_of(draft, _checked(_as_reply(given, settings), settings))
         except ValueError as error:
@@ -72,9 +74,13 @@ def from_a_person(
     return draft.model_copy(update={"response_metadata": draft.response_metadata | marks})
 
 
-def _resumed_with(shown: dict[str, Any]) -> object:
+def as_first_written(draft: AIMessage) -> Any:
+    """Returns a future of the draft's fields, which the checkpoint keeps.
+
+    A resumed node writes its draft again, and a person must not accept one that they never saw.
+    """
     try:
-        return interrupt(shown)
+        return task(name="draft")(lambda: draft.model_dump())()
     except (RuntimeError, KeyError) as error:  # LangGraph finds no run to pause
         raise ValueError(
             'escalate_to="interrupt" works only inside a graph or an agent with a checkpointer.'
@@ -94,6 +100,8 @@ def _as_reply(given: object, settings: Settings) -> AIMessage:
 def _checked(reply: AIMessage, settings: Settings) -> AIMessage:
     """Returns the reply as ours would have written it. Raises ValueError if it does not fit."""
     tools, text = {tool["name"]: tool for tool in callable_tools(settings)}, reply.text.strip()
+    if reply.invalid_tool_calls:
+        raise ValueError("A tool call is malformed.")
     for call in reply.tool_calls:
         if call["name"] not in tools:
             raise ValueError(f"There is no tool {call['name']!r} among {list(tools)}.")
@@ -123,9 +131,8 @@ def _check(value: object, schema: Any) -> None:
 
 
 def _in_place_of(draft: AIMessage, reply: AIMessage) -> AIMessage:
-    """Gives the reply our metadata's keys. Only a model of ours can fill in its `confidence`."""
-    unknown = dict.fromkeys(["confidence", "vote_share", "probability"]) | {"abstained": False}
-    unknown |= {"answer": reply.text, "fields": {}, "unsupported": [], "citations": []}
+    """Gives the reply our metadata's keys. They are None unless a model of ours wrote it."""
+    unknown = dict.fromkeys(VERDICT) | {"answer": reply.text, "abstained": False}
     return reply.model_copy(
         update={
             "id": None,

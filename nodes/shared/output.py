@@ -125,30 +125,32 @@ def _own_reply(run: Run[Any], output: Record, texts: Sequence[str]) -> str:
 
 
 async def _checked(run: Run[Any], vote: Vote, output: Record, *, is_missing: bool) -> Update:
-    """Holds the answer to the tools' results and the passages, and then says how sure it is.
-
-    If the passages do not back it, a question's answer is blanked, unless it is a label or object.
-    """
-    task, form, checks = run.task, format_of(run.task), Features()
-    keys: Update = {}
-    is_in_words = output["answer"] and not output["tool_calls"] and output["parsed"] is None
-    reply = output["answer"] if is_in_words and form.name in ("text", "tools") else ""
-    if claims := await run.call(false_claims, reply, task, run.settings.tools):
+    """Holds the answer to the tools' results and the passages, and then says how sure it is."""
+    keys, checks, must_cite = Update(), Features(), "passages" in run.task and not is_missing
+    is_in_words = (
+        format_of(run.task).is_in_words(run, output["answer"]) and not output["tool_calls"]
+    )
+    reply = output["answer"] if is_in_words else ""
+    if claims := await run.call(false_claims, reply, run.task, run.settings.tools):
         keys["unsupported"], checks["claims_falsely"] = [*output["unsupported"], *claims], 1.0
-    if is_cited := "passages" in task and not is_missing:
+    if must_cite:
         keys["citations"], found = await cited(run, output)
         checks |= found
-    known: Any = {key: value for key, value in task.items() if key != "checks"}
-    known |= {"algorithm": output["algorithm"]} | ({"checks": checks} if checks else {})
-    keys |= await run.call(how_sure, vote, run.strategies.selector, run.settings, known)
-    # Two passages that disagree still answer.
-    undisputed = known | {"checks": checks | {"is_disputed": 0.0}}
-    is_doubtful = "is_cited" in checks and chance_of_answer(vote, undisputed) < _MIN_CHANCE_TO_CITE
-    if is_cited and not output["tool_calls"] and (is_doubtful or not keys["citations"]):
-        keys |= {"abstained": True, "confidence": 0.0, "citations": []}
-        is_a_request = "support" not in task and any(map(str.strip, task.get("passages", [])))
-        keys |= {} if form.must_be_whole or is_a_request else {"answer": "", "unsupported": []}
-    return keys | {"prepared_task": known}
+    task: Any = {key: value for key, value in run.task.items() if key != "checks"}
+    task |= {"algorithm": output["algorithm"]} | ({"checks": checks} if checks else {})
+    keys |= await run.call(how_sure, vote, run.strategies.selector, run.settings, task)
+    is_doubtful = "is_cited" in checks and chance_of_answer(vote, task) < _MIN_CHANCE_TO_CITE
+    if must_cite and not output["tool_calls"] and (is_doubtful or not keys["citations"]):
+        keys |= _withheld(task)
+    return keys | {"prepared_task": task}
+
+
+def _withheld(task: Record) -> Update:
+    """Abstains for want of a source. A label, an object or a summary is still given."""
+    is_a_request = "support" not in task and any(map(str.strip, task["passages"]))
+    is_kept = format_of(task).must_be_whole or is_a_request
+    blank = {} if is_kept else {"answer": "", "unsupported": []}
+    return {"abstained": True, "confidence": 0.0, "citations": [], **blank}
 
 
 def how_sure(vote: Vote, selector: Selector | None, settings: Settings, task: Record) -> Update:
@@ -159,6 +161,7 @@ def how_sure(vote: Vote, selector: Selector | None, settings: Settings, task: Re
     selector = applicable(selector, settings, task)
     probability = selector and selector._probability(vote)
     chance = chance_of_answer(vote, task) if probability is None else probability
+    chance /= 1 + task.get("checks", {}).get("is_disputed", 0)  # either passage may be right
     is_by_field = selector and selector.by_field and vote.backers
     evidence = vote.candidates[vote.leader].record.get("evidence", {}) if is_by_field else {}
     of_fields = (field["probability"] for field in evidence.get("fields", {}).values())

@@ -8,19 +8,21 @@ from itertools import pairwise
 from typing import Any
 
 import regex
+from text_to_num import alpha2digit
 
 from ..runtime.run import Run
 from ..runtime.state import Citation
 from ..text import english
-from ..text.words import SENTENCE, UNSPACED, WORD, stem
+from ..text.words import QUESTION_MARK, SENTENCE, UNSPACED, WORD, stem
 from ..voting.selector.features import Features
-from .passages import check_answer
+from .passages import check_answer, doubt_of
 
 _VERDICT = re.compile(rf"\W*(?:{english.AFFIRMATIVE}|{english.NEGATIVE})\s*(?:[^\w\s]|\Z)", re.I)
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 # The share of a sentence's words, weighed by their rarity, that its source must have.
 _LEAST_SHARED = 0.25
 _WEIGHT_OF_THE_QUESTION = 0.3
+_FUNCTION_WORDS = {*map(stem, english.SHORT_WORDS | english.STOP_WORDS | english.FILLER)}
 _MIN_LETTERS = 4  # of a word that names a subject, as "the" and "der" do not
 
 
@@ -36,27 +38,47 @@ async def cited(run: Run[Any], output: Mapping[str, Any]) -> tuple[list[Citation
         return citations, {}
     # A reply that shares no words may be a paraphrase, or in another language.
     read = [_citation(index, text, 0) for index, text in passages.items() if text.strip()]
-    if not (options := [citations] if citations else [[one] for one in read]):
-        return [], {}
+    options = [citations] if citations else [[one] for one in read]
+    if not options or (QUESTION_MARK.search(reply) and _stems(reply) <= _stems(question)):
+        return [], {}  # an echo of the question answers nothing
     sources = [" ".join(one["quote"] for one in option) for option in options]
     checks = await run.gather([check_answer(run, question, one, reply) for one in sources])
     best = max(range(len(options)), key=lambda index: checks[index].get("gain", 0.0))
-    citations, asked, said = options[best], _stems(question), _stems(reply)
-    around = _stems(" ".join(passages[one["passage"]] for one in citations))
-    new = {word for word in said - asked if _letters({word}) or re.search(r"\d", word)}
-    # A verdict or a label has nothing to quote.
-    is_chosen = output["answer_format"] == "labels" or _VERDICT.match(reply)
-    is_quoted = is_chosen or (new or said - asked or said) & _stems(sources[best])
+    citations, source = options[best], sources[best]
+    around = " ".join(passages[one["passage"]] for one in citations)
     rivals = list(_disputing(reply, question, citations[0], passages))
     return citations + [one for one in rivals if one not in citations], {
         "is_cited": 1.0,
         **checks[best],
-        "quotes": float(bool(is_quoted)),
-        # The question's words may be synonyms, or another subject, as "logs" for "backups".
-        "swaps": _letters(said & asked - around) / max(1, _letters(said)),
+        **await _of_swaps(run, reply, source, around),
+        "quotes": float(output["answer_format"] == "labels" or _quotes(reply, question, source)),
         "invents": float(bool(output["unsupported"])),
         "is_disputed": float(bool(rivals)),
     }
+
+
+def _quotes(reply: str, question: str, source: str) -> bool:
+    """Tells whether the source has a word that the reply adds. A yes or a no needs none."""
+    said = _stems(reply)
+    added = said - _stems(question)
+    telling = {word for word in added if _is_telling(word) or re.search(r"\d", word)}
+    return bool(_VERDICT.match(reply) or (telling or added or said) & _stems(source))
+
+
+async def _of_swaps(run: Run[Any], reply: str, source: str, around: str) -> Features:
+    """Weighs the words that a reply takes from the question, and its source's passages lack.
+
+    They may be synonyms. They may also be another subject, as "logs" for "backups".
+    """
+    question, said, stated = run.task["question"], _stems(reply), _stems(source)
+    if not (swapped := said & _stems(question) - _stems(around) - _FUNCTION_WORDS):
+        return {}
+    found = {"swaps": len(swapped) / len(said - _FUNCTION_WORDS)}
+    if len(stated) / 2 <= len(said & stated) < len(stated):  # they replace words of a copy
+        names = _values(question[:1].lower() + question[1:]).keys()
+        found["swaps_a_name"] = float(bool(swapped & names))
+        found["doubt"] = await doubt_of(run, reply, source)
+    return found
 
 
 def _disputing(
@@ -64,24 +86,26 @@ def _disputing(
 ) -> Iterator[Citation]:
     """Yields other passages' sentences on the same subject, with another number, date or name."""
     source, asked = cited["quote"], _stems(question)
-    subject = {word for word in asked & _stems(source) if _letters({word})}
-    given = _values(reply) & _values(source) - _values(question)
-    shapes, known = set(map(_shape, given)), _values(source) | _values(question) | _values(reply)
+    names = _values(question[:1].lower() + question[1:]).keys()
+    subject = {word for word in asked & _stems(source) if word in names or _is_telling(word)}
+    said, stated = _values(reply), _values(source)
+    given = said.keys() & stated.keys() - asked
+    shapes, known = {stated[word] for word in given}, {*said, *stated, *asked}
     for index in sorted(passages.keys() - {cited["passage"]}):
         for found in SENTENCE.finditer(passages[index]) if subject else ():
             own = _values(found[0])
-            is_other = shapes & set(map(_shape, own - known))
-            if is_other and subject <= _stems(found[0]) and not given <= own:
+            is_other = any(own[word] in shapes for word in own.keys() - known)
+            if is_other and subject <= _stems(found[0]) and not given <= own.keys():
                 yield _citation(index, found[0], found.start())
                 break
 
 
-def _values(text: str) -> set[str]:
-    """Returns a text's words that have a digit, or a capital that does not begin a sentence."""
-    words = [
-        word for one in SENTENCE.findall(text) for word in WORD.findall(one[:1].lower() + one[1:])
-    ]
-    return {word for word in words if word[0].isupper() or re.search(r"\d", word)}
+def _values(text: str) -> dict[str, str]:
+    """Maps a text's numbers and capitalised words to their shape, such as 9:9 for a time."""
+    written = WORD.findall(alpha2digit(text, "en", 0))
+    words = (word for word in written if word[0].isupper() or re.search(r"\d", word))
+    found = {stem(word.casefold()): _shape(word) for word in words}
+    return {word: found[word] for word in found if word not in _FUNCTION_WORDS}
 
 
 def _shape(word: str) -> str:
@@ -92,8 +116,8 @@ def _stems(text: str) -> set[str]:
     return set(map(stem, _terms(text)))
 
 
-def _letters(words: set[str]) -> int:
-    return sum(len(word) for word in words if len(word) >= _MIN_LETTERS or _UNSPACED.match(word))
+def _is_telling(word: str) -> bool:
+    return len(word) >= _MIN_LETTERS or bool(_UNSPACED.match(word))
 
 
 def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[Citation]:
@@ -103,19 +127,19 @@ def cite_words(reply: str, question: str, passages: Mapping[int, str]) -> list[C
     """
     quotes = [(i, quote) for i, text in passages.items() for quote in SENTENCE.finditer(text)]
     sentences = [(_citation(i, quote[0], quote.start()), _terms(quote[0])) for i, quote in quotes]
-    counts = Counter(term for _, terms in sentences for term in terms)
+    counts = Counter(term for _, own in sentences for term in own)
     asked, found = _terms(question), list[Citation]()
 
-    def weight(terms: set[str]) -> float:
+    def weight(words: set[str]) -> float:
         return math.fsum(
             (_WEIGHT_OF_THE_QUESTION if term in asked else 1.0) / max(1, counts[term]) ** 0.5
-            for term in terms
+            for term in words
         )
 
     for said in map(_terms, SENTENCE.findall(reply) if sentences else ()):
-        best, terms = max(sentences, key=lambda pair: weight(pair[1] & (said | asked)))
-        wanted = said if weight(said & terms) else asked
-        if weight(wanted & terms) >= _LEAST_SHARED * weight(wanted) > 0:
+        best, held = max(sentences, key=lambda pair: weight(pair[1] & (said | asked)))
+        wanted = said if weight(said & held) else asked
+        if weight(wanted & held) >= _LEAST_SHARED * weight(wanted) > 0:
             found.append(best)
         # A sentence of a summary may join several, so it also cites any that it mostly repeats.
         repeated = ((one, own) for one, own in sentences if len(said & own) > 1)

@@ -20,10 +20,11 @@ _DONE = re.compile(
     rf"(?:\s+(?:{english.ADVERB}))*\s*\b(?P<verb>{_PARTICIPLE})\b",
     re.IGNORECASE,
 )
+_REPORTED = re.compile(rf"\b(?:{_PARTICIPLE})\b", re.IGNORECASE)
 _NOT_STATED = re.compile(rf"{english.NEGATION}|{english.HEDGE}", re.IGNORECASE)
 _FAILURE = re.compile(english.FAILURE, re.IGNORECASE)
 _CLAUSE_END = re.compile(english.BETWEEN_CLAUSES)
-_MAX_STATUS_CHARACTERS = 200  # an error is reported first, and later text may only mention one
+_MAX_STATUS_CHARACTERS = 200
 
 
 def calls_made(messages: Sequence[BaseMessage], request: str) -> CallsMade:
@@ -38,10 +39,10 @@ def calls_made(messages: Sequence[BaseMessage], request: str) -> CallsMade:
         told = json.dumps(call["args"], default=str, ensure_ascii=False) + result.text
         if index < asked_at and not all(one in told for one in ids):
             continue  # an earlier turn's call, about something else
-        status = result.text[:_MAX_STATUS_CHARACTERS]
-        has_failed[call["name"]] = result.status == "error" or bool(_FAILURE.search(status))
-        if not has_failed[call["name"]]:
-            reported.update(re.findall(rf"\b(?:{_PARTICIPLE})\b", result.text.casefold()))
+        name = call["name"]
+        has_failed[name] = result.status == "error" or _reports_a_failure(name, result.text)
+        if not has_failed[name]:
+            reported.update(_REPORTED.findall(_FAILURE.sub(" ", result.text.casefold())))
     return CallsMade(
         succeeded=[name for name in has_failed if not has_failed[name]],
         failed=[name for name in has_failed if has_failed[name]],
@@ -49,26 +50,41 @@ def calls_made(messages: Sequence[BaseMessage], request: str) -> CallsMade:
     )
 
 
+def _reports_a_failure(tool: str, result: str) -> bool:
+    """Tells whether a result names a failure before it says that the tool's work was done.
+
+    What follows that, or what a lookup found, may only mention a failure.
+    """
+    failure = _FAILURE.search(result[:_MAX_STATUS_CHARACTERS])
+    if not failure or (_is_a_lookup(tool) and re.search(r"\w", result[: failure.start()])):
+        return False
+    return not _verbs(" ".join(_REPORTED.findall(result[: failure.start()]))) & _verbs(tool)
+
+
+def _is_a_lookup(name: str) -> bool:
+    return bool(_verbs(name) & _verbs(english.LOOKUP_VERBS))
+
+
 def false_claims(reply: str, task: Mapping[str, Any], tools: Sequence[Any]) -> list[str]:
     """Lists the reply's sentences that report an action for which no call succeeded."""
     if not (made := task.get("calls_made")):
         return []
     names = {*(tool["function"]["name"] for tool in tools), *made["succeeded"], *made["failed"]}
-    lookups = _verbs(english.LOOKUP_VERBS)
-    writers = {name for name in names if not _verbs(name) & lookups}
+    writers = {name for name in names if not _is_a_lookup(name)}
     succeeded, asked = set(made["succeeded"]), _verbs(task["question"])
     reported = _verbs(" ".join(made["reported"]))
 
     def is_false(claim: re.Match[str]) -> bool:
         if not (verb := _verbs(claim["verb"])) or verb <= reported:
             return False  # a tool has said so, as of an order that has been shipped
-        if verb <= lookups:
+        if _is_a_lookup(claim["verb"]):  # any call may have found something out
             return bool(claim["own"]) and not succeeded
         named = {name for name in writers if verb <= _verbs(name)}
         if named & succeeded:
             return False
         if named & {*made["failed"]} or (named and verb <= asked):
-            return True
+            return True  # the very tool for it has failed, or was asked for and not called
+        # The verb may be another word for any change that was made.
         is_recent = claim["recent"] and (verb <= asked or made["failed"])
         return bool(named or claim["own"] or is_recent) and not writers & succeeded
 

@@ -105,6 +105,19 @@ async def check_answer(run: Run[Any], question: str, source: str, answer: str) -
     }
 
 
+async def doubt_of(run: Run[Any], claim: str, text: str) -> float:
+    """Asks whether a text states a claim, and returns how far the log odds of yes fall short.
+
+    Models lean to yes or to no, so the odds are compared with those for the text as its own claim.
+    """
+    questions = [english.CLAIM_CHECK.format(text, one) for one in (claim, text)]
+    prompts = [(await run.call(encode_request, run, question))[0] for question in questions]
+    if max(map(len, prompts)) >= run.tokenizer.context_window:
+        return 0.0
+    own, baseline = await run.gather([_log_odds_of_yes(run, ids) for ids in prompts])
+    return 0.0 if own is None or baseline is None else max(0.0, baseline - own)
+
+
 def _check_prompt(
     run: Run[Any], passage: str, question: str, check: str = english.PASSAGE_CHECK
 ) -> tuple[list[int], slice]:

@@ -53,6 +53,7 @@ ASK_FOR_A_VALUE = (
 FIELD_QUESTION = "What is the {}?"
 PASSAGE_AND_QUESTION = "{}\n\nQuestion:{}"
 PASSAGE_CHECK = "\nDoes the text above answer this question? Answer yes or no."
+CLAIM_CHECK = "Text: {}\nClaim: {}\nDoes the text state the claim? Answer yes or no."
 ANSWER_CHECK = "\nAnswer: {}\nIs this answer stated in the text? Answer yes or no."
 EXAMPLE_QUESTIONS = (
     "- Who designed the tower?\n- Can I pay by card?\n- warranty period\n"
@@ -186,9 +187,10 @@ HEDGE = r"\b(?:if|once|until|unless|when|whether|will|would|should|may|might|sor
 BETWEEN_CLAUSES = r";|,? \b(?:but|so|because|although)\b "
 FAILURE = (
     r"""(?<!\b0 )(?<!\bno )\b(?:errors?|fail(?:ed|ures?)?)\b(?!["']?: *(?:null|none|false|0|\[]))"""
-    r"""|\b(?:ok|success\w*)["']?: *false|\Afalse\Z|\btimed? ?out|\btoo late|\bno such"""
+    r"""|\b(?:ok|success\w*|\w+ed|sent)["']?: *false|\Afalse\Z|\btimed? ?out|\btoo late|\bno such"""
     r"|\b(?:cannot|can't|could not|couldn't|unable|denied|refused|rejected|declined|invalid"
-    r"|forbidden|unauthori[sz]ed|exception|not (?:found|allowed|available|possible))\b"
+    r"|forbidden|unauthori[sz]ed|exception"
+    r"|not (?:been |be )?(?:found|available|possible|sent|\w+ed))\b"
 )
 """Says that a tool did not do its work."""
 OPTION = "(?i:option|choice)"

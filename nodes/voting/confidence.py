@@ -1,4 +1,4 @@
-"""Estimates the chance that an answer or a field is right. No other module decides `confidence`.
+"""Estimates the chance that an answer or a field is right.
 
 It is one logistic regression for every kind of answer. `benchmarks/confidence.py` fits it.
 """
@@ -22,25 +22,27 @@ WEIGHTS = {
     "bias": 0.35,
     "share": 0.45,
     "backers": 1.55,
-    "dissenters": -0.15,
-    "wording": 1.8,
-    "sureness": 1.5,
+    "dissenters": -0.2,
+    "wording": 1.75,
+    "sureness": 1.05,
     "leaves_out_a_number": -2.3,
+    "has_a_wrong_sum": -1.95,
     "was_run": 1.2,
     "second_opinion": 0.4,
     # Of an answer from passages: see `sources.citations`.
-    "is_cited": -2.25,
-    "gain": 0.55,
+    "is_cited": -2.8,
+    "gain": 0.65,
     "least_expected": 0.1,
-    "check": 0.4,
-    "quotes": 1.7,
-    "swaps": -2.0,
-    "invents": -1.25,
+    "check": 0.35,
+    "quotes": 2.0,
+    "swaps": -1.7,
+    "doubt": -0.3,
+    "invents": -1.5,
 }
 # These are set and not fitted. A verifier is taken to pass one wrong answer in ten.
 _PRIOR_WEIGHTS = {
     **{"is_verified": math.log(10), "thought_is_sure": 1.5},
-    **{"claims_falsely": -4.0, "is_disputed": -1.5, "is_invented": -1.5},
+    **{"claims_falsely": -4.0, "swaps_a_name": -2.0, "is_invented": -1.5},
 }
 _MAX_SHARE = 0.995
 
@@ -53,7 +55,9 @@ def chance_of_answer(vote: Vote, task: Record) -> float:
     record, evidence = winner.record, answer_evidence(vote, task)
     if "inner_confidence" in record:  # a graph has weighed this round, and only the checks are new
         own = record["inner_confidence"] * (1.0 if vote.basis == "own" else vote.share)
-        new = {name: evidence[name] for name in ("is_verified", *task.get("checks", ()))}
+        new = {
+            name: evidence[name] for name in {"is_verified", *task.get("checks", ())} & {*evidence}
+        }
         chance = logistic(log_odds(own, _MAX_SHARE) + _log_odds_of(new))
     else:
         chance = logistic(_log_odds_of(evidence))
@@ -88,7 +92,7 @@ def _log_odds_of(evidence: Features) -> float:
 def answer_evidence(vote: Vote, task: Record) -> Features:
     winner, form = vote.candidates[vote.leader], format_of(task)
     record, share = winner.record, vote.share
-    checks = task.get("checks", {})
+    checks = {name: size for name, size in task.get("checks", {}).items() if name != "is_disputed"}
     # What is in doubt about such a reply is whether to call, or its source, and not its wording.
     is_cited = form.name == "text" and "is_cited" in checks
     is_a_reply = is_cited or (form.calls_tools and not record.get("evidence", {}).get("fields"))
@@ -108,7 +112,8 @@ def answer_evidence(vote: Vote, task: Record) -> Features:
         evidence |= {
             "backers": math.log(len(backers)),
             "dissenters": math.log1p(sum(one.key != winner.key for one in voters)),
-            "sureness": floored_log(fmean(sureness(vote.question, one) for one in backers)),
+            "sureness": fmean(floored_log(sureness(vote.question, one)) for one in backers),
+            "has_a_wrong_sum": fmean(map(_has_a_wrong_sum, backers)),
             "leaves_out_a_number": float(is_a_sum and unused_numbers(text, vote.question) > 0),
             "thought_is_sure": float(any(one.get("is_sure") for one in backers)),
         }
@@ -126,6 +131,10 @@ def field_evidence(pointer: str, field: Field, winner: Record) -> Features:
         "second_opinion": measures.get("asked_copy", 0.0),
         "is_invented": measures.get("is_invented", 0.0),
     }
+
+
+def _has_a_wrong_sum(record: Record) -> bool:
+    return not all(one.holds for one in numbers.written_sums(record["text"]))
 
 
 def _mean_log_prob(record: Record) -> float:

@@ -2,6 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import dynamic_prompt
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -109,6 +110,34 @@ def test_a_person_accepts_or_replaces_the_reply_and_is_asked_again_after_a_slip(
     assert "one of ['Oslo', 'Rome']" in again.value["error"]
     reply = call(agent, Command(resume=given), config=thread())["messages"][-1]
     assert (reply.text, reply.response_metadata["abstained"]) == (text, False)
+
+
+@both_ways
+def test_a_person_accepts_the_draft_that_they_saw_though_the_model_has_changed_its_mind(call):
+    prompts = iter(["Left.", "Right."])
+    script = {"A:": {" Oslo": 0.4, " Rome": 0.35}}
+    model = small("interrupt", ScriptedBackend(script | {"Right.\nQ: Hard?\nA:": " Paris"}))
+    changing = dynamic_prompt(lambda request: next(prompts))
+    agent = create_agent(model, middleware=[changing], checkpointer=InMemorySaver())
+    [paused] = call(agent, {"messages": "Hard?"}, config=thread())["__interrupt__"]
+    reply = call(agent, Command(resume=True), config=thread())["messages"][-1]
+    assert reply.text == paused.value["reply"] == "Oslo"
+    assert small(None, model.graph.backend).invoke([("system", "Right."), "Hard?"]).text == "Paris"
+
+
+def test_an_object_that_was_cut_off_is_handed_over_and_otherwise_still_an_error():
+    def ask(said):
+        model = small(hosted(said), ScriptedBackend({'"n": ': "1"}), max_new_tokens=2)
+        return model.with_structured_output(SCHEMA).invoke("Hard?")
+
+    assert ask('{"n": 9}') == {"n": 9}
+    with pytest.raises(ValueError, match="did not finish"):
+        ask("No.")
+
+
+def test_a_malformed_call_does_not_replace_the_draft():
+    broken = AIMessage("On it.", invalid_tool_calls=[{"name": "sky", "args": "{", "id": "1"}])
+    assert small(hosted(broken)).invoke("Hard?").text == "Oslo"
 
 
 def test_it_needs_a_threshold_and_a_graph_to_interrupt():

@@ -36,7 +36,9 @@ FAILURES = [
     step("cancel_order", "Already on its way", "error"),
     step("cancel_order", "Error: it has shipped."),
     step("cancel_order", '{"ok": false}'),
-    step("get_order", '{"status": "open"}'),
+    step("cancel_order", '{"cancelled": false}'),
+    step("cancel_order", "The order was not cancelled."),
+    step("get_order", '{"status": "open", "cancelled": false}'),
     step("sendEmail", "OK"),
 ]
 
@@ -44,7 +46,7 @@ FAILURES = [
 @pytest.mark.parametrize("reply", DONE)
 def test_a_claim_stands_only_after_its_own_tool_succeeds(reply):
     assert [claims(reply, one) for one in [*FAILURES, []]] == [[reply]] * (len(FAILURES) + 1)
-    for result in ("OK", '{"error": null}', "0 errors"):
+    for result in ("OK", '{"error": null}', "0 errors", "Cancelled. This cannot be undone."):
         assert claims(reply, FAILURES[0], step("cancel_order", result)) == []
 
 
@@ -66,7 +68,7 @@ def test_an_offer_a_refusal_or_a_fact_is_no_claim(reply):
 
 
 def test_a_lookup_backs_what_it_reports_and_that_it_was_made():
-    found = step("get_order", '{"status": "cancelled"}')
+    found = step("get_order", '{"status": "cancelled", "reason": "card declined"}')
     assert claims("I have checked, and it has been cancelled.", found) == []
     assert claims("I have checked the order.") == ["I have checked the order."]
 

@@ -301,7 +301,7 @@ def test_a_composed_argument_does_not_sink_the_call():
     script = {'"body": "' + "".join(words[:n]): {words[n]: 0.5, " x": 0.25} for n in range(12)}
     backend = calling_model({"A:": "<tool_call>", **script, "".join(words): '"'})
     context = {"tools": [tool("note", body=STRING)], "tool_choice": "required"}
-    assert create_gcot(backend).invoke({"messages": "Note."}, context=context)["confidence"] > 0.6
+    assert create_gcot(backend).invoke({"messages": "Note."}, context=context)["vote_share"] > 0.6
 
 
 @pytest.mark.parametrize("create", [create_gcot, create_recroll])

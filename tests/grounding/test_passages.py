@@ -174,6 +174,32 @@ def test_passages_that_disagree_are_both_cited_and_lower_the_confidence(other, i
     assert not is_disputed or [one["quote"] for one in both["citations"]] == [first, other]
 
 
+@pytest.mark.parametrize(
+    ("question", "first", "other", "is_disputed"),
+    [
+        (
+            "How long is the warranty?",
+            "The warranty is two years.",
+            "The warranty is three years.",
+            1,
+        ),
+        ("Who is the manager?", "Alice is the manager.", "Bob is the manager.", 1),
+        ("What does Plan A cost?", "Plan A costs $10.", "Plan B costs $25.", 0),
+        ("What does the Pro plan cost?", "The Pro plan costs $10.", "The Max plan costs $25.", 0),
+    ],
+)
+def test_a_dispute_is_about_the_same_subject(question, first, other, is_disputed):
+    alone, both = (asked(question, first, one)["confidence"] for one in ([first], [first, other]))
+    assert (both == pytest.approx(alone / 2, abs=0.05)) == is_disputed
+
+
+def test_an_echo_of_the_question_and_an_answer_about_another_name_are_withheld():
+    assert asked("Is parking free?", "Is parking free?", ["Parking is free."])["abstained"]
+    question, reply = "When did the Berlin office open?", "The Berlin office opened in 2011."
+    assert asked(question, reply, ["The Munich office opened in 2011."])["abstained"]
+    assert not asked(question, reply, [reply])["abstained"]
+
+
 def test_a_model_that_says_neither_yes_nor_no_vouches_for_nothing():
     passages = [f"Shop {n} is closed on Sundays. " * 8 for n in range(12)]
     graph = create_gcot(Recording({"A:": " Canberra."}, context_window=2000))
