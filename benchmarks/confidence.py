@@ -42,11 +42,11 @@ FIT = {
     GRANITE: {
         **{"Sums": 75, "Sums greedy": 75, "Sums recroll": 45, "Sums self_consistency": 60},
         **{"Reading": 40, "SQL": 100},
-        **{"Tool turns": 120, "Labels": 120, "Fields": 60, "Cited answers": 120, "Small jobs": 560},
+        **{"Tool turns": 120, "Labels": 120, "Fields": 60, "Cited answers": 140, "Small jobs": 560},
     },
     SMOL_360M: {
         **{"Sums": 30, "Sums greedy": 30, "Reading": 20, "Labels": 60, "Fields": 15},
-        **{"Cited answers": 60, "Small jobs": 196},
+        **{"Cited answers": 80, "Small jobs": 196},
     },
     SMOL_1_7B: {"Sums": 15, "Sums greedy": 15, "Labels": 40, "Small jobs": 140},
 }

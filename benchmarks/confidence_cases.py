@@ -150,7 +150,10 @@ def cited_answers(data: Path, is_fit: bool) -> Iterator[Case]:
 
     sets = tomllib.loads(Path(__file__).with_name("notes.toml").read_text("utf-8")).values()
     notes = (of_notes(one) for one in sets if one.get("for_design", False) == is_fit)
-    return mixed(mixed(*notes), of_xquad())
+    # These questions share few words with their passages, as users' often do.
+    reworded = (one for one in read_cases() if is_fit and one["kind"] == "passage_questions")
+    first = (case(one["question"], one["passages"], one["says"], "answer") for one in reworded)
+    return chain(first, mixed(mixed(*notes), of_xquad()))
 
 
 def small_jobs(data: Path, is_fit: bool) -> Iterator[Case]:

@@ -66,19 +66,17 @@ def _quotes(reply: str, question: str, source: str) -> bool:
 
 
 async def _of_swaps(run: Run[Any], reply: str, source: str, around: str) -> Features:
-    """Weighs the words that a reply takes from the question, and its source's passages lack.
+    """Weighs a reply that copies its source, but puts the question's words in place of some.
 
     They may be synonyms. They may also be another subject, as "logs" for "backups".
     """
     question, said, stated = run.task["question"], _stems(reply), _stems(source)
-    if not (swapped := said & _stems(question) - _stems(around) - _FUNCTION_WORDS):
+    swapped = said & _stems(question) - _stems(around) - _FUNCTION_WORDS
+    if not (swapped and len(stated) / 2 <= len(said & stated) < len(stated)):
         return {}
-    found = {"swaps": len(swapped) / len(said - _FUNCTION_WORDS)}
-    if len(stated) / 2 <= len(said & stated) < len(stated):  # they replace words of a copy
-        names = _values(question[:1].lower() + question[1:]).keys()
-        found["swaps_a_name"] = float(bool(swapped & names))
-        found["doubt"] = await doubt_of(run, reply, source)
-    return found
+    names = _values(question[:1].lower() + question[1:]).keys()
+    doubt = await doubt_of(run, reply, source)
+    return {"doubt": doubt, "swaps_a_name": float(bool(swapped & names))}
 
 
 def _disputing(

@@ -23,26 +23,25 @@ WEIGHTS = {
     "share": 0.45,
     "backers": 1.55,
     "dissenters": -0.2,
-    "wording": 1.75,
+    "wording": 1.8,
     "sureness": 1.05,
-    "leaves_out_a_number": -2.3,
-    "has_a_wrong_sum": -1.95,
+    "leaves_out_a_number": -2.25,
+    "has_a_wrong_sum": -2.1,
     "was_run": 1.2,
     "second_opinion": 0.4,
     # Of an answer from passages: see `sources.citations`.
-    "is_cited": -2.8,
-    "gain": 0.65,
-    "least_expected": 0.1,
-    "check": 0.35,
-    "quotes": 2.0,
-    "swaps": -1.7,
-    "doubt": -0.3,
-    "invents": -1.5,
+    "is_cited": -2.1,
+    "gain": 0.6,
+    "least_expected": 0.15,
+    "check": 0.25,
+    "quotes": 2.3,
+    "doubt": -0.25,
+    "invents": -2.05,
 }
 # These are set and not fitted. A verifier is taken to pass one wrong answer in ten.
 _PRIOR_WEIGHTS = {
     **{"is_verified": math.log(10), "thought_is_sure": 1.5},
-    **{"claims_falsely": -4.0, "swaps_a_name": -2.0, "is_invented": -1.5},
+    **{"claims_falsely": -4.0, "swaps_a_name": -3.0, "is_invented": -1.5},
 }
 _MAX_SHARE = 0.995
 

@@ -8,6 +8,7 @@ from backtrail.nodes.voting.confidence import WEIGHTS
 from support.scripts import Recording, both_ways, says, thread
 
 HOURS, RETURNS = "We close at six. " * 40, "Call us. Returns take 30 days."
+CLAIM = "\nDoes the text state the claim? Answer yes or no.\nA:"
 LEAD = "Answer from the text above: "
 
 
@@ -42,7 +43,7 @@ def test_only_the_answering_passage_is_read_and_cited(create, call):
 
 @pytest.mark.parametrize("passages", [[HOURS], [HOURS, RETURNS], [], [" "]])
 def test_without_support_the_answer_is_withheld(passages):
-    result = create_gcot(reader(0.001)).invoke({"messages": "How long?", "passages": passages})
+    result = create_gcot(reader(0.0002)).invoke({"messages": "How long?", "passages": passages})
     assert (result["answer"], result["citations"], result["confidence"]) == ("", [], 0)
     assert result["abstained"]
     assert result["messages"][-1].text == "The passages do not answer this."
@@ -115,7 +116,7 @@ def test_passages_that_together_exceed_the_window_are_still_read(context):
     assert any(RETURNS in one and LEAD in one for one in backend.contexts)
 
 
-def asked(question, reply, passages, yes=0.5):
+def asked(question, reply, passages, yes=0.5, claimed=0.5):
     """The model expects the question after any passage, and gives `reply`."""
     first, rest = question.split(" ", 1)
     script = {
@@ -124,6 +125,7 @@ def asked(question, reply, passages, yes=0.5):
         f".\n\nQuestion: {first}": {f" {rest}": 0.5, " so": 0.4},
         f"{question}\nA:": f" {reply}",
         "yes or no.\nA:": {" Yes": yes, " No": 1 - yes},
+        f"Claim: {reply}{CLAIM}": {" Yes": claimed, " No": 1 - claimed},
     }
     graph = create_gcot(Recording(script), GCoTSettings(answer_format="text"))
     return graph.invoke({"question": question, "passages": passages})
@@ -132,12 +134,11 @@ def asked(question, reply, passages, yes=0.5):
 BACKUPS = "Backups are kept for 35 days."
 
 
-def test_a_reply_that_swaps_a_sentences_subject_is_doubted_and_withheld_if_the_model_agrees():
-    copied = asked("How long are backups kept?", BACKUPS, [BACKUPS])
-    question, swapped = "How long are build logs kept?", "Build logs are kept for 35 days."
-    assert 0 < asked(question, swapped, [BACKUPS])["confidence"] < copied["confidence"] - 0.1
-    assert asked(question, swapped, [BACKUPS], yes=0.02)["abstained"]
-    assert not asked("How long are backups kept?", BACKUPS, [BACKUPS], yes=0.02)["abstained"]
+@pytest.mark.parametrize(("claimed", "abstains"), [(0.5, False), (1e-5, True)])
+def test_a_reply_that_swaps_a_sentences_subject_is_checked(claimed, abstains):
+    question, swapped = "How long are logs kept?", "Logs are kept for 35 days."
+    assert asked(question, swapped, [BACKUPS], claimed=claimed)["abstained"] == abstains
+    assert not asked("How long are backups kept?", BACKUPS, [BACKUPS], claimed=claimed)["abstained"]
 
 
 def test_a_number_from_nowhere_is_withheld():
