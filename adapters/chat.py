@@ -173,7 +173,7 @@ class ChatReasoner(BaseChatModel):
     ) -> ChatResult:
         context = self._context(stop, kwargs)
         # Apart from any graph around it, whose stream would otherwise get the reply twice.
-        with set_config_context(steered(self._steering(kwargs))) as apart:
+        with stopping_on_interrupt(), set_config_context(steered(self._steering(kwargs))) as apart:
             try:
                 result = apart.run(self.graph.invoke, _input(messages), context=context)
             except CutOffError as error:
