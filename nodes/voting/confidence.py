@@ -21,12 +21,12 @@ from .vote import Vote
 WEIGHTS = {
     "bias": 0.35,
     "share": 0.45,
-    "backers": 1.55,
-    "dissenters": -0.2,
+    "backers": 1.65,
+    "dissenters": -0.15,
     "wording": 1.8,
-    "sureness": 1.05,
-    "leaves_out_a_number": -2.25,
-    "has_a_wrong_sum": -2.1,
+    "sureness": 0.45,
+    "leaves_out_a_number": -2.4,
+    "has_a_wrong_sum": -2.05,
     "was_run": 1.2,
     "second_opinion": 0.4,
     # Of an answer from passages: see `sources.citations`.
@@ -108,10 +108,12 @@ def answer_evidence(vote: Vote, task: Record) -> Features:
         share *= len(backers) / (len(backers) + 1)  # one more path might have disagreed
         is_a_sum = bool(numbers.magnitudes(record["answer"]))
         text = record.get("kept_text", "") + record["text"]
+        sure = [sureness(vote.question, one) for one in backers]
         evidence |= {
-            "backers": math.log(len(backers)),
+            # Paths that guess tend to guess alike, so each counts by how sure it was.
+            "backers": math.log(max(1.0, sum(sure))),
             "dissenters": math.log1p(sum(one.key != winner.key for one in voters)),
-            "sureness": fmean(floored_log(sureness(vote.question, one)) for one in backers),
+            "sureness": fmean(map(floored_log, sure)),
             "has_a_wrong_sum": fmean(map(_has_a_wrong_sum, backers)),
             "leaves_out_a_number": float(is_a_sum and unused_numbers(text, vote.question) > 0),
             "thought_is_sure": float(any(one.get("is_sure") for one in backers)),

@@ -58,6 +58,12 @@ def test_a_number_that_was_guessed_or_left_out_lowers_it():
     assert graph.invoke(asked)["confidence"] == chance(**guessed, leaves_out_a_number=1)
 
 
+def test_five_paths_that_guess_alike_count_as_fewer():
+    result = gcot(agreeing(5, {" 7": 0.4, " 8": 0.3}), k=5, early_stop=False).invoke(ASK)
+    guessed = {"sureness": math.log(0.4), "wording": math.log(0.4) / 2}
+    assert result["confidence"] == chance(**guessed, share=math.log(5), backers=math.log(5 * 0.4))
+
+
 def test_every_method_gives_one_path_the_same_confidence():
     backend, settings = agreeing(1), GCoTSettings(**SHORT, k=1)
     graphs = [create_gcot(backend, settings), create_baseline(backend, "greedy", settings)]
