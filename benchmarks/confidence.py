@@ -21,6 +21,7 @@ from cited_answers import DECLINES
 from common import GRANITE, SMOL_1_7B, SMOL_3B, SMOL_360M, Row, options, print_table, resumed
 from confidence_cases import KINDS, SCORED, Case
 from meter import Meter
+from reliability_diagram import reliability_diagram
 from sklearn.linear_model import LogisticRegression
 
 from backtrail.experiments import intervals
@@ -123,7 +124,9 @@ def fit(args: argparse.Namespace) -> None:
                     group = f"{kind}, {result['answer_format']}"
                     found.append({**evidence, "group": group, "is_right": row["is_right"]})
                 for at, field, is_right in own_fields(row):
-                    evidence = confidence.field_evidence(at, field, winner_of(result).record)
+                    evidence = confidence.evidence_by_field({at: field}, winner_of(result).record)[
+                        at
+                    ]
                     found.append({**evidence, "group": "single fields", "is_right": is_right})
         model_named.cache_clear()
     frame = pd.DataFrame(found)
@@ -214,33 +217,6 @@ def scores(args: argparse.Namespace) -> None:
 def share_of(result: Row, pointer: str | None) -> float:
     fields = winner_of(result).record.get("evidence", {}).get("fields", {})
     return fields[pointer]["confidence"] if pointer else vote_of(result).share
-
-
-def reliability_diagram(frames: dict[str, pd.DataFrame]) -> str:
-    """Draws for each kind the share right against the confidence, in five groups of equal size."""
-    parts = []
-    for number, (kind, frame) in enumerate(frames.items()):
-        groups = np.array_split(frame.sort_values("sure").to_numpy(float), min(5, len(frame)) or 1)
-        dots = [(150 * x, 150 - 150 * y) for x, y in (g.mean(axis=0) for g in groups if len(g))]
-        parts += [
-            f'<g transform="translate({50 + 200 * (number % 3)} {30 + 210 * (number // 3)})">',
-            '<path d="M0 150V0H150V150H0L150 0" fill="none" stroke="#bbb"/>',
-            f'<text x="75" y="-8" font-weight="bold">{kind}</text>',
-            '<text x="-8" y="162">0</text><text x="150" y="164">1</text>',
-            '<text x="-8" y="5">1</text>',
-            '<text x="75" y="166">confidence</text>',
-            '<text transform="translate(-10 75) rotate(-90)">share right</text>',
-            '<polyline fill="none" stroke="#0b62a4" points="{}"/>'.format(
-                " ".join(f"{x:.0f},{y:.0f}" for x, y in dots)
-            ),
-            *(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3.5" fill="#0b62a4"/>' for x, y in dots),
-            "</g>",
-        ]
-    head = (
-        '<svg xmlns="http://www.w3.org/2000/svg" width="630" height="420" viewBox="0 0 630 420" '
-        'font-family="sans-serif" font-size="12" text-anchor="middle">'
-    )
-    return "\n".join([head, '<rect width="630" height="420" fill="#fff"/>', *parts, "</svg>\n"])
 
 
 def passages(args: argparse.Namespace) -> None:

@@ -74,9 +74,8 @@ async def _of_swaps(run: Run[Any], reply: str, source: str, around: str) -> Feat
     swapped = said & _stems(question) - _stems(around) - _FUNCTION_WORDS
     if not (swapped and len(stated) / 2 <= len(said & stated) < len(stated)):
         return {}
-    names = _values(question[:1].lower() + question[1:]).keys()
     doubt = await doubt_of(run, reply, source)
-    return {"doubt": doubt, "swaps_a_name": float(bool(swapped & names))}
+    return {"doubt": doubt, "swaps_a_name": float(bool(swapped & _names_in(question)))}
 
 
 def _disputing(
@@ -84,7 +83,7 @@ def _disputing(
 ) -> Iterator[Citation]:
     """Yields other passages' sentences on the same subject, with another number, date or name."""
     source, asked = cited["quote"], _stems(question)
-    names = _values(question[:1].lower() + question[1:]).keys()
+    names = _names_in(question)
     subject = {word for word in asked & _stems(source) if word in names or _is_telling(word)}
     said, stated = _values(reply), _values(source)
     given = said.keys() & stated.keys() - asked
@@ -104,6 +103,11 @@ def _values(text: str) -> dict[str, str]:
     words = (word for word in written if word[0].isupper() or re.search(r"\d", word))
     found = {stem(word.casefold()): _shape(word) for word in words}
     return {word: found[word] for word in found if word not in _FUNCTION_WORDS}
+
+
+def _names_in(question: str) -> set[str]:
+    """Returns a question's names and numbers. Its first word has a capital in any case."""
+    return set(_values(question[:1].lower() + question[1:]))
 
 
 def _shape(word: str) -> str:

@@ -43,6 +43,7 @@ _PRIOR_WEIGHTS = {
     **{"is_verified": math.log(10), "thought_is_sure": 1.5},
     **{"claims_falsely": -4.0, "swaps_a_name": -3.0, "is_invented": -1.5},
 }
+_ALL_WEIGHTS = WEIGHTS | _PRIOR_WEIGHTS
 _MAX_SHARE = 0.995
 
 
@@ -68,11 +69,12 @@ def chance_of_answer(vote: Vote, task: Record) -> float:
 
 def with_chances(fields: Mapping[str, Field], winner: Record) -> dict[str, Field]:
     """Turns the winner's fields' shares into chances. Those that a selector has judged stay."""
+    evidence = evidence_by_field(fields, winner)
 
     def judged(pointer: str, field: Field) -> Field:
         if field["probability"] is not None:
             return field
-        chance = logistic(_log_odds_of(field_evidence(pointer, field, winner)))
+        chance = logistic(_log_odds_of(evidence[pointer]))
         # The alternatives share what is left, and none overtakes the value.
         shares = [one["confidence"] for one in field["alternatives"]] or [0.0]
         left = (1 - chance) / max(1 - field["confidence"], 1 - chance)
@@ -84,8 +86,7 @@ def with_chances(fields: Mapping[str, Field], winner: Record) -> dict[str, Field
 
 
 def _log_odds_of(evidence: Features) -> float:
-    weights = WEIGHTS | _PRIOR_WEIGHTS
-    return math.fsum(weights[name] * size for name, size in evidence.items())
+    return math.fsum(_ALL_WEIGHTS[name] * size for name, size in evidence.items())
 
 
 def answer_evidence(vote: Vote, task: Record) -> Features:
@@ -121,17 +122,22 @@ def answer_evidence(vote: Vote, task: Record) -> Features:
     return evidence | {"share": 0.0 if is_cited else log_odds(share, _MAX_SHARE)}
 
 
-def field_evidence(pointer: str, field: Field, winner: Record) -> Features:
-    weighed = winner.get("evidence", {}).get("candidates", {}).get(pointer, [])
-    measures = next((one["measures"] for one in weighed if one["value"] == field["value"]), {})
-    return {
-        "bias": 1.0,
-        "share": log_odds(field["confidence"], _MAX_SHARE),
-        "wording": _mean_log_prob(winner),
-        # The value's log probability as the reply to a question for this field.
-        "second_opinion": measures.get("asked_copy", 0.0),
-        "is_invented": measures.get("is_invented", 0.0),
-    }
+def evidence_by_field(fields: Mapping[str, Field], winner: Record) -> dict[str, Features]:
+    weighed, wording = winner.get("evidence", {}).get("candidates", {}), _mean_log_prob(winner)
+
+    def of_field(pointer: str, field: Field) -> Features:
+        same = (one for one in weighed.get(pointer, []) if one["value"] == field["value"])
+        measures = next((one["measures"] for one in same), {})
+        return {
+            "bias": 1.0,
+            "share": log_odds(field["confidence"], _MAX_SHARE),
+            "wording": wording,
+            # The value's log probability as the reply to a question for this field.
+            "second_opinion": measures.get("asked_copy", 0.0),
+            "is_invented": measures.get("is_invented", 0.0),
+        }
+
+    return {pointer: of_field(pointer, field) for pointer, field in fields.items()}
 
 
 def _has_a_wrong_sum(record: Record) -> bool:
